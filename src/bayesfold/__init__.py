@@ -1,0 +1,1 @@
+"""Bayesian updating: right to the stated error, or a clear refusal."""

@@ -1,0 +1,1 @@
+"""Beliefs, their marginals and predictions, and the choice of method."""

@@ -1,0 +1,1 @@
+"""A batched log-density to a posterior, with its evidence and error."""

@@ -1,0 +1,1 @@
+"""Text to a checked model: expression graph, parser, families and supports."""

@@ -1,0 +1,1 @@
+"""Rows to a mergeable summary, and a summary to a log-likelihood."""
