@@ -1,0 +1,158 @@
+"""Posterior averages of expressions, each computed until it is accurate enough."""
+
+from __future__ import annotations
+
+import itertools
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from bayesfold.arrays import Floats, Ints
+from bayesfold.beliefs.exact import Exact
+from bayesfold.beliefs.target import ModelTarget
+from bayesfold.errors import AccuracyWarning, InferenceError
+from bayesfold.integrate.cloud import Cloud
+from bayesfold.integrate.integrand import INNOCENT
+from bayesfold.integrate.nested import integrate
+from bayesfold.integrate.posterior import Law, Posterior
+from bayesfold.integrate.problem import Exhausted, Goal, View, Work, quietly
+from bayesfold.model.expression import Expr, call, column, substitute
+from bayesfold.model.functions import exp, times
+from bayesfold.model.program import Program
+from bayesfold.observations.kernel import TILE_CELLS
+from bayesfold.observations.loglik import GROUP, Lookup
+
+WORST_ERROR = 0.03  # past this there is no answer, only a refusal
+INTEGRATE_FROM = 100_000  # points: rather than so large a cloud, integrate afresh where we can
+INTEGRATION_COST = 2e10  # nanoseconds allowed for that
+
+# From some queries' positions and their values so far, to the absolute error allowed in each.
+Allowance = Callable[[Ints, Floats], Floats]
+
+
+def fell_short(what: str, error: float, target: float) -> None:
+    """Say what was reached, or refuse if that is too little."""
+    if not error <= WORST_ERROR:
+        raise InferenceError(
+            f"{what} could not be computed accurately (error {error:.1g}), and may not exist. "
+            "Ask for a quantile, or work from sample()."
+        )
+    message = f"{what} is accurate to {error:.1g}, short of the target {target:.1g}."
+    warnings.warn(message, AccuracyWarning, stacklevel=2)
+
+
+@dataclass
+class Averager:
+    """Averages over a posterior whose axes are the parameters `names`.
+
+    With a `target`, what the clouds cannot settle is found as a ratio of two integrals. That
+    also reaches far tails, and shows when an average does not exist.
+    """
+
+    names: Sequence[str]
+    posterior: Posterior
+    tolerance: float
+    target: Callable[[], ModelTarget] | None = None
+    _clouds: list[Cloud] = field(default_factory=list)
+
+    @cached_property
+    def source(self) -> Iterator[Cloud]:
+        return self.posterior.clouds()
+
+    def alone(self, name: str, law: Law, tolerance: float) -> Averager:
+        """For expressions in one parameter, whose own `law` gives finer clouds."""
+        if len(self.names) == 1:
+            return self
+        return Averager([name], Exact([law], np.zeros(1), np.zeros(1)), tolerance, self.target)
+
+    def draw(self, count: int, rng: np.random.Generator) -> dict[str, Floats]:
+        return dict(zip(self.names, self.posterior.draw(count, rng), strict=True))
+
+    def clouds(self) -> Iterator[Cloud]:
+        for position in itertools.count():
+            if position == len(self._clouds):
+                self._clouds += itertools.islice(self.source, 1)
+            if position == len(self._clouds):
+                return
+            yield self._clouds[position]
+
+    def values(self, cloud: Cloud) -> dict[str, Floats]:
+        return dict(zip(self.names, cloud.points, strict=True))
+
+    @quietly
+    def mean(
+        self,
+        what: str,
+        expression: Expr,
+        rows: Mapping[str, Floats],
+        allowed: Allowance,
+        logarithm: bool = False,
+    ) -> Floats:
+        """The average of `expression`, or if that is a `logarithm`, of its exponential.
+
+        `rows` gives the expression's columns, with one value for each query.
+        """
+        count = max(map(len, rows.values()), default=1)
+        program = Program(exp(expression) if logarithm else expression)
+        found, errors, waiting = np.zeros(count), np.zeros(count), np.arange(count)
+        sizes, integrated = np.ones(count), self.target is None
+        for cloud in self.clouds():
+            step, values = max(1, TILE_CELLS // len(cloud.weights)), self.values(cloud)
+            for start in range(0, len(waiting), step):
+                part = waiting[start : start + step]
+                [cells] = program(values | {name: x[part, None] for name, x in rows.items()})
+                cells = np.broadcast_to(cells, (len(part), len(cloud.weights)))
+                found[part], errors[part] = cloud.average(cells)
+            waiting = waiting[errors[waiting] > allowed(waiting, found[waiting])]
+            if len(waiting) and not integrated and 8 * len(cloud.weights) > INTEGRATE_FROM:
+                integrated, sizes = True, np.abs(found[waiting]) + errors[waiting]
+                given = {name: x[waiting] for name, x in rows.items()}
+                needed = allowed(waiting, found[waiting]) / sizes
+                if better := self._ratio(expression, given, logarithm, sizes, needed):
+                    found[waiting], errors[waiting] = better
+                    waiting = waiting[errors[waiting] > allowed(waiting, found[waiting])]
+            if not len(waiting):
+                return found
+        shortfall = (errors[waiting] / allowed(waiting, found[waiting])).max()
+        fell_short(what, shortfall * self.tolerance, self.tolerance)
+        return found
+
+    def _ratio(
+        self,
+        expression: Expr,
+        rows: Mapping[str, Floats],
+        logarithm: bool,
+        sizes: Floats,
+        needed: Floats,
+    ) -> tuple[Floats, Floats] | None:
+        assert self.target is not None
+        # Member 0 is the posterior itself. A signed value v is (e^a - e^-a) / 2, for a = asinh(v).
+        signs = np.append(0.0, np.repeat([1.0] if logarithm else [1.0, -1.0], len(sizes)))
+        each = {
+            name: np.append(x[0], np.resize(x, len(signs) - 1))
+            for name, x in {**rows, "#size": sizes}.items()
+        }
+        lookups = {column(name): call(Lookup(x), GROUP) for name, x in each.items()}
+        tilt = expression if logarithm else call(np.arcsinh, expression / column("#size"))
+        tilt = times(call(Lookup(signs), GROUP), substitute(tilt, lookups))
+        view = View.of(self.target().tilted(tilt, len(signs)), Work(INTEGRATION_COST))
+        try:
+            found = integrate(
+                view, Goal.of(float(np.clip(needed.min() / 8, 1e-11, 1e-4)), len(signs))
+            )
+        except Exhausted:
+            return None
+        ratios = np.where(
+            found.blame != INNOCENT, np.inf, np.exp(found.log_mass - found.log_mass[0])
+        )[1:]
+        errors = np.where(np.isfinite(ratios), ratios * (found.error[1:] + found.error[0]), 0.0)
+        if np.isnan(ratios).any():
+            return None
+        if logarithm:
+            return ratios, errors
+        return sizes * -np.diff(ratios.reshape(2, -1), axis=0)[0] / 2, sizes * errors.reshape(
+            2, -1
+        ).mean(axis=0)

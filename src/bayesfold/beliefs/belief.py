@@ -1,0 +1,219 @@
+"""`Belief`: a model together with a summary of the rows that it has seen."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal
+
+from bayesfold.beliefs import questions, revisions
+from bayesfold.beliefs.inference import Inference
+from bayesfold.beliefs.marginal import Marginal, Seed, checked_level, generator
+from bayesfold.beliefs.methods import Accuracy
+from bayesfold.beliefs.moments import normalise
+from bayesfold.beliefs.questions import Probability
+from bayesfold.errors import InferenceError, ModelError
+from bayesfold.model.model import Model, build_model
+from bayesfold.observations.intake import Intake
+from bayesfold.observations.ledger import Ledger
+
+if TYPE_CHECKING:
+    import polars as pl
+
+Missing = Literal["raise", "skip"]
+
+
+class Belief:
+    """What is believed about some parameters, given the rows so far. It never changes.
+
+    Parameters
+    ----------
+    prior : str
+        One statement a line, such as ``theta ~ Beta(1, 1)``.
+    likelihood : str, optional
+        How each observed column depends on the parameters and on other columns.
+    log_likelihood : callable, optional
+        In place of `likelihood`: a function whose arguments are named after parameters, shaped
+        (points, 1), and columns, shaped (rows,). It returns (points, rows).
+    using : mapping, optional
+        Numbers, vectorised functions and SciPy distributions that the text refers to by name.
+    tol : float, optional
+        The largest acceptable `accuracy.error`.
+
+    Examples
+    --------
+    >>> coin = Belief(prior="theta ~ Uniform(0, 1)", likelihood="heads ~ Bernoulli(theta)")
+    >>> round(coin.update([0])["theta"].mean(), 6)
+    0.333333
+    """
+
+    def __init__(
+        self,
+        prior: str,
+        likelihood: str | None = None,
+        *,
+        log_likelihood: Callable[..., Any] | None = None,
+        using: Mapping[str, Any] | None = None,
+        tol: float | None = None,
+    ) -> None:
+        if tol is not None and not 0 < tol < 1:
+            raise ModelError(f"tol must lie between 0 and 1, such as 1e-6, not {tol}.")
+        model = build_model(prior, likelihood, log_likelihood, dict(using or {}), normalise)
+        intake = Intake(model, model.indexes)
+        self.ledger, self.tol = Ledger(intake, intake.empty()), tol
+
+    @classmethod
+    def of(cls, ledger: Ledger, tol: float | None) -> Belief:
+        """For the package's own use: a belief from its parts."""
+        belief = object.__new__(cls)
+        belief.ledger, belief.tol = ledger, tol
+        return belief
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Belief.of, (self.ledger, self.tol)
+
+    @property
+    def model(self) -> Model:
+        return self.ledger.intake.model
+
+    @cached_property
+    def inference(self) -> Inference:
+        return Inference(self.model, self.ledger.intake.plan, self.ledger.summary, self.tol)
+
+    def update(self, data: Any, *, counts: Any = None, missing: Missing = "raise") -> Belief:
+        """Return the belief after these rows. This one is unchanged.
+
+        Parameters
+        ----------
+        data
+            A mapping of columns, a pandas, Polars, Arrow or Dask frame, ``read(path)``, or bare
+            values where the model reads one column.
+        counts : str or array, optional
+            A column or an array that says how often each row was seen.
+        missing : {"raise", "skip"}
+            Whether a row with a missing value is an error, or is left out and counted.
+        """
+        intake = self.ledger.intake
+        if counts is None and missing == "raise" and (row := intake.single(data)) is not None:
+            return Belief.of(self.ledger.with_row(row), self.tol)
+        return Belief.of(
+            self.ledger.with_summary(intake.summarise(data, counts, missing)), self.tol
+        )
+
+    def steps(
+        self, data: Any, *, counts: Any = None, missing: Missing = "raise"
+    ) -> Iterator[Belief]:
+        """Yield the belief after each row, in turn."""
+        belief = self
+        for row, count in self.ledger.intake.one_by_one(data, counts, missing):
+            belief = belief.update(row, counts=count)
+            yield belief
+
+    @property
+    def rows(self) -> int:
+        """How many observations it has taken in."""
+        return self.ledger.rows
+
+    @property
+    def skipped(self) -> int:
+        """How many rows were left out because a value was missing."""
+        return self.ledger.summary.skipped
+
+    @property
+    def parameters(self) -> tuple[str, ...]:
+        """The names of the parameters."""
+        return tuple(self.inference.names)
+
+    @property
+    def accuracy(self) -> Accuracy:
+        """The method that was used, and a bound on its error."""
+        return self.inference.accuracy
+
+    @property
+    def log_evidence(self) -> float:
+        """log P(all rows so far), with every constant included."""
+        if improper := self.model.prior.improper:
+            raise InferenceError(
+                f"There is no evidence under an improper prior ({improper[0].title} ~ "
+                f"{improper[0].spelled}), whose scale is arbitrary. Use a proper prior."
+            )
+        if self.ledger.discounted:
+            raise InferenceError(
+                "A discounted belief has no evidence: its likelihood is no longer the probability "
+                "of any data. Read the evidence before discounting."
+            )
+        return self.inference.log_mass if self.rows else 0.0
+
+    def __getitem__(self, expression: str) -> Marginal:
+        """The distribution of a parameter, or of an expression such as ``"-a / b"``."""
+        return questions.marginal(self.inference, expression)
+
+    __iter__ = None  # without this, Python would iterate by calling __getitem__(0)
+
+    def prob(self, event: str) -> Probability:
+        """The probability of an event, such as ``"a > b"``."""
+        return questions.probability(self.inference, event)
+
+    def pdf(self, /, **values: Any) -> Any:
+        """The joint density at a value, or at arrays of values, of each parameter."""
+        return questions.joint_density(self.inference, values)
+
+    def predict(self, given: Any = None, name: str | None = None) -> Marginal:
+        """The distribution of the next observation.
+
+        Parameters
+        ----------
+        given : optional
+            The other columns, for one row or many.
+        name : str, optional
+            Which column to predict, where several are observed.
+        """
+        return questions.prediction(self.inference, self.ledger.intake, given, name)
+
+    def summary(self, level: float = 0.95) -> pl.DataFrame:
+        """Each parameter's mean, sd, median and central interval, as a Polars frame."""
+        import polars as pl
+
+        figures = questions.figures(self.inference, checked_level(level))
+        return pl.DataFrame(figures, schema_overrides={"parameter": pl.String})
+
+    def sample(self, n: int, rng: Seed = None) -> pl.DataFrame:
+        """`n` joint draws, as a Polars frame with one column for each parameter."""
+        import polars as pl
+
+        return pl.DataFrame(self.inference.averager.draw(n, generator(rng)))
+
+    def discretize(self, /, **slices: int | tuple[float, float, int]) -> Belief:
+        """The belief over the centres of equal slices: ``theta=4`` or ``mu=(low, high, n)``."""
+        return self.with_prior(revisions.sliced_prior(self.model.prior, slices))
+
+    def table(self, data: Any = None) -> pl.DataFrame:
+        """The update table, where every parameter is discrete.
+
+        It runs from the first prior over all rows so far or, with `data`, one step on from here.
+        """
+        ledger = self.ledger
+        more = None if data is None else ledger.intake.summarise(data)
+        return revisions.update_table(self.model, ledger.intake.plan, ledger.summary, more)
+
+    def with_prior(self, prior: str) -> Belief:
+        """The same observations under another prior, without reading them again."""
+        return Belief.of(revisions.with_prior(self.ledger, prior), self.tol)
+
+    def discount(self, factor: float) -> Belief:
+        """Scale down the weight of the data so far, never the prior, by a factor from 0 to 1."""
+        if not 0 <= factor <= 1:
+            raise ModelError(f"A discount factor must be from 0 to 1, not {factor}.")
+        return Belief.of(Ledger(self.ledger.intake, self.ledger.summary.discount(factor)), self.tol)
+
+    def __repr__(self) -> str:
+        from bayesfold.report.beliefs import describe
+        from bayesfold.report.page import as_text
+
+        return as_text(describe(self))
+
+    def _repr_html_(self) -> str:
+        from bayesfold.report.beliefs import describe
+        from bayesfold.report.page import as_html
+
+        return as_html(describe(self))

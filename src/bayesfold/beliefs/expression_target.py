@@ -1,0 +1,51 @@
+"""One-dimensional densities that come with no data: a prior's shape, or a family's moments."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from bayesfold.arrays import Floats, Ints
+from bayesfold.integrate.axes import Axis
+from bayesfold.integrate.problem import Target
+from bayesfold.model.expression import Expr, substitute
+from bayesfold.model.program import Program
+
+
+class ExpressionTarget(Target):
+    """The density `logarithm` of the leaf `variable`. Its other leaves have `values` by member.
+
+    `guesses`, shaped (members, any), are natural values to search from.
+    """
+
+    def __init__(
+        self,
+        logarithm: Expr,
+        variable: Expr,
+        axis: Axis,
+        guesses: Floats,
+        values: Mapping[str, Floats],
+    ) -> None:
+        u = axis.coordinate(guesses)
+        u = np.where(np.isfinite(u), u, np.linspace(-3, 3, guesses.shape[1]))
+        self._starts = np.clip(np.round(u) if axis.discrete else u, *axis.reach)[:, None]
+        span = float(self._starts.min() - 1e-9), float(self._starts.max() + 1e-9)
+        self.axes, self.nesting, self.size = (
+            (replace(axis, span=span, rough=True),),
+            (0,),
+            len(guesses),
+        )
+        inside = substitute(logarithm, {variable: axis.value_of(variable)})
+        self._program = Program(inside + axis.log_slope_of(variable))
+        self._name, self._values = variable.value, values
+
+    def log_density(self, members: Ints, coordinates: Sequence[Floats]) -> Floats:
+        values = {name: x[members, None] for name, x in self._values.items()}
+        return np.asarray(
+            self._program(values | {self._name: coordinates[0]})[0] + 0 * coordinates[0]
+        )
+
+    def starts(self, members: Ints) -> Floats:
+        return self._starts[members]

@@ -1,0 +1,160 @@
+"""One belief's posterior, and the answers to questions about it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from functools import cached_property
+
+import numpy as np
+
+from bayesfold.arrays import EPSILON, Floats
+from bayesfold.beliefs import peaks
+from bayesfold.beliefs.averages import WORST_ERROR, Averager
+from bayesfold.beliefs.derived import Joint, Question
+from bayesfold.beliefs.exact import Exact, closed_form
+from bayesfold.beliefs.known import atoms, axis_for
+from bayesfold.beliefs.methods import JOINT_TARGET, TARGETS, Accuracy, integrate_target, rounded_up
+from bayesfold.beliefs.predictive import Predictive
+from bayesfold.beliefs.target import ModelTarget
+from bayesfold.beliefs.transformed import Transformed
+from bayesfold.errors import InferenceError
+from bayesfold.integrate.posterior import Law, Moments, Posterior
+from bayesfold.integrate.quadrature import MAX_AXES, Quadrature
+from bayesfold.model.distributions import Distribution
+from bayesfold.model.expression import Expr, every, parameter
+from bayesfold.model.functions import where
+from bayesfold.model.model import Model
+from bayesfold.model.program import evaluate
+from bayesfold.model.ranges import Range
+from bayesfold.model.reader import Scope
+from bayesfold.observations.loglik import log_likelihood
+from bayesfold.observations.plan import Plan
+from bayesfold.observations.summary import Rows, Summary
+from bayesfold.progress import progress
+
+CONSTANT_ROUNDING = 32 * EPSILON  # a row's constant is a difference of terms some 30 times larger
+
+
+class Inference:
+    """Computes nothing until it is asked. `names` are the posterior's axes."""
+
+    def __init__(self, model: Model, plan: Plan, summary: Summary, tol: float | None) -> None:
+        self.model, self.plan, self.summary, self.tol = model, plan, summary, tol
+        self.names = model.names
+        self._marginals: dict[str, Law] = {}
+
+    def scope(self) -> Scope:
+        return self.model.scope()
+
+    @cached_property
+    def target(self) -> ModelTarget:
+        return ModelTarget(self.model, self.plan, self.summary)
+
+    def solve(self) -> Posterior:
+        likelihood = log_likelihood(self.plan, self.summary)
+        if exact := closed_form(self.model, self.plan, self.summary, likelihood):
+            return exact
+        with progress("Integrating") as report:
+            return integrate_target(self.target, self.tol, report)
+
+    @cached_property
+    def posterior(self) -> Posterior:
+        posterior = self.solve()
+        if posterior.failures:
+            raise InferenceError(posterior.failures[0])
+        self._judge(
+            posterior.first_error if isinstance(posterior, Quadrature) else posterior.error()
+        )
+        return posterior
+
+    def _judge(self, errors: Floats) -> float:
+        """The belief's error, given the integrator's. Refuses one that is too large."""
+        error = float(errors.max() + CONSTANT_ROUNDING * np.abs(self.summary.sums[:, 1].sum()))
+        if not error <= (WORST_ERROR if self.tol is None else self.tol):
+            wanted = f"tol={self.tol:g}" if self.tol else f"the limit of {WORST_ERROR}"
+            raise InferenceError(
+                f"The posterior of {', '.join(self.model.names)} reached an error of {error:.2g}, "
+                f"above {wanted}. Rescale or centre the data, use firmer priors"
+                f"{', or ask for a larger tol' if self.tol else ''}."
+            )
+        return rounded_up(error)
+
+    @cached_property
+    def accuracy(self) -> Accuracy:
+        error = self._judge(self.posterior.error())
+        return Accuracy(self.posterior.method, error, self.posterior.evaluations)
+
+    @property
+    def log_mass(self) -> float:
+        """The log evidence, if the prior is proper."""
+        return float(self.posterior.log_mass[0] + self.summary.sums[:, 1].sum())
+
+    def moments(self, name: str) -> Moments | None:
+        """A parameter's moments, if they come more cheaply than its whole marginal."""
+        return (
+            self.posterior.moments(self.names.index(name))
+            if isinstance(self.posterior, Quadrature)
+            else None
+        )
+
+    def marginal(self, name: str) -> Law:
+        if name not in self._marginals:
+            law = self.posterior.marginal(self.names.index(name))
+            self._judge(getattr(law, "error", np.zeros(1)))
+            self._marginals[name] = law
+        return self._marginals[name]
+
+    def tolerance(self, parameters: int) -> float:
+        """The target for a figure that involves this many parameters."""
+        own = (
+            TARGETS[self.posterior.method]
+            if self.tol is None
+            else min(self.tol, TARGETS[self.posterior.method])
+        )
+        return max(own, JOINT_TARGET) if parameters > 1 else own
+
+    @cached_property
+    def averager(self) -> Averager:
+        integrable = len(self.names) <= MAX_AXES and self.posterior.method != "sampling"
+        integrable &= self.model.prior.simplex is None
+        target = (lambda: self.target) if integrable else None
+        return Averager(self.names, self.posterior, self.tolerance(len(self.names)), target)
+
+    def law(self, text: str, expression: Expr) -> Law:
+        """The distribution of an expression in the parameters."""
+        if expression.op == "parameter":
+            return self.marginal(expression.value)
+        question, averager = Question(text, expression, self.model.prior), self.averager
+        if not expression.parameters:
+            return atoms(question.checked(np.array([expression.value])), np.ones(1))
+        if len(expression.parameters) == 1:
+            [name] = expression.parameters
+            base = self.marginal(name)
+            if (table := peaks.listed(base, 0, 1e-15)) is not None:
+                values = evaluate(expression, {name: table[0][table[1] > 0]})
+                return atoms(question.checked(values), table[1][table[1] > 0])
+            return Transformed(question, averager.alone(name, base, self.tolerance(1)), base)
+        if self.posterior.method == "exact" and (cloud := next(averager.clouds())).replicates == 1:
+            values = evaluate(expression, averager.values(cloud))[cloud.weights > 0]
+            return atoms(question.checked(values), cloud.weights[cloud.weights > 0])
+        return Joint(question, averager)
+
+    def predictive(self, law: Distribution, rows: Rows) -> Law:
+        """The next observation from `law`, for each of the rows, which hold the other columns."""
+        model = self.model
+        known = {name: Range(x.min(), x.max()) for name, x in rows.values.items()} | model.ranges
+        return Predictive(
+            law, model.inline, axis_for(law, known), self.averager, rows.values, rows.size
+        )
+
+    def log_density(self, point: Mapping[str, Floats]) -> Floats:
+        """The joint log density or probability at natural values of all the parameters."""
+        posterior, parameters = self.posterior, self.model.prior.parameters
+        if isinstance(posterior, Exact):
+            return posterior.log_density([point[name] for name in self.names])
+        inside = every(
+            each.distribution.support.contains(parameter(each.name)) for each in parameters
+        )
+        logs = evaluate(where(inside, self.target.natural_density, -math.inf), point)
+        return np.asarray(logs - posterior.log_mass[0])

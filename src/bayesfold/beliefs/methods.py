@@ -1,0 +1,67 @@
+"""The choice of method, and the accuracy that each one aims for."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from bayesfold.beliefs.enumerated import Enumerated, cell_count
+from bayesfold.beliefs.target import ModelTarget
+from bayesfold.errors import InferenceError
+from bayesfold.integrate.posterior import Posterior
+from bayesfold.integrate.problem import Exhausted, Work
+from bayesfold.integrate.quadrature import MAX_AXES, Quadrature
+from bayesfold.model.builder import MAX_CELLS
+
+TARGETS = {"exact": 1e-9, "quadrature": 1e-4, "sampling": 0.03}
+JOINT_TARGET = 1e-3  # for events, predictions and expressions that involve several parameters
+LISTED_CELLS = 2_000_000  # a longer range of one whole number is summed faster in panels
+QUADRATURE_COST = 3e9  # nanoseconds, by the integrators' own clock
+QUADRATURE_POINTS = 150_000  # allowed however much each costs, so that big data is no obstacle
+
+
+@dataclass(frozen=True)
+class Accuracy:
+    """How a belief was computed, and how well.
+
+    `method` is "exact", "quadrature" or "sampling". `error` bounds the error of the log evidence,
+    and of each parameter's mean, sd and 5-95% quantiles in posterior sds. `evaluations` counts
+    the points at which the likelihood was computed.
+    """
+
+    method: str
+    error: float
+    evaluations: int
+
+
+def rounded_up(error: float) -> float:
+    """To two digits: a bound has no more."""
+    if not 0 < error < math.inf:
+        return error
+    unit = 10.0 ** (math.floor(math.log10(error)) - 1)
+    return float(f"{math.ceil(error / unit) * unit:.2g}")
+
+
+def integrate_target(
+    target: ModelTarget, tol: float | None, report: Callable[[float | None], None]
+) -> Posterior:
+    """The posterior of one belief that has no closed form."""
+    cells, axes = cell_count(target.axes), target.axes
+    one_range = len(axes) == 1 and axes[0].values is None
+    if cells <= (LISTED_CELLS if one_range else MAX_CELLS):
+        return Enumerated(target, Work(report=report))
+    if len(axes) <= MAX_AXES:
+        tolerance = min(tol or math.inf, TARGETS["quadrature"])
+        allowed = max(QUADRATURE_COST, QUADRATURE_POINTS * target.cost)
+        try:
+            return Quadrature(
+                target,
+                tolerance,
+                Work(allowed * (TARGETS["quadrature"] / tolerance) ** 0.25, report),
+            )
+        except Exhausted:
+            pass
+    raise InferenceError(
+        f"The posterior of {', '.join(target.model.names)} could not be integrated."
+    )

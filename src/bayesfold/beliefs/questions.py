@@ -1,0 +1,109 @@
+"""Read a user's question, and put it to the posterior."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from bayesfold.beliefs.derived import is_event
+from bayesfold.beliefs.inference import Inference
+from bayesfold.beliefs.known import VALUE
+from bayesfold.beliefs.marginal import Marginal
+from bayesfold.beliefs.predictive import SMALLEST_TAIL
+from bayesfold.errors import ModelError, suggestion
+from bayesfold.model.expression import Expr, parameter
+from bayesfold.model.finite import Weighted
+from bayesfold.model.likelihood import Observed
+from bayesfold.model.model import read_expression
+from bayesfold.model.modifiers import Censored
+from bayesfold.observations.intake import Intake
+
+FIGURES = ("mean", "sd", "median", "low", "high")
+
+
+class Probability(float):
+    """A float. Below `floor` it is known only to be that small."""
+
+    floor: float = 0.0
+
+
+def expression_of(inference: Inference, text: str) -> Expr:
+    if isinstance(text, str) and text in inference.names:
+        return parameter(text)
+    return read_expression(text, inference.scope())
+
+
+def marginal(inference: Inference, text: str) -> Marginal:
+    expression = expression_of(inference, text)
+    inference.posterior  # noqa: B018  (an improper posterior is refused here, not later)
+    moments = inference.moments(expression.value) if expression.op == "parameter" else None
+    return Marginal(text, lambda: inference.law(text, expression), moments=moments)
+
+
+def probability(inference: Inference, text: str) -> Probability:
+    event = expression_of(inference, text)
+    if not is_event(event):
+        raise ModelError(
+            f"{text!r} is not an event. Compare it with something, as in '{text} > 0'."
+        )
+    found = Probability(
+        inference.law(text, event).tail(np.zeros(1, dtype=int), np.array([0.5]), True)[0]
+    )
+    by_points = len(event.parameters) > 1 or inference.posterior.method == "sampling"
+    listed = inference.posterior.method == "exact" and all(
+        p.discrete for p in inference.model.prior.parameters
+    )
+    found.floor = 0.0 if listed else inference.tolerance(2) if by_points else SMALLEST_TAIL
+    return found
+
+
+def joint_density(inference: Inference, values: Mapping[str, Any]) -> Any:
+    names = inference.names
+    if values.keys() != set(names):
+        if len(values) == 1 and values.keys() <= set(names):
+            [(name, x)] = values.items()
+            one = marginal(inference, name)
+            return one.pmf(x) if one.discrete else one.pdf(x)
+        raise ModelError(f"pdf takes one parameter, or all of them: {', '.join(names)}.")
+    arrays = np.broadcast_arrays(*(np.asarray(values[name], dtype=float) for name in names))
+    flat = {name: x.ravel() for name, x in zip(names, arrays, strict=True)}
+    found = np.exp(inference.log_density(flat) + np.zeros(arrays[0].size)).reshape(arrays[0].shape)
+    return found if found.ndim else float(found)
+
+
+def figures(inference: Inference, level: float, most: int | None = None) -> dict[str, list[Any]]:
+    """The columns of a summary, for the first `most` parameters."""
+    names = inference.names[:most]
+    levels = np.array([0.5, (1 - level) / 2, (1 + level) / 2])
+    laws = map(inference.marginal, names)
+    lines = [
+        [law.mean()[0], law.sd()[0], *law.quantile(np.zeros(3, dtype=int), levels)] for law in laws
+    ]
+    columns = np.array(lines).reshape(-1, len(FIGURES)).T.tolist()
+    return {"parameter": list(names)} | dict(zip(FIGURES, columns, strict=True))
+
+
+def observed_named(intake: Intake, name: str | None) -> Observed:
+    observed = {each.name: each for each in intake.model.likelihood.observed}
+    if not observed:
+        raise ModelError(
+            "A prediction needs a likelihood written as text, with a family for the column."
+        )
+    if name is None and len(observed) == 1:
+        return next(iter(observed.values()))
+    if name not in observed:
+        hint = suggestion(name or "", observed)
+        raise ModelError(f"Say which column to predict, with name=: {', '.join(observed)}.{hint}")
+    return observed[name]
+
+
+def prediction(inference: Inference, intake: Intake, given: Any, name: str | None) -> Marginal:
+    observed = observed_named(intake, name)
+    law = observed.distribution
+    law = law.base if isinstance(law, Censored) else law
+    rows, many = intake.given(given, law.log_density(VALUE).columns - {VALUE.value}, observed.name)
+    found = inference.predictive(law, rows)
+    labels = law.labels if isinstance(law, Weighted) else ()
+    return Marginal(observed.name, lambda: found, (rows.size,) * many, labels)

@@ -1,0 +1,111 @@
+"""The same rows under another prior, sliced priors, and update tables."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from bayesfold.beliefs.enumerated import Enumerated, at_cells
+from bayesfold.beliefs.moments import normalise
+from bayesfold.beliefs.target import ModelTarget
+from bayesfold.errors import InferenceError, ModelError, suggestion
+from bayesfold.integrate.finite import Update
+from bayesfold.integrate.problem import Work, quietly
+from bayesfold.integrate.quadrature import impossible
+from bayesfold.model.expression import walk
+from bayesfold.model.model import Model, build_model
+from bayesfold.model.prior import Prior
+from bayesfold.observations.intake import Intake
+from bayesfold.observations.ledger import Ledger
+from bayesfold.observations.plan import Plan
+from bayesfold.observations.summary import Summary
+
+if TYPE_CHECKING:
+    import polars as pl
+
+TABLE_COLUMNS = ("prior", "likelihood", "numerator", "posterior", "log_likelihood")
+
+
+def with_prior(ledger: Ledger, text: str) -> Ledger:
+    old = ledger.intake.model
+    model = build_model(text, old.likelihood.text, old.likelihood.function, old.using, normalise)
+    same = model.likelihood.numbers == old.likelihood.numbers and model.indexes == old.indexes
+    if not same or _outline(model) != _outline(old):
+        needed = ", ".join(sorted(old.likelihood.log_density.parameters))
+        raise ModelError(
+            f"The new prior changes what the likelihood means. It must define {needed}, with the "
+            "same indexes and fixed numbers as before, and no name of a column."
+        )
+    intake = Intake(model, ledger.intake.keys)
+    intake.recheck(ledger.summary)
+    return Ledger(intake, ledger.summary)
+
+
+def _outline(model: Model) -> list[tuple[str, Any]]:
+    """The likelihood's operations and leaves. Its functions may be new objects each time."""
+    nodes = walk(model.likelihood.log_density)
+    return [(node.op, None if node.args else repr(node.value)) for node in nodes]
+
+
+def sliced_prior(prior: Prior, slices: Mapping[str, Any]) -> str:
+    """The prior's text, with the named parameters cut into slices."""
+    continuous = {p.name: p for p in prior.parameters if not p.discrete and p.name in prior.lines}
+    if not slices:
+        raise ModelError(
+            f"Say what to slice, as in discretize({next(iter(continuous), 'theta')}=20)."
+        )
+    lines = dict(prior.lines)
+    for name, how in slices.items():
+        if name not in continuous:
+            hint = suggestion(name, continuous) or f" Those are: {', '.join(continuous) or 'none'}."
+            raise ModelError(f"Only a continuous parameter can be sliced, not {name}.{hint}")
+        each = continuous[name]
+        try:
+            low, high, count = map(float, (*each.range, how) if np.ndim(how) == 0 else how)
+        except (TypeError, ValueError):
+            raise ModelError(f"Give {name} a number of slices, or (low, high, n).") from None
+        if not math.isfinite(high - low):
+            raise ModelError(
+                f"{name} has no finite range. Give one, as in {name}=(low, high, {count:.0f})."
+            )
+        if not each.range.low <= low < high <= each.range.high:
+            raise ModelError(
+                f"The slices of {name} must lie from {each.range.low:g} to {each.range.high:g}."
+            )
+        lines[name] = f"{each.title} ~ Sliced({each.spelled}, {low!r}, {high!r}, {count:.12g})"
+    return "\n".join(lines.values())
+
+
+@quietly
+def update_table(model: Model, plan: Plan, summary: Summary, more: Summary | None) -> pl.DataFrame:
+    """Over all of `summary` or, with `more`, from there one step on."""
+    if model.indexes:
+        raise ModelError("A table needs a fixed set of discrete parameters, with no index.")
+    target = ModelTarget(model, plan, summary)
+    found = Enumerated(target, Work())
+    if found.failures:
+        raise InferenceError(found.failures[0])
+    update = Update(found.update.log_prior, found.update.log_likelihood + summary.sums[0, 1])
+    if more is not None:
+        step = ModelTarget(model, plan, more)
+        logs = at_cells(step.log_likelihood, step, found.cells, Work()) + more.sums[0, 1]
+        update = Update(found.update.log_posterior, logs)
+        if update.log_evidence == -math.inf:
+            raise InferenceError(impossible(", ".join(model.names)))
+    frame = table_of(dict(zip(model.names, found.cells, strict=True)), update)
+    return frame.filter(found.update.log_prior > -math.inf) if len(model.names) > 1 else frame
+
+
+@quietly
+def table_of(hypotheses: Mapping[str, Any], update: Update) -> pl.DataFrame:
+    """The columns that name each hypothesis, then Bayes' rule worked from left to right."""
+    import polars as pl
+
+    logs = update.log_prior, update.log_likelihood, update.log_numerator, update.log_posterior
+    figures = dict(zip(TABLE_COLUMNS, [*map(np.exp, logs), update.log_likelihood], strict=True))
+    return pl.DataFrame(
+        {f"{n} (value)" if n in figures else n: x for n, x in hypotheses.items()} | figures
+    )

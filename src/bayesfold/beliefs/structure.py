@@ -1,0 +1,119 @@
+"""What the expression graph says about the shape of a posterior, before anything is computed."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from bayesfold.model.distributions import Distribution, Plain
+from bayesfold.model.expression import Expr, parameter, walk
+from bayesfold.model.model import Model, is_opaque
+from bayesfold.model.modifiers import Mixture
+from bayesfold.model.ranges import Range, range_of
+
+_KINKS = frozenset(["<", "<=", "==", "!=", "minimum", "maximum"])
+_LINKS = frozenset(["exp", "log", "logistic", "Phi", "sqrt", "neg", "expm1", "log1p"])
+_MANY_MODES = frozenset(["Cauchy", "VonMises"])  # likelihoods that often have several
+
+
+@dataclass(frozen=True)
+class Structure:
+    """Each expression is in the parameters' natural values and in columns.
+
+    The density is zero on one side of each of `walls`, jumps or kinks where one of `switches`
+    changes sign, may be narrowly peaked where one of `marks` does, and repeats with each of
+    `phases`. `bends` says, for each parameter, how far from linearly it enters the likelihood.
+    """
+
+    walls: tuple[Expr, ...]
+    switches: tuple[Expr, ...]
+    marks: tuple[Expr, ...]
+    phases: tuple[Expr, ...]
+    bends: Mapping[str, int]
+    simple: bool
+    opaque: bool
+
+
+def analyse(model: Model, log_prior: Expr) -> Structure:
+    ranges, likelihood = model.prior.ranges, model.inline(model.likelihood.log_density)
+    variables = [(parameter(each.name), each.distribution) for each in model.prior.parameters]
+    variables += [(each.value, each.distribution) for each in model.likelihood.observed]
+    conditions = [
+        model.inline(condition.holds)
+        for value, law in variables
+        for condition in law.conditions(value)
+        if len(condition.holds.parameters - value.parameters) > 0
+    ]
+    walls = switches_of(conditions, ranges)
+    switches = [each for each in switches_of([log_prior, likelihood], ranges) if each not in walls]
+    marks = [model.inline(value - mark) for value, law in variables for mark in law.landmarks()]
+    nodes = [node for node in walk(log_prior, likelihood) if node.op in ("sin", "cos")]
+    arguments = [
+        model.inline(requirement.value)
+        for each in model.likelihood.observed
+        for requirement in each.distribution.requirements()
+    ]
+    bends = {name: max((_bend(a, name) for a in arguments), default=0) for name in model.names}
+    opaque = is_opaque(log_prior, likelihood)
+    plain = all(_is_plain(each.distribution) for each in model.likelihood.observed)
+    plain &= all(_is_plain(each.distribution, as_prior=True) for each in model.prior.parameters)
+    simple = plain and not opaque and not nodes and max(bends.values(), default=0) < 2
+    phases = tuple(node.args[0] for node in nodes if node.parameters)
+    return Structure(
+        tuple(walls),
+        tuple(switches),
+        tuple(m for m in marks if m.parameters),
+        phases,
+        bends,
+        simple,
+        opaque,
+    )
+
+
+def _is_plain(law: Distribution, as_prior: bool = False) -> bool:
+    if isinstance(law, Plain):
+        return as_prior or law.name not in _MANY_MODES
+    return (
+        bool(law.parts)
+        and not isinstance(law, Mixture)
+        and all(_is_plain(p, as_prior) for p in law.parts)
+    )
+
+
+def switches_of(roots: list[Expr], ranges: Mapping[str, Range]) -> list[Expr]:
+    found: dict[Expr, None] = {}
+    for node in walk(*roots):
+        if node.op in _KINKS:
+            found[node.args[0] - node.args[1]] = None
+        elif node.op == "abs":
+            found[node.args[0]] = None
+    spans = {switch: range_of(switch, ranges) for switch in found if switch.parameters}
+    return [switch for switch, (low, high) in spans.items() if low < 0 < high]
+
+
+def _bend(root: Expr, name: str) -> int:
+    """0 if `root` is linear in the parameter, 1 if it is a monotone link of that, else 2."""
+    done: dict[Expr, int] = {}
+    for node in walk(root):
+        if name not in node.parameters:
+            continue
+        inner = [done[arg] for arg in node.args if arg in done]
+        others = any(arg.parameters - {name} for arg in node.args)
+        both = sum(bool(arg.parameters) for arg in node.args) > 1
+        if (
+            not inner
+            or node.op in ("add", "sub", "neg")
+            or (node.op == "where" and not node.args[0].parameters)
+        ):
+            done[node] = (
+                2
+                if inner and max(inner) and (len(inner) > 1 or (both and others))
+                else max(inner, default=0)
+            )
+        elif node.op == "mul" and not both:
+            done[node] = inner[0]
+        elif node.op == "div" and not both:
+            done[node] = inner[0] if node.args[0] in done else max(inner[0], 1)
+        else:
+            done[node] = max(inner[0], 1) if node.op in _LINKS else 2 + (node.op != "mul")
+    return done.get(root, 0)

@@ -1,0 +1,88 @@
+"""Weighted points that stand for a posterior, in replicates whose disagreement shows the error."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache, cached_property
+
+import numpy as np
+
+from bayesfold.arrays import Flags, Floats, Ints
+
+REPLICATES = 8
+STANDARD_ERRORS = 4.0  # Student's t with 7 degrees of freedom passes this once in 200 times
+RIM_FACTOR = 10.0  # what lies beyond a rule's rim, as a multiple of what lies on it, at most
+SOBOL_BITS = 30
+
+
+@dataclass(frozen=True, eq=False)
+class Cloud:
+    """`points` holds natural values, shaped (axes, n). `replicate` numbers each point's set.
+
+    One replicate is an exact table. Two are the grids of a quadrature rule, good for smooth
+    functions only, whose outermost points are its `rim`. More are independent quasi-random sets.
+    """
+
+    points: Floats
+    log_weights: Floats
+    replicate: Ints
+    replicates: int
+    rim: Flags | None = None
+
+    @property
+    def smooth_only(self) -> bool:
+        return self.rim is not None
+
+    @cached_property
+    def weights(self) -> Floats:
+        """They sum to 1."""
+        weights = np.exp(self.log_weights - self.log_weights.max())
+        return np.asarray(weights / weights.sum())
+
+    @cached_property
+    def _shares(self) -> Floats:
+        """(n, sets): weights that sum to 1 within each replicate, then those on the rim."""
+        shares = (self.replicate[:, None] == np.arange(self.replicates)) * self.weights[:, None]
+        shares /= np.maximum(shares.sum(axis=0), 1e-300)
+        return shares if self.rim is None else np.column_stack([shares, self.rim * self.weights])
+
+    def average(self, values: Floats) -> tuple[Floats, Floats]:
+        """The mean of (..., n) `values`, and a bound on its error."""
+        values = np.where(self.weights > 0, values, 0.0) if not self.weights.all() else values
+        each = values @ self._shares[:, : self.replicates]
+        error = self.spread(each)
+        if self.rim is not None:
+            error = error + RIM_FACTOR * (np.abs(values) @ self._shares[:, -1])
+        return values @ self.weights, error
+
+    def spread(self, each: Floats) -> Floats:
+        """The error bound for a figure, from its (..., replicates) values in each replicate."""
+        if self.replicates <= 2:
+            return np.asarray(np.abs(each[..., 0] - each[..., -1]))
+        return np.asarray(STANDARD_ERRORS * each.std(axis=-1, ddof=1) / np.sqrt(self.replicates))
+
+
+@cache
+def _sobol(dimensions: int, power: int) -> Ints:
+    from scipy.stats import qmc
+
+    points = qmc.Sobol(dimensions, bits=SOBOL_BITS, rng=0).random_base2(power)
+    return np.ascontiguousarray(points.T * 2**SOBOL_BITS, dtype=np.int32)  # type: ignore[return-value]
+
+
+def quasi_uniforms(dimensions: int, power: int, seed: int = 0) -> tuple[Floats, Ints]:
+    """REPLICATES sets of 2 ** power scrambled Sobol points: (dimensions, n), and each one's set."""
+    shape = dimensions, REPLICATES, 1
+    shifts = np.random.default_rng(seed).integers(2**SOBOL_BITS, size=shape, dtype=np.int32)
+    points = (_sobol(dimensions, power)[:, None] ^ shifts).reshape(dimensions, -1)
+    return (points + 0.5) / 2**SOBOL_BITS, np.repeat(np.arange(REPLICATES), 2**power)
+
+
+# From (axes, n) uniforms to natural values of the same shape, and their (n,) log weights.
+Transport = Callable[[Floats], tuple[Floats, Floats]]
+
+
+def quasi_cloud(transport: Transport, dimensions: int, power: int) -> Cloud:
+    uniforms, replicate = quasi_uniforms(dimensions, power)
+    return Cloud(*transport(uniforms), replicate, REPLICATES)

@@ -1,0 +1,170 @@
+"""Find every mode that may matter, for each member of a batch."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from bayesfold.arrays import Floats, Ints
+from bayesfold.integrate.climb import Modes, climb
+from bayesfold.integrate.problem import View
+
+INNER_STARTS = 10  # a slice of a density that has been searched whole needs few fresh starts
+CLIMBS, INNER_CLIMBS = 24, 3  # further climbs, after the one from the best start
+PATH = np.array([0.2, 0.5, 0.8])  # where to look for a valley between a start and the mode
+SAME = 1.0  # squared distance, in widths, within which two climbs found one mode
+
+
+@dataclass(frozen=True)
+class Survey:
+    """The `best` mode of each member, by mass, and `others`, whose members are `owners`.
+
+    `scouts` are points, shaped (members, axes, any), that a local method must account for.
+    """
+
+    best: Modes
+    others: Modes
+    owners: Ints
+    scouts: Floats
+
+    def by_member(self, values: Floats, blank: float) -> Floats:
+        """Arrange (others, k) values as (members, most others, k), padded with `blank`."""
+        ranks = np.arange(len(self.owners)) - np.searchsorted(self.owners, self.owners)
+        table = np.full((len(self.scouts), ranks.max(initial=-1) + 1, values.shape[1]), blank)
+        table[self.owners, ranks] = values
+        return table
+
+    def take(self, rows: Ints) -> Survey:
+        position = np.full(len(self.scouts), -1)
+        position[rows] = np.arange(len(rows))
+        kept = np.flatnonzero(position[self.owners] >= 0)
+        return Survey(
+            self.best.take(rows),
+            self.others.take(kept),
+            position[self.owners[kept]],
+            self.scouts[rows],
+        )
+
+
+def starts_of(view: View) -> Floats:
+    """Return (members, free axes, starts)."""
+    points = view.target.starts(view.members)
+    if view.fixed:
+        points = points[..., :INNER_STARTS]
+    if view.hints is not None:
+        hinted = np.broadcast_to(view.hints.points, (len(points), *view.hints.points.shape))
+        points = np.concatenate([hinted, points], axis=2)
+    return np.broadcast_to(points[:, view.free], (len(view), len(view.free), points.shape[2]))
+
+
+def first_widths(view: View) -> Floats:
+    """A width for each free axis, to use until one has been measured."""
+    if view.hints is not None:
+        return np.asarray(view.hints.widths[list(view.free)])
+    return np.array([(a.span[1] - a.span[0]) / 20 if a.linear else 0.5 for a in view.axes])
+
+
+def _at(points: Floats, frames: Floats, values: Floats) -> Modes:
+    frames = np.broadcast_to(frames, (*points.shape, points.shape[1]))
+    return Modes(points, frames, values, np.zeros(len(points), dtype=bool))
+
+
+def locate(view: View) -> Survey:
+    """Climb from the best start, then from those that may lead elsewhere.
+
+    Along a discrete axis, or a rough one inside a slice, Newton's method is no help. There the
+    best start stands in for the mode, and the line integrator does the searching.
+    """
+    rough = replace(view, target=view.target.sketch())
+    starts, frame, everyone = starts_of(view), np.diag(first_widths(view)), np.arange(len(view))
+    values = np.nan_to_num(rough(starts), nan=-np.inf, neginf=-np.inf)
+    first = values.argmax(axis=1)
+    best = _at(starts[everyone, :, first], frame, values[everyone, first])
+    if any(axis.discrete for axis in view.axes) or (view.fixed and not view.smooth):
+        return Survey(best, best.take(slice(0)), everyone[:0], starts)
+    modes, owners = climb(rough, best), everyone
+    if not (view.fixed and view.target.simple):
+        if not view.target.simple:
+            mirrored = _mirrored(view, modes.points)
+            starts = np.concatenate([starts, mirrored], axis=2)
+            values = np.hstack([values, np.fmax(rough(mirrored), -np.inf)])
+        members, picks = _suspects(rough, starts, values, modes)
+        if len(members):
+            more = _at(starts[members, :, picks], frame, values[members, picks])
+            modes, owners = (
+                _joined(modes, climb(rough.take(members), more)),
+                np.append(owners, members),
+            )
+            modes, owners = _distinct(modes, owners)
+    if rough.target is not view.target:
+        modes, owners = _distinct(climb(view.take(owners), modes), owners)
+    leads = np.append(True, owners[1:] != owners[:-1])
+    rest = np.flatnonzero(~leads)
+    return Survey(modes.take(np.flatnonzero(leads)), modes.take(rest), owners[rest], starts)
+
+
+def _mirrored(view: View, points: Floats) -> Floats:
+    """The points with one sign changed, or all: squares and products leave such twins."""
+    signs = np.hstack([1 - 2 * np.eye(len(view.free)), -np.ones((len(view.free), 1))])
+    return view.clip(points[..., None] * signs)
+
+
+def _suspects(view: View, starts: Floats, values: Floats, modes: Modes) -> tuple[Ints, Ints]:
+    """The members and starts to climb from next, the highest first."""
+    ends = modes.points[..., None, None]
+    path = ends + (starts[..., None] - ends) * PATH
+    along = view(path.reshape(*path.shape[:2], -1)).reshape(*values.shape, -1)
+    heights = np.concatenate([along, values[..., None]], axis=2)
+    lowest = np.minimum.accumulate(np.fmax(heights, -np.inf), axis=2)
+    valley = (heights > lowest + 1e-6 * (1 + np.abs(heights))).any(axis=2)
+    thorough = not view.fixed and not view.target.simple and view.target.size == 1
+    suspect = (valley | thorough | ~modes.converged[:, None]) & np.isfinite(values)
+    count = CLIMBS if thorough else INNER_CLIMBS
+    if thorough:  # half for the starts behind a valley, half for the highest of all
+        behind = np.argsort(np.where(valley, -values, np.inf), axis=1)[:, : count // 2]
+        values = values.copy()
+        np.put_along_axis(values, behind, np.inf, axis=1)
+    order = np.argsort(np.where(suspect, -values, np.inf), axis=1, kind="stable")[:, :count]
+    members, ranks = np.nonzero(np.take_along_axis(suspect, order, axis=1))
+    return members, order[members, ranks]
+
+
+def _joined(first: Modes, second: Modes) -> Modes:
+    return Modes(
+        np.concatenate([first.points, second.points]),
+        np.concatenate([first.frames, second.frames]),
+        np.concatenate([first.values, second.values]),
+        np.concatenate([first.converged, second.converged]),
+    )
+
+
+def _distinct(modes: Modes, owners: Ints) -> tuple[Modes, Ints]:
+    """Sort by member and by falling mass, and drop the repeats of each mode."""
+    # A climb that stopped short may have any frame, so it gets no more volume than a real mode.
+    volumes = np.nan_to_num(modes.log_volumes, nan=-np.inf, neginf=-np.inf)
+    cap = np.full(owners.max() + 1, np.inf)
+    np.minimum.at(cap, owners[modes.converged], volumes[modes.converged] - 1)
+    masses = modes.values + np.where(modes.converged, volumes, np.minimum(volumes, cap[owners]))
+    order = np.lexsort([-np.fmax(masses, -np.inf), owners])
+    modes, owners = modes.take(order), owners[order]
+    waiting, kept = np.arange(len(owners)), []
+    while len(waiting):
+        leads = np.append(True, owners[waiting[1:]] != owners[waiting[:-1]])
+        kept.append(waiting[leads])
+        leader = waiting[leads][np.cumsum(leads) - 1]
+        gaps = whiten(
+            modes.frames[leader], (modes.points[waiting] - modes.points[leader])[..., None]
+        )
+        waiting = waiting[~leads & ~((gaps**2).sum(axis=(1, 2)) < SAME)]
+    found = np.sort(np.concatenate(kept))
+    return modes.take(found), owners[found]
+
+
+def whiten(frames: Floats, gaps: Floats) -> Floats:
+    """Express (n, axes, any) `gaps` in (n, axes, axes) `frames`. NaN where a frame is singular."""
+    if frames.shape[1] == 1:
+        return np.asarray(gaps / frames)
+    singular = ~np.isfinite(np.linalg.slogdet(frames)[1])[:, None, None]
+    inverses = np.linalg.inv(np.where(singular, np.eye(frames.shape[1]), frames))
+    return np.where(singular, np.nan, inverses @ gaps)

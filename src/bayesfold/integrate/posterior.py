@@ -1,0 +1,113 @@
+"""What every method of integration hands back."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayesfold.arrays import Floats, Ints
+from bayesfold.integrate.axes import Axis
+from bayesfold.integrate.cloud import Cloud, quasi_cloud
+
+CLOUD_POWERS = (10, 13, 16, 18)  # each quasi-random replicate has 2 ** power points
+
+
+class Law(ABC):
+    """One distribution on the real line for each member of a batch.
+
+    The methods take (queries,) members, with a value or a probability for each.
+    """
+
+    axis: Axis  # holds every possible value
+
+    @abstractmethod
+    def tail(self, members: Ints, x: Floats, upper: bool) -> Floats:
+        """P(X > x) if `upper`, else P(X <= x)."""
+
+    @abstractmethod
+    def density(self, members: Ints, x: Floats) -> Floats:
+        """The density, or if discrete the probability."""
+
+    @abstractmethod
+    def quantile(self, members: Ints, q: Floats) -> Floats: ...
+
+    @abstractmethod
+    def mean(self) -> Floats:
+        """For every member: inf or NaN where it does not exist."""
+
+    @abstractmethod
+    def sd(self) -> Floats: ...
+
+    def closed_form(self, member: int) -> str | None:
+        return None
+
+    def draw(self, member: int, count: int, rng: np.random.Generator) -> Floats:
+        return self.quantile(np.full(count, member), rng.random(count))
+
+
+@dataclass(frozen=True)
+class Moments:
+    """Each (members,). A moment that does not exist is inf or NaN."""
+
+    mean: Floats
+    sd: Floats
+
+
+class Posterior(ABC):
+    """A batch of posteriors over the same axes.
+
+    `log_mass` is each member's integral of the target. `failures` gives the reason for each
+    member that has no answer. The joint methods are for a batch of one.
+    """
+
+    method: str
+    dimensions: int
+    log_mass: Floats
+    failures: Mapping[int, str] = {}
+
+    @property
+    @abstractmethod
+    def evaluations(self) -> int: ...
+
+    @abstractmethod
+    def error(self) -> Floats:
+        """For each member, a bound for the log mass and for each axis's moments and quantiles."""
+
+    @abstractmethod
+    def marginal(self, axis: int) -> Law: ...
+
+    def moments(self, axis: int) -> Moments:
+        law = self.marginal(axis)
+        return Moments(law.mean(), law.sd())
+
+    def transport(self, uniforms: Floats) -> tuple[Floats, Floats]:
+        """From (axes, n) uniforms to natural values and their (n,) log weights.
+
+        This default is right where the axes are independent.
+        """
+        first = np.zeros(uniforms.shape[1], dtype=int)
+        points = [self.marginal(axis).quantile(first, u) for axis, u in enumerate(uniforms)]
+        return np.array(points).reshape(uniforms.shape), np.zeros(len(first))
+
+    def clouds(self) -> Iterator[Cloud]:
+        """Ever larger sets of weighted points."""
+        for power in CLOUD_POWERS:
+            yield quasi_cloud(self.transport, self.dimensions, power)
+
+    def draw(self, count: int, rng: np.random.Generator) -> Floats:
+        """Independent draws, shaped (axes, count). Weighted points are resampled from many more."""
+        points, log_weights = self.transport(rng.random((self.dimensions, count)))
+        if not log_weights.any():
+            return points
+        points, log_weights = self.transport(rng.random((self.dimensions, max(16 * count, 16_384))))
+        return np.asarray(points[:, resample(log_weights, count, rng)])
+
+
+def resample(log_weights: Floats, count: int, rng: np.random.Generator) -> Ints:
+    """Systematic resampling, which repeats a point only if its weight is over 1 / count."""
+    running = np.cumsum(np.exp(log_weights - log_weights.max()))
+    picks = np.searchsorted(running, (np.arange(count) + rng.random()) / count * running[-1])
+    return np.asarray(rng.permutation(picks))

@@ -1,0 +1,199 @@
+"""What the integrators see: a batch of log densities over the same axes."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from bayesfold.arrays import EPSILON, Floats, Ints
+from bayesfold.integrate.axes import Axis
+
+CALL_POINTS = 32_768  # points in one call of a density, so that its temporaries stay in the cache
+CALL_COST = 150_000.0  # nanoseconds of interpreter time that go with each call of a density
+
+# Infinities and NaNs are data to the integrators, which look for them where they matter.
+quietly = np.errstate(all="ignore")
+
+
+@dataclass(frozen=True)
+class Breaks:
+    """Coordinates along one axis, shaped (members, any), padded with NaN.
+
+    The density may jump or kink at `edges`. It may have a narrow feature at `landmarks`.
+    """
+
+    edges: Floats
+    landmarks: Floats
+
+
+class Target(ABC):
+    """`size` log densities of the coordinates, each up to a constant.
+
+    `nesting` lists the axes from the hardest to the most nearly Gaussian. A `simple` density is
+    built so that one mode is to be expected. A `walled` one is zero in parts of its space. A
+    `delicate` one should not be evaluated very far out. `cost` is nanoseconds for one point.
+    """
+
+    axes: tuple[Axis, ...]
+    nesting: tuple[int, ...]
+    size: int = 1
+    simple: bool = False
+    walled: bool = False
+    delicate: bool = False
+    cost: float = 50.0
+
+    @abstractmethod
+    def log_density(self, members: Ints, coordinates: Sequence[Floats]) -> Floats:
+        """From (m,) and, for each axis, an array that broadcasts to (m, points), to (m, points)."""
+
+    @abstractmethod
+    def starts(self, members: Ints) -> Floats:
+        """Points to search from, shaped (m or 1, axes, any). Any first few are a fair sample."""
+
+    def breaks(self, axis: int, members: Ints, known: Mapping[int, Floats]) -> Breaks:
+        """Where the density may break along `axis`, with the `known` coordinates, each (m,)."""
+        return Breaks(np.empty((len(members), 0)), np.empty((len(members), 0)))
+
+    def rounding(self, members: Ints, coordinates: Sequence[Floats]) -> Floats:
+        """How far rounding may move `log_density`. Shapes as there."""
+        return 4 * EPSILON * np.abs(self.log_density(members, coordinates))
+
+    def sketch(self) -> Target:
+        """A cheaper density with much the same modes."""
+        return self
+
+
+class Exhausted(Exception):
+    """The work allowed for this method is used up."""
+
+
+@dataclass
+class Work:
+    """Counts evaluations. Its clock is their estimated cost, so every run stops at the same place."""
+
+    limit: float = np.inf
+    report: Callable[[float | None], None] = lambda fraction: None
+    spent: float = 0.0
+    evaluations: int = 0
+
+    def renew(self) -> None:
+        """Lift the limit, for work on a problem that has already proved tractable."""
+        self.limit = np.inf
+
+    def charge(self, points: int, cost: float, extra: float = 0.0) -> None:
+        self.evaluations += points
+        self.spent += points * cost + extra + CALL_COST
+        self.report(None)
+        if self.spent > self.limit:
+            raise Exhausted
+
+
+@dataclass(frozen=True)
+class Hints:
+    """What an earlier search found: (axes, any) `points`, and a typical width for each axis.
+
+    `zones` gives, for some axes, cuts that enclose everything that matters along them.
+    """
+
+    points: Floats
+    widths: Floats
+    zones: Mapping[int, Floats] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class View:
+    """Some members of a target, perhaps repeated, each with some axes held at `fixed` values."""
+
+    target: Target
+    members: Ints
+    free: tuple[int, ...]
+    work: Work
+    fixed: Mapping[int, Floats] = field(default_factory=dict)
+    hints: Hints | None = None
+
+    @classmethod
+    def of(cls, target: Target, work: Work, members: Ints | None = None) -> View:
+        """The whole of each density, with the axes in their own order."""
+        members = np.arange(target.size) if members is None else members
+        return cls(target, members, tuple(range(len(target.axes))), work)
+
+    def __len__(self) -> int:
+        return len(self.members)
+
+    @property
+    def axes(self) -> list[Axis]:
+        return [self.target.axes[axis] for axis in self.free]
+
+    @property
+    def smooth(self) -> bool:
+        return not any(axis.rough or axis.discrete for axis in self.axes)
+
+    def __call__(self, points: Floats) -> Floats:
+        """(members, free axes, points) to (members, points)."""
+        count = points.shape[2]
+        if len(self) * count <= CALL_POINTS:
+            self.work.charge(len(self) * count, self.target.cost)
+            return self.target.log_density(self.members, self._coordinates(points))
+        values, step = np.empty((len(self), count)), max(1, CALL_POINTS // count)
+        for first in range(0, len(self), step):
+            rows = slice(first, first + step)
+            for start in range(0, count, CALL_POINTS):
+                part = slice(start, start + CALL_POINTS)
+                values[rows, part] = self.take(rows)(points[rows, :, part])
+        return values
+
+    def _coordinates(self, points: Floats) -> list[Floats]:
+        each = {axis: values[:, None] for axis, values in self.fixed.items()}
+        each |= {axis: points[:, n] for n, axis in enumerate(self.free)}
+        return [each[axis] for axis in range(len(each))]
+
+    def rounding(self, point: Floats) -> Floats:
+        """(members, free axes) to (members,)."""
+        found = self.target.rounding(self.members, self._coordinates(point[..., None]))[:, 0]
+        return np.where(np.isfinite(found), found, 0.0)
+
+    def take(self, rows: Ints | slice) -> View:
+        fixed = {axis: values[rows] for axis, values in self.fixed.items()}
+        return View(self.target, self.members[rows], self.free, self.work, fixed, self.hints)
+
+    def hold(self, axis: int, values: Floats) -> View:
+        free = tuple(other for other in self.free if other != axis)
+        return replace(self, free=free, fixed={**self.fixed, axis: values})
+
+    def clip(self, points: Floats) -> Floats:
+        """Keep (members, free axes, any) points within each axis's reach."""
+        low, high = np.array([axis.reach for axis in self.axes]).T[..., None]
+        return np.asarray(np.minimum(np.maximum(points, low), high))
+
+
+@dataclass(frozen=True)
+class Goal:
+    """The relative error allowed in each integral.
+
+    An integral that is a small part of a larger one may be cruder: `slack` is the log of the
+    absolute error that would not matter there. With `estimate`, a Gaussian's volume will do.
+    """
+
+    tolerance: float
+    slack: Floats
+    estimate: bool = False
+
+    TAIL_TOLERANCE = 3e-3  # tail probabilities keep 1% of their size...
+    TAIL_DEPTH = 13.0  # ...until they are this many e-folds below the slack
+
+    @classmethod
+    def of(cls, tolerance: float, size: int, estimate: bool = False) -> Goal:
+        return cls(tolerance, np.full(size, -np.inf), estimate)
+
+    def take(self, rows: Ints | slice) -> Goal:
+        return replace(self, slack=self.slack[rows])
+
+    def allowed(self, log_mass: Floats) -> Floats:
+        room = np.minimum(np.nan_to_num(self.slack - log_mass, nan=-np.inf), 50)
+        tails = np.maximum(
+            np.minimum(np.exp(room), self.TAIL_TOLERANCE), np.exp(room - self.TAIL_DEPTH)
+        )
+        return np.asarray(np.maximum(tails, self.tolerance))

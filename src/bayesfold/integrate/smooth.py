@@ -1,0 +1,182 @@
+"""The fast path: mass and moments of densities with one smooth mode, on lattices."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from bayesfold.arrays import Flags, Floats, Ints
+from bayesfold.integrate.cloud import Cloud
+from bayesfold.integrate.horizon import Horizon
+from bayesfold.integrate.lattice import (
+    MAX_NODES,
+    Nodes,
+    Patch,
+    ball,
+    flood,
+    scores_of,
+    stretched,
+    units,
+    unstretched,
+)
+from bayesfold.integrate.locate import Survey, whiten
+from bayesfold.integrate.problem import Goal, View
+
+FIRST_SPACING = {1: 0.6, 2: 0.75, 3: 0.95, 4: 0.95}  # in few dimensions, nodes cost less than tries
+MARGIN = 4.0  # e-folds below the tolerance at which a node stops mattering
+RIVAL_DEPTH = 30.0  # another mode this many e-folds lighter cannot move even a 1e-9 tail
+RAY_LENGTHS = np.array([12.0, 50.0, 1e3])  # in widths
+BATCH_NODES = 250_000  # members times nodes handled at once
+
+
+@dataclass
+class Fit:
+    """Arrays with one line for each member, valid where `ok`.
+
+    `error` bounds the log mass, and the means and sds in sds. `radius` is how far out, in t,
+    anything mattered. With one member, `patches` holds its nodes.
+    """
+
+    ok: Flags
+    log_mass: Floats
+    error: Floats
+    mean: Floats
+    sd: Floats
+    spacing: Floats
+    radius: Floats
+    patches: list[Patch] = field(default_factory=list)
+    scouts: Cloud | None = None
+
+
+def fit_lattices(view: View, survey: Survey, goal: Goal, moments: bool) -> Fit:
+    count, dimensions = survey.best.points.shape
+    lines, tables = np.full((4, count), np.nan), np.full((2, count, dimensions), np.nan)
+    fit = Fit(np.zeros(count, dtype=bool), *lines[:2], *tables, *lines[2:])
+    if not view.smooth:
+        return fit
+    waiting = np.flatnonzero(survey.best.converged & ~_has_rival(view, survey, moments))
+    depth = round(MARGIN - np.log(goal.tolerance))
+    nodes = ball(dimensions, FIRST_SPACING[dimensions], depth)
+    noise = rounding(view, survey) if len(waiting) else fit.error
+    while len(waiting) and len(nodes.keys) <= MAX_NODES[dimensions]:
+        step = max(1, BATCH_NODES // len(nodes.keys))
+        batches = [waiting[start : start + step] for start in range(0, len(waiting), step)]
+        used = [_attempt(view, survey, rows, nodes, depth, moments, fit) for rows in batches]
+        allowed = np.maximum(goal.take(waiting).allowed(fit.log_mass[waiting]), noise[waiting] / 4)
+        error = fit.error[waiting]
+        fit.ok[waiting] = error <= allowed
+        again = error > allowed
+        waiting = waiting[again]
+        if len(waiting):
+            # The error falls like exp(-constant / spacing).
+            ratios = np.log(np.minimum(error[again], 0.1)) / np.log(allowed[again] / 4)
+            ratio = float(np.clip(np.median(ratios), 0.45, 0.8))
+            region = Nodes(np.unique(np.concatenate(used)), dimensions, nodes.spacing)
+            if len(region.keys) > MAX_NODES[dimensions] * ratio**dimensions:
+                break
+            nodes = region.respaced(nodes.spacing * ratio)
+    passed = np.flatnonzero(fit.ok)
+    if len(passed):
+        fit.ok[passed] = _scouts_agree(
+            view.take(passed), survey.take(passed), fit, passed, depth, moments
+        )
+    fit.error = fit.error + noise / 2
+    return fit
+
+
+def rounding(view: View, survey: Survey) -> Floats:
+    """The noise in the log density near each mode: from its terms, and from the points' last bits."""
+    best = survey.best
+    steps = [axis.resolution(u) for axis, u in zip(view.axes, best.points.T, strict=True)]
+    blur = np.where(best.converged, (np.array(steps).T / best.widths).sum(axis=1), 0.0)
+    return np.asarray(view.rounding(best.points) + blur)
+
+
+def _attempt(
+    view: View, survey: Survey, rows: Ints, first: Nodes, depth: float, moments: bool, fit: Fit
+) -> Ints:
+    """Fill in `fit` for `rows`, with a NaN error where no lattice will do. Return the keys used."""
+    part, modes, dimensions = view.take(rows), survey.best.take(rows), first.dimensions
+    failed, radius = np.zeros(len(rows), dtype=bool), np.zeros(len(rows))
+    sums = np.zeros((len(rows), 1 + 2 * dimensions * moments, 2))
+    used, patches = [], []
+    for patch in flood(part, modes, first, depth, moments, failed):
+        terms = patch.weights[:, None]
+        if patch.scores is not None:
+            firsts = terms * patch.scores
+            terms = np.concatenate([terms, firsts, firsts * patch.scores], axis=1)
+        sums[patch.members] += (terms.reshape(-1, terms.shape[2]) @ patch.nodes.grids).reshape(
+            len(terms), -1, 2
+        )
+        reached = (patch.significant * (patch.nodes.t**2).sum(axis=0)).max(axis=1)
+        radius[patch.members] = np.maximum(radius[patch.members], np.sqrt(reached))
+        used.append(patch.nodes.keys[patch.significant[~failed[patch.members]].any(axis=0)])
+        patches += [patch] * (len(view) == 1)
+    sums = np.concatenate([sums, sums.mean(axis=2, keepdims=True)], axis=2)  # each grid, then both
+    error = np.abs(sums[:, 0, 0] - sums[:, 0, 1]) / sums[:, 0, 2]
+    if moments:
+        means = sums[:, 1 : 1 + dimensions] / sums[:, :1]
+        sds = np.sqrt(sums[:, 1 + dimensions :] / sums[:, :1] - means**2)
+        gaps = np.maximum(*(np.abs(each[..., 0] - each[..., 1]) for each in (means, sds)))
+        error = np.maximum(error, (gaps / sds[..., 2]).max(axis=1))
+        origin, unit = units(part, modes)
+        fit.mean[rows], fit.sd[rows] = origin + unit * means[..., 2], unit * sds[..., 2]
+    cell = modes.log_volumes + dimensions * np.log(first.spacing)
+    fit.log_mass[rows] = modes.values + cell + np.log(sums[:, 0, 2])
+    # The two grids differ by twice the error of either, and together they err far less.
+    fit.error[rows] = np.where(failed, np.nan, error / 2 + np.exp(MARGIN - depth) / 10)
+    fit.spacing[rows], fit.radius[rows], fit.patches = first.spacing, radius, patches
+    return np.concatenate(used)
+
+
+def _has_rival(view: View, survey: Survey, moments: bool) -> Flags:
+    found = np.zeros(len(view), dtype=bool)
+    if len(survey.owners):
+        best, others = survey.best.take(survey.owners), survey.others
+        gaps = (others.points - best.points) / best.widths
+        volumes = np.where(others.converged, others.log_volumes - best.log_volumes, 0.0)
+        weight = others.values - best.values + volumes + moments * np.log1p((gaps**2).sum(axis=1))
+        found[survey.owners[others.converged & (weight > -RIVAL_DEPTH)]] = True
+    return found
+
+
+def _scouts_agree(
+    view: View, survey: Survey, fit: Fit, rows: Ints, depth: float, moments: bool
+) -> Flags:
+    """Whether nothing outside the lattice matters: no start, no ray, and no tail far out."""
+    best, dimensions = survey.best, len(view.free)
+    centre, widths = best.points[..., None], best.widths
+    lengths = RAY_LENGTHS[:1] if view.target.delicate else RAY_LENGTHS
+    rays = np.kron(np.eye(dimensions), np.append(lengths, -lengths))
+    horizons = [
+        Horizon.of(a, best.points[:, n], widths[:, n], view.target.delicate)
+        for n, a in enumerate(view.axes)
+    ]
+    far = np.repeat(centre, 6 * dimensions, axis=2)
+    for n, horizon in enumerate(horizons):
+        far[:, n, 6 * n : 6 * n + 6] = horizon.points.reshape(-1, 6)
+    others = centre + survey.by_member(survey.others.points - best.points[survey.owners], 0.0).mT
+    points = view.clip(
+        np.concatenate([far, centre + best.frames @ rays, survey.scouts, others], axis=2)
+    )
+    values = view(points)
+    t = unstretched(whiten(best.frames, points - centre))
+    log_weights = values - best.values[:, None] + stretched(t)[1]
+    sizes = log_weights
+    if moments:
+        sizes = sizes + np.log1p((scores_of(view, points, *units(view, best)) ** 2).sum(axis=1))
+    outside = (t**2).sum(axis=1) > (fit.radius[rows, None] + fit.spacing[rows, None]) ** 2
+    alarmed = (outside & (sizes > -depth)).any(axis=1) | (values > best.values[:, None] + 1).any(
+        axis=1
+    )
+    for n, horizon in enumerate(horizons):
+        tails = horizon.tails(values[:, 6 * n : 6 * n + 6].reshape(-1, 2, 3))
+        alarmed |= tails.diverges(2 * moments).any(axis=1)
+    if len(fit.ok) == 1 and moments:
+        kept = outside[0] & np.isfinite(log_weights[0])
+        natural = np.array(
+            [axis.natural(u[kept]) for axis, u in zip(view.axes, points[0], strict=True)]
+        )
+        fit.scouts = Cloud(natural, log_weights[0, kept], np.zeros(kept.sum(), dtype=int), 1)
+    return np.asarray(~alarmed)

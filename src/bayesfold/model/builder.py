@@ -1,0 +1,239 @@
+"""Syntax trees to distributions, and back to text that names every argument."""
+
+import ast
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from bayesfold.arrays import Floats
+from bayesfold.errors import InferenceError, suggestion
+from bayesfold.model.density import Density, Normaliser
+from bayesfold.model.distributions import FAMILIES, Distribution, Plain, plain
+from bayesfold.model.expression import INFINITY, MINUS_INFINITY, ZERO, Expr, number, parameter
+from bayesfold.model.external import FromScipy, is_scipy_distribution
+from bayesfold.model.finite import Choice, Sliced, Weighted
+from bayesfold.model.functions import log
+from bayesfold.model.modifiers import Censored, Mixture, Truncated
+from bayesfold.model.reader import Reader
+from bayesfold.model.supports import Support
+
+MAX_CELLS = 20_000_000  # the most hypotheses that one discrete table holds
+MAX_PARTS = 50  # components of one mixture
+
+# The arguments of everything that is not a plain family; those after "|" may be left out.
+SIGNATURES = {
+    "Truncated": "dist | low high",
+    "Censored": "dist | right left observed",
+    "Mixture": "weights dists |",
+    "Choice": "values | weights",
+    "Categorical": "p |",
+    "Dirichlet": "weights |",
+    "Density": "expression | low high",
+    "Sliced": "dist low high n |",
+}
+_TAKES_SCALE = ("Gamma", "Exponential")
+Arguments = dict[str, ast.expr]
+
+
+@dataclass(frozen=True)
+class Builder:
+    """Reads the distribution of the variable `target`."""
+
+    reader: Reader
+    target: str
+    normaliser: Normaliser
+
+    def _error(self, problem: str) -> Exception:
+        return self.reader.phrase.error(problem)
+
+    def name_of(self, node: ast.expr) -> str:
+        return self.reader.phrase.spelling(node.func if isinstance(node, ast.Call) else node)
+
+    def spelled(self, node: ast.expr) -> str:
+        """The distribution as it was understood, with every argument's name."""
+        if isinstance(node, ast.List | ast.Tuple):
+            return f"[{', '.join(map(self.spelled, node.elts))}]"
+        name = self.name_of(node)
+        ours = name in FAMILIES or name in SIGNATURES
+        if not isinstance(node, ast.Call) or not ours or name in self.reader.scope.using:
+            return self.reader.phrase.spelling(node)
+        named = [f"{key}={self.spelled(value)}" for key, value in self.arguments(node).items()]
+        return f"{name}({', '.join(named)})"
+
+    def arguments(self, node: ast.expr, signature: str | None = None) -> Arguments:
+        name = self.name_of(node)
+        signature = signature or SIGNATURES.get(name) or " ".join([*FAMILIES[name].arguments, "|"])
+        needed, optional = (part.split() for part in signature.split("|"))
+        usage = f"{name}({', '.join(needed + optional)})"
+        if not isinstance(node, ast.Call) or len(node.args) > len(needed + optional):
+            raise self._error(f"{name} is written {usage}.")
+        given = dict(zip(needed + optional, node.args, strict=False))
+        for keyword in node.keywords:
+            word = self.reader.phrase.word(keyword.arg)
+            key = word.full if word else "**"
+            if name in _TAKES_SCALE and key == "scale" and "rate" in needed:
+                needed[-1] = "scale"
+            if key in given or key not in [*needed, *optional, *["rate"] * (name in _TAKES_SCALE)]:
+                raise self._error(f"{name} cannot take {key}= here. It is written {usage}.")
+            given[key] = keyword.value
+        if name in _TAKES_SCALE and {"rate", "scale"} <= given.keys():
+            raise self._error(f"{name} takes a rate or a scale, not both. Leave one out.")
+        if missing := [key for key in needed if key not in given]:
+            raise self._error(f"{name} lacks its {missing[0]}. It is written {usage}.")
+        return {key: given[key] for key in needed + optional if key in given}
+
+    def distribution(self, node: ast.expr, outermost: bool = False) -> Distribution:
+        name = self.name_of(node)
+        if is_scipy_distribution(source := self.reader.scope.using.get(name)):
+            return self._scipy(name, source, node)
+        if name not in FAMILIES and name not in SIGNATURES:
+            hint = suggestion(name, [*FAMILIES, *SIGNATURES]) or " To define a value, use = for ~."
+            raise self._error(f"there is no family {name[:80]}.{hint}")
+        given = self.arguments(node)
+        if name in FAMILIES:
+            values = {key: self.reader.expression(value) for key, value in given.items()}
+            if name in _TAKES_SCALE and "scale" in values:
+                values["rate"] = 1 / values.pop("scale")
+            return Plain(FAMILIES[name], tuple(values.values()))
+        if name == "Dirichlet" or (name in ("Censored", "Categorical") and not outermost):
+            side = "a prior" if name == "Dirichlet" else "a likelihood"
+            raise self._error(f"{name} must stand alone after ~, in {side}.")
+        built: Distribution = getattr(self, f"_{name.lower()}")(given)
+        return built
+
+    def _optional(self, given: Arguments, key: str, default: Expr) -> Expr:
+        return self.reader.expression(given[key]) if key in given else default
+
+    def _ends(self, given: Arguments) -> tuple[Expr, Expr]:
+        return self._optional(given, "low", MINUS_INFINITY), self._optional(given, "high", INFINITY)
+
+    def _truncated(self, given: Arguments) -> Distribution:
+        truncated = Truncated(self.distribution(given["dist"]), *self._ends(given))
+        ends = truncated.support.low, truncated.support.high
+        if not truncated.proper and ends[0] is not MINUS_INFINITY and ends[1] is not INFINITY:
+            return plain("Uniform", *ends)
+        return truncated
+
+    def _censored(self, given: Arguments) -> Distribution:
+        if len(given) == 1 or {"right", "observed"} <= given.keys():
+            raise self._error("Censored takes right=flag or observed=flag, or left=flag.")
+        right = self._optional(given, "right", 1 - self._optional(given, "observed", number(1)))
+        left = self._optional(given, "left", ZERO)
+        if "observed" in given and "left" in given:
+            right = right * (1 - left)
+        if right.parameters or left.parameters:
+            raise self._error("Censored's flags must come from columns, not from parameters.")
+        return Censored(self.distribution(given["dist"]), right, left)
+
+    def _mixture(self, given: Arguments) -> Distribution:
+        weights, nodes = self._expressions(given["weights"]), self._items(given["dists"])
+        if not len(weights) == len(nodes) <= MAX_PARTS:
+            raise self._error(f"Mixture takes one weight a distribution, and up to {MAX_PARTS}.")
+        mixture = Mixture(tuple(weights), tuple(self.distribution(node) for node in nodes))
+        alike = all(part.support.discrete == mixture.support.discrete for part in mixture.parts)
+        if not alike or not mixture.proper:
+            raise self._error("Mixture's parts must be proper, and all discrete or all continuous.")
+        return mixture
+
+    def _choice(self, given: Arguments) -> Distribution:
+        values = self._numbers(given["values"])
+        distinct, position = np.unique(values, return_inverse=True)
+        weights = np.ones(len(values))
+        if isinstance(node := given.get("weights"), ast.List | ast.Tuple):
+            listed = self._expressions(node)
+            if not all(weight.is_number for weight in listed):
+                if not len(listed) == len(distinct) == len(values):
+                    raise self._error("Choice needs distinct values, and one weight for each.")
+                return Weighted(distinct, tuple(listed[n] for n in np.argsort(values)))
+        if node is not None:
+            weights = self._numbers(node)
+        if len(weights) != len(values) or weights.min() < 0 or not weights.any():
+            raise self._error("Choice needs one weight a value, none negative and not all zero.")
+        merged = np.bincount(position, weights / weights.max())
+        return Choice(distinct, merged / merged.sum())
+
+    def _categorical(self, given: Arguments) -> Distribution:
+        scope, name = self.reader.scope, self.name_of(given["p"])
+        if name in scope.vectors:
+            weights = {label: scope.known[f"{name}[{label}]"] for label in scope.vectors[name]}
+        else:
+            weights = self.labelled(given["p"])
+        return Weighted(np.arange(float(len(weights))), tuple(weights.values()), tuple(weights))
+
+    def _density(self, given: Arguments) -> Distribution:
+        variable, scope = parameter(self.target), self.reader.scope
+        inner = replace(scope, known=scope.known | {self.target: variable})
+        shape = Reader(self.reader.phrase, inner).expression(given["expression"])
+        low, high = self._ends(given)
+        fixed = low.is_number and high.is_number and low.value < high.value
+        if shape.columns or shape.parameters - {self.target} or not fixed:
+            raise self._error(
+                f"Density takes an expression in {self.target} alone, and fixed ends with "
+                "low < high. For more, pass a SciPy distribution in `using=`."
+            )
+        interval = Support(low, high)
+        try:
+            return Density(
+                variable, shape, interval, self.normaliser(variable, log(shape), interval)
+            )
+        except InferenceError as error:
+            raise self._error(
+                "Density's expression must be non-negative, with a finite, positive integral "
+                f"between its ends. {error}"
+            ) from None
+
+    def _sliced(self, given: Arguments) -> Distribution:
+        base = self.distribution(given["dist"])
+        low, high, count = (self._number(given[key]) for key in ("low", "high", "n"))
+        if base.support.discrete or not (low < high and 1 <= count <= MAX_CELLS and count % 1 == 0):
+            raise self._error(
+                f"Sliced takes a continuous distribution, low < high, and 1 to {MAX_CELLS:,} slices."
+            )
+        base = base if base.proper else plain("Uniform", number(low), number(high))
+        return Sliced(base, low, high, int(count))
+
+    def _scipy(self, name: str, source: Any, node: ast.expr) -> Distribution:
+        if not hasattr(source, "freeze"):
+            if isinstance(node, ast.Call):
+                self.arguments(node, "|")  # a frozen distribution takes none
+            return FromScipy(name, source, {})
+        shapes = (source.shapes or "").replace(",", " ")
+        given = self.arguments(node, f"{shapes} | loc {'scale' * hasattr(source, 'pdf')}")
+        return FromScipy(name, source, {k: self.reader.expression(v) for k, v in given.items()})
+
+    def labelled(self, node: ast.expr) -> dict[str, Expr]:
+        """Read `{label: expression, ...}`."""
+        keys = [self.reader.phrase.word(k) for k in node.keys] if isinstance(node, ast.Dict) else []
+        labels = [key.value for key in keys if key]
+        if not isinstance(node, ast.Dict) or not 2 <= len(set(labels)) == len(keys):
+            raise self._error('expected two or more distinct labels, as {"red": 1, "blue": 1}.')
+        return dict(zip(labels, map(self.reader.expression, node.values), strict=True))
+
+    def _items(self, node: ast.expr) -> list[ast.expr]:
+        if not isinstance(node, ast.List | ast.Tuple) or not node.elts:
+            raise self._error(f"expected a list in [brackets], not {self.name_of(node)[:80]}.")
+        return node.elts
+
+    def _expressions(self, node: ast.expr) -> list[Expr]:
+        return [self.reader.expression(item) for item in self._items(node)]
+
+    def _number(self, node: ast.expr) -> float:
+        word = self.reader.phrase.word(node)
+        value = None if word and word.kind == "text" else self.reader.expression(node)
+        if value is None or not (value.is_number and np.isfinite(value.value)):
+            raise self._error(
+                f"{self.reader.phrase.spelling(node)[:80]} must be a fixed, finite number. "
+                "For named alternatives, use Hypotheses or Categorical."
+            )
+        return float(value.value)
+
+    def _numbers(self, node: ast.expr) -> Floats:
+        name = self.name_of(node)
+        if name not in self.reader.scope.using:
+            return np.array([self._number(item) for item in self._items(node)])
+        values = np.asarray(self.reader.scope.using[name])
+        numeric = values.ndim == 1 and values.dtype.kind in "biuf" and np.isfinite(values).all()
+        if not numeric or not 0 < len(values) <= MAX_CELLS:
+            raise self._error(f"{name} must be a list of 1 to {MAX_CELLS:,} finite numbers.")
+        return values.astype(float)

@@ -1,0 +1,160 @@
+"""Distributions whose arguments are expressions: the common interface, and plain families."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from functools import cached_property
+
+from scipy import special
+
+from bayesfold.errors import ModelError
+from bayesfold.model.continuous import CONTINUOUS
+from bayesfold.model.counts import COUNTS
+from bayesfold.model.expression import INFINITY, MINUS_INFINITY, ONE, ZERO, Expr, call, number
+from bayesfold.model.family import Family
+from bayesfold.model.functions import floor, maximum, minimum, sqrt, where
+from bayesfold.model.supports import NON_NEGATIVE, POSITIVE, Condition, Support
+
+FAMILIES = {family.name: family for family in [*CONTINUOUS, *COUNTS]}
+
+
+@dataclass(frozen=True)
+class Requirement:
+    """An argument and the values that it may take. `role` is words such as "Normal's sigma"."""
+
+    value: Expr
+    allowed: Support
+    role: str
+
+
+class Distribution(ABC):
+    """Every method returns an expression, so one evaluator serves priors, data and predictions."""
+
+    @property
+    @abstractmethod
+    def name(self) -> str: ...
+
+    @property
+    @abstractmethod
+    def support(self) -> Support: ...
+
+    @abstractmethod
+    def log_inside(self, x: Expr) -> Expr:
+        """The log density or mass, right only where all of `conditions` hold."""
+
+    @abstractmethod
+    def log_tail_inside(self, x: Expr, upper: bool) -> Expr:
+        """log P(X > x) if `upper`, else log P(X <= x), right only inside the support."""
+
+    @property
+    def proper(self) -> bool:
+        return all(part.proper for part in self.parts)
+
+    @property
+    def parts(self) -> tuple[Distribution, ...]:
+        """The distributions that this one is made from."""
+        return ()
+
+    def requirements(self) -> list[Requirement]:
+        return [requirement for part in self.parts for requirement in part.requirements()]
+
+    def conditions(self, x: Expr) -> list[Condition]:
+        return self.support.conditions(x)
+
+    def landmarks(self) -> list[Expr]:
+        """Values near which the density may have a feature too narrow to be found by chance."""
+        return [landmark for part in self.parts for landmark in part.landmarks()]
+
+    def quantile(self, q: Expr) -> Expr | None:
+        return None
+
+    def mean(self) -> Expr | None:
+        return None
+
+    def variance(self) -> Expr | None:
+        return None
+
+    def guess(self, q: Expr) -> Expr:
+        """A rough quantile, good enough to start a search from. NaN where there is none."""
+        if (exact := self.quantile(q)) is not None:
+            return exact
+        mean, variance = self.mean(), self.variance()
+        if mean is None or variance is None:
+            return self.support.low + q * (self.support.high - self.support.low)
+        return self.clip(mean + sqrt(variance) * call(special.ndtri, q))
+
+    def clip(self, x: Expr) -> Expr:
+        return minimum(maximum(x, self.support.low), self.support.high)
+
+    def log_density(self, x: Expr) -> Expr:
+        return where(self.support.contains(x), self.log_inside(x), -math.inf)
+
+    def log_tail(self, x: Expr, upper: bool) -> Expr:
+        support = self.support
+        if x is INFINITY or x is MINUS_INFINITY:
+            return MINUS_INFINITY if upper == (x is INFINITY) else ZERO
+        inside = self.log_tail_inside(self.clip(floor(x) if support.whole else x), upper)
+        if not support.discrete:
+            return inside
+        return where(x < support.low, 0.0 if upper else -math.inf, inside)
+
+
+@dataclass(frozen=True)
+class Plain(Distribution):
+    """One family with its arguments."""
+
+    family: Family
+    arguments: tuple[Expr, ...]
+
+    @property
+    def name(self) -> str:
+        return self.family.name
+
+    @cached_property
+    def support(self) -> Support:
+        support = self.family.support
+        return support if isinstance(support, Support) else support(*self.arguments)
+
+    @property
+    def proper(self) -> bool:
+        return self.family.log_cdf is not None
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return plain, (self.name, *self.arguments)
+
+    def requirements(self) -> list[Requirement]:
+        pairs = zip(self.family.arguments.items(), self.arguments, strict=True)
+        return [Requirement(value, allowed, f"{self.name}'s {n}") for (n, allowed), value in pairs]
+
+    def log_inside(self, x: Expr) -> Expr:
+        return self.family.log_density(x, *self.arguments)
+
+    def log_tail_inside(self, x: Expr, upper: bool) -> Expr:
+        formula = self.family.log_sf if upper else self.family.log_cdf
+        if formula is None:
+            raise ModelError(f"{self.name}() gives no probabilities. Use a proper distribution.")
+        return formula(x, *self.arguments)
+
+    def quantile(self, q: Expr) -> Expr | None:
+        return self.family.quantile(q, *self.arguments) if self.family.quantile else None
+
+    def mean(self) -> Expr | None:
+        return number(self.family.mean(*self.arguments)) if self.family.mean else None
+
+    def variance(self) -> Expr | None:
+        return number(self.family.variance(*self.arguments)) if self.family.variance else None
+
+
+def plain(name: str, *arguments: Expr) -> Plain:
+    return Plain(FAMILIES[name], arguments)
+
+
+def ordered_ends(distribution: Distribution) -> Requirement:
+    """The requirement that a distribution's support is not empty."""
+    support = distribution.support
+    allowed = NON_NEGATIVE if support.discrete else POSITIVE
+    unbounded = support.low is MINUS_INFINITY or support.high is INFINITY
+    width = ONE if unbounded else support.high - support.low
+    return Requirement(width, allowed, f"the width of {distribution.name}'s range")

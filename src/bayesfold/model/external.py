@@ -1,0 +1,134 @@
+"""Functions and distributions that come from Python, not from the model text."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from bayesfold.errors import BayesfoldError, InferenceError, ModelError
+from bayesfold.model.distributions import Distribution
+from bayesfold.model.expression import Expr, call, number
+from bayesfold.model.supports import Support
+
+
+@dataclass(frozen=True)
+class UserFunction:
+    """A user's vectorised function. A wrong shape or a NaN is refused, naming the point."""
+
+    name: str
+    function: Callable[..., Any]
+    argument_names: tuple[str, ...]
+    by_keyword: bool = False
+
+    def __call__(self, *arrays: Any) -> Any:
+        shape = np.broadcast_shapes(*map(np.shape, arrays))
+        given = [_read_only(array) for array in arrays]
+        named = dict(zip(self.argument_names, given, strict=True))
+        remedy = "If it takes single numbers, pass numpy.vectorize(function) instead."
+        try:
+            returned = self.function(**named) if self.by_keyword else self.function(*given)
+            result = np.asarray(returned, dtype=float)
+        except BayesfoldError:
+            raise
+        except Exception as error:
+            shapes = ", ".join(str(np.shape(array)) for array in arrays)
+            problem = f"{self.name} raised {error!r} for arguments of shapes {shapes}."
+            raise ModelError(f"{problem} {remedy}") from error
+        if result.shape != shape:
+            raise ModelError(
+                f"{self.name} returned shape {result.shape}, but its arguments broadcast to "
+                f"{shape}, starting at {self._point(arrays, shape, 0)}. "
+                f"Return one value for each point and row. {remedy}"
+            )
+        undefined = np.isnan(result)
+        if undefined.any():
+            raise InferenceError(
+                f"{self.name} returned NaN at {self._point(arrays, shape, undefined.argmax())}. "
+                "Make it return a number there, or narrow the prior to where it is defined."
+            )
+        return result
+
+    def _point(self, arrays: tuple[Any, ...], shape: tuple[int, ...], position: Any) -> str:
+        values = [np.broadcast_to(array, shape).flat[position] for array in arrays]
+        return ", ".join(f"{n} = {v:.6g}" for n, v in zip(self.argument_names, values, strict=True))
+
+
+def _read_only(array: Any) -> Any:
+    """The rows are a belief's own, so a function must not change them."""
+    return np.broadcast_to(array, np.shape(array)) if np.ndim(array) else array
+
+
+def is_scipy_distribution(thing: object) -> bool:
+    return hasattr(thing, "logcdf") and hasattr(thing, "support")
+
+
+@dataclass(frozen=True)
+class _Method:
+    """A SciPy distribution's method, with the distribution's arguments last, by name."""
+
+    source: Any
+    method: str
+    keywords: tuple[str, ...]
+    end: int | None = None
+
+    def __call__(self, *arrays: Any) -> Any:
+        first = len(arrays) - len(self.keywords)
+        named = dict(zip(self.keywords, arrays[first:], strict=True))
+        result = getattr(self.source, self.method)(*arrays[:first], **named)
+        return result if self.end is None else result[self.end]
+
+
+@dataclass(frozen=True, eq=False)
+class FromScipy(Distribution):
+    """A frozen SciPy distribution, or a SciPy family with arguments that are expressions."""
+
+    label: str
+    source: Any
+    arguments: Mapping[str, Expr]
+
+    @property
+    def name(self) -> str:
+        return self.label
+
+    def _apply(self, methods: str, *values: Expr, end: int | None = None) -> Expr:
+        # SciPy's older and newer interfaces spell some methods differently.
+        method = next(name for name in methods.split() if hasattr(self.source, name))
+        function = _Method(self.source, method, tuple(self.arguments), end)
+        return call(function, *values, *self.arguments.values())
+
+    @cached_property
+    def support(self) -> Support:
+        kinds = {kind.__name__ for kind in type(getattr(self.source, "dist", self.source)).__mro__}
+        whole = bool(kinds & {"rv_discrete", "DiscreteDistribution"})
+        return Support(self._end(0), self._end(1), whole)
+
+    def _end(self, side: int) -> Expr:
+        """The end of the support, as a number if it does not move with the arguments."""
+        end = self._apply("support", end=side)
+        if end.is_number:
+            return end
+        trials = np.random.default_rng(0).choice([0.3, 0.6, 2.0, 3.0, 7.0], (len(end.args), 64))
+        moving = [a.value if a.is_number else t for a, t in zip(end.args, trials, strict=True)]
+        with np.errstate(all="ignore"):
+            found = np.unique(end.value(*moving))
+        found = found[~np.isnan(found)]
+        return number(found[0]) if len(found) == 1 else end
+
+    def log_inside(self, x: Expr) -> Expr:
+        return self._apply("logpmf" if self.support.whole else "logpdf", x)
+
+    def log_tail_inside(self, x: Expr, upper: bool) -> Expr:
+        return self._apply("logsf logccdf" if upper else "logcdf", x)
+
+    def quantile(self, q: Expr) -> Expr:
+        return self._apply("ppf icdf", q)
+
+    def mean(self) -> Expr:
+        return self._apply("mean")
+
+    def variance(self) -> Expr:
+        return self._apply("var variance")

@@ -1,0 +1,28 @@
+"""What a family of distributions states about itself."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from bayesfold.model.expression import Expr, Operand
+from bayesfold.model.supports import Support
+
+Formula = Callable[..., Expr]
+
+
+@dataclass(frozen=True, eq=False)
+class Family:
+    """Each formula takes the value first, where it has one, and then the arguments in order.
+
+    The density and the tails need to be right only inside the support. A family without tails
+    is improper. `quantile` takes a probability; without it, the cdf is inverted numerically.
+    """
+
+    name: str
+    arguments: Mapping[str, Support]
+    support: Support | Callable[..., Support]
+    log_density: Formula
+    log_cdf: Formula | None = None
+    log_sf: Formula | None = None
+    quantile: Formula | None = None
+    mean: Callable[..., Operand] | None = None
+    variance: Callable[..., Operand] | None = None

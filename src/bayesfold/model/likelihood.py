@@ -1,0 +1,159 @@
+"""The likelihood: observed columns with their distributions.
+
+It is written in terms of the prior's names, whether those are parameters or definitions, so it
+stays the same, and so do summaries of rows, when only the prior changes.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from bayesfold.errors import ModelError, suggestion
+from bayesfold.model.builder import Builder
+from bayesfold.model.density import Normaliser
+from bayesfold.model.distributions import Distribution
+from bayesfold.model.expression import Expr, call, column, parameter, total
+from bayesfold.model.external import UserFunction
+from bayesfold.model.finite import Weighted
+from bayesfold.model.functions import equal
+from bayesfold.model.prior import Prior
+from bayesfold.model.reader import Reader, Scope
+from bayesfold.model.syntax import Phrase, Word, statements
+
+
+@dataclass(frozen=True)
+class Coding:
+    """A number made from a column of labels: the label's position in `labels`, or else -1."""
+
+    column: str
+    labels: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Observed:
+    """The column `name`, which expressions know as `value`."""
+
+    name: str
+    value: Expr
+    distribution: Distribution
+    place: str
+
+
+@dataclass(frozen=True)
+class Likelihood:
+    """`log_density` is one row's, and is right where the observed values meet their conditions.
+
+    Its column leaves are the names in `numbers` and the keys of `codings`.
+    """
+
+    text: str | None
+    function: Callable[..., Any] | None
+    observed: tuple[Observed, ...]
+    log_density: Expr
+    numbers: tuple[str, ...]
+    codings: Mapping[str, Coding]
+    definitions: Mapping[str, Expr]
+    lines: tuple[str, ...]
+
+
+@dataclass
+class _LikelihoodScope(Scope):
+    numbers: dict[str, None] = field(default_factory=dict)
+    codings: dict[str, Coding] = field(default_factory=dict)
+
+    def free(self, word: Word, phrase: Phrase) -> Expr:
+        indexed = [name for name in self.known if name.partition("[")[0] == word.value]
+        if indexed or word.label is not None:
+            hint = suggestion(word.full, indexed or self.known)
+            raise phrase.error(f"the prior does not declare {word.spelling}.{hint}")
+        self.numbers[word.value] = None
+        return column(word.value)
+
+    def has_label(self, word: Word, label: str, phrase: Phrase) -> Expr:
+        if word.full in self.known or word.label is not None:
+            return super().has_label(word, label, phrase)
+        return equal(self.coded(word.value, (label,), f"{word.value} is {label!r}"), 0)
+
+    def coded(self, name: str, labels: tuple[str, ...], key: str) -> Expr:
+        self.codings[key] = Coding(name, labels)
+        return column(key)
+
+
+def _stand_ins(prior: Prior) -> dict[str, Expr]:
+    """The prior's names as leaves. A fixed number is written in, so that it does not hide sums."""
+    return {
+        name: meaning if meaning.is_number or not meaning.args else parameter(name)
+        for name, meaning in prior.names.items()
+    }
+
+
+def read_likelihood(
+    text: str, prior: Prior, using: Mapping[str, Any], normaliser: Normaliser
+) -> Likelihood:
+    scope = _LikelihoodScope(using, _stand_ins(prior), dict(prior.vectors))
+    observed: list[Observed] = []
+    definitions, lines = {}, []
+    for statement in statements(text, "likelihood"):
+        target, phrase = statement.target, statement.phrase
+        name = target.value
+        used = [*scope.numbers, *(coding.column for coding in scope.codings.values())]
+        if statement.members or target.label is not None:
+            raise phrase.error(f"only the prior can index a name. Write just {name} here.")
+        if name in [*scope.known, *scope.vectors, *using, *used]:
+            raise phrase.error(
+                f"{name} is already a parameter, or is used on an earlier line. "
+                "Rename it, or put this line first."
+            )
+        builder = Builder(Reader(phrase, scope), name, normaliser)
+        if not statement.is_random:
+            scope.known[name] = definitions[name] = builder.reader.expression(phrase.tree)
+            lines.append(f"{target.spelling} = {phrase.spelling(phrase.tree)}")
+            continue
+        law = builder.distribution(phrase.tree, outermost=True)
+        if name in scope.numbers or not law.proper:
+            raise phrase.error(
+                f"{name} needs a proper distribution that does not use {name} itself."
+            )
+        if isinstance(law, Weighted) and law.labels:
+            value = scope.coded(name, law.labels, f"position of {name}")
+        else:
+            value = scope.free(target, phrase)
+        observed.append(Observed(name, value, law, phrase.place))
+        lines.append(f"{target.spelling} ~ {builder.spelled(phrase.tree)}")
+    if text.strip() and not observed:
+        raise ModelError("likelihood, line 1: no column is observed. Write `column ~ Family(...)`.")
+    log_density = total(each.distribution.log_inside(each.value) for each in observed)
+    return Likelihood(
+        text,
+        None,
+        tuple(observed),
+        log_density,
+        tuple(scope.numbers),
+        scope.codings,
+        definitions,
+        tuple(lines),
+    )
+
+
+def wrap_function(function: Callable[..., Any], prior: Prior) -> Likelihood:
+    """A likelihood whose log density is a function of parameters and columns, matched by name."""
+    try:
+        signature = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):
+        raise ModelError("log_likelihood must be a function with named arguments.") from None
+    known = {name.partition("[")[0]: meaning for name, meaning in _stand_ins(prior).items()}
+    known = {name: meaning for name, meaning in known.items() if name not in prior.vectors}
+    named = [p for p in signature if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
+    names = tuple(p.name for p in named if p.default is p.empty or p.name in known)
+    columns = tuple(name for name in names if name not in known)
+    if not columns:
+        raise ModelError(
+            "log_likelihood takes no column. Name one of its arguments after a column."
+        )
+    wrapped = UserFunction("log_likelihood", function, names, by_keyword=True)
+    log_density = call(wrapped, *[known.get(name) or column(name) for name in names])
+    line = f"{getattr(function, '__name__', 'log_likelihood')}({', '.join(names)})"
+    return Likelihood(None, function, (), log_density, columns, {}, {}, (line,))

@@ -1,0 +1,240 @@
+"""Distributions made from other distributions."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property, partial, reduce
+from typing import Any
+
+import numpy as np
+
+from bayesfold.model.distributions import Distribution, Requirement
+from bayesfold.model.expression import (
+    INFINITY,
+    MINUS_INFINITY,
+    ZERO,
+    Expr,
+    apply,
+    call,
+    every,
+    number,
+    total,
+)
+from bayesfold.model.functions import (
+    equal,
+    exp,
+    floor,
+    log,
+    maximum,
+    minimum,
+    square,
+    times,
+    where,
+)
+from bayesfold.model.operations import log1mexp
+from bayesfold.model.supports import FLAG, PROBABILITY, Condition, Members, Support
+
+SUM_SLACK = 1e-9  # weights may miss 1 by rounding, and by no more
+SUMS_TO_ONE = Support(number(1 - SUM_SLACK), number(1 + SUM_SLACK), words="1")
+LANDMARK_LEVELS = (1e-9, 0.02, 0.5, 0.98, 1 - 1e-9)
+
+
+def _log_between(cdf_low: Any, cdf_high: Any, sf_low: Any, sf_high: Any) -> Any:
+    larger = np.minimum(cdf_high, sf_low)  # subtract within the smaller tail
+    smaller = np.where(cdf_high < sf_low, cdf_low, sf_high)
+    return larger + log1mexp(np.fmin(smaller - larger, 0))
+
+
+def log_mass(base: Distribution, low: Expr, high: Expr) -> Expr:
+    """log P(low < X <= high)."""
+    if high is INFINITY:
+        return base.log_tail(low, upper=True)
+    if low is MINUS_INFINITY:
+        return base.log_tail(high, upper=False)
+    tails = [base.log_tail(end, upper) for upper in (False, True) for end in (low, high)]
+    return call(_log_between, *tails)
+
+
+def _just_below(base: Distribution, x: Expr) -> Expr:
+    """A value whose cdf is P(X < x)."""
+    if x is MINUS_INFINITY or not base.support.discrete:
+        return x
+    return -floor(-x) - 1 if base.support.whole else call(np.nextafter, x, -math.inf)
+
+
+@dataclass(frozen=True)
+class Truncated(Distribution):
+    """`base`, given that it lies from `low` to `high`."""
+
+    base: Distribution
+    low: Expr
+    high: Expr
+
+    @property
+    def name(self) -> str:
+        return f"Truncated {self.base.name}"
+
+    @property
+    def parts(self) -> tuple[Distribution, ...]:
+        return (self.base,)
+
+    @cached_property
+    def support(self) -> Support:
+        wide = self.base.support
+        low = self.low if wide.low is MINUS_INFINITY else maximum(wide.low, self.low)
+        high = self.high if wide.high is INFINITY else minimum(wide.high, self.high)
+        members = wide.members
+        if members is not None and low.is_number and high.is_number:
+            members = Members(
+                members.values[(members.values >= low.value) & (members.values <= high.value)]
+            )
+        if wide.whole:
+            low, high = -floor(-low), floor(high)
+        open_low, open_high = (
+            wide.open_low and low is wide.low,
+            wide.open_high and high is wide.high,
+        )
+        return Support(low, high, wide.whole, open_low, open_high, members)
+
+    @cached_property
+    def _start(self) -> Expr:
+        return _just_below(self.base, self.low)
+
+    @cached_property
+    def _log_kept(self) -> Expr:
+        return log_mass(self.base, self._start, self.high) if self.proper else ZERO
+
+    def conditions(self, x: Expr) -> list[Condition]:
+        return self.base.conditions(x) + Support(self.low, self.high).conditions(x)
+
+    def log_inside(self, x: Expr) -> Expr:
+        return self.base.log_inside(x) - self._log_kept
+
+    def log_tail_inside(self, x: Expr, upper: bool) -> Expr:
+        ends = (x, self.high) if upper else (self._start, x)
+        return log_mass(self.base, *ends) - self._log_kept
+
+    def guess(self, q: Expr) -> Expr:
+        if not self.proper:
+            return number(math.nan)
+        below = exp(self.base.log_tail(self._start, upper=False))
+        return self.clip(self.base.guess(below + q * exp(self._log_kept)))
+
+
+@dataclass(frozen=True)
+class Censored(Distribution):
+    """`base`, where a row whose flag is 1 lies beyond its value."""
+
+    base: Distribution
+    right: Expr
+    left: Expr
+
+    @property
+    def name(self) -> str:
+        return self.base.name
+
+    @property
+    def parts(self) -> tuple[Distribution, ...]:
+        return (self.base,)
+
+    @property
+    def support(self) -> Support:
+        return self.base.support
+
+    def requirements(self) -> list[Requirement]:
+        flags = [Requirement(flag, FLAG, "Censored's flag") for flag in (self.right, self.left)]
+        either = Requirement(self.right + self.left, FLAG, "the sum of Censored's two flags")
+        return [*flags, either, *self.base.requirements()]
+
+    def conditions(self, x: Expr) -> list[Condition]:
+        # A censored value may lie on an open end, or past an end that depends on parameters.
+        censored = self.right + self.left
+        fixed = self.support
+        fixed = replace(fixed, low=MINUS_INFINITY) if fixed.low.parameters else fixed
+        fixed = replace(fixed, high=INFINITY) if fixed.high.parameters else fixed
+        closed = replace(fixed, open_low=False, open_high=False).conditions(x)
+        exact = self.base.conditions(x)
+        return closed + [replace(c, holds=where(censored, 1, c.holds)) for c in exact]
+
+    def log_inside(self, x: Expr) -> Expr:
+        below = self.base.log_tail(_just_below(self.base, x), upper=False)
+        above = self.base.log_tail(x, upper=True)
+        return where(self.right, above, where(self.left, below, self.base.log_inside(x)))
+
+    def log_tail_inside(self, x: Expr, upper: bool) -> Expr:
+        return self.base.log_tail_inside(x, upper)
+
+
+@dataclass(frozen=True)
+class Mixture(Distribution):
+    """One of `components`, chosen with probabilities `weights`."""
+
+    weights: tuple[Expr, ...]
+    components: tuple[Distribution, ...]
+
+    @property
+    def name(self) -> str:
+        return "Mixture"
+
+    @property
+    def parts(self) -> tuple[Distribution, ...]:
+        return self.components
+
+    @cached_property
+    def support(self) -> Support:
+        each = [component.support for component in self.components]
+        lows, highs = {s.low: None for s in each}, {s.high: None for s in each}
+        low = MINUS_INFINITY if MINUS_INFINITY in lows else reduce(minimum, lows)
+        high = INFINITY if INFINITY in highs else reduce(maximum, highs)
+        listed = [s.members.values for s in each if s.members is not None]
+        members = Members(np.unique(np.concatenate(listed))) if len(listed) == len(each) else None
+        open_low = all(s.open_low for s in each if s.low is low)
+        open_high = all(s.open_high for s in each if s.high is high)
+        return Support(low, high, all(s.whole for s in each), open_low, open_high, members)
+
+    def requirements(self) -> list[Requirement]:
+        each = [Requirement(weight, PROBABILITY, "Mixture's weight") for weight in self.weights]
+        whole = Requirement(total(self.weights), SUMS_TO_ONE, "the sum of Mixture's weights")
+        return [*each, whole, *super().requirements()]
+
+    def landmarks(self) -> list[Expr]:
+        marks = [part.guess(number(q)) for part in self.components for q in LANDMARK_LEVELS]
+        return marks + super().landmarks()
+
+    def _blend(self, logs: list[Expr]) -> Expr:
+        terms = [log(weight) + value for weight, value in zip(self.weights, logs, strict=True)]
+        return reduce(partial(apply, "logaddexp"), terms)
+
+    def log_inside(self, x: Expr) -> Expr:
+        shared = {condition.holds for condition in self.conditions(x)}
+        logs = []
+        for part in self.components:
+            inside = every(c.holds for c in part.conditions(x) if c.holds not in shared)
+            logs.append(where(inside, part.log_inside(x), -math.inf))
+        return self._blend(logs)
+
+    def log_tail_inside(self, x: Expr, upper: bool) -> Expr:
+        return self._blend([part.log_tail(x, upper) for part in self.components])
+
+    def guess(self, q: Expr) -> Expr:
+        # Each component gets an equal share of the guesses, however small its weight.
+        position = floor(q * len(self.components))
+        within = minimum(maximum(q * len(self.components) - position, 0.001), 0.999)
+        return total(
+            times(equal(position, n), p.guess(within)) for n, p in enumerate(self.components)
+        )
+
+    def _average(self, values: list[Expr | None]) -> Expr | None:
+        known = [value for value in values if value is not None]
+        return total(map(times, self.weights, known)) if len(known) == len(values) else None
+
+    def mean(self) -> Expr | None:
+        return self._average([part.mean() for part in self.components])
+
+    def variance(self) -> Expr | None:
+        mean, within = self.mean(), self._average([part.variance() for part in self.components])
+        if mean is None or within is None:
+            return None
+        between = self._average([square((part.mean() or ZERO) - mean) for part in self.components])
+        return within + (between or ZERO)

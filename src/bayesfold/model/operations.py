@@ -1,0 +1,103 @@
+"""What each operation in an expression computes, on arrays."""
+
+from collections.abc import Callable
+from functools import reduce
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+Kernel = Callable[..., Any]
+
+EXP_LIMIT = 700.0  # exp overflows just above 709
+STIRLING_FROM = 1e3  # from here two terms of Stirling's series are exact to rounding
+
+
+def softplus(x: Any) -> Any:
+    """log(1 + exp(x)), several times faster than `logaddexp`."""
+    if np.ndim(x) and x.size and x.max() < EXP_LIMIT:
+        powers = np.exp(x)
+        return np.log1p(powers, out=powers)
+    return np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))
+
+
+def log1mexp(x: Any) -> Any:
+    """log(1 - exp(x)), accurate at both ends."""
+    return np.where(x > -0.7, np.log(-np.expm1(x)), np.log1p(-np.exp(x)))
+
+
+def logaddexp(a: Any, b: Any) -> Any:
+    """As NumPy's, from functions that NumPy vectorises."""
+    larger = np.maximum(a, b)
+    return larger + np.log1p(np.exp(np.fmin(np.minimum(a, b) - larger, 0)))
+
+
+def log_rising(a: Any, k: Any) -> Any:
+    """lgamma(a + k) - lgamma(a), without the cancellation that a huge `a` brings."""
+    total = a + k
+    direct = special.gammaln(total) - special.gammaln(a)
+    large = np.minimum(a, total) > STIRLING_FROM
+    if not np.any(large):
+        return direct
+    series = (a - 0.5) * np.log1p(k / a) + k * (np.log(total) - 1) + (1 / total - 1 / a) / 12
+    return np.where(large, series, direct)
+
+
+def times(weight: Any, value: Any) -> Any:
+    """A product in which a zero weight beats an infinite or undefined value."""
+    if np.all(weight):
+        return weight * value
+    return np.where(weight == 0, 0.0, weight * value)
+
+
+def _as_number(test: Kernel) -> Kernel:
+    return lambda *operands: test(*operands).astype(np.float64)
+
+
+COMPARISONS: dict[str, Kernel] = {
+    "<": np.less,
+    "<=": np.less_equal,
+    "==": np.equal,
+    "!=": np.not_equal,
+}
+
+KERNELS: dict[str, Kernel] = {
+    "add": lambda *terms: reduce(np.add, terms),
+    "sub": np.subtract,
+    "neg": np.negative,
+    "mul": np.multiply,
+    "times": times,
+    "div": np.divide,
+    "pow": np.power,
+    "square": np.square,
+    "residual": np.square,  # the square in a Normal density, whose sum over rows has a closed form
+    "sqrt": np.sqrt,
+    "abs": np.abs,
+    "floor": np.floor,
+    "exp": np.exp,
+    "expm1": np.expm1,
+    "log": np.log,
+    "logabs": lambda x: np.log(np.abs(x)),
+    "log1p": np.log1p,
+    "log1m": lambda x: np.log1p(-x),
+    "log1mexp": log1mexp,
+    "logaddexp": logaddexp,
+    "softplus": softplus,
+    "logistic": lambda x: 1 / (1 + np.exp(-x)),
+    "logit": special.logit,
+    "Phi": special.ndtr,
+    "log_Phi": special.log_ndtr,
+    "gamma": special.gamma,
+    "lgamma": special.gammaln,
+    "log_rising": log_rising,
+    "sin": np.sin,
+    "cos": np.cos,
+    "arctan": np.arctan,
+    "minimum": np.minimum,
+    "maximum": np.maximum,
+    "where": np.where,
+    "and": _as_number(np.logical_and),
+    "or": _as_number(np.logical_or),
+    "not": _as_number(np.logical_not),
+    **{symbol: _as_number(test) for symbol, test in COMPARISONS.items()},
+}

@@ -1,0 +1,149 @@
+"""The prior: parameters with their distributions, and names defined from them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from bayesfold.errors import suggestion
+from bayesfold.model.builder import Builder
+from bayesfold.model.density import Normaliser
+from bayesfold.model.distributions import Distribution, plain
+from bayesfold.model.expression import Expr, number, parameter
+from bayesfold.model.ranges import Range, range_of
+from bayesfold.model.reader import Reader, Scope
+from bayesfold.model.syntax import Phrase, Statement, Word, quoted, statements
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """`range` holds every value that it can take. `index` is the column in `theta[school]`."""
+
+    name: str
+    distribution: Distribution
+    range: Range
+    index: str | None
+    place: str
+    spelled: str  # the distribution, with every argument's name
+
+    @property
+    def title(self) -> str:
+        return quoted(self.name) + (f"[{self.index}]" if self.index else "")
+
+    @property
+    def discrete(self) -> bool:
+        return self.distribution.support.discrete
+
+
+@dataclass(frozen=True)
+class Simplex:
+    """`name ~ Dirichlet(...)`. Its parameters are `name[label]`, each with its Beta marginal."""
+
+    name: str
+    labels: tuple[str, ...]
+    weights: tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class Prior:
+    """`names` maps every name as typed, such as `theta[school]`, to an expression in parameters.
+
+    `lines` holds each statement as it was understood, by the name that it declares.
+    """
+
+    text: str
+    parameters: tuple[Parameter, ...]
+    names: Mapping[str, Expr]
+    vectors: Mapping[str, tuple[str, ...]]
+    simplex: Simplex | None
+    lines: Mapping[str, str]
+
+    @cached_property
+    def ranges(self) -> dict[str, Range]:
+        return {each.name: each.range for each in self.parameters}
+
+    @property
+    def improper(self) -> list[Parameter]:
+        return [each for each in self.parameters if not each.distribution.proper]
+
+
+@dataclass
+class _PriorScope(Scope):
+    parameters: list[Parameter] = field(default_factory=list)
+
+    def free(self, word: Word, phrase: Phrase) -> Expr:
+        hint = suggestion(word.full, self.known)
+        raise phrase.error(
+            f"{word.spelling} is not defined on an earlier line.{hint} "
+            "A prior cannot use columns; they belong in the likelihood."
+        )
+
+    def claim(self, name: str, phrase: Phrase) -> None:
+        taken = {known.partition("[")[0] for known in [*self.known, *self.using]}
+        if name in taken:
+            raise phrase.error(f"{name} is already defined. Give one of them another name.")
+
+    def add(
+        self, name: str, index: str | None, law: Distribution, spelled: str, at: Phrase
+    ) -> None:
+        ranges = {each.name: each.range for each in self.parameters}
+        span = Range(range_of(law.support.low, ranges).low, range_of(law.support.high, ranges).high)
+        self.parameters.append(Parameter(name, law, span, index, at.place, spelled))
+        self.known[f"{name}[{index}]" if index else name] = parameter(name)
+
+
+def read_prior(text: str, using: Mapping[str, Any], normaliser: Normaliser) -> Prior:
+    scope, lines, simplex = _PriorScope(using), {}, None
+    for statement in statements(text, "prior"):
+        target, phrase = statement.target, statement.phrase
+        scope.claim(target.value, phrase)
+        builder = Builder(Reader(phrase, scope), target.value, normaliser)
+        if statement.members and (target.label is not None or not statement.is_random):
+            raise phrase.error("braces declare coefficients, as in b{x1, x2} ~ Normal(0, 1).")
+        if target.label == "":
+            raise phrase.error(f"name a column in the brackets, as in {target.value}[group].")
+        if not statement.is_random:
+            scope.known[target.full] = builder.reader.expression(phrase.tree)
+            lines[target.value] = f"{target.spelling} = {phrase.spelling(phrase.tree)}"
+        elif builder.name_of(phrase.tree) == "Dirichlet":
+            simplex = _declare_simplex(statement, builder, scope)
+            lines[target.value] = f"{target.spelling} ~ {builder.spelled(phrase.tree)}"
+        else:
+            lines[target.value] = _declare(statement, builder, scope)
+        if simplex and len(scope.parameters) != len(simplex.labels):
+            raise phrase.error(
+                "a Dirichlet must be the only unknown in its model. Beside other parameters, "
+                "build shares from Gammas: a ~ Gamma(1, 1); b ~ Gamma(1, 1); share = a / (a + b)."
+            )
+    return Prior(text, tuple(scope.parameters), scope.known, scope.vectors, simplex, lines)
+
+
+def _declare(statement: Statement, builder: Builder, scope: _PriorScope) -> str:
+    target, phrase = statement.target, statement.phrase
+    law, spelled = builder.distribution(phrase.tree), builder.spelled(phrase.tree)
+    if not statement.members:
+        scope.add(target.value, target.label, law, spelled, phrase)
+        return f"{target.spelling} ~ {spelled}"
+    if len(set(statement.members)) < len(statement.members):
+        raise phrase.error("a column is listed twice in the braces. Remove one.")
+    for member in statement.members:
+        scope.add(f"{target.value}[{member}]", None, law, spelled, phrase)
+    scope.vectors[target.value] = statement.members
+    return f"{target.spelling}{{{', '.join(map(quoted, statement.members))}}} ~ {spelled}"
+
+
+def _declare_simplex(statement: Statement, builder: Builder, scope: _PriorScope) -> Simplex:
+    name, phrase = statement.target.value, statement.phrase
+    if statement.members or statement.target.label:
+        raise phrase.error("a Dirichlet takes no index. For one a group, use by().")
+    given = builder.labelled(builder.arguments(phrase.tree)["weights"])
+    if not all(weight.is_number and 0 < weight.value < float("inf") for weight in given.values()):
+        raise phrase.error("each of Dirichlet's weights must be a fixed, positive number.")
+    weights = [float(weight.value) for weight in given.values()]
+    for label, weight in zip(given, weights, strict=True):
+        share = plain("Beta", number(weight), number(sum(weights) - weight))
+        scope.add(f"{name}[{label}]", None, share, builder.spelled(phrase.tree), phrase)
+    scope.vectors[name] = tuple(given)
+    return Simplex(name, tuple(given), tuple(weights))

@@ -1,0 +1,65 @@
+"""Evaluation: expressions as a flat list of NumPy calls."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from bayesfold.model.expression import Expr, walk
+from bayesfold.model.operations import KERNELS, Kernel
+
+Values = Mapping[str, Any]  # a parameter's or column's name, to its array
+
+
+class Program:
+    """Computes several expressions together, each shared node once.
+
+    With `in_place`, a step overwrites an intermediate result that nothing needs again. That is
+    valid only where all intermediate results have one shape, as they do in a tile.
+    """
+
+    def __init__(self, *outputs: Expr, in_place: bool = False) -> None:
+        nodes = list(walk(*outputs))
+        slot = {node: position for position, node in enumerate(nodes)}
+        last_use = {arg: node for node in nodes for arg in node.args}
+        for output in outputs:
+            last_use.pop(output, None)
+        self._blank: list[Any] = [np.float64(n.value) if n.is_number else None for n in nodes]
+        self._inputs = [(slot[n], n.value) for n in nodes if n.op in ("parameter", "column")]
+        self._outputs = [slot[output] for output in outputs]
+        self._steps: list[tuple[int, Kernel, list[int], list[int], int | None]] = []
+        for node in nodes:
+            if not node.args:
+                continue
+            kernel = node.value if node.op == "call" else KERNELS[node.op]
+            if node.op == "add" and len(node.args) == 2:
+                kernel = np.add
+            spent = [arg for arg in node.args if arg.args and last_use.get(arg) is node]
+            spare = None
+            if in_place and isinstance(kernel, np.ufunc):
+                spare = next((slot[arg] for arg in spent if arg.op != "call"), None)
+            args = [slot[arg] for arg in node.args]
+            self._steps.append((slot[node], kernel, args, [slot[a] for a in spent], spare))
+
+    def __len__(self) -> int:
+        return len(self._steps)
+
+    def __call__(self, values: Values) -> list[Any]:
+        """Return one array or scalar for each output. Infinities and NaNs pass in silence."""
+        slots = self._blank.copy()
+        for position, name in self._inputs:
+            slots[position] = values[name]
+        with np.errstate(all="ignore"):
+            for position, kernel, args, spent, spare in self._steps:
+                if spare is None:
+                    slots[position] = kernel(*[slots[arg] for arg in args])
+                else:
+                    slots[position] = kernel(*[slots[arg] for arg in args], out=slots[spare])
+                for arg in spent:
+                    slots[arg] = None
+        return [slots[position] for position in self._outputs]
+
+
+def evaluate(expression: Expr, values: Values) -> Any:
+    """Compute one expression, once."""
+    return Program(expression)(values)[0]

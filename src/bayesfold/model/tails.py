@@ -1,0 +1,101 @@
+"""Tail probabilities that `scipy.special` lacks, or loses to underflow."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from bayesfold.arrays import Floats
+from bayesfold.model.expression import Expr, parameter
+from bayesfold.model.program import Program
+
+UNDERFLOW = 1e-280  # below this, the special functions start to lose digits
+FAR_TERMS = 64  # terms of a far discrete tail summed before a geometric series takes over
+BLOCK = 256  # terms of a finite sum that are held in memory at once, for each value
+
+
+@cache
+def _density(formula: Callable[..., Expr], arity: int) -> Callable[..., Any]:
+    names = [str(position) for position in range(arity + 1)]
+    program = Program(formula(*map(parameter, names)))
+    return lambda *arrays: program(dict(zip(names, arrays, strict=True)))[0]
+
+
+@dataclass(frozen=True)
+class LogTail:
+    """The log of `probability(x, *arguments)`, carried on from the density past underflow.
+
+    `direction` is +1 for the survival function and -1 for the cdf.
+    """
+
+    probability: Callable[..., Any]
+    log_density: Callable[..., Expr]
+    direction: int
+    discrete: bool = False
+
+    def __call__(self, *arrays: Any) -> Any:
+        probability = np.asarray(self.probability(*arrays))
+        result = np.array(np.log(probability))
+        far = probability < UNDERFLOW
+        if far.any():
+            x, *arguments = (np.broadcast_to(a, far.shape)[far][:, None] for a in arrays)
+            density = _density(self.log_density, len(arguments))
+            tail = self._sum if self.discrete else self._integral
+            found = tail(lambda at: density(at, *arguments), x)
+            result[far] = np.where(np.isfinite(found), found, result[far])
+        return result
+
+    @cached_property
+    def _rule(self) -> tuple[Floats, Floats]:
+        nodes, weights = special.roots_laguerre(8)
+        return nodes, np.log(weights) + nodes
+
+    def _integral(self, density: Callable[[Floats], Floats], x: Floats) -> Any:
+        # This far out the density falls almost exponentially, which Gauss-Laguerre nodes suit.
+        step = self.direction * 1e-7 * np.abs(x)
+        length = step / (density(x) - density(x + step))
+        nodes, log_weights = self._rule
+        terms = np.nan_to_num(density(x + length * nodes), nan=-np.inf, neginf=-np.inf)
+        return special.logsumexp(terms + log_weights, axis=1) + np.log(np.abs(length[:, 0]))
+
+    def _sum(self, density: Callable[[Floats], Floats], x: Floats) -> Any:
+        at = x + (self.direction > 0) + self.direction * np.arange(FAR_TERMS)
+        terms = np.nan_to_num(np.where(at < 0, -np.inf, density(at)), nan=-np.inf, neginf=-np.inf)
+        terms[:, -1] -= np.log1p(-np.nan_to_num(np.exp(terms[:, -1] - terms[:, -2])))
+        return special.logsumexp(terms, axis=1)
+
+
+@dataclass(frozen=True)
+class LogSum:
+    """The log of the probability of the whole numbers from `first` to `last`, term by term."""
+
+    log_density: Callable[..., Expr]
+
+    def __call__(self, first: Any, last: Any, *arguments: Any) -> Any:
+        first, last, *columns = (a[..., None] for a in np.broadcast_arrays(first, last, *arguments))
+        density = _density(self.log_density, len(columns))
+        result = np.full(first.shape[:-1], -np.inf)
+        count = int(np.nanmax(last - first, initial=-1)) + 1
+        for start in range(0, count, BLOCK):
+            at = first + np.arange(start, min(start + BLOCK, count))
+            terms = np.where(at <= last, density(at, *columns), -np.inf)
+            result = np.logaddexp(result, special.logsumexp(terms, axis=-1))
+        return np.minimum(result, 0)
+
+
+def von_mises_mass(low: Any, high: Any, mu: Any, kappa: Any) -> Any:
+    """The probability of an arc no longer than the circle, by Gauss-Legendre on graded pieces."""
+    low, high, kappa = (a[..., None] for a in np.broadcast_arrays(low - mu, high - mu, kappa))
+    shift = 2 * np.pi * np.floor((low + np.pi) / (2 * np.pi))
+    offsets = np.minimum(np.array([2, 4, 7, 10]) / np.sqrt(kappa + 1), np.pi)
+    around = np.concatenate([-offsets[..., ::-1], 0 * kappa, offsets], axis=-1)
+    cuts = np.concatenate([low - shift, around, around + 2 * np.pi, high - shift], axis=-1)
+    cuts = np.clip(cuts, low - shift, high - shift)
+    nodes, weights = special.roots_legendre(16)
+    half = np.diff(cuts)[..., None] / 2
+    angles = cuts[..., :-1, None] + half * (nodes + 1)
+    mass = (half * weights * np.exp(kappa[..., None] * (np.cos(angles) - 1))).sum((-1, -2))
+    return mass / (2 * np.pi * special.i0e(kappa[..., 0]))

@@ -1,0 +1,73 @@
+"""Sift a batch: missing and infinite values, and rows that were seen no times."""
+
+import bisect
+import itertools
+
+import numpy as np
+
+from bayesfold.arrays import Ints
+from bayesfold.errors import DataError
+from bayesfold.observations.batches import Batch
+
+
+def complete(batch: Batch, skip: bool) -> Batch:
+    """Refuse infinite values, and refuse or drop rows with missing ones."""
+    gaps = {n: x.is_null().to_numpy() for n, x in batch.labels.items() if x.null_count()}
+    for name, column in batch.numbers.items():
+        if not np.isfinite(column).all():
+            gaps[name] = np.isnan(column)
+            for row in np.flatnonzero(np.isinf(column))[:1]:
+                raise DataError(
+                    f"{batch.place(row)}: {name} is {column[row]}. Give a finite number."
+                )
+    if not gaps:
+        return batch
+    if not skip:
+        row, name = min((int(gap.argmax()), name) for name, gap in gaps.items())
+        raise DataError(
+            f"{batch.place(row)}: {name} is missing. Fill it in, or leave such rows out with "
+            'missing="skip" (--skip-missing on the command line).'
+        )
+    return _only(batch, np.flatnonzero(~np.any(list(gaps.values()), axis=0)))
+
+
+def counted_rows(batch: Batch, counted: str) -> Batch:
+    """Check the counts, and drop the rows that were never seen."""
+    counts = batch.numbers[counted]
+    for row in np.flatnonzero((counts < 0) | (counts != np.floor(counts)))[:1]:
+        raise DataError(
+            f"{batch.place(row)}: {counted.rstrip('=')} is {counts[row]:.15g}, "
+            "but a count must be a whole number, zero or more."
+        )
+    return batch if counts.all() else _only(batch, np.flatnonzero(counts))
+
+
+def _only(batch: Batch, rows: Ints) -> Batch:
+    return Batch(
+        {name: column[rows] for name, column in batch.numbers.items()},
+        {name: column.gather(rows) for name, column in batch.labels.items()},
+        len(rows),
+        lambda row: batch.place(int(rows[row])),
+    )
+
+
+def concatenated(batches: list[Batch]) -> Batch:
+    if len(batches) <= 1:
+        return batches[0] if batches else Batch({}, {}, 0, str)
+    starts = [0, *itertools.accumulate(batch.size for batch in batches)]
+
+    def place(row: int) -> str:
+        part = bisect.bisect(starts, row) - 1
+        return batches[part].place(row - starts[part])
+
+    labels = {}
+    for name in batches[0].labels:
+        import polars as pl
+
+        labels[name] = pl.concat(
+            [b.labels[name].to_frame(name) for b in batches], how="vertical_relaxed"
+        )[name]
+    numbers = {
+        name: np.concatenate([b.numbers[name] for b in batches]) for name in batches[0].numbers
+    }
+    return Batch(numbers, labels, starts[-1], place)

@@ -1,0 +1,160 @@
+"""The sum over kept rows of a function of point and row, on tiles that fit the cache."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from bayesfold.arrays import Floats, Ints
+from bayesfold.model.operations import times
+from bayesfold.observations.kept import Block, distinct_rows, joined, may_repeat
+from bayesfold.observations.tiles import Tile
+from bayesfold.threads import in_threads
+
+TILE_CELLS = 65_536  # 512 KiB of doubles: the temporaries stay in the L2 cache
+TILE_ROWS = 8_192  # so that a tile has several points, and a row is loaded once for them all
+JOB_CELLS = 1_000_000  # about a millisecond: less is not worth handing to a thread
+PREPARED_ROWS = 1_000_000  # past this, functions of the row are recomputed, to save memory
+FEW_ROWS = 24  # with fewer, NumPy's inner loop should run over the points
+LARGE_GROUP = 512  # rows; a group this large fills tiles by itself
+
+
+@dataclass(frozen=True, eq=False)
+class RowSum:
+    """Called with the groups and the tile's functions of the point, it sums over the rows.
+
+    `groups` is how many there are. With several, the arguments are shaped (members, points) and
+    the groups (members, 1).
+    """
+
+    tile: Tile
+    columns: tuple[str, ...]
+    blocks: Sequence[Block]
+    groups: int
+
+    def __call__(self, group: Any, *of_point: Any) -> Any:
+        arrays = np.broadcast_arrays(*of_point, *[group] * (self.groups > 1))
+        points = np.array(arrays[: len(of_point)], dtype=float)
+        if self.groups > 1:
+            return self._by_group(np.ravel(group), points)
+        return self._sum(points.reshape(len(points), -1), self._pieces).reshape(points.shape[1:])
+
+    @cached_property
+    def _pieces(self) -> list[Floats | Block]:
+        """The rows in pieces of a tile's length, ready for use unless there are very many."""
+        if sum(block.size for block in self.blocks) <= PREPARED_ROWS:
+            return _cut(self._merged(self._of_rows(joined(self.blocks))[0]))
+        starts = [(b, start) for b in self.blocks for start in range(0, b.size, TILE_ROWS)]
+        return [block.take(slice(start, start + TILE_ROWS)) for block, start in starts]
+
+    def _of_rows(self, block: Block) -> tuple[Floats, Ints | None]:
+        """The tile's functions of the row, and the groups, without the rows of no weight."""
+        computed = self.tile.row_program(dict(zip(self.columns, block.values, strict=True)))
+        rows = np.empty((len(computed), block.size))
+        for line, values in zip(rows, computed, strict=True):
+            line[:] = values
+        if block.counts is not None:
+            rows[-self.tile.scales :] *= block.counts
+        used = rows[-self.tile.scales :].any(axis=0)
+        if used.all():
+            return rows, block.groups
+        return np.compress(used, rows, axis=1), None if block.groups is None else block.groups[used]
+
+    def _merged(self, rows: Floats) -> Floats:
+        """Rows that differ only in columns that this term does not read become one."""
+        keys, weights = rows[: -self.tile.scales], rows[-self.tile.scales :]
+        if rows.shape[1] < FEW_ROWS or not may_repeat(keys):
+            return rows
+        first, position = distinct_rows(keys)
+        return np.vstack([keys[:, first], *(np.bincount(position, w) for w in weights)])
+
+    def _sum(self, points: Floats, pieces: Sequence[Floats | Block]) -> Floats:
+        """(functions, points) to (points,)."""
+        count = points.shape[1]
+        sizes = [p.size if isinstance(p, Block) else p.shape[1] for p in pieces]
+        steps = [max(1, JOB_CELLS // max(size, 1)) for size in sizes]
+        jobs = [
+            (piece, slice(start, start + step))
+            for piece, step in zip(pieces, steps, strict=True)
+            for start in range(0, count, step)
+        ]
+
+        def work(job: tuple[Floats | Block, slice]) -> Floats:
+            rows = self._of_rows(job[0])[0] if isinstance(job[0], Block) else job[0]
+            return self._tiles(points[:, job[1]], rows)
+
+        threaded = count * sum(sizes) > 2 * JOB_CELLS and not self.tile.opaque
+        sums = np.zeros((self.tile.scales, count))
+        for job, part in zip(
+            jobs, in_threads(work, jobs) if threaded else map(work, jobs), strict=True
+        ):
+            sums[:, job[1]] += part
+        return np.asarray(times(sums, points[-self.tile.scales :]).sum(axis=0))
+
+    def _tiles(self, points: Floats, rows: Floats) -> Floats:
+        """Return (scales, points)."""
+        tile, step = self.tile, max(1, TILE_CELLS // max(rows.shape[1], 1))
+        weights, sums = rows[-tile.scales :], np.zeros((tile.scales, points.shape[1]))
+        across = rows.shape[1] < FEW_ROWS and not tile.opaque
+        values = {f"r{n}": row[:, None] if across else row for n, row in enumerate(rows)}
+        with np.errstate(all="ignore"):
+            for start in range(0, points.shape[1] if rows.size else 0, step):
+                part = points[:, start : start + step]
+                for n in tile.read:
+                    values[f"p{n}"] = part[n] if across else part[n, :, None]
+                for n, (of_point, of_row) in enumerate(tile.products):
+                    left, right = part[of_point], rows[of_row]
+                    values[f"m{n}"] = right.T @ left if across else left.T @ right
+                [cells] = tile.body(values)
+                sums[:, start : start + step] = weights @ (cells if across else cells.T)
+        return sums
+
+    @cached_property
+    def _sorted(self) -> tuple[Floats, Ints]:
+        """The rows in the order of their groups, and where each group starts."""
+        rows, groups = self._of_rows(joined(self.blocks))
+        assert groups is not None
+        order = np.argsort(groups, kind="stable")
+        return rows[:, order], np.searchsorted(groups[order], np.arange(self.groups + 1))
+
+    def _by_group(self, group: Ints, points: Floats) -> Floats:
+        """(functions, members, points) to (members, points)."""
+        rows, starts = self._sorted
+        sizes = starts[group + 1] - starts[group]
+        result = np.zeros(points.shape[1:])
+        alone = sizes >= (1 if self.tile.opaque else LARGE_GROUP)
+        for each in np.unique(group[alone]):
+            members = group == each
+            flat = points[:, members].reshape(len(points), -1)
+            pieces = _cut(rows[:, starts[each] : starts[each + 1]])
+            result[members] = self._sum(flat, pieces).reshape(-1, points.shape[2])
+        # The others are padded, in classes of like size, so that little work is wasted.
+        classes = np.where(alone | (sizes == 0), -1, 3 * np.log2(np.maximum(sizes, 1))).astype(int)
+        for size_class in np.unique(classes[classes >= 0]):
+            alike = np.flatnonzero(classes == size_class)
+            depth = np.arange(sizes[alike].max())[:, None]
+            step = max(1, TILE_CELLS // (len(depth) * points.shape[2]))
+            for start in range(0, len(alike), step):
+                members = alike[start : start + step]
+                padded = rows[:, starts[group[members]] + np.minimum(depth, sizes[members] - 1)]
+                padded[-self.tile.scales :] *= depth < sizes[members]
+                result[members] = self._padded(points[:, members], padded[..., None])
+        return result
+
+    def _padded(self, points: Floats, rows: Floats) -> Any:
+        """(functions, members, points) and (functions, rows, members, 1) to (members, points)."""
+        tile = self.tile
+        values = {f"p{n}": points[n] for n in tile.read} | {f"r{n}": r for n, r in enumerate(rows)}
+        for n, (of_point, of_row) in enumerate(tile.products):
+            values[f"m{n}"] = np.einsum("kmp,krm->rmp", points[of_point], rows[of_row, ..., 0])
+        [cells] = tile.body(values)
+        sums = np.array([times(weights, cells).sum(axis=0) for weights in rows[-tile.scales :]])
+        return times(sums, points[-tile.scales :]).sum(axis=0)
+
+
+def _cut(rows: Floats) -> list[Floats | Block]:
+    return [rows[:, start : start + TILE_ROWS] for start in range(0, rows.shape[1], TILE_ROWS)]

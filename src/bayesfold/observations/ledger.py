@@ -1,0 +1,53 @@
+"""A summary with the last few single rows held aside, so that each costs microseconds."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from bayesfold.observations.intake import Intake
+from bayesfold.observations.summary import Rows, Summary
+
+MAX_PENDING = 256  # single rows wait until there are enough to be worth an array
+
+
+class Ledger:
+    """Immutable. A new ledger shares its summary and its pending rows with the old one."""
+
+    __slots__ = ("_base", "_pending", "_summary", "intake")
+
+    def __init__(
+        self, intake: Intake, base: Summary, pending: tuple[Mapping[str, float], ...] = ()
+    ) -> None:
+        self.intake, self._base, self._pending = intake, base, pending
+        self._summary = None if pending else base
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Ledger, (self.intake, self.summary)
+
+    @property
+    def rows(self) -> int:
+        return int(self._base.rows.sum()) + len(self._pending)
+
+    @property
+    def discounted(self) -> bool:
+        return self._base.discounted
+
+    @property
+    def summary(self) -> Summary:
+        if self._summary is None:
+            values = {n: np.array([row[n] for row in self._pending]) for n in self._pending[0]}
+            rows = Rows(values, len(self._pending))
+            self._summary = self._base.merged(Summary.of(self.intake.plan, rows))
+        return self._summary
+
+    def with_row(self, row: Mapping[str, float]) -> Ledger:
+        """Add a row that `Intake.single` has passed."""
+        if len(self._pending) < MAX_PENDING:
+            return Ledger(self.intake, self._base, (*self._pending, row))
+        return Ledger(self.intake, self.summary, (row,))
+
+    def with_summary(self, more: Summary) -> Ledger:
+        return Ledger(self.intake, self.summary.merged(more))

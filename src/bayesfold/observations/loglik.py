@@ -1,0 +1,78 @@
+"""A summary as a log-likelihood: one expression in the parameters."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from bayesfold.arrays import Floats
+from bayesfold.model.expression import ZERO, Expr, call, every, number, parameter, total
+from bayesfold.model.functions import times
+from bayesfold.observations.kept import Block, joined
+from bayesfold.observations.kernel import RowSum
+from bayesfold.observations.plan import Plan
+from bayesfold.observations.summary import Summary
+
+GROUP = parameter("#group")  # the position of a group in its summary, as an array of integers
+
+
+@dataclass(frozen=True, eq=False)
+class Lookup:
+    """One value for each group."""
+
+    values: Floats
+
+    def __call__(self, group: Any) -> Any:
+        return self.values[group]
+
+
+@dataclass(frozen=True)
+class LogLikelihood:
+    """Where `holds` is 1 it is `varying` plus the group's `constant`; elsewhere it is -inf.
+
+    The constant stands apart so that its size does not round away the part that varies.
+    `cost` is how many rows one evaluation visits, on average over the groups.
+    """
+
+    varying: Expr
+    holds: Expr
+    constant: Floats
+    cost: float
+
+
+def for_each_group(values: Floats) -> Expr:
+    return number(values[0]) if len(values) == 1 else call(Lookup(values), GROUP)
+
+
+def log_likelihood(plan: Plan, summary: Summary) -> LogLikelihood:
+    group = GROUP if summary.size > 1 else ZERO
+    sums = summary.sums.T[2:]
+    terms = [times(for_each_group(s), t.coefficient) for t, s in zip(plan.sums, sums, strict=False)]
+    for term, squares in zip(plan.squares, summary.squares, strict=True):
+        if squares.weight.any():
+            form = [term.intercept, *(slope.coefficient for slope in term.slopes)]
+            terms.append(times(call(squares, group, *form), term.scale.coefficient))
+    limits = zip(plan.ceilings, summary.maxima.T, strict=True)
+    holds = [for_each_group(most) <= ceiling.limit for ceiling, most in limits]
+    for tile in plan.tiles if summary.blocks else ():
+        row_sum = RowSum(tile, plan.kept_columns, summary.blocks, summary.size)
+        terms.append(call(row_sum, group, *tile.of_point))
+    if plan.fits and summary.blocks:
+        holds.append(terms.pop() <= 0)
+    cost = sum(block.size for block in summary.blocks) / max(summary.size, 1)
+    return LogLikelihood(total(terms), every(holds), summary.sums[:, 1], cost)
+
+
+def sample_of(summary: Summary, size: int) -> Block | None:
+    """About `size` of the kept rows, weighted to stand for them all. Always the same ones."""
+    kept = sum(block.size for block in summary.blocks)
+    if kept <= size:
+        return joined(summary.blocks) if kept else None
+    rng, parts = np.random.default_rng(0), []
+    for block in summary.blocks:
+        count = max(1, block.size * size // kept)
+        part = block.take(((np.arange(count) + rng.random(count)) * block.size / count).astype(int))
+        parts.append(replace(part, counts=part.weights * (block.size / count)))
+    return joined(parts)

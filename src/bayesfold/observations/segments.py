@@ -1,0 +1,39 @@
+"""Sums and maxima by group, over the last axis."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from bayesfold.arrays import Floats, Ints
+
+
+@dataclass(frozen=True)
+class Segments:
+    """`codes` gives each row's group, out of `count`. Without codes there is one group."""
+
+    codes: Ints | None = None
+    count: int = 1
+
+    def sum(self, values: Floats, weights: Floats | None = None) -> Floats:
+        """(..., rows) to (..., groups)."""
+        if self.codes is None:
+            return np.asarray(
+                values.sum(axis=-1) if weights is None else np.einsum("...r,r", values, weights)
+            )[..., None]
+        values = values if weights is None else values * weights
+        flat = values.reshape(-1, len(self.codes))
+        sums = [np.bincount(self.codes, each, self.count) for each in flat]
+        return np.array(sums).reshape(*values.shape[:-1], self.count)
+
+    def max(self, values: Floats) -> Floats:
+        """(rows,) to (groups,)."""
+        if self.codes is None:
+            return np.array([values.max()])
+        result = np.full(self.count, -np.inf)
+        np.maximum.at(result, self.codes, values)
+        return result
+
+    def spread(self, values: Floats) -> Any:
+        """(..., groups) to something that broadcasts against (..., rows)."""
+        return values if self.codes is None else values[..., self.codes]

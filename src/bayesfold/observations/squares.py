@@ -1,0 +1,100 @@
+"""Sums of squares of any linear combination of columns, kept without cancellation."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from bayesfold.arrays import Floats, Ints
+from bayesfold.observations.segments import Segments
+
+
+@dataclass(frozen=True, eq=False)
+class Squares:
+    """For each group, the total weight, the columns' means, and a factor of their scatter.
+
+    A mean is `origin + offset`, so it keeps its digits even near 1e9. The scatter about the means
+    is `factor.T @ factor`. Shapes: (groups,), (groups, k), (groups, k), (groups, k, k).
+    """
+
+    weight: Floats
+    origin: Floats
+    offset: Floats
+    factor: Floats
+
+    @classmethod
+    def of(cls, columns: Floats, weights: Floats, segments: Segments) -> Squares:
+        """Summarise (k, rows) `columns`."""
+        if not weights.all():
+            columns = np.where(weights == 0, 0.0, columns)
+        weight = segments.sum(weights)
+        divisor = np.where(weight == 0, 1.0, weight)
+        origin = segments.sum(columns, weights) / divisor
+        centred = columns - segments.spread(origin)
+        offset = segments.sum(centred, weights) / divisor
+        centred -= segments.spread(offset)
+        return cls(weight, origin.T, offset.T, _triangle(centred, weights, segments))
+
+    def merged(self, other: Squares) -> Squares:
+        weight = self.weight + other.weight
+        share = other.weight / np.where(weight == 0, 1.0, weight)
+        origin = np.where((self.weight == 0)[:, None], other.origin, self.origin)
+        gap = (other.origin - origin) + (other.offset - self.offset)
+        between = np.sqrt(self.weight * share)[:, None] * gap
+        stacked = np.concatenate([self.factor, other.factor, between[:, None]], axis=1)
+        offset = self.offset + share[:, None] * gap
+        return Squares(weight, origin, offset, np.linalg.qr(stacked, mode="r"))
+
+    def scaled(self, factor: float) -> Squares:
+        return Squares(self.weight * factor, self.origin, self.offset, self.factor * factor**0.5)
+
+    def take(self, groups: Ints) -> Squares:
+        """The given groups, in that order. Group -1 is one with no rows."""
+        arrays = self.weight, self.origin, self.offset, self.factor
+        return Squares(*(take_or(array, groups, 0.0) for array in arrays))
+
+    @cached_property
+    def _stacked(self) -> Floats:
+        return np.concatenate([self.origin[:, None], self.offset[:, None], self.factor], axis=1)
+
+    def __call__(self, group: Any, *form: Any) -> Any:
+        """The weighted sum over rows of a linear form's square: an intercept, then the slopes."""
+        return self._pair(group, applied := self._apply(group, form), applied)
+
+    def inner(self, group: Any, *forms: Any) -> Any:
+        """The weighted sum over rows of the product of two linear forms, one after the other."""
+        half = len(forms) // 2
+        return self._pair(group, self._apply(group, forms[:half]), self._apply(group, forms[half:]))
+
+    def _pair(self, group: Any, first: tuple[Any, Any], second: tuple[Any, Any]) -> Any:
+        scatter = np.einsum("k...,k...->...", first[1], second[1])
+        return self.weight[group if len(self.weight) > 1 else 0] * first[0] * second[0] + scatter
+
+    def _apply(self, group: Any, form: tuple[Any, ...]) -> tuple[Any, Any]:
+        """A linear form at the mean, and its slopes on each row of the factor."""
+        slopes = np.array(np.broadcast_arrays(*form[1:]))
+        if len(self.weight) > 1:
+            products = np.einsum("...jk,k...->j...", self._stacked[group], slopes)
+        else:
+            products = self._stacked[0] @ slopes.reshape(len(slopes), -1)
+            products = products.reshape(len(products), *slopes.shape[1:])
+        return (products[0] + form[0]) + products[1], products[2:]
+
+
+def take_or(array: Floats, groups: Ints, empty: float) -> Floats:
+    """Index the first axis, with `empty` wherever the index is -1."""
+    return np.concatenate([array, np.full((1, *array.shape[1:]), empty)])[groups]
+
+
+def _triangle(columns: Floats, weights: Floats, segments: Segments) -> Floats:
+    """Each group's QR factor, by modified Gram-Schmidt. Overwrites `columns`."""
+    factor = np.zeros((segments.count, len(columns), len(columns)))
+    for k, pivot in enumerate(columns):
+        products = segments.sum(columns[k:], pivot * weights)
+        norm = np.where(products[0] > 0, products[0], np.inf)
+        factor[:, k, k:] = (products / np.sqrt(norm)).T
+        columns[k + 1 :] -= segments.spread(products[1:] / norm) * pivot
+    return factor

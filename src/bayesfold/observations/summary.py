@@ -1,0 +1,154 @@
+"""All that a belief keeps of its rows. Summaries merge, so order and batching do not matter."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from bayesfold.arrays import Floats, Ints
+from bayesfold.observations.kept import Block, appended
+from bayesfold.observations.labels import united
+from bayesfold.observations.plan import Plan
+from bayesfold.observations.segments import Segments
+from bayesfold.observations.squares import Squares, take_or
+
+if TYPE_CHECKING:
+    import polars as pl
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """Checked rows, as the numbers that a likelihood's expressions read.
+
+    With `labels`, one line for each group, `groups` gives each row's line there.
+    """
+
+    values: Mapping[str, Floats]
+    size: int
+    counts: Floats | None = None
+    labels: pl.DataFrame | None = None
+    groups: Ints | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Summary:
+    """Every array has one line for each group. Without `labels` there is exactly one group.
+
+    The columns of `sums` follow `Plan.summed`, and those of `maxima` follow `Plan.ceilings`.
+    `rows` counts observations; the first of `sums` is their weight, which `discounted` lowers.
+    """
+
+    rows: Floats
+    sums: Floats
+    maxima: Floats
+    squares: tuple[Squares, ...]
+    blocks: tuple[Block, ...] = ()
+    labels: pl.DataFrame | None = None
+    skipped: int = 0
+    discounted: bool = False
+
+    @classmethod
+    def empty(cls, plan: Plan, labels: pl.DataFrame | None = None) -> Summary:
+        count = 1 if labels is None else len(labels)
+        sizes = [len(square.slopes) for square in plan.squares]
+        return cls(
+            np.zeros(count),
+            np.zeros((count, len(plan.summed))),
+            np.full((count, len(plan.ceilings)), -np.inf),
+            tuple(Squares(*(np.zeros((count, *[k] * n)) for n in (0, 1, 1, 2))) for k in sizes),
+            labels=labels,
+        )
+
+    @classmethod
+    def of(cls, plan: Plan, rows: Rows) -> Summary:
+        segments = Segments(rows.groups, 1 if rows.labels is None else len(rows.labels))
+        weights = np.ones(rows.size) if rows.counts is None else rows.counts
+        count = segments.sum(weights)
+        results = iter(plan.of_row(rows.values))
+        with np.errstate(all="ignore"):
+            sums = [
+                segments.sum(x, rows.counts) if np.ndim(x) else x * count
+                for _, x in zip(plan.summed, results, strict=False)
+            ]
+            maxima = [segments.max(next(results)) for _ in plan.ceilings]
+            squares = []
+            for square in plan.squares:
+                scaled = weights * next(results)
+                columns = np.array([next(results) for _ in square.slopes])
+                squares.append(Squares.of(columns, scaled, segments))
+        blocks: tuple[Block, ...] = ()
+        if plan.kept_columns:
+            values = np.array([rows.values[name] for name in plan.kept_columns])
+            blocks = (Block(values, rows.counts, rows.groups).distinct(),)
+        shaped = np.array(maxima).reshape(len(maxima), segments.count).T
+        return cls(count, np.array(sums).T, shaped, tuple(squares), blocks, rows.labels)
+
+    @property
+    def size(self) -> int:
+        """The number of groups."""
+        return len(self.rows)
+
+    def merged(self, other: Summary) -> Summary:
+        """Groups keep their positions here, and new ones follow."""
+        first = self
+        if self.labels is not None and other.labels is not None:
+            labels, position = (
+                united(self.labels, other.labels)
+                if self.size
+                else (other.labels, np.arange(other.size))
+            )
+            first = self.placed(np.arange(self.size), labels)
+            other = other.placed(position, labels)
+        return Summary(
+            first.rows + other.rows,
+            first.sums + other.sums,
+            np.maximum(first.maxima, other.maxima),
+            tuple(map(Squares.merged, first.squares, other.squares)),
+            appended(first.blocks, other.blocks),
+            first.labels,
+            first.skipped + other.skipped,
+            first.discounted or other.discounted,
+        )
+
+    def placed(self, position: Ints, labels: pl.DataFrame) -> Summary:
+        """Move each group to its `position` among `labels`. The other groups have no rows."""
+        source = np.full(len(labels), -1)
+        source[position] = np.arange(self.size)
+        blocks = self.blocks
+        if not np.array_equal(position, np.arange(self.size)):
+            blocks = tuple(replace(block, groups=position[block.groups]) for block in blocks)
+        return self._take(source, blocks, labels)
+
+    def group(self, position: int) -> Summary:
+        """One group alone, without labels."""
+        found = [block.take(np.flatnonzero(block.groups == position)) for block in self.blocks]
+        blocks = tuple(replace(block, groups=None) for block in found if block.size)
+        return replace(self._take(np.array([position]), appended((), blocks), None), skipped=0)
+
+    def _take(
+        self, source: Ints, blocks: tuple[Block, ...], labels: pl.DataFrame | None
+    ) -> Summary:
+        return replace(
+            self,
+            rows=take_or(self.rows, source, 0.0),
+            sums=take_or(self.sums, source, 0.0),
+            maxima=take_or(self.maxima, source, -np.inf),
+            squares=tuple(square.take(source) for square in self.squares),
+            blocks=blocks,
+            labels=labels,
+        )
+
+    def discount(self, factor: float) -> Summary:
+        """Raise the likelihood to the power `factor`. What a row rules out stays out, unless 0."""
+        blocks = tuple(replace(block, counts=block.weights * factor) for block in self.blocks)
+        return replace(
+            self,
+            sums=self.sums * factor,
+            maxima=self.maxima if factor else np.full_like(self.maxima, -np.inf),
+            squares=tuple(square.scaled(factor) for square in self.squares),
+            blocks=blocks if factor else (),
+            discounted=self.discounted or (factor != 1 and bool(self.rows.any())),
+        )

@@ -1,0 +1,68 @@
+"""Cut a kept term into work for each point, work for each row, and work for each pair."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cache, cached_property
+
+from bayesfold.model.expression import Expr, column, parameter, rebuild
+from bayesfold.model.model import is_opaque
+from bayesfold.model.program import Program
+from bayesfold.observations.terms import KeptTerm, is_linear, separate
+
+MATRIX_TERMS = 3  # a linear predictor this long is faster as a matrix product
+
+
+@dataclass(frozen=True, eq=False)
+class Tile:
+    """A kept term, cut into what depends on the point, on the row, and on both.
+
+    `body` reads the point's functions as p0, p1, ..., the row's as r0, r1, ..., and each of
+    `products`, a matrix product of a slice of the first with a slice of the second, as m0, m1, ...
+    """
+
+    of_point: tuple[Expr, ...]
+    of_row: tuple[Expr, ...]
+    products: tuple[tuple[slice, slice], ...]
+    body: Program
+    scales: int  # the last functions of the point and of the row multiply the body
+    opaque: bool
+
+    @cached_property
+    def read(self) -> list[int]:
+        """The functions of the point that the body reads one by one."""
+        multiplied = {n for points, _ in self.products for n in range(points.start, points.stop)}
+        return [n for n in range(len(self.of_point) - self.scales) if n not in multiplied]
+
+    @cached_property
+    def row_program(self) -> Program:
+        return Program(*self.of_row)
+
+
+def make_tile(term: KeptTerm) -> Tile:
+    of_point: list[Expr] = []
+    of_row: list[Expr] = []
+    products: list[tuple[slice, slice]] = []
+    opaque = is_opaque(term.mixed)
+
+    @cache
+    def lower(node: Expr) -> Expr:
+        if node.is_number:
+            return node
+        if not node.is_mixed:
+            side, name = (of_point, "p") if node.parameters else (of_row, "r")
+            side.append(node)
+            return (parameter if node.parameters else column)(f"{name}{len(side) - 1}")
+        terms = separate(node) if node.op in ("add", "neg") and not opaque else {}
+        if len(terms) < MATRIX_TERMS or not is_linear(terms):
+            return rebuild(node, map(lower, node.args))
+        points, rows = (slice(len(side), len(side) + len(terms)) for side in (of_point, of_row))
+        products.append((points, rows))
+        of_point.extend(terms.values())
+        of_row.extend(row for row, _ in terms)
+        return column(f"m{len(products) - 1}")
+
+    body = Program(lower(term.mixed), in_place=True)
+    of_point += [scale.coefficient for scale in term.scales]
+    of_row += [scale.row for scale in term.scales]
+    return Tile(tuple(of_point), tuple(of_row), tuple(products), body, len(term.scales), opaque)

@@ -1,0 +1,86 @@
+"""The report on a belief: the model as it was understood, the rows, and the figures."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from bayesfold.beliefs import questions
+from bayesfold.beliefs.belief import Belief
+from bayesfold.errors import InferenceError
+from bayesfold.observations.ledger import Ledger
+from bayesfold.report.page import MAX_LINES, Facts, Grid, Page, figure
+
+
+def model_facts(ledger: Ledger) -> list[tuple[str, Sequence[str]]]:
+    """The prior, the likelihood, and how many rows of each kind were seen."""
+    model, plan, summary = ledger.intake.model, ledger.intake.plan, ledger.summary
+    tallies = summary.sums[:, len(plan.summed) - len(plan.tallies) :].sum(axis=0)
+    notes = [f"{count:,.10g} {name}" for name, count in zip(plan.tallies, tallies, strict=True)]
+    notes += [f"{ledger.rows - tallies.sum():,.0f} observed exactly"] * bool(
+        notes and not summary.discounted
+    )
+    notes += [f"{summary.skipped:,} skipped for a missing value"] * bool(summary.skipped)
+    notes += [f"discounted to a weight of {summary.sums[:, 0].sum():,.6g}"] * summary.discounted
+    rows = f"{ledger.rows:,}" + (f" ({', '.join(notes)})" if notes else "")
+    return [
+        ("prior", list(model.prior.lines.values())),
+        ("likelihood", model.likelihood.lines),
+        ("rows", [rows]),
+    ]
+
+
+def interval_header(level: float) -> list[str]:
+    return ["mean", "sd", "median", f"{50 * (1 - level):.4g}%", f"{50 * (1 + level):.4g}%"]
+
+
+def figure_cells(mean: float, sd: float, median: float, low: float, high: float) -> list[str]:
+    unit = min(sd, high - low) if high > low else sd
+    unit = unit if math.isfinite(unit) else math.nan
+    return [
+        figure(mean, unit),
+        figure(sd),
+        *(figure(x, min(unit, abs(x) * 100)) for x in (median, low, high)),
+    ]
+
+
+def describe(belief: Belief, level: float = 0.95) -> Page:
+    facts = model_facts(belief.ledger)
+    try:
+        names = belief.parameters
+        columns = questions.figures(belief.inference, level, MAX_LINES)
+        accuracy = belief.accuracy
+    except InferenceError as error:
+        return [Facts(facts), str(error)]
+    shown = names[:MAX_LINES]
+    forms = [f"{n} ~ {form}" for n in shown if (form := belief[n].closed_form)]
+    lines = [
+        [name, *figure_cells(*figures)] for name, *figures in zip(*columns.values(), strict=True)
+    ]
+    try:
+        evidence = (
+            f"{belief.log_evidence:.{min(max(-math.floor(math.log10(accuracy.error)) - 1, 2), 6)}f}"
+        )
+    except InferenceError:
+        evidence = "none, as " + (
+            "the prior is improper" if belief.model.prior.improper else "rows were discounted"
+        )
+    method = f"{accuracy.method}, error at most {accuracy.error:.2g}"
+    table = Grid(["parameter", *interval_header(level)], lines, more=len(names) - len(shown))
+    closing = Facts([("log evidence", [evidence]), ("accuracy", [method])])
+    return [
+        Facts([*facts, ("posterior", forms * bool(belief.rows))]),
+        *[table] * bool(lines),
+        closing,
+    ]
+
+
+def chance(probability: questions.Probability) -> str:
+    """A probability, to the digits that are known."""
+    floor = probability.floor
+    if probability < floor:
+        return f"< {floor:g}"
+    rough = max(floor, 1e-4)
+    if probability > 1 - rough and floor:
+        return f"> {1 - rough:g}"
+    return f"{probability:.{round(-math.log10(floor))}f}" if floor > 1e-4 else f"{probability:.4g}"
