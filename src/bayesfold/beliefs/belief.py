@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
@@ -19,6 +20,9 @@ from bayesfold.observations.ledger import Ledger
 
 if TYPE_CHECKING:
     import polars as pl
+    from matplotlib.figure import Figure
+
+    from bayesfold.beliefs.groups import Groups
 
 Missing = Literal["raise", "skip"]
 
@@ -78,7 +82,12 @@ class Belief:
 
     @cached_property
     def inference(self) -> Inference:
-        return Inference(self.model, self.ledger.intake.plan, self.ledger.summary, self.tol)
+        kind = Inference
+        if self.model.indexes:
+            from bayesfold.beliefs.hierarchy import Hierarchy
+
+            kind = Hierarchy
+        return kind(self.model, self.ledger.intake.plan, self.ledger.summary, self.tol)
 
     def update(self, data: Any, *, counts: Any = None, missing: Missing = "raise") -> Belief:
         """Return the belief after these rows. This one is unchanged.
@@ -205,6 +214,36 @@ class Belief:
         if not 0 <= factor <= 1:
             raise ModelError(f"A discount factor must be from 0 to 1, not {factor}.")
         return Belief.of(Ledger(self.ledger.intake, self.ledger.summary.discount(factor)), self.tol)
+
+    def by(self, *columns: str) -> Groups:
+        """One independent belief for each label in a column, or each combination in several."""
+        from bayesfold.beliefs.groups import Groups
+
+        return Groups.split(self, columns)
+
+    def best(self, name: str, lowest: bool = False) -> pl.DataFrame:
+        """For an indexed parameter: each label's chance of being best, and its expected loss."""
+        from bayesfold.beliefs.best import best_label
+
+        return best_label(self.inference, name, lowest)
+
+    def plot(self, *names: str, **options: Any) -> Figure:
+        """Prior against posterior for the named parameters or expressions, or for all."""
+        from bayesfold.report.plots import plot_belief
+
+        return plot_belief(self, *names, **options)
+
+    def to_arviz(self, draws: int = 4000, rng: Seed = None) -> Any:
+        """Independent posterior draws as an ArviZ DataTree. Needs the ``arviz`` extra."""
+        from bayesfold.report.arviz import data_tree
+
+        return data_tree(self, draws, rng)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the belief to a file, atomically, so that `load` can resume it."""
+        from bayesfold.io.store import save
+
+        save(self, path)
 
     def __repr__(self) -> str:
         from bayesfold.report.beliefs import describe

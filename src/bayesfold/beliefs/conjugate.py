@@ -141,7 +141,7 @@ def _combine(node: Expr, parts: list[Powers], positive: bool) -> Powers | None:
     power, factor = next(iter(last.items())) if len(last) == 1 else ("", ONE)
     match node.op, power:
         case (("add" | "sub" | "neg"), _):
-            signed = parts[:-1] + [last if node.op == "add" else {k: -c for k, c in last.items()}]
+            signed = [*parts[:-1], last if node.op == "add" else {k: -c for k, c in last.items()}]
             return _sum(signed)
         case (("mul" | "times" | "square" | "residual"), _):
             return _product(first, last)

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 
 from bayesfold.beliefs.enumerated import Enumerated, cell_count
 from bayesfold.beliefs.target import ModelTarget
-from bayesfold.errors import InferenceError
 from bayesfold.integrate.posterior import Posterior
 from bayesfold.integrate.problem import Exhausted, Work
 from bayesfold.integrate.quadrature import MAX_AXES, Quadrature
@@ -62,6 +61,6 @@ def integrate_target(
             )
         except Exhausted:
             pass
-    raise InferenceError(
-        f"The posterior of {', '.join(target.model.names)} could not be integrated."
-    )
+    from bayesfold.integrate.sampling import sample
+
+    return sample(target, tol, Work(report=report))

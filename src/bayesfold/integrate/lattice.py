@@ -73,9 +73,11 @@ class Nodes:
         return stretched(self.t)
 
     @cached_property
-    def grids(self) -> Floats:
-        """(nodes, 2): which of the two grids each node is on."""
-        return np.asarray((self.k[0, :, None] % 2 == np.arange(2)).astype(float))
+    def waves(self) -> Floats:
+        """(nodes, any) signs: all ones, then the two grids opposed, then each diagonal alternating."""
+        first, second = np.triu_indices(self.dimensions, 1)
+        diagonals = np.vstack([self.k[first] + self.k[second], self.k[first] - self.k[second]]) // 2
+        return np.asarray(1.0 - 2 * (np.vstack([0 * self.k[:1], self.k[:1], diagonals]) % 2)).T
 
     @cached_property
     def rim(self) -> Flags:

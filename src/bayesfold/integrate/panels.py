@@ -120,7 +120,7 @@ class WholeRule(Rule):
     def cuts(self, panels: Panels, edges: Floats) -> Floats:
         low, high = panels.low[:, None], panels.high[:, None]
         cuts = np.clip(super().cuts(panels, edges), low + 1, high - 1)
-        short = np.minimum(low + [ORDER, 2 * ORDER], high)
+        short = np.minimum(low + ORDER * np.array([1, 2]), high)
         return np.where(high - low <= 3 * ORDER, short, cuts)
 
 

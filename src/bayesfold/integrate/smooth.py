@@ -99,35 +99,42 @@ def _attempt(
     """Fill in `fit` for `rows`, with a NaN error where no lattice will do. Return the keys used."""
     part, modes, dimensions = view.take(rows), survey.best.take(rows), first.dimensions
     failed, radius = np.zeros(len(rows), dtype=bool), np.zeros(len(rows))
-    sums = np.zeros((len(rows), 1 + 2 * dimensions * moments, 2))
+    sums = np.zeros((len(rows), 1 + dimensions * (1 + moments), first.waves.shape[1]))
     used, patches = [], []
     for patch in flood(part, modes, first, depth, moments, failed):
-        terms = patch.weights[:, None]
-        if patch.scores is not None:
-            firsts = terms * patch.scores
-            terms = np.concatenate([terms, firsts, firsts * patch.scores], axis=1)
-        sums[patch.members] += (terms.reshape(-1, terms.shape[2]) @ patch.nodes.grids).reshape(
-            len(terms), -1, 2
-        )
+        sums[patch.members] += _wave_sums(patch)
         reached = (patch.significant * (patch.nodes.t**2).sum(axis=0)).max(axis=1)
         radius[patch.members] = np.maximum(radius[patch.members], np.sqrt(reached))
         used.append(patch.nodes.keys[patch.significant[~failed[patch.members]].any(axis=0)])
         patches += [patch] * (len(view) == 1)
-    sums = np.concatenate([sums, sums.mean(axis=2, keepdims=True)], axis=2)  # each grid, then both
-    error = np.abs(sums[:, 0, 0] - sums[:, 0, 1]) / sums[:, 0, 2]
+    mass, sums = sums[:, 0, 0] / 2, sums / sums[:, :1, :1]
+    zeroth, firsts, seconds = np.split(sums, [1, 1 + dimensions], axis=1)
+    mean = firsts[..., :1]
+    variance = seconds[..., :1] - mean**2 if moments else 4.0
+    swings = [zeroth, (firsts - mean * zeroth) / np.sqrt(variance)]
     if moments:
-        means = sums[:, 1 : 1 + dimensions] / sums[:, :1]
-        sds = np.sqrt(sums[:, 1 + dimensions :] / sums[:, :1] - means**2)
-        gaps = np.maximum(*(np.abs(each[..., 0] - each[..., 1]) for each in (means, sds)))
-        error = np.maximum(error, (gaps / sds[..., 2]).max(axis=1))
+        swings.append((seconds - 2 * mean * firsts + (mean**2 - variance) * zeroth) / (2 * variance))
         origin, unit = units(part, modes)
-        fit.mean[rows], fit.sd[rows] = origin + unit * means[..., 2], unit * sds[..., 2]
+        fit.mean[rows], fit.sd[rows] = origin + unit * mean[..., 0], unit * np.sqrt(variance)[..., 0]
+    swing = np.abs(np.concatenate(swings, axis=1)).max(axis=1)
+    # Opposing the grids gives the error of each alone, and together they err far less. But they
+    # err alike across a diagonal ridge, which shows in a wave that is sqrt(2) times as long.
+    error = np.maximum(swing[:, 1], swing[:, 2:].max(axis=1, initial=0) ** np.sqrt(2))
     cell = modes.log_volumes + dimensions * np.log(first.spacing)
-    fit.log_mass[rows] = modes.values + cell + np.log(sums[:, 0, 2])
-    # The two grids differ by twice the error of either, and together they err far less.
-    fit.error[rows] = np.where(failed, np.nan, error / 2 + np.exp(MARGIN - depth) / 10)
+    fit.log_mass[rows] = modes.values + cell + np.log(mass)
+    fit.error[rows] = np.where(failed, np.nan, error + np.exp(MARGIN - depth) / 10)
     fit.spacing[rows], fit.radius[rows], fit.patches = first.spacing, radius, patches
     return np.concatenate(used)
+
+
+def _wave_sums(patch: Patch) -> Floats:
+    """(members, powers, waves): of the weights, times 1, the scores and their squares, or 1 and t."""
+    weights, nodes = patch.weights, patch.nodes
+    if patch.scores is None:
+        return np.stack([weights @ (power[:, None] * nodes.waves) for power in (1 + 0 * nodes.t[0], *nodes.t)], axis=1)
+    firsts = weights[:, None] * patch.scores
+    terms = np.concatenate([weights[:, None], firsts, firsts * patch.scores], axis=1)
+    return (terms.reshape(-1, terms.shape[2]) @ nodes.waves).reshape(*terms.shape[:2], -1)
 
 
 def _has_rival(view: View, survey: Survey, moments: bool) -> Flags:
