@@ -95,17 +95,21 @@ def update_table(model: Model, plan: Plan, summary: Summary, more: Summary | Non
         update = Update(found.update.log_posterior, logs)
         if update.log_evidence == -math.inf:
             raise InferenceError(impossible(", ".join(model.names)))
-    frame = table_of(dict(zip(model.names, found.cells, strict=True)), update)
-    return frame.filter(found.update.log_prior > -math.inf) if len(model.names) > 1 else frame
+    # Where one parameter bounds another, some combinations are no hypotheses at all.
+    kept = (found.update.log_prior > -math.inf) | (len(model.names) == 1)
+    update = Update(update.log_prior[kept], update.log_likelihood[kept])
+    return table_of(dict(zip(model.names, found.cells[:, kept], strict=True)), update)
 
 
 @quietly
 def table_of(hypotheses: Mapping[str, Any], update: Update) -> pl.DataFrame:
     """The columns that name each hypothesis, then Bayes' rule worked from left to right."""
-    import polars as pl
+    from bayesfold.beliefs.update_table import UpdateTable
 
     logs = update.log_prior, update.log_likelihood, update.log_numerator, update.log_posterior
     figures = dict(zip(TABLE_COLUMNS, [*map(np.exp, logs), update.log_likelihood], strict=True))
-    return pl.DataFrame(
+    table = UpdateTable(
         {f"{n} (value)" if n in figures else n: x for n, x in hypotheses.items()} | figures
     )
+    table.log_evidence = update.log_evidence
+    return table
