@@ -1,6 +1,8 @@
 """Bayesian updating: right to the stated error, or a clear refusal."""
 
 from bayesfold.beliefs.belief import Belief
+from bayesfold.beliefs.groups import Groups
+from bayesfold.beliefs.hypotheses import Hypotheses
 from bayesfold.beliefs.marginal import Marginal
 from bayesfold.beliefs.methods import Accuracy
 from bayesfold.errors import AccuracyWarning, BayesfoldError, DataError, InferenceError, ModelError
@@ -12,6 +14,8 @@ __all__ = [
     "BayesfoldError",
     "Belief",
     "DataError",
+    "Groups",
+    "Hypotheses",
     "InferenceError",
     "Marginal",
     "ModelError",

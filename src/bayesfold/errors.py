@@ -15,6 +15,10 @@ class DataError(BayesfoldError):
     """An observation or a file cannot be taken in. The belief is unchanged."""
 
 
+class ImpossibleRow(DataError):
+    """The row is valid, but the model gives it no probability."""
+
+
 class InferenceError(BayesfoldError):
     """The posterior is improper or impossible, or could not be computed accurately."""
 

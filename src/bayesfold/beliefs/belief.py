@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
 from bayesfold.beliefs import questions, revisions
 from bayesfold.beliefs.inference import Inference
 from bayesfold.beliefs.marginal import Marginal, Seed, checked_level, generator
-from bayesfold.beliefs.methods import Accuracy
+from bayesfold.beliefs.methods import Accuracy, rounded_up
 from bayesfold.beliefs.moments import normalise
 from bayesfold.beliefs.questions import Probability
+from bayesfold.beliefs.stream import STREAM_MARGIN, Followed, Trail
 from bayesfold.errors import InferenceError, ModelError
 from bayesfold.model.model import Model, build_model
 from bayesfold.observations.intake import Intake
@@ -51,6 +53,8 @@ class Belief:
     0.333333
     """
 
+    _trail: Trail | None = None
+
     def __init__(
         self,
         prior: str,
@@ -67,10 +71,10 @@ class Belief:
         self.ledger, self.tol = Ledger(intake, intake.empty()), tol
 
     @classmethod
-    def of(cls, ledger: Ledger, tol: float | None) -> Belief:
+    def of(cls, ledger: Ledger, tol: float | None, trail: Trail | None = None) -> Belief:
         """For the package's own use: a belief from its parts."""
         belief = object.__new__(cls)
-        belief.ledger, belief.tol = ledger, tol
+        belief.ledger, belief.tol, belief._trail = ledger, tol, trail
         return belief
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -87,7 +91,21 @@ class Belief:
             from bayesfold.beliefs.hierarchy import Hierarchy
 
             kind = Hierarchy
-        return kind(self.model, self.ledger.intake.plan, self.ledger.summary, self.tol)
+        inference = kind(self.model, self.ledger.intake.plan, self.ledger.summary, self.tol)
+        inference.margin = STREAM_MARGIN if self._trail else 1.0
+        return inference
+
+    @cached_property
+    def _followed(self) -> Followed | None:
+        """The moments and the evidence, if the last posterior that was read still yields them."""
+        return self._trail and self._trail.follow()
+
+    def _trail_to(self, row: Mapping[str, float]) -> Trail | None:
+        if "inference" in vars(self) and "posterior" in vars(self.inference):
+            return Trail(self.inference, (row,))
+        if followed := vars(self).get("_followed"):
+            return Trail(followed, (row,))
+        return self._trail and self._trail.extended(row)
 
     def update(self, data: Any, *, counts: Any = None, missing: Missing = "raise") -> Belief:
         """Return the belief after these rows. This one is unchanged.
@@ -104,7 +122,7 @@ class Belief:
         """
         intake = self.ledger.intake
         if counts is None and missing == "raise" and (row := intake.single(data)) is not None:
-            return Belief.of(self.ledger.with_row(row), self.tol)
+            return Belief.of(self.ledger.with_row(row), self.tol, self._trail_to(row))
         return Belief.of(
             self.ledger.with_summary(intake.summarise(data, counts, missing)), self.tol
         )
@@ -136,7 +154,12 @@ class Belief:
     @property
     def accuracy(self) -> Accuracy:
         """The method that was used, and a bound on its error."""
-        return self.inference.accuracy
+        accuracy, followed = self.inference.accuracy, self._followed
+        return (
+            replace(accuracy, error=max(accuracy.error, rounded_up(followed.error)))
+            if followed
+            else accuracy
+        )
 
     @property
     def log_evidence(self) -> float:
@@ -151,10 +174,15 @@ class Belief:
                 "A discounted belief has no evidence: its likelihood is no longer the probability "
                 "of any data. Read the evidence before discounting."
             )
-        return self.inference.log_mass if self.rows else 0.0
+        return float((self._followed or self.inference).log_mass) if self.rows else 0.0
 
     def __getitem__(self, expression: str) -> Marginal:
         """The distribution of a parameter, or of an expression such as ``"-a / b"``."""
+        if self._trail and expression in self.model.names and (followed := self._followed):
+            moments = followed.moments_of(self.model.names.index(expression))
+            return Marginal(
+                expression, lambda: self.inference.marginal(expression), moments=moments
+            )
         return questions.marginal(self.inference, expression)
 
     __iter__ = None  # without this, Python would iterate by calling __getitem__(0)
@@ -211,9 +239,7 @@ class Belief:
 
     def discount(self, factor: float) -> Belief:
         """Scale down the weight of the data so far, never the prior, by a factor from 0 to 1."""
-        if not 0 <= factor <= 1:
-            raise ModelError(f"A discount factor must be from 0 to 1, not {factor}.")
-        return Belief.of(Ledger(self.ledger.intake, self.ledger.summary.discount(factor)), self.tol)
+        return Belief.of(self.ledger.discount(factor), self.tol)
 
     def by(self, *columns: str) -> Groups:
         """One independent belief for each label in a column, or each combination in several."""

@@ -20,7 +20,7 @@ from bayesfold.beliefs.target import ModelTarget
 from bayesfold.beliefs.transformed import Transformed
 from bayesfold.errors import InferenceError
 from bayesfold.integrate.posterior import Law, Moments, Posterior
-from bayesfold.integrate.quadrature import MAX_AXES, Quadrature
+from bayesfold.integrate.quadrature import MAX_AXES
 from bayesfold.model.distributions import Distribution
 from bayesfold.model.expression import Expr, every, parameter
 from bayesfold.model.functions import where
@@ -39,6 +39,8 @@ CONSTANT_ROUNDING = 32 * EPSILON  # a row's constant is a difference of terms so
 class Inference:
     """Computes nothing until it is asked. `names` are the posterior's axes."""
 
+    margin = 1.0  # the share of the usual error to aim for
+
     def __init__(self, model: Model, plan: Plan, summary: Summary, tol: float | None) -> None:
         self.model, self.plan, self.summary, self.tol = model, plan, summary, tol
         self.names = model.names
@@ -56,16 +58,14 @@ class Inference:
         if exact := closed_form(self.model, self.plan, self.summary, likelihood):
             return exact
         with progress("Integrating") as report:
-            return integrate_target(self.target, self.tol, report)
+            return integrate_target(self.target, self.tol, report, self.margin)
 
     @cached_property
     def posterior(self) -> Posterior:
         posterior = self.solve()
         if posterior.failures:
             raise InferenceError(posterior.failures[0])
-        self._judge(
-            posterior.first_error if isinstance(posterior, Quadrature) else posterior.error()
-        )
+        self._judge(posterior.first_error)
         return posterior
 
     def _judge(self, errors: Floats) -> float:
@@ -91,12 +91,8 @@ class Inference:
         return float(self.posterior.log_mass[0] + self.summary.sums[:, 1].sum())
 
     def moments(self, name: str) -> Moments | None:
-        """A parameter's moments, if they come more cheaply than its whole marginal."""
-        return (
-            self.posterior.moments(self.names.index(name))
-            if isinstance(self.posterior, Quadrature)
-            else None
-        )
+        """A parameter's moments, which may come more cheaply than its whole marginal."""
+        return self.posterior.moments(self.names.index(name))
 
     def marginal(self, name: str) -> Law:
         if name not in self._marginals:
@@ -104,6 +100,12 @@ class Inference:
             self._judge(getattr(law, "error", np.zeros(1)))
             self._marginals[name] = law
         return self._marginals[name]
+
+    def figures(self, levels: Floats, most: int | None = None) -> Floats:
+        """For the first `most` parameters: a line with the mean, the sd and these quantiles."""
+        first, laws = np.zeros(len(levels), dtype=int), map(self.marginal, self.names[:most])
+        lines = [[law.mean()[0], law.sd()[0], *law.quantile(first, levels)] for law in laws]
+        return np.array(lines).reshape(-1, 2 + len(levels))
 
     def tolerance(self, parameters: int) -> float:
         """The target for a figure that involves this many parameters."""

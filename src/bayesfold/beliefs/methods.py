@@ -43,7 +43,10 @@ def rounded_up(error: float) -> float:
 
 
 def integrate_target(
-    target: ModelTarget, tol: float | None, report: Callable[[float | None], None]
+    target: ModelTarget,
+    tol: float | None,
+    report: Callable[[float | None], None],
+    margin: float = 1.0,
 ) -> Posterior:
     """The posterior of one belief that has no closed form."""
     cells, axes = cell_count(target.axes), target.axes
@@ -51,7 +54,7 @@ def integrate_target(
     if cells <= (LISTED_CELLS if one_range else MAX_CELLS):
         return Enumerated(target, Work(report=report))
     if len(axes) <= MAX_AXES:
-        tolerance = min(tol or math.inf, TARGETS["quadrature"])
+        tolerance = min(tol or math.inf, margin * TARGETS["quadrature"])
         allowed = max(QUADRATURE_COST, QUADRATURE_POINTS * target.cost)
         try:
             return Quadrature(

@@ -77,11 +77,7 @@ def figures(inference: Inference, level: float, most: int | None = None) -> dict
     """The columns of a summary, for the first `most` parameters."""
     names = inference.names[:most]
     levels = np.array([0.5, (1 - level) / 2, (1 + level) / 2])
-    laws = map(inference.marginal, names)
-    lines = [
-        [law.mean()[0], law.sd()[0], *law.quantile(np.zeros(3, dtype=int), levels)] for law in laws
-    ]
-    columns = np.array(lines).reshape(-1, len(FIGURES)).T.tolist()
+    columns = inference.figures(levels, most).T.tolist()
     return {"parameter": list(names)} | dict(zip(FIGURES, columns, strict=True))
 
 

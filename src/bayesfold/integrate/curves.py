@@ -40,14 +40,16 @@ class Curves:
     heights: Floats
 
     @classmethod
-    def gathered(cls, size: int, parts: Sequence[tuple[Ints, Curves]]) -> Curves:
+    def gathered(cls, axis: Axis, size: int, parts: Sequence[tuple[Ints, Curves]]) -> Curves:
         """Put each part's members at the given positions. Others get a panel of NaN."""
         if len(parts) == 1 and np.array_equal(parts[0][0], np.arange(size)):
             return parts[0][1]
         centre, scale = np.zeros(size), np.ones(size)
         for rows, part in parts:
             centre[rows], scale[rows] = part.centre, part.scale
-        absent = np.setdiff1d(np.arange(size), np.concatenate([rows[p.owner] for rows, p in parts]))
+        absent = np.setdiff1d(
+            np.arange(size), np.concatenate([[-1], *(rows[p.owner] for rows, p in parts)])
+        )
         owner = np.concatenate([rows[part.owner] for rows, part in parts] + [absent])
         low = np.concatenate([part.low for _, part in parts] + [0.0 * absent])
         high = np.concatenate([part.high for _, part in parts] + [0.0 * absent + 1])
@@ -55,9 +57,7 @@ class Curves:
             [part.heights for _, part in parts] + [np.full((len(absent), ORDER), np.nan)]
         )
         order = np.argsort(owner, kind="stable")
-        return cls(
-            parts[0][1].axis, centre, scale, owner[order], low[order], high[order], heights[order]
-        )
+        return cls(axis, centre, scale, owner[order], low[order], high[order], heights[order])
 
     @cached_property
     def _first(self) -> Ints:

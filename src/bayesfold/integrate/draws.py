@@ -7,22 +7,18 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import special
 
-from bayesfold.arrays import Floats, Ints
-from bayesfold.integrate.climb import Modes
+from bayesfold.arrays import Floats
 from bayesfold.integrate.cloud import REPLICATES, Cloud
 from bayesfold.integrate.curves import Curves
 from bayesfold.integrate.lattice import stretched
-from bayesfold.integrate.locate import locate
-from bayesfold.integrate.nested import along
+from bayesfold.integrate.marginals import Marginals
 from bayesfold.integrate.posterior import Law
 from bayesfold.integrate.problem import Goal, View
-from bayesfold.integrate.slices import slice_lattices
-from bayesfold.integrate.smooth import Fit, fit_lattices
 
 WIDENING = 1.15  # a proposal a little wider than the posterior keeps the weights bounded
 SCORE_STEPS = (0.125, 0.01)  # spacings of the rules over normal scores
 LAST_SCORE = 7.5  # a probability of 3e-14
-CURVE_TOLERANCE = 3e-4
+CURVE_TOLERANCE = 5e-4
 COST_FOR_EACH_DRAW = 2_000.0  # nanoseconds to spend on conditional curves, for each point drawn
 LEAST_COST = 3e8  # but at least this in all
 
@@ -31,7 +27,8 @@ def _natural(view: View, coordinates: Floats) -> Floats:
     return np.array([axis.natural(u) for axis, u in zip(view.axes, coordinates, strict=True)])
 
 
-def lattice_cloud(view: View, mode: Modes, fit: Fit) -> Cloud:
+def lattice_cloud(fitted: Marginals) -> Cloud:
+    view, mode, fit = fitted.view, fitted.survey.best, fitted.fit
     assert fit.scouts is not None
     z = np.hstack([patch.nodes.placed[0] for patch in fit.patches])
     points = _natural(view, view.clip(mode.points[..., None] + mode.frames @ z)[0])
@@ -58,8 +55,9 @@ def line_cloud(law: Law) -> Iterator[Cloud]:
         yield Cloud(points[None], -(scores**2) / 2, np.arange(len(scores)) % 2, 2, rim)
 
 
-def lattice_transport(view: View, mode: Modes, fit: Fit, uniforms: Floats) -> tuple[Floats, Floats]:
+def lattice_transport(fitted: Marginals, uniforms: Floats) -> tuple[Floats, Floats]:
     """Importance sampling from a Normal in the lattice's own, stretched, coordinates."""
+    view, mode, fit = fitted.view, fitted.survey.best, fitted.fit
     nodes = np.hstack([patch.nodes.t for patch in fit.patches])
     weights = np.concatenate([patch.weights[0] for patch in fit.patches])
     factor = WIDENING * np.linalg.cholesky(np.cov(nodes, aweights=weights, ddof=0))
@@ -111,24 +109,4 @@ def nested_transport(view: View, outermost: Curves, uniforms: Floats) -> tuple[F
 
 
 def _conditionals(view: View, axis: int) -> Curves:
-    """The marginal along `axis` for each member."""
-    survey, parts = locate(view), []
-    rows: Ints = np.arange(len(view))
-    fit = fit_lattices(view, survey, Goal.of(CURVE_TOLERANCE, len(view)), moments=False)
-    if fit.ok.any():
-        smooth, allowed = np.flatnonzero(fit.ok), np.full(len(view), CURVE_TOLERANCE)
-        sliced = slice_lattices(
-            view.take(smooth),
-            survey.best.take(smooth),
-            axis,
-            np.median(fit.spacing[smooth]),
-            allowed,
-        )
-        parts = [(smooth[each.rows], each.curves) for each in sliced]
-        rows = np.delete(rows, np.concatenate([rows[:0], *(part[0] for part in parts)]))
-    if len(rows):
-        goal = Goal.of(CURVE_TOLERANCE, len(rows))
-        parts.append(
-            (rows, along(view.take(rows), axis, survey.take(rows), goal, moments=False).curves())
-        )
-    return Curves.gathered(len(view), parts)
+    return Marginals.of(view, Goal.of(CURVE_TOLERANCE, len(view))).law(axis).curves

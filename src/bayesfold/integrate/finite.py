@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from bayesfold.arrays import EPSILON, Floats
 
 @dataclass(frozen=True, eq=False)
 class Update:
-    """One value for each hypothesis. The prior sums to 1."""
+    """The last axis has one value for each hypothesis. The prior sums to 1 along it."""
 
     log_prior: Floats
     log_likelihood: Floats
@@ -21,22 +22,26 @@ class Update:
         return np.where(self.log_prior == -np.inf, -np.inf, self.log_prior + self.log_likelihood)
 
     @property
-    def log_evidence(self) -> float:
+    def log_evidence(self) -> Any:
         """-inf if no hypothesis allows the data."""
         return log_sum(self.log_numerator)
 
     @property
     def log_posterior(self) -> Floats:
         # Taking off the largest first keeps ties exact, however huge the logs are.
-        relative = self.log_numerator - self.log_numerator.max()
-        return np.asarray(relative - log_sum(relative))
+        relative = self.log_numerator - self.log_numerator.max(axis=-1, keepdims=True)
+        return np.asarray(relative - np.expand_dims(log_sum(relative), -1))
 
     @property
-    def error(self) -> float:
+    def error(self) -> Any:
         """What rounding may have done to the log evidence and to the posterior."""
         return 8 * EPSILON * (abs(self.log_evidence) + 64)
 
 
-def log_sum(logs: Floats) -> float:
-    top = logs.max()
-    return float(top + np.log(np.exp(logs - top).sum()) if np.isfinite(top) else top)
+def log_sum(logs: Floats) -> Any:
+    """Over the last axis: a float for one line, else an array."""
+    top = logs.max(axis=-1)
+    with np.errstate(all="ignore"):
+        sums = top + np.log(np.exp(logs - top[..., None]).sum(axis=-1))
+    found = np.where(np.isfinite(top), sums, top)
+    return found if found.ndim else float(found)

@@ -41,9 +41,23 @@ class Horizon:
             wide = max(FAR_LOG, 3 * (axis.span[1] - axis.span[0]))
             margin = np.full_like(low, DELICATE_FAR_LOG if delicate else wide)
         ends = np.clip(np.stack([low - margin, high + margin], axis=1), *axis.reach)
+        return cls._at(axis, centre, ends, np.full_like(ends, 0.7 if delicate else 3.0))
+
+    def nearer(self, sides: Flags) -> Horizon:
+        """Move the horizon in on these (members, 2) sides."""
+        distance = self.points[..., 0] - self.centre[:, None]
+        distance = distance * np.where(sides, 0.03 if self.axis.linear else 0.7, 1)
+        return self._at(
+            self.axis,
+            self.centre,
+            self.centre[:, None] + distance,
+            self.step * np.where(sides, 0.75, 1),
+        )
+
+    @classmethod
+    def _at(cls, axis: Axis, centre: Floats, ends: Floats, step: Floats) -> Horizon:
         distance, inward = ends - centre[:, None], np.arange(3)
         if axis.linear:
-            step = np.full_like(ends, 0.7 if delicate else 3.0)
             points = centre[:, None, None] + distance[..., None] * np.exp(-step[..., None] * inward)
         else:
             step = np.clip(np.abs(distance) / 8, 1e-3, 4.0)
@@ -75,5 +89,11 @@ class Tails:
 
     def diverges(self, moment: int) -> Flags:
         """Whether that moment, or for 0 the mass, is infinite on each side."""
-        slope = self.slope + moment * self.unbounded
-        return np.asarray(slope > -np.minimum(2 * self.doubt + (2e-3 if moment else 1e-8), LEVEL))
+        margin = np.minimum(2 * self.doubt + (2e-3 if moment else 1e-8), LEVEL)
+        return np.asarray((self.slope + moment > -margin) & (self.unbounded | (moment == 0)))
+
+    @property
+    def borderline(self) -> Flags:
+        """The sides whose slopes must be measured well before they can be judged."""
+        gaps = self.slope[..., None] + np.arange(3) * self.unbounded[:, None]
+        return np.asarray((np.abs(gaps) < 5 * LEVEL).any(axis=2))

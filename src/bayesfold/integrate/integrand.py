@@ -10,8 +10,8 @@ import numpy as np
 from bayesfold.arrays import Floats, Ints
 from bayesfold.integrate.axes import LARGEST_LOG
 from bayesfold.integrate.curves import ORDER
-from bayesfold.integrate.horizon import SIDES, Horizon
-from bayesfold.integrate.locate import Survey, first_widths
+from bayesfold.integrate.horizon import SIDES, Horizon, Tails
+from bayesfold.integrate.locate import Survey, first_widths, noise_at
 from bayesfold.integrate.panels import Panels, Rule, WholeRule
 from bayesfold.integrate.problem import Goal, View
 
@@ -22,6 +22,8 @@ SPAN_CUTS = 9  # spread evenly over the span, where no one mode is to be expecte
 FEW_EDGES = 48  # more edges than this become cuts only where a panel needs cutting anyway
 LISTED = 8_192  # a discrete axis this short is summed term by term
 TAIL_LENGTH = 50.0  # e-folds of decay to follow a tail for, past the horizon
+RETREATS = 5  # times that a horizon may be moved in
+SLOPE_NOISE = 1e-3  # rounding noise that a slope can bear, as a share of the fall that it measures
 FAULT_DEPTH = 30.0  # a fault met this many e-folds below the peak cannot matter
 
 
@@ -62,10 +64,7 @@ class Integrand:
         self.centre = np.where(lost, np.clip(start, *self.axis.span), start)
         self.horizon = Horizon.of(self.axis, self.centre, self.scale, view.target.delicate)
         self.everyone = np.arange(len(view))
-        rough = Goal.of(0.01, self.horizon.points.size, estimate=True)
-        far = self._raw(self.everyone, self.horizon.points.reshape(len(view), 6), rough)[0]
-        self.tails = self.horizon.tails(far.reshape(-1, 2, 3))
-        self.at_horizon = far[:, ::3]
+        self.tails, self.at_horizon = self._far_out()
         finite = [~self.tails.diverges(k).any(axis=1) for k in (1, 2)]
         self.power = (finite[0] * 1 + finite[1]) * moments  # the highest moment to get right
         self.level = np.full(len(view), -np.inf)
@@ -74,6 +73,32 @@ class Integrand:
         self.cuts = self._first_cuts(survey, breaks.landmarks)
         if len(view.free) > 1:
             self.level = self._first_level()
+
+    def _far_out(self) -> tuple[Tails, Floats]:
+        """Judge the tails, at a horizon near enough that rounding does not hide their slopes."""
+        far, rows = np.empty((len(self.view), 2, 3)), self.everyone
+        for turn in range(RETREATS, -1, -1):
+            points = self.horizon.points[rows].reshape(-1, 6)
+            logs, _, peak, _ = self._raw(rows, points, Goal.of(0.01, points.size, estimate=True))
+            far[rows] = logs.reshape(-1, 2, 3)
+            ends = self.view.take(np.repeat(rows, 2))
+            noise = noise_at(ends, peak[:, ::3].reshape(len(ends), -1), self.position).reshape(
+                -1, 2
+            )
+            blurred = np.zeros((len(self.view), 2), dtype=bool)
+            blurred[rows] = noise > SLOPE_NOISE * np.fmax(
+                np.abs(far[rows, :, 0] - far[rows, :, 1]), 1
+            )
+            blurred[rows] |= np.isnan(far[rows, :, 0])
+            rows = np.flatnonzero(blurred.any(axis=1))
+            if not len(rows) or not turn or self.axis.discrete:
+                break
+            self.horizon = self.horizon.nearer(blurred)
+        sides = np.argwhere(self.horizon.tails(far).borderline)
+        if len(sides) and len(self.view.free) > 1:
+            points = self.horizon.points[*sides.T]
+            far[*sides.T] = self._raw(sides[:, 0], points, Goal.of(1e-4, points.size))[0]
+        return self.horizon.tails(far), far[..., 0]
 
     def t(self, owner: Ints, u: Floats) -> Floats:
         return (

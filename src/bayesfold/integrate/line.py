@@ -155,6 +155,8 @@ def _result(state: _Assessment, diverging: Flags, noise: Floats, moments: bool) 
     error = state.total(errors + state.inherited) + noise / 2
     mean, sd = f.axis.natural(f.centre) + state.mean, state.sd
     if moments:
+        if not f.axis.discrete:
+            error = np.fmax(error, np.where(f.power == 2, np.spacing(np.abs(mean)) / 2 / sd, 0))
         wild = f.tails.diverges(1)
         mean = np.where(
             wild.all(axis=1),

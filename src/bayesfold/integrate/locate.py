@@ -13,6 +13,7 @@ from bayesfold.integrate.problem import View
 INNER_STARTS = 10  # a slice of a density that has been searched whole needs few fresh starts
 CLIMBS, INNER_CLIMBS = 24, 3  # further climbs, after the one from the best start
 PATH = np.array([0.2, 0.5, 0.8])  # where to look for a valley between a start and the mode
+BITS = 16.0  # a step of this many last bits shows how sharp a peak is
 SAME = 1.0  # squared distance, in widths, within which two climbs found one mode
 
 
@@ -99,9 +100,41 @@ def locate(view: View) -> Survey:
             modes, owners = _distinct(modes, owners)
     if rough.target is not view.target:
         modes, owners = _distinct(climb(view.take(owners), modes), owners)
+    # A peak that is a few bits wide is where a climb ran away, as it does to a scale of zero.
+    modes = replace(modes, converged=modes.converged & (blur(view, modes) < 0.03))
     leads = np.append(True, owners[1:] != owners[:-1])
     rest = np.flatnonzero(~leads)
     return Survey(modes.take(np.flatnonzero(leads)), modes.take(rest), owners[rest], starts)
+
+
+def blur(view: View, modes: Modes) -> Floats:
+    """The last bits of each mode's coordinates, as a share of its widths."""
+    steps = [axis.resolution(u) for axis, u in zip(view.axes, modes.points.T, strict=True)]
+    return np.asarray((np.array(steps).T / modes.widths).sum(axis=1))
+
+
+def noise_at(view: View, points: Floats, held: int) -> Floats:
+    """The rounding noise in the log density at (members, free axes) points.
+
+    It comes from the density's terms, and from the last bit of each axis but the one `held`: a
+    peak that is only a few bits wide cannot be integrated.
+    """
+    steps = np.array([axis.resolution(u) for axis, u in zip(view.axes, points.T, strict=True)]).T
+    steps[:, held] = 0
+    if not steps.any():
+        return view.rounding(points)
+    values = view(
+        points[..., None]
+        + BITS
+        * steps[..., None]
+        * np.hstack(
+            [np.eye(len(view.free)), -np.eye(len(view.free)), np.zeros((len(view.free), 1))]
+        )
+    )
+    ahead, behind = np.split(values[:, :-1] - values[:, -1:], 2, axis=1)
+    bends = np.nan_to_num(np.abs(ahead + behind), posinf=0).sum(axis=1)
+    noise = view.rounding(points)
+    return np.asarray(noise + np.sqrt(np.maximum(bends - 4 * len(view.free) * noise, 0)) / BITS)
 
 
 def _mirrored(view: View, points: Floats) -> Floats:

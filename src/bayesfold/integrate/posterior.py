@@ -76,6 +76,11 @@ class Posterior(ABC):
     def error(self) -> Floats:
         """For each member, a bound for the log mass and for each axis's moments and quantiles."""
 
+    @property
+    def first_error(self) -> Floats:
+        """The same for the log mass and the moments alone, where that is cheaper to know."""
+        return self.error()
+
     @abstractmethod
     def marginal(self, axis: int) -> Law: ...
 

@@ -9,52 +9,26 @@ from functools import cached_property
 import numpy as np
 
 from bayesfold.arrays import Floats, Ints
+from bayesfold.integrate.blend import blend
 from bayesfold.integrate.cloud import Cloud
-from bayesfold.integrate.curves import Curves
 from bayesfold.integrate.draws import lattice_cloud, lattice_transport, line_cloud, nested_transport
 from bayesfold.integrate.integrand import INNOCENT, Integral
 from bayesfold.integrate.line import Line
-from bayesfold.integrate.locate import Survey, first_widths, locate
-from bayesfold.integrate.nested import along
-from bayesfold.integrate.posterior import Law, Moments, Posterior
+from bayesfold.integrate.locate import Survey, first_widths
+from bayesfold.integrate.marginals import CurveLaw, Marginals, law_of
+from bayesfold.integrate.posterior import Moments, Posterior
 from bayesfold.integrate.problem import Goal, Hints, Target, View, Work, quietly
-from bayesfold.integrate.slices import slice_lattices
-from bayesfold.integrate.smooth import fit_lattices, rounding
 
 MAX_AXES = 4
 MAX_HINTS = 6
 ZONE_DEPTH = 1e-15  # panels that hold less than this share are left out of later passes
-COLLAPSED = 30.0  # a mode that is fewer last bits wide than this cannot be integrated
-
-
-class CurveLaw(Law):
-    def __init__(self, curves: Curves, known: Moments, error: Floats) -> None:
-        self.curves, self.known, self.error, self.axis = curves, known, error, curves.axis
-
-    @quietly
-    def tail(self, members: Ints, x: Floats, upper: bool) -> Floats:
-        return self.curves.tail(members, x, upper)
-
-    @quietly
-    def density(self, members: Ints, x: Floats) -> Floats:
-        return self.curves.density(members, x)
-
-    @quietly
-    def quantile(self, members: Ints, q: Floats) -> Floats:
-        return self.curves.quantile(members, q)
-
-    def mean(self) -> Floats:
-        return self.known.mean
-
-    def sd(self) -> Floats:
-        return self.known.sd
 
 
 class Quadrature(Posterior):
-    """On the lattice, moments come at once and each marginal when it is first asked for.
+    """On a lattice, the moments come at once and each marginal when it is first asked for.
 
-    Otherwise each axis in turn is integrated outermost, and the passes check one another.
-    Raises `Exhausted` when `work` runs out.
+    Otherwise the hardest axis is integrated outermost. The others' marginals are mixtures along
+    it or, failing that, each has a turn outermost. Raises `Exhausted` when `work` runs out.
     """
 
     method = "quadrature"
@@ -63,66 +37,59 @@ class Quadrature(Posterior):
     def __init__(
         self, target: Target, tolerance: float, work: Work, members: Ints | None = None
     ) -> None:
-        self.view, self.tolerance = View.of(target, work, members), tolerance
-        self.dimensions = len(target.axes)
-        self.survey = locate(self.view)
-        self.fit = fit_lattices(
-            self.view, self.survey, Goal.of(tolerance / 2, len(self.view)), True
-        )
-        self.log_mass, self._error = self.fit.log_mass.copy(), self.fit.error.copy()
-        self._mean, self._sd = self.fit.mean.copy(), self.fit.sd.copy()
-        self.failures = self._failures = {}  # type: dict[int, str]
-        self._lines: dict[int, list[tuple[Ints, Curves]]] = {axis: [] for axis in target.nesting}
+        view = View.of(target, work, members)
+        self.dimensions, self.tolerance = len(target.axes), tolerance
+        self.core = Marginals.of(view, Goal.of(tolerance / 2, len(view)))
+        fit = self.core.fit
+        self.log_mass, self._error = fit.log_mass.copy(), fit.error.copy()
+        self._mean, self._sd = fit.mean.copy(), fit.sd.copy()
+        self.failures: dict[int, str] = {}
+        self._hard: dict[int, tuple[Ints, CurveLaw]] = {}
         self._marginals: dict[int, CurveLaw] = {}
-        self._hints = _hints_from_modes(self.view, self.survey) if len(self.view) == 1 else None
-        if not self.fit.ok.all():
-            self._integrate_hard(np.flatnonzero(~self.fit.ok))
+        if len(view) == 1:
+            self.core = replace(self.core, view=replace(view, hints=_hints(view, self.core.survey)))
+        if len(self.core.hard):
+            self._integrate_hard(self.core.hard)
 
     def _integrate_hard(self, rows: Ints) -> None:
-        self._failures |= _collapsed(self.view.take(rows), self.survey.take(rows), rows)
-        for axis in self.view.target.nesting:
-            rows = np.setdiff1d(rows, list(self._failures))
+        view, blended = self.core.view, {}
+        for turn, axis in enumerate(view.target.nesting):
+            rows = np.setdiff1d(rows, list(self.failures))
             if not len(rows):
                 return
-            line = self._along(rows, axis)
-            found, first = line.integral, axis == self.view.target.nesting[0]
-            self._failures |= _faults(self.view, found, rows)
-            if first:
-                self.log_mass[rows], self._error[rows] = found.log_mass, 0.0
-                self._learn_from(line, axis)
-            disagreement = 2 * np.abs(found.log_mass - self.log_mass[rows])
-            self._error[rows] = np.maximum(self._error[rows], np.maximum(found.error, disagreement))
-            self._mean[rows, axis], self._sd[rows, axis] = line.mean, line.sd
-            self._lines[axis].append((rows, line.curves()))
+            if (law := blended.get(axis)) is None:
+                line = self.core.line(rows, axis)
+                self.failures |= _faults(view, line.integral, rows)
+                if turn == 0:
+                    self.log_mass[rows], self._error[rows] = line.integral.log_mass, 0.0
+                law = law_of(line, self.log_mass[rows])
+            if turn == 0 and len(view) == 1 and not self.failures and self.dimensions > 1:
+                self._learn_from(line)
+                blended = blend(line, self.tolerance * 0.4) if self.dimensions > 2 else {}
+            self._error[rows] = np.maximum(self._error[rows], law.error)
+            self._mean[rows, axis], self._sd[rows, axis] = law.mean(), law.sd()
+            self._hard[axis] = rows, law
 
-    def _along(self, rows: Ints, axis: int) -> Line:
-        view = replace(self.view.take(rows), hints=self._hints)
-        goal = Goal.of(self.tolerance / 3, len(rows))
-        return along(view, axis, self.survey.take(rows), goal, moments=True)
-
-    def _learn_from(self, line: Line, axis: int) -> None:
+    def _learn_from(self, line: Line) -> None:
         """Start later passes from where the first found the mass."""
-        if self._hints is None or self._failures or self.dimensions == 1:
-            return
-        f, panels = line.integrand, line.panels
+        f, panels, view, survey = line.integrand, line.panels, self.core.view, self.core.survey
+        assert view.hints is not None
         masses = (f.rule.weights(panels.low, panels.high) * line.heights).sum(axis=1)
         levels = np.array([0.5, 0.1, 0.9, 0.3, 0.7, 0.001, 0.999]) * masses.sum()
         picks = list(dict.fromkeys(np.searchsorted(np.cumsum(masses), levels)))
-        points = np.hstack([panels.peak[picks].T, self._hints.points])
         matter = masses > ZONE_DEPTH * masses.sum()
         cuts = f.u(f.everyone, np.union1d(panels.low[matter], panels.high[matter])[None])[0]
-        self._hints = replace(
-            self._hints,
-            points=points,
-            zones={axis: cuts} if f.axis.rough or f.axis.discrete else {},
+        zones = {f.index: cuts} if f.axis.rough or f.axis.discrete else {}
+        hints = Hints(
+            np.hstack([panels.peak[picks].T, view.hints.points]), view.hints.widths, zones
         )
-        if not self.survey.best.converged[0]:
-            best = replace(self.survey.best, points=panels.peak[picks[:1]])
-            self.survey = replace(self.survey, best=best)
+        if not survey.best.converged[0]:
+            survey = replace(survey, best=replace(survey.best, points=panels.peak[picks[:1]]))
+        self.core = replace(self.core, view=replace(view, hints=hints), survey=survey)
 
     @property
     def evaluations(self) -> int:
-        return self.view.work.evaluations
+        return self.core.view.work.evaluations
 
     def moments(self, axis: int) -> Moments:
         return Moments(self._mean[:, axis], self._sd[:, axis])
@@ -133,49 +100,30 @@ class Quadrature(Posterior):
 
     @property
     def first_error(self) -> Floats:
-        """A bound for the log mass and the moments, which needs no marginal."""
         return self._error
 
     @quietly
     def marginal(self, axis: int) -> CurveLaw:
         if axis not in self._marginals:
-            self.view.work.renew()
-            self._marginals[axis] = self._marginal(axis)
+            self.core.view.work.renew()
+            law = self.core.law(axis, self._hard.get(axis), skip_hard=True)
+            self._marginals[axis] = CurveLaw(law.curves, self.moments(axis), law.error)
         return self._marginals[axis]
-
-    def _marginal(self, axis: int) -> CurveLaw:
-        parts, error = list(self._lines[axis]), np.zeros(len(self.view))
-        rows = np.flatnonzero(self.fit.ok)
-        if len(rows):
-            view, survey = self.view.take(rows), self.survey.take(rows)
-            allowed = np.maximum(self.tolerance / 2, rounding(view, survey) / 2)
-            spacing = float(np.median(self.fit.spacing[rows]))
-            sliced = slice_lattices(view, survey.best, axis, spacing, allowed)
-            for each in sliced:
-                parts.append((rows[each.rows], each.curves))
-                error[rows[each.rows]] = each.error
-            rows = np.delete(rows, np.concatenate([rows[:0], *(each.rows for each in sliced)]))
-        if len(rows):
-            line = self._along(rows, axis)
-            parts.append((rows, line.curves()))
-            disagreement = np.abs(line.integral.log_mass - self.log_mass[rows])
-            error[rows] = np.maximum(line.integral.error, disagreement)
-        return CurveLaw(Curves.gathered(len(self.view), parts), self.moments(axis), error)
 
     @cached_property
     def nodes(self) -> Cloud | None:
         """The lattice, with the scouts that found nothing beyond it, if there is one."""
-        return lattice_cloud(self.view, self.survey.best, self.fit) if self.fit.ok[0] else None
+        return lattice_cloud(self.core) if self.core.fit.ok[0] else None
 
     @quietly
     def transport(self, uniforms: Floats) -> tuple[Floats, Floats]:
-        self.view.work.renew()
+        view = self.core.view
+        view.work.renew()
         if self.dimensions == 1:
             return super().transport(uniforms)
-        if self.fit.ok[0]:
-            return lattice_transport(self.view, self.survey.best, self.fit, uniforms)
-        outermost = self.marginal(self.view.target.nesting[0]).curves
-        return nested_transport(replace(self.view, hints=self._hints), outermost, uniforms)
+        if self.core.fit.ok[0]:
+            return lattice_transport(self.core, uniforms)
+        return nested_transport(view, self.marginal(view.target.nesting[0]).curves, uniforms)
 
     def clouds(self) -> Iterator[Cloud]:
         if self.nodes is not None:
@@ -185,7 +133,7 @@ class Quadrature(Posterior):
         yield from super().clouds()
 
 
-def _hints_from_modes(view: View, survey: Survey) -> Hints:
+def _hints(view: View, survey: Survey) -> Hints:
     points = np.vstack([survey.best.points, survey.others.points[: MAX_HINTS - 1]]).T
     return Hints(points, survey.best.widths[0] if survey.best.converged[0] else first_widths(view))
 
@@ -195,19 +143,6 @@ def improper(cause: str) -> str:
         f"The posterior is improper: {cause}. "
         "Use a proper prior that vanishes faster there, or add rows that pin the parameter down."
     )
-
-
-def _collapsed(view: View, survey: Survey, rows: Ints) -> dict[int, str]:
-    """Members whose density narrows to nothing as a scale runs away, as it does on tied rows."""
-    best, failures = survey.best, {}
-    steps = np.array([axis.resolution(u) for axis, u in zip(view.axes, best.points.T, strict=True)])
-    for member in np.flatnonzero((best.widths < COLLAPSED * steps.T).any(axis=1) & view.smooth):
-        for axis, u in zip(view.axes, best.points[member], strict=True):
-            if not axis.linear and not axis.span[0] - 10 < u < axis.span[1] + 10:
-                failures[int(rows[member])] = improper(
-                    f"it grows without bound as {axis.end(u > axis.span[1])}"
-                )
-    return failures
 
 
 def _faults(view: View, found: Integral, rows: Ints) -> dict[int, str]:

@@ -27,23 +27,30 @@ class Sliced:
 
     rows: Ints
     curves: Curves
+    log_mass: Floats
     error: Floats
 
 
 def slice_lattices(
-    view: View, modes: Modes, axis: int, spacing: float, allowed: Floats
+    view: View, modes: Modes, axis: int, spacing: float, depth: int, allowed: Floats
 ) -> list[Sliced]:
     """The marginals along one free axis. Members that do not reach `allowed` are left out."""
     dimensions, found = len(view.free), []
     modes = replace(modes, frames=_led_by(modes.frames, view.free.index(axis)))
     waiting = np.arange(len(view))
     while len(waiting) and (BALL_WIDTH / spacing) ** dimensions < MAX_NODES[dimensions]:
-        nodes, again = ball(dimensions, round(spacing, 2), DEPTH), []
+        nodes, again = ball(dimensions, round(spacing, 2), depth), []
         step = max(1, BATCH_NODES // len(nodes.keys))
         for rows in (waiting[start : start + step] for start in range(0, len(waiting), step)):
-            curves, error = _attempt(view.take(rows), modes.take(rows), axis, nodes)
+            curves, log_mass, error = _attempt(
+                view.take(rows), modes.take(rows), axis, nodes, depth
+            )
             good = error <= allowed[rows]
-            found += [Sliced(rows[good], _only(curves, good), error[good])] if good.any() else []
+            found += (
+                [Sliced(rows[good], _only(curves, good), log_mass[good], error[good])]
+                if good.any()
+                else []
+            )
             again.append(rows[error > allowed[rows]])
         waiting, spacing = np.concatenate(again), spacing * REFINEMENT
     return found
@@ -72,15 +79,17 @@ def _interpolation(points: int) -> Floats:
     )
 
 
-def _attempt(view: View, modes: Modes, axis: int, first: Nodes) -> tuple[Curves, Floats]:
+def _attempt(
+    view: View, modes: Modes, axis: int, first: Nodes, depth: int
+) -> tuple[Curves, Floats, Floats]:
     failed = np.zeros(len(view), dtype=bool)
-    patches = list(flood(view, modes, first, DEPTH, False, failed))
+    patches = list(flood(view, modes, first, depth, False, failed))
     least, most = (f([p.nodes.k[0, end] for p in patches]) for f, end in ((min, 0), (max, -1)))
     sums = np.zeros((len(view), most - least + 1))
     for patch in patches:
         slices, starts = np.unique(patch.nodes.k[0] - least, return_index=True)
         sums[patch.members[:, None], slices] += np.add.reduceat(patch.weights, starts, axis=1)
-    whole = sums > np.exp(2 - DEPTH)
+    whole = sums > np.exp(2 - depth)
     low, high = whole.argmax(axis=1), sums.shape[1] - 1 - whole[:, ::-1].argmax(axis=1)
     failed |= whole.sum(axis=1) != high - low + 1
     sparse = high - low < STENCIL
@@ -96,12 +105,14 @@ def _attempt(view: View, modes: Modes, axis: int, first: Nodes) -> tuple[Curves,
     )
     # Past the last whole slice lies a tail that the curve leaves out. It must be short.
     last = np.maximum(*(sums[range(len(view)), end] for end in (low, high))) / sums.sum(axis=1)
-    sparse |= last > 1e-9
-    error = np.where(failed, np.nan, np.where(sparse, np.inf, QUANTILE_FACTOR * misses + 1e-8))
+    sparse |= last > np.exp(7 - depth)
+    error = np.where(failed, np.nan, np.where(sparse, np.inf, QUANTILE_FACTOR * (misses + last)))
     position, step = view.free.index(axis), first.spacing / 2 / STRETCH
     centre, scale = modes.points[:, position], STRETCH * modes.frames[:, position, 0]
     ends = (gap + least) * step, (gap + least + 1) * step
-    return Curves(view.target.axes[axis], centre, scale, owner, *ends, fine), error
+    cell = modes.log_volumes + first.dimensions * np.log(first.spacing)
+    log_mass = modes.values + cell + np.log(sums.sum(axis=1) / 2)
+    return Curves(view.target.axes[axis], centre, scale, owner, *ends, fine), log_mass, error
 
 
 def _between(logs: Floats, owner: Ints, gap: Ints, low: Ints, high: Ints, points: int) -> Floats:

@@ -20,8 +20,9 @@ from bayesfold.integrate.lattice import (
     units,
     unstretched,
 )
-from bayesfold.integrate.locate import Survey, whiten
+from bayesfold.integrate.locate import Survey, blur, whiten
 from bayesfold.integrate.problem import Goal, View
+from bayesfold.integrate.waves import read, wave_sums
 
 FIRST_SPACING = {1: 0.6, 2: 0.75, 3: 0.95, 4: 0.95}  # in few dimensions, nodes cost less than tries
 MARGIN = 4.0  # e-folds below the tolerance at which a node stops mattering
@@ -88,9 +89,7 @@ def fit_lattices(view: View, survey: Survey, goal: Goal, moments: bool) -> Fit:
 def rounding(view: View, survey: Survey) -> Floats:
     """The noise in the log density near each mode: from its terms, and from the points' last bits."""
     best = survey.best
-    steps = [axis.resolution(u) for axis, u in zip(view.axes, best.points.T, strict=True)]
-    blur = np.where(best.converged, (np.array(steps).T / best.widths).sum(axis=1), 0.0)
-    return np.asarray(view.rounding(best.points) + blur)
+    return np.asarray(view.rounding(best.points) + np.where(best.converged, blur(view, best), 0.0))
 
 
 def _attempt(
@@ -102,39 +101,20 @@ def _attempt(
     sums = np.zeros((len(rows), 1 + dimensions * (1 + moments), first.waves.shape[1]))
     used, patches = [], []
     for patch in flood(part, modes, first, depth, moments, failed):
-        sums[patch.members] += _wave_sums(patch)
+        sums[patch.members] += wave_sums(patch)
         reached = (patch.significant * (patch.nodes.t**2).sum(axis=0)).max(axis=1)
         radius[patch.members] = np.maximum(radius[patch.members], np.sqrt(reached))
         used.append(patch.nodes.keys[patch.significant[~failed[patch.members]].any(axis=0)])
         patches += [patch] * (len(view) == 1)
-    mass, sums = sums[:, 0, 0] / 2, sums / sums[:, :1, :1]
-    zeroth, firsts, seconds = np.split(sums, [1, 1 + dimensions], axis=1)
-    mean = firsts[..., :1]
-    variance = seconds[..., :1] - mean**2 if moments else 4.0
-    swings = [zeroth, (firsts - mean * zeroth) / np.sqrt(variance)]
+    reading = read(sums, dimensions)
     if moments:
-        swings.append((seconds - 2 * mean * firsts + (mean**2 - variance) * zeroth) / (2 * variance))
         origin, unit = units(part, modes)
-        fit.mean[rows], fit.sd[rows] = origin + unit * mean[..., 0], unit * np.sqrt(variance)[..., 0]
-    swing = np.abs(np.concatenate(swings, axis=1)).max(axis=1)
-    # Opposing the grids gives the error of each alone, and together they err far less. But they
-    # err alike across a diagonal ridge, which shows in a wave that is sqrt(2) times as long.
-    error = np.maximum(swing[:, 1], swing[:, 2:].max(axis=1, initial=0) ** np.sqrt(2))
+        fit.mean[rows], fit.sd[rows] = origin + unit * reading.mean, unit * reading.sd
     cell = modes.log_volumes + dimensions * np.log(first.spacing)
-    fit.log_mass[rows] = modes.values + cell + np.log(mass)
-    fit.error[rows] = np.where(failed, np.nan, error + np.exp(MARGIN - depth) / 10)
+    fit.log_mass[rows] = modes.values + cell + np.log(reading.total / 2)
+    fit.error[rows] = np.where(failed, np.nan, reading.error + np.exp(MARGIN - depth) / 10)
     fit.spacing[rows], fit.radius[rows], fit.patches = first.spacing, radius, patches
     return np.concatenate(used)
-
-
-def _wave_sums(patch: Patch) -> Floats:
-    """(members, powers, waves): of the weights, times 1, the scores and their squares, or 1 and t."""
-    weights, nodes = patch.weights, patch.nodes
-    if patch.scores is None:
-        return np.stack([weights @ (power[:, None] * nodes.waves) for power in (1 + 0 * nodes.t[0], *nodes.t)], axis=1)
-    firsts = weights[:, None] * patch.scores
-    terms = np.concatenate([weights[:, None], firsts, firsts * patch.scores], axis=1)
-    return (terms.reshape(-1, terms.shape[2]) @ nodes.waves).reshape(*terms.shape[:2], -1)
 
 
 def _has_rival(view: View, survey: Survey, moments: bool) -> Flags:

@@ -43,6 +43,19 @@ def log_rising(a: Any, k: Any) -> Any:
     return np.where(large, series, direct)
 
 
+def power(base: Any, exponent: Any) -> Any:
+    """Where each base meets many exponents, its logarithm is worth taking once."""
+    if (
+        np.ndim(base)
+        and np.ndim(exponent)
+        and base.shape != exponent.shape
+        and base.min(initial=1) > 0
+    ):
+        logs = np.log(base) * exponent
+        return np.exp(logs, out=logs)
+    return np.power(base, exponent)
+
+
 def times(weight: Any, value: Any) -> Any:
     """A product in which a zero weight beats an infinite or undefined value."""
     if np.all(weight):
@@ -68,7 +81,7 @@ KERNELS: dict[str, Kernel] = {
     "mul": np.multiply,
     "times": times,
     "div": np.divide,
-    "pow": np.power,
+    "pow": power,
     "square": np.square,
     "residual": np.square,  # the square in a Normal density, whose sum over rows has a closed form
     "sqrt": np.sqrt,

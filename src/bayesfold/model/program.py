@@ -1,6 +1,7 @@
 """Evaluation: expressions as a flat list of NumPy calls."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,13 @@ from bayesfold.model.expression import Expr, walk
 from bayesfold.model.operations import KERNELS, Kernel
 
 Values = Mapping[str, Any]  # a parameter's or column's name, to its array
+
+# NumPy copies operands that broadcast through a buffer, unless their rows are longer than it is.
+# At its default of 8,192 that makes a subtraction on a tile four times slower.
+BUFFER = 256
+# glibc hands large freed blocks back to the system, so each temporary array would fault its pages
+# in afresh, at ten times the cost of the arithmetic. Freeing one larger block raises that limit.
+np.empty(2**21)
 
 
 class Program:
@@ -19,6 +27,7 @@ class Program:
     """
 
     def __init__(self, *outputs: Expr, in_place: bool = False) -> None:
+        self._source = outputs, in_place
         nodes = list(walk(*outputs))
         slot = {node: position for position, node in enumerate(nodes)}
         last_use = {arg: node for node in nodes for arg in node.args}
@@ -41,6 +50,9 @@ class Program:
             args = [slot[arg] for arg in node.args]
             self._steps.append((slot[node], kernel, args, [slot[a] for a in spent], spare))
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return partial(Program, in_place=self._source[1]), self._source[0]
+
     def __len__(self) -> int:
         return len(self._steps)
 
@@ -50,6 +62,7 @@ class Program:
         for position, name in self._inputs:
             slots[position] = values[name]
         with np.errstate(all="ignore"):
+            np.setbufsize(BUFFER)  # errstate restores it
             for position, kernel, args, spent, spare in self._steps:
                 if spare is None:
                     slots[position] = kernel(*[slots[arg] for arg in args])

@@ -28,7 +28,7 @@ def complete(batch: Batch, skip: bool) -> Batch:
             f"{batch.place(row)}: {name} is missing. Fill it in, or leave such rows out with "
             'missing="skip" (--skip-missing on the command line).'
         )
-    return _only(batch, np.flatnonzero(~np.any(list(gaps.values()), axis=0)))
+    return only_rows(batch, np.flatnonzero(~np.any(list(gaps.values()), axis=0)))
 
 
 def counted_rows(batch: Batch, counted: str) -> Batch:
@@ -39,10 +39,10 @@ def counted_rows(batch: Batch, counted: str) -> Batch:
             f"{batch.place(row)}: {counted.rstrip('=')} is {counts[row]:.15g}, "
             "but a count must be a whole number, zero or more."
         )
-    return batch if counts.all() else _only(batch, np.flatnonzero(counts))
+    return batch if counts.all() else only_rows(batch, np.flatnonzero(counts))
 
 
-def _only(batch: Batch, rows: Ints) -> Batch:
+def only_rows(batch: Batch, rows: Ints) -> Batch:
     return Batch(
         {name: column[rows] for name, column in batch.numbers.items()},
         {name: column.gather(rows) for name, column in batch.labels.items()},

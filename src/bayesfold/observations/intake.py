@@ -11,22 +11,22 @@ from typing import Any
 import numpy as np
 
 from bayesfold.arrays import Floats
-from bayesfold.errors import DataError, ModelError
+from bayesfold.errors import DataError, ImpossibleRow, ModelError
 from bayesfold.model.distributions import Requirement
 from bayesfold.model.expression import ONE, Expr, every, number
 from bayesfold.model.functions import times
 from bayesfold.model.model import Model, invalid_argument
-from bayesfold.model.program import Program
+from bayesfold.model.program import Program, evaluate
 from bayesfold.model.ranges import Range, range_of
 from bayesfold.model.validity import describe, find_witness, proven
 from bayesfold.observations.batches import Batch, Needs, Source
-from bayesfold.observations.gaps import complete, concatenated, counted_rows
+from bayesfold.observations.gaps import complete, concatenated
 from bayesfold.observations.labels import number_groups, positions
 from bayesfold.observations.plan import Plan, make_plan
+from bayesfold.observations.sifting import sifted
 from bayesfold.observations.summary import Rows, Summary
 from bayesfold.observations.tables import NUMBER, Table
 
-GIVEN_COUNTS = "counts="  # the column name under which an array of counts travels
 WITNESS_ROWS = 64  # rows tried against the prior, beside each column's extremes
 
 
@@ -37,6 +37,7 @@ class Rule:
     holds: Expr
     subject: frozenset[str]
     reason: str
+    error: type[DataError] = DataError
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +46,9 @@ class Intake:
 
     model: Model
     keys: tuple[str, ...] = ()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Intake, (self.model, self.keys)
 
     @cached_property
     def plan(self) -> Plan:
@@ -74,23 +78,9 @@ class Intake:
         self, data: Any, counts: Any = None, missing: str = "raise"
     ) -> Iterator[tuple[Batch, Rows, int]]:
         """Yield each batch's complete rows, as given and as checked, and how many were skipped."""
-        if missing not in ("raise", "skip"):
-            raise DataError(f'missing must be "raise" or "skip", not {missing!r}.')
         if not self.model.likelihood.lines:
             raise ModelError("This belief has no likelihood, so it cannot take in data. Give one.")
-        source, needs = data, self.needs
-        counted = counts if isinstance(counts, str) or counts is None else GIVEN_COUNTS
-        if not isinstance(data, Source):
-            extra = {GIVEN_COUNTS: counts} if counted is GIVEN_COUNTS else {}
-            source = Table(data, extra, self.model.names)
-        elif counted is GIVEN_COUNTS:
-            raise DataError("For a file, counts must be the name of one of its columns.")
-        if counted:
-            needs = replace(needs, numbers=tuple(dict.fromkeys([*needs.numbers, counted])))
-        for whole in source.batches(needs):
-            batch = complete(whole, missing == "skip")
-            skipped = whole.size - batch.size
-            batch = counted_rows(batch, counted) if counted else batch
+        for batch, counted, skipped in sifted(data, self.needs, counts, missing, self.model.names):
             yield batch, self._checked(batch, counted), skipped
 
     def one_by_one(
@@ -175,7 +165,7 @@ class Intake:
         if failures:
             row, broken = min(failures)
             cells = self._cells(batch, rules[broken].subject, row)
-            raise DataError(f"{batch.place(row)}: {cells}, but {rules[broken].reason}.")
+            raise rules[broken].error(f"{batch.place(row)}: {cells}, but {rules[broken].reason}.")
         for requirement in self._mixed:
             if requirement.value.columns <= values.keys():
                 self._check_argument(requirement, batch, values)
@@ -222,16 +212,20 @@ class Intake:
             for condition in law.conditions(observed.value):
                 if not condition.holds.parameters:
                     blamed = condition.holds.columns or subject
-                    rules.append(
-                        Rule(condition.holds, blamed, f"{law.name} needs {condition.need}")
-                    )
+                    need = f"{law.name} needs {condition.need}"
+                    rules.append(Rule(condition.holds, blamed, need, ImpossibleRow))
         for ceiling in self.plan.ceilings:
             most = range_of(ceiling.limit, self.model.ranges).high
             names = ", ".join(sorted(ceiling.limit.parameters))
             reason = f"that is impossible under every value of {names} that the prior allows"
             remedy = "Correct the row, or widen the prior"
             rules.append(
-                Rule(ceiling.row <= number(most), ceiling.row.columns, f"{reason}. {remedy}")
+                Rule(
+                    ceiling.row <= number(most),
+                    ceiling.row.columns,
+                    f"{reason}. {remedy}",
+                    ImpossibleRow,
+                )
             )
         return [rule for rule in rules if rule.holds is not ONE]
 
@@ -258,7 +252,10 @@ class Intake:
         computed = [*Program(*self._finite)(rows.values), *rows.values.values()]
         row = int(np.nan_to_num(np.abs(computed), nan=np.inf).max(axis=0).argmax())
         cells = ", ".join(f"{name} is {x[row]:.15g}" for name, x in rows.values.items())
-        raise DataError(
+        impossible = (
+            np.broadcast_to(evaluate(self.plan.constant, rows.values), rows.size) == -np.inf
+        )[row]
+        raise (ImpossibleRow if impossible else DataError)(
             f"{place(row)}: {cells}, which is impossible, undefined or too large to compute "
             "whatever the parameters are. Correct the row or the likelihood."
         )

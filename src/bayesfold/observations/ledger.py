@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from bayesfold.errors import ModelError
 from bayesfold.observations.intake import Intake
 from bayesfold.observations.summary import Rows, Summary
 
@@ -14,18 +15,25 @@ MAX_PENDING = 256  # single rows wait until there are enough to be worth an arra
 
 
 class Ledger:
-    """Immutable. A new ledger shares its summary and its pending rows with the old one."""
+    """Immutable. A new ledger shares its summary and its pending rows with the old one.
 
-    __slots__ = ("_base", "_pending", "_summary", "intake")
+    `sources` are the command line's records of the files that it has taken in.
+    """
+
+    __slots__ = ("_base", "_pending", "_summary", "intake", "sources")
 
     def __init__(
-        self, intake: Intake, base: Summary, pending: tuple[Mapping[str, float], ...] = ()
+        self,
+        intake: Intake,
+        base: Summary,
+        sources: tuple[Any, ...] = (),
+        pending: tuple[Mapping[str, float], ...] = (),
     ) -> None:
-        self.intake, self._base, self._pending = intake, base, pending
+        self.intake, self._base, self.sources, self._pending = intake, base, sources, pending
         self._summary = None if pending else base
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Ledger, (self.intake, self.summary)
+        return Ledger, (self.intake, self.summary, self.sources)
 
     @property
     def rows(self) -> int:
@@ -46,8 +54,16 @@ class Ledger:
     def with_row(self, row: Mapping[str, float]) -> Ledger:
         """Add a row that `Intake.single` has passed."""
         if len(self._pending) < MAX_PENDING:
-            return Ledger(self.intake, self._base, (*self._pending, row))
-        return Ledger(self.intake, self.summary, (row,))
+            return Ledger(self.intake, self._base, self.sources, (*self._pending, row))
+        return Ledger(self.intake, self.summary, self.sources, (row,))
 
     def with_summary(self, more: Summary) -> Ledger:
-        return Ledger(self.intake, self.summary.merged(more))
+        return Ledger(self.intake, self.summary.merged(more), self.sources)
+
+    def with_sources(self, sources: tuple[Any, ...]) -> Ledger:
+        return Ledger(self.intake, self._base, sources, self._pending)
+
+    def discount(self, factor: float) -> Ledger:
+        if not 0 <= factor <= 1:
+            raise ModelError(f"A discount factor must be from 0 to 1, not {factor}.")
+        return Ledger(self.intake, self.summary.discount(factor), self.sources)

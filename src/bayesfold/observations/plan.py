@@ -11,6 +11,7 @@ from bayesfold.model.functions import times, where
 from bayesfold.model.likelihood import Likelihood
 from bayesfold.model.modifiers import Censored
 from bayesfold.model.program import Program
+from bayesfold.observations.digests import observed_values
 from bayesfold.observations.terms import KeptTerm, Product, is_summable, separate, separate_by_cases
 from bayesfold.observations.tiles import Tile, make_tile
 
@@ -46,6 +47,7 @@ class Plan:
     ceilings: tuple[Ceiling, ...]
     fits: tuple[Expr, ...]
     tallies: dict[str, Expr]
+    observed: Program
 
     @cached_property
     def summed(self) -> tuple[Expr, ...]:
@@ -100,8 +102,16 @@ def make_plan(likelihood: Likelihood) -> Plan:
             flags = {"right-censored": law.right, "left-censored": law.left}
             tallies |= {f"{observed.name} {k}": f for k, f in flags.items() if f is not ZERO}
     terms = tuple(KeptTerm(mixed, tuple(scales)) for mixed, scales in kept.items())
+    seen = Program(*observed_values(likelihood))
     return Plan(
-        total(constants), tuple(sums), tuple(squares), terms, tuple(ceilings), tuple(fits), tallies
+        total(constants),
+        tuple(sums),
+        tuple(squares),
+        terms,
+        tuple(ceilings),
+        tuple(fits),
+        tallies,
+        seen,
     )
 
 

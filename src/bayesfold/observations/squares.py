@@ -84,9 +84,9 @@ class Squares:
         return (products[0] + form[0]) + products[1], products[2:]
 
 
-def take_or(array: Floats, groups: Ints, empty: float) -> Floats:
+def take_or(array: Any, groups: Ints, empty: float) -> Any:
     """Index the first axis, with `empty` wherever the index is -1."""
-    return np.concatenate([array, np.full((1, *array.shape[1:]), empty)])[groups]
+    return np.concatenate([array, np.full((1, *array.shape[1:]), empty, array.dtype)])[groups]
 
 
 def _triangle(columns: Floats, weights: Floats, segments: Segments) -> Floats:

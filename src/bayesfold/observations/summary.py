@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from bayesfold.arrays import Floats, Ints
+from bayesfold.observations.digests import Digests, digests_of
 from bayesfold.observations.kept import Block, appended
 from bayesfold.observations.labels import united
 from bayesfold.observations.plan import Plan
@@ -39,12 +40,14 @@ class Summary:
 
     The columns of `sums` follow `Plan.summed`, and those of `maxima` follow `Plan.ceilings`.
     `rows` counts observations; the first of `sums` is their weight, which `discounted` lowers.
+    `digests` are equal where the observed values were, in whatever order they came.
     """
 
     rows: Floats
     sums: Floats
     maxima: Floats
     squares: tuple[Squares, ...]
+    digests: Digests
     blocks: tuple[Block, ...] = ()
     labels: pl.DataFrame | None = None
     skipped: int = 0
@@ -59,6 +62,7 @@ class Summary:
             np.zeros((count, len(plan.summed))),
             np.full((count, len(plan.ceilings)), -np.inf),
             tuple(Squares(*(np.zeros((count, *[k] * n)) for n in (0, 1, 1, 2))) for k in sizes),
+            np.zeros(count, dtype=np.uint64),
             labels=labels,
         )
 
@@ -84,12 +88,17 @@ class Summary:
             values = np.array([rows.values[name] for name in plan.kept_columns])
             blocks = (Block(values, rows.counts, rows.groups).distinct(),)
         shaped = np.array(maxima).reshape(len(maxima), segments.count).T
-        return cls(count, np.array(sums).T, shaped, tuple(squares), blocks, rows.labels)
+        digests = digests_of(plan.observed, rows.values, rows.counts, segments)
+        return cls(count, np.array(sums).T, shaped, tuple(squares), digests, blocks, rows.labels)
 
     @property
     def size(self) -> int:
         """The number of groups."""
         return len(self.rows)
+
+    @property
+    def digest(self) -> int:
+        return int(self.digests.sum())
 
     def merged(self, other: Summary) -> Summary:
         """Groups keep their positions here, and new ones follow."""
@@ -107,6 +116,7 @@ class Summary:
             first.sums + other.sums,
             np.maximum(first.maxima, other.maxima),
             tuple(map(Squares.merged, first.squares, other.squares)),
+            first.digests + other.digests,
             appended(first.blocks, other.blocks),
             first.labels,
             first.skipped + other.skipped,
@@ -122,11 +132,16 @@ class Summary:
             blocks = tuple(replace(block, groups=position[block.groups]) for block in blocks)
         return self._take(source, blocks, labels)
 
-    def group(self, position: int) -> Summary:
-        """One group alone, without labels."""
-        found = [block.take(np.flatnonzero(block.groups == position)) for block in self.blocks]
-        blocks = tuple(replace(block, groups=None) for block in found if block.size)
-        return replace(self._take(np.array([position]), appended((), blocks), None), skipped=0)
+    def part(self, positions: Ints) -> Summary:
+        """These groups, in this order, without labels."""
+        moved = np.full(self.size, -1)
+        moved[positions] = np.arange(len(positions))
+        blocks = []
+        for block in self.blocks:
+            found = block.take(np.flatnonzero(moved[block.groups] >= 0))
+            groups = moved[found.groups] if len(positions) > 1 else None
+            blocks += [replace(found, groups=groups)] * bool(found.size)
+        return replace(self._take(positions, appended((), tuple(blocks)), None), skipped=0)
 
     def _take(
         self, source: Ints, blocks: tuple[Block, ...], labels: pl.DataFrame | None
@@ -137,6 +152,7 @@ class Summary:
             sums=take_or(self.sums, source, 0.0),
             maxima=take_or(self.maxima, source, -np.inf),
             squares=tuple(square.take(source) for square in self.squares),
+            digests=take_or(self.digests, source, 0),
             blocks=blocks,
             labels=labels,
         )

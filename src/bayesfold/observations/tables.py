@@ -115,7 +115,7 @@ def _array(name: str, column: Any) -> np.ndarray:
     return array
 
 
-def _is_missing(value: Any) -> bool:
+def is_missing(value: Any) -> bool:
     if isinstance(value, float | np.floating):
         return bool(np.isnan(value))
     return value is None or type(value).__name__ in ("NAType", "NaTType")
@@ -128,12 +128,12 @@ def _numbers(name: str, column: Any) -> Floats:
     cells = list(column) if isinstance(column, list | tuple) else list(array)
     for row, cell in enumerate(cells):
         numeric = isinstance(cell, numbers.Number | np.bool_) and array.dtype.kind not in "cmM"
-        if not numeric and not _is_missing(cell):
+        if not numeric and not is_missing(cell):
             raise DataError(
                 f"row {row + 1}: {name} is {str(cell)[:80]!r}, but a number is needed. "
                 "Convert the column, or for a file use bayesfold.read(path)."
             )
-    return np.array([np.nan if _is_missing(cell) else float(cell) for cell in cells])
+    return np.array([np.nan if is_missing(cell) else float(cell) for cell in cells])
 
 
 def _labels(name: str, column: Any) -> pl.Series:
@@ -158,7 +158,7 @@ def _labels(name: str, column: Any) -> pl.Series:
 
 
 def _plain(cell: Any) -> Any:
-    if _is_missing(cell):
+    if is_missing(cell):
         return None
     cell = cell.item() if isinstance(cell, np.generic) else cell
     return int(cell) if isinstance(cell, float) and cell.is_integer() else cell
