@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING
+import re
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from bayesfold.arrays import Floats, Ints
-from bayesfold.errors import DataError
+from bayesfold.errors import DataError, suggestion
 
 if TYPE_CHECKING:
     import polars as pl
 
 _CODE = "\0code"  # no user's column has this name
+_COMMA = r"\s*,\s*"
+SUGGESTED_FROM = 2_000  # labels compared with a mistaken one; more would take seconds
 
 
 def as_text(labels: pl.Series) -> pl.Series:
@@ -65,6 +68,58 @@ def positions(labels: pl.Series, known: tuple[str, ...]) -> Floats:
             raise _twins(labels.name, text, folded[text.casefold()])
         found.append(position.get(text, -1.0))
     return np.array(found)[codes]
+
+
+def in_order(table: pl.DataFrame) -> Ints:
+    """The positions of a table's lines when sorted. Text that is all numbers sorts as numbers."""
+    import polars as pl
+
+    keys = []
+    for column in table:
+        if column.dtype in (pl.String, pl.Categorical):
+            text = column.cast(pl.String)
+            numbers = text.cast(pl.Float64, strict=False)
+            keys += [text] if numbers.null_count() else [numbers, text]
+        else:
+            keys.append(column)
+    frame = pl.DataFrame({str(n): key for n, key in enumerate(keys)})
+    return frame.select(pl.arg_sort_by(frame.columns)).to_series().to_numpy().astype(np.int64)
+
+
+def titles(table: pl.DataFrame) -> pl.Series:
+    """Each line as a user writes it in brackets, such as "B, mobile"."""
+    import polars as pl
+
+    texts = pl.DataFrame([as_text(column) for column in table])
+    return texts.select(pl.concat_str(pl.all(), separator=", ")).to_series()
+
+
+def find(table: pl.DataFrame, label: Sequence[Any]) -> int:
+    """The line with this label: one value for each column, or its title alone."""
+    import polars as pl
+
+    parts = [as_text(pl.Series([part]))[0] for part in label]
+    title = ", ".join(map(str, parts))
+    if len(parts) == table.width:
+        same = [(as_text(c) == part).fill_null(False) for c, part in zip(table, parts, strict=True)]
+    else:
+        same = [titles(table).str.replace_all(_COMMA, ",") == re.sub(_COMMA, ",", title)]
+    lines = np.flatnonzero(np.all([each.to_numpy() for each in same], axis=0))
+    columns = ", ".join(table.columns)
+    if len(lines) > 1:
+        raise DataError(f"{title!r} could be several groups of {columns}. Rename one's label.")
+    if not len(lines):
+        known = titles(table.head(SUGGESTED_FROM)).to_list()
+        listed = "; ".join(sorted(known)[:8]) + "; ..." * (len(known) > 8)
+        hint = suggestion(title, known) or f" The groups are: {listed or 'none yet'}."
+        raise DataError(f"There is no group {title!r} of {columns}.{hint}")
+    return int(lines[0])
+
+
+def beside(table: pl.DataFrame, figures: pl.DataFrame) -> pl.DataFrame:
+    """The labels, then the figures. A clash of names is settled in the figures' favour."""
+    clashes = {name: f"{name} (group)" for name in table.columns if name in figures.columns}
+    return table.rename(clashes).hstack(figures)
 
 
 def _distinct(frame: pl.DataFrame) -> tuple[pl.DataFrame, Ints]:

@@ -1,0 +1,49 @@
+"""The report on groups: the model, the first groups' figures, and why any have none."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from bayesfold.beliefs.groups import OK, Groups
+from bayesfold.observations.labels import as_text, titles
+from bayesfold.report.beliefs import figure_cells, interval_header, model_facts
+from bayesfold.report.page import MAX_LINES, Facts, Grid, Page
+
+if TYPE_CHECKING:
+    import polars as pl
+
+MAX_REASONS = 5  # the rest are in the summary's status column
+
+
+def describe(groups: Groups, level: float = 0.95) -> Page:
+    keys, table = groups.ledger.intake.keys, groups.summary(level)
+    each_group = table.gather_every(len(groups.parameters))
+    failed = each_group.filter(each_group["status"] != OK)
+    count = f"{len(each_group):,}, by {', '.join(keys)}"
+    count += f" ({len(failed):,} with no posterior)" * bool(len(failed))
+    facts = Facts([*model_facts(groups.ledger), ("groups", [count])])
+    if table.is_empty():
+        return [facts]
+    closing = [("no posterior", _reasons(failed, len(keys)))]
+    if len(failed) < len(each_group):
+        accuracy = groups.accuracy
+        closing.append(("accuracy", [f"{accuracy.method}, error at most {accuracy.error:.2g}"]))
+    return [facts, _grid(table, len(keys), level), Facts(closing)]
+
+
+def _grid(table: pl.DataFrame, keys: int, level: float) -> Grid:
+    shown = table.head(MAX_LINES)
+    shown = shown.with_columns(as_text(shown[name]) for name in shown.columns[:keys])
+    lines = []
+    for line in shown.iter_rows():
+        *figures, rows, status = line[keys + 1 :]
+        cells = figure_cells(*figures) if status == OK else ["-"] * len(figures)
+        lines.append([*line[: keys + 1], *cells, f"{rows:,}"])
+    header = [*table.columns[: keys + 1], *interval_header(level), "rows"]
+    return Grid(header, lines, keys + 1, len(table) - len(shown))
+
+
+def _reasons(failed: pl.DataFrame, keys: int) -> list[str]:
+    shown, more = failed.head(MAX_REASONS), len(failed) - MAX_REASONS
+    pairs = zip(titles(shown[:, :keys]), shown["status"], strict=True)
+    return [f"{title}: {why}" for title, why in pairs] + [f"... and {more:,} more"] * (more > 0)
