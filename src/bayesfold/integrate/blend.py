@@ -1,4 +1,4 @@
-"""The inner axes' marginals, as mixtures of their conditionals along the outermost line.
+"""The inner axes' marginals, as mixtures of their conditionals along the outermost axis.
 
 That is far cheaper than integrating again with each axis outermost. It fails across a thin ridge,
 where neighbouring conditionals do not overlap, and then says so.
@@ -6,77 +6,69 @@ where neighbouring conditionals do not overlap, and then says so.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from bayesfold.arrays import Floats, Ints
-from bayesfold.integrate.curves import ORDER
+from bayesfold.integrate.integrand import Integrand, Stations
 from bayesfold.integrate.lattice import units
-from bayesfold.integrate.line import Line
 from bayesfold.integrate.locate import Survey, locate
 from bayesfold.integrate.marginals import CurveLaw, Marginals
-from bayesfold.integrate.panels import Panels, between
-from bayesfold.integrate.posterior import Moments
-from bayesfold.integrate.problem import Breaks, Goal, Target, View
+from bayesfold.integrate.mixture import Mixture
+from bayesfold.integrate.problem import Goal, View
 from bayesfold.integrate.slices import QUANTILE_FACTOR
 
-MAX_ROUNDS, MAX_GROWTH = 8, 6  # of refinement, and in the number of panels
+MAX_ROUNDS, MAX_GROWTH = 8, 20  # of refinement, and in the number of nodes
 NEGLIGIBLE = 1e-11  # a node's share of the mass, or of any variance
-LEVELS = np.array([0.05, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 0.95, 1e-3, 1e-6, 1e-9])
-LEVELS = np.append(LEVELS, 1 - LEVELS[-3:])
-TAIL_FACTOR = 1e-4  # lets a tail's error bound reach a fifth of it: the error is 30 times less
-MAX_LANDMARKS = 24
-DENSITY_COST = 150.0  # nanoseconds for one curve at one point
+BODY_LEVELS = np.array([0.05, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 0.95])
+TAIL_LEVELS = np.array([1e-3, 1e-6, 1e-9])
+TAIL_ERROR = 0.1  # of a tail's own size: the bound is over ten times the error
 
 
-@dataclass(frozen=True)
-class _Part:
-    """Some panels, and the conditional laws at those of their nodes, `used`, that matter."""
-
-    panels: Panels
-    used: Ints
-    laws: Mapping[int, CurveLaw]
-
-
-def blend(line: Line, tolerance: float) -> dict[int, CurveLaw]:
-    """For a line of one member: the law of each inner axis for which a mixture is accurate."""
-    f = line.integrand
-    waiting = [axis for axis in f.view.free if axis != f.index]
-    parts, found, fresh = [], {}, line.panels
-    alive: list[np.ndarray] = []
-    for _ in range(MAX_ROUNDS if _variances_exist(line) else 0):
-        parts.append(_conditionals(line, fresh, waiting, tolerance))
-        alive.append(np.ones(len(fresh.low), dtype=bool))
-        cut = np.zeros(sum(map(len, alive)), dtype=bool)
-        for axis in list(waiting):
-            law, errors = _Mixture(line, parts, np.concatenate(alive), axis).judged()
-            if law is None or errors.sum() <= tolerance / 2:
-                waiting.remove(axis)
-                found |= {axis: law} if law and law.error[0] <= 2 * tolerance else {}
-            else:
-                cut |= errors >= min(tolerance / 16, errors.max() / 10)
-        if not waiting or len(cut) > MAX_GROWTH * len(line.panels.low):
-            break
-        each = np.split(cut, np.cumsum([len(kept) for kept in alive])[:-1])
-        alive = [kept & ~gone for kept, gone in zip(alive, each, strict=True)]
-        low, high = (
-            np.concatenate([getattr(p.panels, end) for p in parts])[cut] for end in ("low", "high")
+def blend(stations: Stations, tolerance: float) -> dict[int, CurveLaw]:
+    """The law of each inner axis for which a mixture is accurate."""
+    f, found, first_size = stations.f, {}, len(stations.u)
+    laws: dict[int, list[CurveLaw]] = {axis: [] for axis in f.view.free if axis != f.index}
+    known, heaviest = np.empty(0), stations.u[stations.shares.argmax()]
+    for _ in range(MAX_ROUNDS if _variances_exist(f, heaviest) else 0):
+        fresh = np.flatnonzero((stations.shares > 1e-60) & (_places(known, stations.u) < 0))
+        used, conditionals = _conditionals(
+            f, stations.u[fresh], stations.shares[fresh], heaviest, tolerance
         )
-        _, low, high = between(np.column_stack([low, f.rule.snapped((low + high) / 2), high]))
-        fresh = f.panels(np.zeros(len(low), dtype=int), low, high)
+        known = np.append(known, stations.u[fresh[used]])
+        place = _places(known, stations.u)
+        weights = np.bincount(place + 1, stations.shares, len(known) + 1)[1:]
+        cut = np.zeros_like(stations.errors(0 * stations.u), dtype=bool)
+        for axis in list(laws):
+            laws[axis] += [conditionals.law(axis)] if conditionals else []
+            mixture = Mixture(laws[axis], weights)
+            if not np.isfinite(mixture.sd):
+                del laws[axis]
+                continue
+            law = mixture.law(tolerance / 2, f.view.work)
+            errors = _errors(mixture, law, stations, place, tolerance)
+            if errors.sum() > tolerance:
+                cut |= errors >= min(tolerance / 8, errors.max() / 10)
+                continue
+            del laws[axis]
+            law.error = law.error + errors.sum()
+            found |= {axis: law} if law.error[0] <= 2.5 * tolerance else {}
+        if not laws or len(stations.u) > MAX_GROWTH * first_size:
+            break
+        stations = stations.refined(cut)
     return found
 
 
-def _heights(line: Line, panels: Panels) -> Floats:
-    return np.asarray(np.exp(np.fmax(panels.logs, -np.inf) - line.integral.log_mass[0]))
+def _places(known: Floats, u: Floats) -> Ints:
+    """Where each coordinate is among the known ones, or -1."""
+    place = {value: n for n, value in enumerate(known.tolist())}
+    return np.array([place.get(value, -1) for value in u.tolist()], dtype=int)
 
 
-def _importance(line: Line, u: Floats) -> tuple[View, Survey, Floats]:
+def _importance(f: Integrand, u: Floats, heaviest: float) -> tuple[View, Survey, Floats]:
     """The slices at `u`, their modes, and 1 plus each one's rough share in the inner variances."""
-    f = line.integrand
-    at = np.append(np.clip(u, *f.horizon.points[0, :, 0]), line.integral.peak[:, f.position])
+    at = np.append(np.clip(u, *f.horizon.points[0, :, 0]), heaviest)
     view = f.view.take(np.zeros(len(at), dtype=int)).hold(f.index, at)
     survey = locate(view)
     values, widths = units(view, survey.best)
@@ -84,142 +76,37 @@ def _importance(line: Line, u: Floats) -> tuple[View, Survey, Floats]:
     return view, survey, 1 + np.nan_to_num(squares[:-1]).sum(axis=1)
 
 
-def _variances_exist(line: Line) -> bool:
+def _variances_exist(f: Integrand, heaviest: float) -> bool:
     """Whether the conditionals spread more slowly, far out, than their weight falls."""
-    f = line.integrand
-    logs = np.log(_importance(line, f.horizon.points.ravel())[2]).reshape(2, 3)
+    logs = np.log(_importance(f, f.horizon.points.ravel(), heaviest)[2]).reshape(2, 3)
     return bool((f.tails.slope[0] + (logs[:, 0] - logs[:, 1]) / f.horizon.step[0] < -0.3).all())
 
 
-def _conditionals(line: Line, panels: Panels, axes: Sequence[int], tolerance: float) -> _Part:
-    f = line.integrand
-    u = f.u(panels.owner, f.rule.nodes(panels.low, panels.high)).ravel()
-    shares = (f.rule.weights(panels.low, panels.high) * _heights(line, panels)).ravel()
-    nodes = np.flatnonzero(shares > 1e-60)
-    view, survey, importance = _importance(
-        line, np.round(u[nodes]) if f.axis.discrete else u[nodes]
-    )
-    used = np.flatnonzero(shares[nodes] * importance > NEGLIGIBLE)
+def _conditionals(
+    f: Integrand, u: Floats, shares: Floats, heaviest: float, tolerance: float
+) -> tuple[Ints, Marginals | None]:
+    """Which of the nodes matter, and the slices there, each as accurate as its weight needs."""
+    view, survey, importance = _importance(f, u, heaviest)
+    used = np.flatnonzero(shares * importance > NEGLIGIBLE)
     if not len(used):
-        return _Part(panels, used, {})
-    room = np.log(tolerance / (shares[nodes] * importance)[used] / len(used))
-    goal = Goal(
-        tolerance / 2,
-        np.where(survey.best.converged[used], survey.best.log_masses[used] + room, -np.inf),
+        return used, None
+    survey, room = survey.take(used), np.log(tolerance / (shares * importance)[used] / len(used))
+    goal = Goal(tolerance, np.where(survey.best.converged, survey.best.log_masses + room, -np.inf))
+    marginals = Marginals.of(view.take(used), goal, survey)
+    return used, replace(marginals, log_shares=np.log(shares[used]))
+
+
+def _errors(
+    mixture: Mixture, law: CurveLaw, stations: Stations, place: Ints, tolerance: float
+) -> Floats:
+    """By piece of the rule, the error of whichever figure has the most, in sds or the like."""
+    levels = np.concatenate([BODY_LEVELS, TAIL_LEVELS, 1 - TAIL_LEVELS])
+    x = law.quantile(np.zeros(len(levels), dtype=int), levels)
+    tails = np.where(
+        (levels > 0.5)[:, None], mixture.each(x, "tail", True), mixture.each(x, "tail", False)
     )
-    marginals = Marginals.of(view.take(used), goal, survey.take(used))
-    marginals = replace(marginals, log_shares=np.log(shares[nodes[used]]))
-    return _Part(panels, nodes[used], {axis: marginals.law(axis) for axis in axes})
-
-
-class _Mixture(Target):
-    """One inner axis's marginal density, from the panels that are still `alive`."""
-
-    def __init__(self, line: Line, parts: Sequence[_Part], alive: np.ndarray, axis: int) -> None:
-        self.rule, self.work = line.integrand.rule, line.integrand.view.work
-        self.low, self.high = (
-            np.concatenate([getattr(p.panels, end) for p in parts]) for end in ("low", "high")
-        )
-        self.heights = np.vstack([_heights(line, p.panels) for p in parts]) * alive[:, None]
-        starts = ORDER * np.cumsum([0, *(len(p.panels.low) for p in parts)])
-        self.used = np.concatenate(
-            [p.used + start for p, start in zip(parts, starts, strict=False)]
-        )
-        self.laws = [p.laws[axis] for p in parts if len(p.used)]
-        weights = (self.rule.weights(self.low, self.high) * self.heights).ravel()[self.used]
-        self.weights = weights / weights.sum()
-        self.axes, self.nesting = (replace(self.laws[0].axis, rough=True),), (0,)
-        self.cost = DENSITY_COST * len(self.used)
-
-    def _each(self, x: Floats, ask: str, *options: bool) -> Floats:
-        """(points,) to (points, nodes)."""
-        found = []
-        for law in self.laws:
-            size = len(law.error)
-            found.append(
-                getattr(law, ask)(
-                    np.tile(np.arange(size), len(x)), np.repeat(x, size), *options
-                ).reshape(len(x), size)
-            )
-        return np.hstack(found)
-
-    def log_density(self, members: Ints, coordinates: Sequence[Floats]) -> Floats:
-        [axis], u = self.axes, coordinates[0].ravel()
-        x, step = axis.natural(u), max(1, 50_000 // len(self.used))
-        densities = [
-            np.nan_to_num(self._each(x[n : n + step], "density")) @ self.weights
-            for n in range(0, len(x), step)
-        ]
-        return np.asarray(np.log(np.concatenate(densities)) + axis.log_slope(u)).reshape(
-            coordinates[0].shape
-        )
-
-    def _marks(self) -> Floats:
-        """Some conditionals' quantiles, as coordinates: the heavy ones, and some from all over."""
-        marks = np.hstack(
-            [
-                [
-                    law.curves.quantile_coordinate(
-                        np.arange(len(law.error)), np.full(len(law.error), q)
-                    )
-                    for q in (0.5, 0.001, 0.999)
-                ]
-                for law in self.laws
-            ]
-        )
-        order = np.argsort(marks[0])
-        levels = np.append(
-            np.linspace(0, 1, MAX_LANDMARKS // 3)[1:-1], [1e-9, 1e-5, 1 - 1e-5, 1 - 1e-9]
-        )
-        return np.asarray(
-            marks[:, order[np.searchsorted(np.cumsum(self.weights[order])[:-1], levels)]].ravel()
-        )
-
-    def starts(self, members: Ints) -> Floats:
-        return self._marks()[None, None]
-
-    def breaks(self, axis: int, members: Ints, known: Mapping[int, Floats]) -> Breaks:
-        return Breaks(np.empty((1, 0)), self._marks()[None])
-
-    def _errors(self, values: Floats) -> Floats:
-        """The error that each panel adds to the average of (nodes,) `values`."""
-        table = np.zeros(self.heights.size)
-        table[self.used] = values
-        return self.rule.errors(
-            self.low, self.high, self.heights * table.reshape(self.heights.shape)
-        )
-
-    def judged(self) -> tuple[CurveLaw | None, Floats]:
-        """The mixture, or None if it cannot be trusted, and the error in sds from each panel."""
-        means, sds, inner = (
-            np.concatenate(each)
-            for each in zip(*((law.mean(), law.sd(), law.error) for law in self.laws), strict=True)
-        )
-        mean = self.weights @ means
-        squares = (means - mean) ** 2 + sds**2
-        variance = self.weights @ squares
-        if not np.isfinite(variance):
-            return None, self.low * 0
-        marks = self._marks()
-        self.axes = (replace(self.axes[0], span=(marks.min() - 1e-300, marks.max() + 1e-300)),)
-        line = Marginals.of(View.of(self, self.work), Goal.of(1e-5, 1)).line(
-            np.zeros(1, dtype=int), 0
-        )
-        curves = line.curves()
-        x = curves.quantile(np.zeros(len(LEVELS), dtype=int), LEVELS)
-        tails = np.where(
-            (LEVELS > 0.5)[:, None], self._each(x, "tail", True), self._each(x, "tail", False)
-        )
-        errors = [
-            self._errors((means - mean) / np.sqrt(variance)),
-            self._errors(squares / variance) / 2,
-        ]
-        for level, tail in zip(np.minimum(LEVELS, 1 - LEVELS), np.nan_to_num(tails), strict=True):
-            errors.append(
-                self._errors(tail) * (QUANTILE_FACTOR if level > 0.01 else TAIL_FACTOR / level)
-            )
-        worst = max(errors, key=np.sum)
-        inherited = (self.weights * (1 + squares / variance) / 2) @ np.nan_to_num(inner, nan=1.0)
-        lost = QUANTILE_FACTOR * abs(line.integral.log_mass[0])
-        error = np.array([worst.sum() + inherited + max(lost, line.integral.error[0])])
-        return CurveLaw(curves, Moments(np.array([mean]), np.sqrt([variance])), error), worst
+    factors = np.append(
+        QUANTILE_FACTOR + 0 * BODY_LEVELS, np.tile(tolerance / TAIL_ERROR / TAIL_LEVELS, 2)
+    )
+    figures = [mixture.scores, mixture.sizes / 2, *(tails * factors[:, None])]
+    return max((stations.errors(np.append(each, 0.0)[place]) for each in figures), key=np.sum)

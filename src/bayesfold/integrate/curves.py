@@ -41,23 +41,25 @@ class Curves:
 
     @classmethod
     def gathered(cls, axis: Axis, size: int, parts: Sequence[tuple[Ints, Curves]]) -> Curves:
-        """Put each part's members at the given positions. Others get a panel of NaN."""
+        """Put each part's members at the given positions: the last, if several parts have one.
+
+        Others get a panel of NaN.
+        """
         if len(parts) == 1 and np.array_equal(parts[0][0], np.arange(size)):
             return parts[0][1]
-        centre, scale = np.zeros(size), np.ones(size)
-        for rows, part in parts:
-            centre[rows], scale[rows] = part.centre, part.scale
-        absent = np.setdiff1d(
-            np.arange(size), np.concatenate([[-1], *(rows[p.owner] for rows, p in parts)])
-        )
-        owner = np.concatenate([rows[part.owner] for rows, part in parts] + [absent])
-        low = np.concatenate([part.low for _, part in parts] + [0.0 * absent])
-        high = np.concatenate([part.high for _, part in parts] + [0.0 * absent + 1])
-        heights = np.vstack(
-            [part.heights for _, part in parts] + [np.full((len(absent), ORDER), np.nan)]
-        )
-        order = np.argsort(owner, kind="stable")
-        return cls(axis, centre, scale, owner[order], low[order], high[order], heights[order])
+        centre, scale, source = np.zeros(size), np.ones(size), np.full(size, -1)
+        for n, (rows, part) in enumerate(parts):
+            centre[rows], scale[rows], source[rows] = part.centre, part.scale, n
+        absent = np.flatnonzero(source < 0)
+        tables = [(absent, 0.0 * absent, 0.0 * absent + 1, np.full((len(absent), ORDER), np.nan))]
+        for n, (rows, part) in enumerate(parts):
+            kept = source[rows[part.owner]] == n
+            tables.append(
+                (rows[part.owner[kept]], part.low[kept], part.high[kept], part.heights[kept])
+            )
+        columns = [np.concatenate(each) for each in zip(*tables, strict=True)]
+        order = np.argsort(columns[0], kind="stable")
+        return cls(axis, centre, scale, *(each[order] for each in columns))
 
     @cached_property
     def _first(self) -> Ints:

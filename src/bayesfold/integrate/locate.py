@@ -94,12 +94,12 @@ def locate(view: View) -> Survey:
         if len(members):
             more = _at(starts[members, :, picks], frame, values[members, picks])
             modes, owners = (
-                _joined(modes, climb(rough.take(members), more)),
+                joined_modes(modes, climb(rough.take(members), more)),
                 np.append(owners, members),
             )
-            modes, owners = _distinct(modes, owners)
+            modes, owners = distinct_modes(modes, owners)
     if rough.target is not view.target:
-        modes, owners = _distinct(climb(view.take(owners), modes), owners)
+        modes, owners = distinct_modes(climb(view.take(owners), modes), owners)
     # A peak that is a few bits wide is where a climb ran away, as it does to a scale of zero.
     modes = replace(modes, converged=modes.converged & (blur(view, modes) < 0.03))
     leads = np.append(True, owners[1:] != owners[:-1])
@@ -163,7 +163,7 @@ def _suspects(view: View, starts: Floats, values: Floats, modes: Modes) -> tuple
     return members, order[members, ranks]
 
 
-def _joined(first: Modes, second: Modes) -> Modes:
+def joined_modes(first: Modes, second: Modes) -> Modes:
     return Modes(
         np.concatenate([first.points, second.points]),
         np.concatenate([first.frames, second.frames]),
@@ -172,7 +172,7 @@ def _joined(first: Modes, second: Modes) -> Modes:
     )
 
 
-def _distinct(modes: Modes, owners: Ints) -> tuple[Modes, Ints]:
+def distinct_modes(modes: Modes, owners: Ints) -> tuple[Modes, Ints]:
     """Sort by member and by falling mass, and drop the repeats of each mode."""
     # A climb that stopped short may have any frame, so it gets no more volume than a real mode.
     volumes = np.nan_to_num(modes.log_volumes, nan=-np.inf, neginf=-np.inf)

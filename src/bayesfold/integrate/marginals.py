@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from bayesfold.arrays import Floats, Ints
+from bayesfold.integrate.axes import Axis
 from bayesfold.integrate.curves import Curves
-from bayesfold.integrate.line import Line
+from bayesfold.integrate.integrand import Pass
 from bayesfold.integrate.locate import Survey, locate
 from bayesfold.integrate.nested import along
 from bayesfold.integrate.posterior import Law, Moments
@@ -46,6 +47,14 @@ class CurveLaw(Law):
 
 
 @dataclass(frozen=True)
+class Piece:
+    """The law of the members at `rows`."""
+
+    rows: Ints
+    law: CurveLaw
+
+
+@dataclass(frozen=True)
 class Marginals:
     """A view whose modes have been found, and to which lattices have been fitted where they can."""
 
@@ -64,11 +73,13 @@ class Marginals:
     def hard(self) -> Ints:
         return np.flatnonzero(~self.fit.ok)
 
-    def line(self, rows: Ints, axis: int) -> Line:
+    def passes(self, rows: Ints, axis: int) -> list[Pass]:
+        """Integrate those members with `axis` outermost."""
         goal = replace(self.goal.take(rows), tolerance=self.goal.tolerance * 2 / 3)
-        return along(self.view.take(rows), axis, self.survey.take(rows), goal, moments=True)
+        found = along(self.view.take(rows), axis, self.survey.take(rows), goal, moments=True)
+        return [replace(each, rows=rows[each.rows]) for each in found]
 
-    def _sliced(self, axis: int) -> Iterator[tuple[Ints, Sliced]]:
+    def _slices(self, axis: int) -> Iterator[tuple[Ints, Sliced]]:
         fit = self.fit
         depths = np.clip(4 * np.ceil((DEPTH + self.log_shares) / 4), LEAST_DEPTH, DEPTH)
         kinds = fit.spacing + 1j * depths
@@ -81,42 +92,43 @@ class Marginals:
             for each in slice_lattices(view, survey.best, axis, kind.real, int(kind.imag), allowed):
                 yield rows[each.rows], each
 
-    def law(
-        self, axis: int, hard: tuple[Ints, CurveLaw] | None = None, skip_hard: bool = False
-    ) -> CurveLaw:
-        """With `skip_hard`, the members that no lattice fits are in `hard`, or have no answer."""
-        fit, position, size = self.fit, self.view.free.index(axis), len(self.view)
-        mean, sd, error = fit.mean[:, position].copy(), fit.sd[:, position].copy(), fit.error.copy()
-        parts, waiting = [], fit.ok | (not skip_hard)
-        for rows, each in self._sliced(axis):
+    def sliced(self, axis: int) -> list[Piece]:
+        """The marginals that lattices give."""
+        fit, position, pieces = self.fit, self.view.free.index(axis), []
+        for rows, each in self._slices(axis):
             # This lattice is turned another way, so it also checks the first one.
-            error[rows] = np.max(
-                [error[rows], each.error, 2 * np.abs(each.log_mass - fit.log_mass[rows])], axis=0
+            error = np.maximum(each.error, 2 * np.abs(each.log_mass - fit.log_mass[rows]))
+            moments = Moments(fit.mean[rows, position], fit.sd[rows, position])
+            pieces.append(
+                Piece(rows, CurveLaw(each.curves, moments, np.maximum(error, fit.error[rows])))
             )
-            parts.append((rows, each.curves))
-            waiting[rows] = False
-        laws = [hard] if hard else []
-        if len(rows := np.flatnonzero(waiting)):
-            line = self.line(rows, axis)
-            laws.append(
-                (
-                    rows,
-                    law_of(
-                        line, np.where(fit.ok[rows], fit.log_mass[rows], line.integral.log_mass)
-                    ),
-                )
-            )
-        for rows, law in laws:
-            mean[rows], sd[rows], error[rows] = law.mean(), law.sd(), law.error
-            parts.append((rows, law.curves))
-        return CurveLaw(
-            Curves.gathered(self.view.target.axes[axis], size, parts), Moments(mean, sd), error
+        return pieces
+
+    def law(self, axis: int) -> CurveLaw:
+        pieces = self.sliced(axis)
+        if len(rows := lacking(np.arange(len(self.view)), pieces)):
+            pieces += [piece_of(each, each.integral.log_mass) for each in self.passes(rows, axis)]
+        return gathered(self.view.target.axes[axis], len(self.view), pieces)
+
+
+def lacking(rows: Ints, pieces: Sequence[Piece]) -> Ints:
+    return np.setdiff1d(rows, np.concatenate([rows[:0], *(piece.rows for piece in pieces)]))
+
+
+def piece_of(found: Pass, log_mass: Floats) -> Piece:
+    """`log_mass` may have been found another way, and any disagreement counts as error."""
+    error = np.maximum(found.integral.error, 2 * np.abs(found.integral.log_mass - log_mass))
+    return Piece(found.rows, CurveLaw(found.curves(), found.moments, error))
+
+
+def gathered(axis: Axis, size: int, pieces: Sequence[Piece]) -> CurveLaw:
+    """One law for the whole batch. Members that are in no piece get NaN."""
+    mean, sd, error = np.full((3, size), np.nan)
+    for piece in pieces:
+        mean[piece.rows], sd[piece.rows], error[piece.rows] = (
+            piece.law.mean(),
+            piece.law.sd(),
+            piece.law.error,
         )
-
-
-def law_of(line: Line, log_mass: Floats) -> CurveLaw:
-    """`log_mass` was found another way, and any disagreement with it counts as error."""
-    disagreement = 2 * np.abs(line.integral.log_mass - log_mass)
-    return CurveLaw(
-        line.curves(), Moments(line.mean, line.sd), np.maximum(line.integral.error, disagreement)
-    )
+    curves = Curves.gathered(axis, size, [(piece.rows, piece.law.curves) for piece in pieces])
+    return CurveLaw(curves, Moments(mean, sd), error)

@@ -1,9 +1,12 @@
 """Integration over any few axes: a lattice where one fits, else a line with the rest inside it."""
 
+from dataclasses import replace
+
 import numpy as np
 
-from bayesfold.integrate.integrand import INNOCENT, Integral, Integrand
-from bayesfold.integrate.line import Line, integrate_line
+from bayesfold.integrate.integrand import INNOCENT, Integral, Integrand, Pass
+from bayesfold.integrate.ladder import climb_ladders
+from bayesfold.integrate.line import integrate_line
 from bayesfold.integrate.locate import Survey, locate
 from bayesfold.integrate.problem import Goal, View
 from bayesfold.integrate.smooth import fit_lattices, rounding
@@ -16,17 +19,14 @@ BATCH = 4_096  # members integrated at once
 def integrate(view: View, goal: Goal) -> Integral:
     """The mass over all free axes, for each member."""
     if len(view) > BATCH:
-        batches = [slice(start, start + BATCH) for start in range(0, len(view), BATCH)]
-        parts = [vars(integrate(view.take(rows), goal.take(rows))).values() for rows in batches]
-        return Integral(*map(np.concatenate, zip(*parts, strict=True)))
+        found = Integral.blank((len(view),), len(view.free))
+        for start in range(0, len(view), BATCH):
+            batch = slice(start, start + BATCH)
+            found.fill(batch, integrate(view.take(batch), goal.take(batch)))
+        return found
     survey = locate(view)
-    best = survey.best
-    found = Integral(
-        best.log_masses,
-        np.full(len(view), ESTIMATE_ERROR),
-        best.points.copy(),
-        np.full(len(view), INNOCENT),
-    )
+    best, ones = survey.best, np.ones(len(view), dtype=int)
+    found = Integral(best.log_masses, ESTIMATE_ERROR * ones, best.points.copy(), INNOCENT * ones)
     crude = goal.estimate | (goal.allowed(found.log_mass) > ESTIMATE_SAFE)
     rows = np.flatnonzero(~(best.converged & crude))
     if len(rows) and view.smooth:
@@ -35,13 +35,16 @@ def integrate(view: View, goal: Goal) -> Integral:
         rows = rows[~fit.ok]
     if len(rows):
         outermost = next(axis for axis in view.target.nesting if axis in view.free)
-        line = along(view.take(rows), outermost, survey.take(rows), goal.take(rows), moments=False)
-        for name, values in vars(line.integral).items():
-            getattr(found, name)[rows] = values
+        for each in along(view.take(rows), outermost, survey.take(rows), goal.take(rows), False):
+            found.fill(rows[each.rows], each.integral)
     return found
 
 
-def along(view: View, axis: int, survey: Survey, goal: Goal, moments: bool) -> Line:
+def along(view: View, axis: int, survey: Survey, goal: Goal, moments: bool) -> list[Pass]:
     """Integrate with `axis` outermost, which also gives its marginal density."""
-    integrand = Integrand(view, axis, survey, goal, integrate, moments)
-    return integrate_line(integrand, rounding(view, survey), moments)
+    f, noise = Integrand(view, axis, survey, goal, integrate, moments), rounding(view, survey)
+    passes = climb_ladders(f, noise)
+    rows = np.delete(f.everyone, np.concatenate([f.everyone[:0], *(each.rows for each in passes)]))
+    if passes and len(rows):
+        f = Integrand(view.take(rows), axis, survey.take(rows), goal.take(rows), integrate, moments)
+    return [*passes, replace(integrate_line(f, noise[rows]), rows=rows)] if len(rows) else passes

@@ -80,8 +80,8 @@ class Work:
     evaluations: int = 0
 
     def renew(self) -> None:
-        """Lift the limit, for work on a problem that has already proved tractable."""
-        self.limit = np.inf
+        """Start the clock again, for a further question."""
+        self.spent = 0.0
 
     def charge(self, points: int, cost: float, extra: float = 0.0) -> None:
         self.evaluations += points

@@ -12,10 +12,10 @@ from bayesfold.arrays import Floats, Ints
 from bayesfold.integrate.blend import blend
 from bayesfold.integrate.cloud import Cloud
 from bayesfold.integrate.draws import lattice_cloud, lattice_transport, line_cloud, nested_transport
-from bayesfold.integrate.integrand import INNOCENT, Integral
-from bayesfold.integrate.line import Line
+from bayesfold.integrate.integrand import INNOCENT, Integral, Stations
 from bayesfold.integrate.locate import Survey, first_widths
-from bayesfold.integrate.marginals import CurveLaw, Marginals, law_of
+from bayesfold.integrate.marginals import CurveLaw, Marginals, Piece, gathered, lacking, piece_of
+from bayesfold.integrate.modal import by_modes
 from bayesfold.integrate.posterior import Moments, Posterior
 from bayesfold.integrate.problem import Goal, Hints, Target, View, Work, quietly
 
@@ -44,7 +44,7 @@ class Quadrature(Posterior):
         self.log_mass, self._error = fit.log_mass.copy(), fit.error.copy()
         self._mean, self._sd = fit.mean.copy(), fit.sd.copy()
         self.failures: dict[int, str] = {}
-        self._hard: dict[int, tuple[Ints, CurveLaw]] = {}
+        self._pieces: dict[int, list[Piece]] = {axis: [] for axis in view.free}
         self._marginals: dict[int, CurveLaw] = {}
         if len(view) == 1:
             self.core = replace(self.core, view=replace(view, hints=_hints(view, self.core.survey)))
@@ -52,39 +52,40 @@ class Quadrature(Posterior):
             self._integrate_hard(self.core.hard)
 
     def _integrate_hard(self, rows: Ints) -> None:
-        view, blended = self.core.view, {}
+        view, laws = self.core.view, {}
+        cheap_ways = len(view) == 1 and self.dimensions > 2
+        if cheap_ways and (found := by_modes(self.core, self.tolerance)):
+            self.log_mass[0], laws = found
         for turn, axis in enumerate(view.target.nesting):
             rows = np.setdiff1d(rows, list(self.failures))
-            if not len(rows):
-                return
-            if (law := blended.get(axis)) is None:
-                line = self.core.line(rows, axis)
-                self.failures |= _faults(view, line.integral, rows)
+            pieces = [Piece(rows, laws[axis])] if axis in laws else []
+            for each in self.core.passes(rows, axis) if len(rows) and not pieces else ():
+                self.failures |= _faults(view, each.integral, each.rows)
                 if turn == 0:
-                    self.log_mass[rows], self._error[rows] = line.integral.log_mass, 0.0
-                law = law_of(line, self.log_mass[rows])
-            if turn == 0 and len(view) == 1 and not self.failures and self.dimensions > 1:
-                self._learn_from(line)
-                blended = blend(line, self.tolerance * 0.4) if self.dimensions > 2 else {}
-            self._error[rows] = np.maximum(self._error[rows], law.error)
-            self._mean[rows, axis], self._sd[rows, axis] = law.mean(), law.sd()
-            self._hard[axis] = rows, law
+                    new = ~self.core.fit.ok[each.rows]
+                    self.log_mass[each.rows[new]] = each.integral.log_mass[new]
+                pieces.append(piece_of(each, self.log_mass[each.rows]))
+                if turn == 0 and len(view) == 1 and not self.failures and self.dimensions > 1:
+                    self._learn_from(each.stations())
+                    laws = blend(each.stations(), self.tolerance / 4) if cheap_ways else {}
+            self._pieces[axis] += pieces
+            for piece in pieces:
+                new, law = ~self.core.fit.ok[piece.rows], piece.law
+                at = piece.rows[new]
+                self._error[at] = np.maximum(self._error[at] if turn else 0, law.error[new])
+                self._mean[at, axis], self._sd[at, axis] = law.mean()[new], law.sd()[new]
 
-    def _learn_from(self, line: Line) -> None:
+    def _learn_from(self, stations: Stations) -> None:
         """Start later passes from where the first found the mass."""
-        f, panels, view, survey = line.integrand, line.panels, self.core.view, self.core.survey
+        view, survey = self.core.view, self.core.survey
         assert view.hints is not None
-        masses = (f.rule.weights(panels.low, panels.high) * line.heights).sum(axis=1)
-        levels = np.array([0.5, 0.1, 0.9, 0.3, 0.7, 0.001, 0.999]) * masses.sum()
-        picks = list(dict.fromkeys(np.searchsorted(np.cumsum(masses), levels)))
-        matter = masses > ZONE_DEPTH * masses.sum()
-        cuts = f.u(f.everyone, np.union1d(panels.low[matter], panels.high[matter])[None])[0]
-        zones = {f.index: cuts} if f.axis.rough or f.axis.discrete else {}
-        hints = Hints(
-            np.hstack([panels.peak[picks].T, view.hints.points]), view.hints.widths, zones
-        )
+        levels = np.array([0.5, 0.1, 0.9, 0.3, 0.7, 0.001, 0.999])
+        peaks = stations.peaks[np.searchsorted(np.cumsum(stations.shares)[:-1], levels)]
+        zone = stations.zone(ZONE_DEPTH)
+        zones = {} if zone is None else {stations.f.index: zone}
+        hints = Hints(np.hstack([peaks.T, view.hints.points]), view.hints.widths, zones)
         if not survey.best.converged[0]:
-            survey = replace(survey, best=replace(survey.best, points=panels.peak[picks[:1]]))
+            survey = replace(survey, best=replace(survey.best, points=peaks[:1]))
         self.core = replace(self.core, view=replace(view, hints=hints), survey=survey)
 
     @property
@@ -105,8 +106,15 @@ class Quadrature(Posterior):
     @quietly
     def marginal(self, axis: int) -> CurveLaw:
         if axis not in self._marginals:
-            self.core.view.work.renew()
-            law = self.core.law(axis, self._hard.get(axis), skip_hard=True)
+            view, pieces = self.core.view, self._pieces[axis]
+            view.work.renew()
+            if len(lacking(np.flatnonzero(self.core.fit.ok), pieces)):
+                sliced = self.core.sliced(axis)
+                rows = lacking(np.flatnonzero(self.core.fit.ok), [*pieces, *sliced])
+                if len(rows):  # the tails are too long for a lattice
+                    self._integrate_hard(rows)
+                pieces = [*pieces, *sliced]
+            law = gathered(view.target.axes[axis], len(view), pieces)
             self._marginals[axis] = CurveLaw(law.curves, self.moments(axis), law.error)
         return self._marginals[axis]
 
@@ -117,8 +125,7 @@ class Quadrature(Posterior):
 
     @quietly
     def transport(self, uniforms: Floats) -> tuple[Floats, Floats]:
-        view = self.core.view
-        view.work.renew()
+        view = replace(self.core.view, work=Work())  # the number of points bounds this work
         if self.dimensions == 1:
             return super().transport(uniforms)
         if self.core.fit.ok[0]:

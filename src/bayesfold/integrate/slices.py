@@ -8,6 +8,7 @@ from functools import cache
 import numpy as np
 
 from bayesfold.arrays import Floats, Ints
+from bayesfold.integrate.axes import Axis
 from bayesfold.integrate.climb import Modes
 from bayesfold.integrate.curves import NODES, WEIGHTS, Curves
 from bayesfold.integrate.lattice import MAX_NODES, STRETCH, Nodes, ball, flood
@@ -89,30 +90,47 @@ def _attempt(
     for patch in patches:
         slices, starts = np.unique(patch.nodes.k[0] - least, return_index=True)
         sums[patch.members[:, None], slices] += np.add.reduceat(patch.weights, starts, axis=1)
-    whole = sums > np.exp(2 - depth)
-    low, high = whole.argmax(axis=1), sums.shape[1] - 1 - whole[:, ::-1].argmax(axis=1)
-    failed |= whole.sum(axis=1) != high - low + 1
-    sparse = high - low < STENCIL
-    logs = np.log(np.where((failed | sparse)[:, None], 1.0, sums))
-    low, high = np.where(failed | sparse, 0, low), np.where(failed | sparse, STENCIL, high)
-    owner = np.repeat(np.arange(len(view)), high - low)
+    position = view.free.index(axis)
+    centre, scale = modes.points[:, position], STRETCH * modes.frames[:, position, 0]
+    t = np.arange(least, most + 1) * (first.spacing / 2 / STRETCH)
+    sums[failed] = np.nan
+    curves, error = interpolated(view.target.axes[axis], centre, scale, t, sums, depth)
+    cell = modes.log_volumes + first.dimensions * np.log(first.spacing)
+    return curves, modes.values + cell + np.log(sums.sum(axis=1) / 2), error
+
+
+def interpolated(
+    axis: Axis, centre: Floats, scale: Floats, t: Floats, heights: Floats, depth: int
+) -> tuple[Curves, Floats]:
+    """Curves through (members, n) heights at evenly spaced `t`, and their quantiles' error.
+
+    Heights are right down to `depth` e-folds below 1. The error is inf where a finer spacing may
+    help, and NaN where none will.
+    """
+    whole, each = heights > np.exp(2 - depth), np.arange(len(heights))
+    low, high = whole.argmax(axis=1), len(t) - 1 - whole[:, ::-1].argmax(axis=1)
+    failed = whole.sum(axis=1) != high - low + 1
+    unusable = failed | (high - low < STENCIL)
+    logs = np.log(np.pad(np.where(unusable[:, None], 1.0, heights), ((0, 0), (0, STENCIL)), "edge"))
+    low, high = np.where(unusable, 0, low), np.where(unusable, STENCIL, high)
+    owner = np.repeat(each, high - low)
     gap = np.arange(len(owner)) - np.searchsorted(owner, owner) + low[owner]
     fine, coarse = (
         np.exp(_between(logs, owner, gap, low, high, n)) for n in (STENCIL, STENCIL - 2)
     )
-    misses = np.bincount(owner, np.abs((fine - coarse) @ WEIGHTS)) / np.bincount(
-        owner, fine @ WEIGHTS
+    total = np.bincount(owner, fine @ WEIGHTS)
+    misses = np.bincount(owner, np.abs((fine - coarse) @ WEIGHTS)) / total
+    # Past the last whole slice lies a tail that the curve leaves out. It must be small: it falls
+    # at least as fast as it did over the last gap.
+    ends, inside = logs[each, [low, high]], logs[each, [low + 1, high - 1]]
+    lost = (np.exp(ends) / np.maximum(inside - ends, 0.01)).max(axis=0) / total
+    error = np.where(
+        unusable | (lost > np.exp(6 - depth)), np.inf, QUANTILE_FACTOR * (misses + lost)
     )
-    # Past the last whole slice lies a tail that the curve leaves out. It must be short.
-    last = np.maximum(*(sums[range(len(view)), end] for end in (low, high))) / sums.sum(axis=1)
-    sparse |= last > np.exp(7 - depth)
-    error = np.where(failed, np.nan, np.where(sparse, np.inf, QUANTILE_FACTOR * (misses + last)))
-    position, step = view.free.index(axis), first.spacing / 2 / STRETCH
-    centre, scale = modes.points[:, position], STRETCH * modes.frames[:, position, 0]
-    ends = (gap + least) * step, (gap + least + 1) * step
-    cell = modes.log_volumes + first.dimensions * np.log(first.spacing)
-    log_mass = modes.values + cell + np.log(sums.sum(axis=1) / 2)
-    return Curves(view.target.axes[axis], centre, scale, owner, *ends, fine), log_mass, error
+    start, step = t[0] + gap * (t[1] - t[0]), t[1] - t[0]
+    return Curves(axis, centre, scale, owner, start, start + step, fine), np.where(
+        failed, np.nan, error
+    )
 
 
 def _between(logs: Floats, owner: Ints, gap: Ints, low: Ints, high: Ints, points: int) -> Floats:

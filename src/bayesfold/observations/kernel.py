@@ -25,7 +25,7 @@ LARGE_GROUP = 512  # rows; a group this large fills tiles by itself
 
 @dataclass(frozen=True, eq=False)
 class RowSum:
-    """Called with the groups and the tile's functions of the point, it sums over the rows.
+    """Called with the groups and the tile's functions of the point, it returns each weighted sum.
 
     `groups` is how many there are. With several, the arguments are shaped (members, points) and
     the groups (members, 1).
@@ -41,7 +41,9 @@ class RowSum:
         points = np.array(arrays[: len(of_point)], dtype=float)
         if self.groups > 1:
             return self._by_group(np.ravel(group), points)
-        return self._sum(points.reshape(len(points), -1), self._pieces).reshape(points.shape[1:])
+        return self._sum(points.reshape(len(points), -1), self._pieces).reshape(
+            -1, *points.shape[1:]
+        )
 
     @cached_property
     def _pieces(self) -> list[Floats | Block]:
@@ -73,7 +75,7 @@ class RowSum:
         return np.vstack([keys[:, first], *(np.bincount(position, w) for w in weights)])
 
     def _sum(self, points: Floats, pieces: Sequence[Floats | Block]) -> Floats:
-        """(functions, points) to (points,)."""
+        """(functions, points) to (scales, points)."""
         count = points.shape[1]
         sizes = [p.size if isinstance(p, Block) else p.shape[1] for p in pieces]
         steps = [max(1, JOB_CELLS // max(size, 1)) for size in sizes]
@@ -93,7 +95,7 @@ class RowSum:
             jobs, in_threads(work, jobs) if threaded else map(work, jobs), strict=True
         ):
             sums[:, job[1]] += part
-        return np.asarray(times(sums, points[-self.tile.scales :]).sum(axis=0))
+        return sums
 
     def _tiles(self, points: Floats, rows: Floats) -> Floats:
         """Return (scales, points)."""
@@ -122,16 +124,16 @@ class RowSum:
         return rows[:, order], np.searchsorted(groups[order], np.arange(self.groups + 1))
 
     def _by_group(self, group: Ints, points: Floats) -> Floats:
-        """(functions, members, points) to (members, points)."""
+        """(functions, members, points) to (scales, members, points)."""
         rows, starts = self._sorted
         sizes = starts[group + 1] - starts[group]
-        result = np.zeros(points.shape[1:])
+        result = np.zeros((self.tile.scales, *points.shape[1:]))
         alone = sizes >= (1 if self.tile.opaque else LARGE_GROUP)
         for each in np.unique(group[alone]):
             members = group == each
             flat = points[:, members].reshape(len(points), -1)
             pieces = _cut(rows[:, starts[each] : starts[each + 1]])
-            result[members] = self._sum(flat, pieces).reshape(-1, points.shape[2])
+            result[:, members] = self._sum(flat, pieces).reshape(len(result), -1, points.shape[2])
         # The others are padded, in classes of like size, so that little work is wasted.
         classes = np.where(alone | (sizes == 0), -1, 3 * np.log2(np.maximum(sizes, 1))).astype(int)
         for size_class in np.unique(classes[classes >= 0]):
@@ -142,18 +144,17 @@ class RowSum:
                 members = alike[start : start + step]
                 padded = rows[:, starts[group[members]] + np.minimum(depth, sizes[members] - 1)]
                 padded[-self.tile.scales :] *= depth < sizes[members]
-                result[members] = self._padded(points[:, members], padded[..., None])
+                result[:, members] = self._padded(points[:, members], padded[..., None])
         return result
 
     def _padded(self, points: Floats, rows: Floats) -> Any:
-        """(functions, members, points) and (functions, rows, members, 1) to (members, points)."""
+        """From (functions, members, points) and (functions, rows, members, 1)."""
         tile = self.tile
         values = {f"p{n}": points[n] for n in tile.read} | {f"r{n}": r for n, r in enumerate(rows)}
         for n, (of_point, of_row) in enumerate(tile.products):
             values[f"m{n}"] = np.einsum("kmp,krm->rmp", points[of_point], rows[of_row, ..., 0])
         [cells] = tile.body(values)
-        sums = np.array([times(weights, cells).sum(axis=0) for weights in rows[-tile.scales :]])
-        return times(sums, points[-tile.scales :]).sum(axis=0)
+        return [times(weights, cells).sum(axis=0) for weights in rows[-tile.scales :]]
 
 
 def _cut(rows: Floats) -> list[Floats | Block]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -56,11 +57,15 @@ def log_likelihood(plan: Plan, summary: Summary) -> LogLikelihood:
             terms.append(times(call(squares, group, *form), term.scale.coefficient))
     limits = zip(plan.ceilings, summary.maxima.T, strict=True)
     holds = [for_each_group(most) <= ceiling.limit for ceiling, most in limits]
-    for tile in plan.tiles if summary.blocks else ():
-        row_sum = RowSum(tile, plan.kept_columns, summary.blocks, summary.size)
-        terms.append(call(row_sum, group, *tile.of_point))
-    if plan.fits and summary.blocks:
-        holds.append(terms.pop() <= 0)
+    for term, tile in zip([*plan.kept, None], plan.tiles if summary.blocks else (), strict=False):
+        row_sums = call(
+            RowSum(tile, plan.kept_columns, summary.blocks, summary.size), group, *tile.of_point
+        )
+        each = [call(itemgetter(n), row_sums) for n in range(tile.scales)]
+        if term is None:
+            holds.append(each[0] <= 0)
+        else:
+            terms += map(times, each, (scale.coefficient for scale in term.scales))
     cost = sum(block.size for block in summary.blocks) / max(summary.size, 1)
     return LogLikelihood(total(terms), every(holds), summary.sums[:, 1], cost)
 

@@ -1,9 +1,11 @@
 """Split an expression into a sum of (function of parameters) x (function of the row) x (rest)."""
 
+import math
 from dataclasses import dataclass
 
 from bayesfold.model.expression import ONE, ZERO, Expr, apply, substitute, total, walk
 from bayesfold.model.functions import times, where
+from bayesfold.model.operations import COMPARISONS
 
 # (function of the row, function of both) -> function of the parameters. ONE marks an absent factor.
 Terms = dict[tuple[Expr, Expr], Expr]
@@ -54,19 +56,23 @@ def is_summable(rest: Expr) -> bool:
 
 
 def separate_by_cases(root: Expr) -> Terms:
-    """Separate, first taking apart choices such as where(arm == "A", a, b) if that yields sums."""
+    """Separate, first taking apart choices such as where(arm == "A", a, b) if that pays.
+
+    It does if it leaves only sums, or sums over the rows on each side of a change point.
+    """
     plain = separate(root)
-    if all(is_summable(rest) for _, rest in plain):
-        return plain
-    tests = {n.args[0] for n in walk(root) if n.op == "where" and n.is_mixed}
-    if not 0 < len(tests) <= MAX_BRANCHES or any(test.parameters for test in tests):
+    tests = {n.args[0] for n in walk(root) if n.op == "where" and n.is_mixed and n.args[0].columns}
+    if all(is_summable(rest) for _, rest in plain) or not 0 < len(tests) <= MAX_BRANCHES:
         return plain
     cases = separate(_lift(root))
-    return cases if all(is_summable(rest) for _, rest in cases) else plain
+    moving = {name for test in tests for name in test.parameters}
+    return cases if all(is_summable(r) or r.parameters <= moving for _, r in cases) else plain
 
 
 def _lift(root: Expr) -> Expr:
-    choices = [node for node in walk(root) if node.op == "where" and node.is_mixed]
+    choices = [
+        node for node in walk(root) if node.op == "where" and node.is_mixed and node.args[0].columns
+    ]
     if not choices:
         return root
     test = choices[-1].args[0]
@@ -90,6 +96,11 @@ def _split(node: Expr, parts: list[Terms]) -> Terms | None:
             test = apply("!=", node.args[0], 0)
             masks = {(test, ONE): ONE}, {(1 - test, ONE): ONE}
             return _sum([_product(masks[0], parts[1]), _product(masks[1], parts[2])])
+        case "where" if node.args[0].is_mixed and all(map(_is_tame, parts[1:])):
+            test = node.args[0] if node.args[0].op in COMPARISONS else apply("!=", node.args[0], 0)
+            return _sum(
+                [_product({(ONE, test): ONE}, parts[1]), _product({(ONE, 1 - test): ONE}, parts[2])]
+            )
         case "times" if not node.args[0].parameters:
             return _product(*parts)
         case "mul" if min(map(len, parts)) == 1 or len(parts[0]) * len(parts[1]) <= MAX_PRODUCTS:
@@ -107,6 +118,14 @@ def _split(node: Expr, parts: list[Terms]) -> Terms | None:
                 (apply("logabs", factors[1]), ONE): ONE,
             }
     return None
+
+
+def _is_tame(terms: Terms) -> bool:
+    """Whether the terms are finite for every valid row, so that a factor of 0 removes them."""
+    return all(
+        not coefficient.is_number or math.isfinite(coefficient.value)
+        for coefficient in terms.values()
+    ) and all(rest is ONE or rest.op in (*COMPARISONS, "sub", "mul") for _, rest in terms)
 
 
 def _factors(terms: Terms) -> tuple[Expr, Expr] | None:

@@ -25,14 +25,14 @@ class Tile:
     of_row: tuple[Expr, ...]
     products: tuple[tuple[slice, slice], ...]
     body: Program
-    scales: int  # the last functions of the point and of the row multiply the body
+    scales: int  # the last functions of the row are weights, and each gives a sum of its own
     opaque: bool
 
     @cached_property
     def read(self) -> list[int]:
         """The functions of the point that the body reads one by one."""
         multiplied = {n for points, _ in self.products for n in range(points.start, points.stop)}
-        return [n for n in range(len(self.of_point) - self.scales) if n not in multiplied]
+        return [n for n in range(len(self.of_point)) if n not in multiplied]
 
     @cached_property
     def row_program(self) -> Program:
@@ -63,6 +63,5 @@ def make_tile(term: KeptTerm) -> Tile:
         return column(f"m{len(products) - 1}")
 
     body = Program(lower(term.mixed), in_place=True)
-    of_point += [scale.coefficient for scale in term.scales]
     of_row += [scale.row for scale in term.scales]
     return Tile(tuple(of_point), tuple(of_row), tuple(products), body, len(term.scales), opaque)
