@@ -186,3 +186,14 @@ def test_labels_stay_text_in_reports():
 def test_mistakes_are_explained(mistake, message):
     with pytest.raises(bf.BayesfoldError, match=message):
         mistake()
+
+
+def test_narrow_modes_are_sought_at_each_groups_own_rows():
+    belief = bf.Belief(
+        "m ~ Normal(0, 2000)", "y ~ Mixture([0.9, 0.1], [Normal(m, 0.1), Normal(0, 1000)])"
+    )
+    y = np.random.default_rng(0).normal(0, 1000, 400)
+    table = belief.by("g").update({"g": range(len(y)), "y": y}).summary()
+    near = 0.9 * stats.norm.pdf(y, 0, np.hypot(2000, 0.1))
+    share = near / (near + 0.1 * stats.norm.pdf(y, 0, 1000))
+    assert np.abs((table["mean"] - share * y) / table["sd"]).max() < 1e-4

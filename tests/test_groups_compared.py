@@ -93,6 +93,12 @@ def test_best_says_which_groups_it_left_out():
     assert table["probability"].round(4).to_list() == [0.5, None, 0.5]
 
 
+def test_values_that_doubles_cannot_rank_are_refused():
+    groups = bf.Belief("r ~ Gamma(0.001, 0.001)", "y ~ Poisson(r)").by("g")
+    with pytest.raises(bf.InferenceError, match="too near a bound"):
+        groups.update({"g": [0, 1, 2], "y": [0, 0, 3]}).best("r", lowest=True)
+
+
 def test_lift_and_difference():
     groups, a, b = rates([10, 17], [100, 100]), stats.beta(11, 91), stats.beta(18, 84)
     lift, mean = groups["p[B] / p[A] - 1"], b.mean() * 101 / 10

@@ -48,7 +48,7 @@ class _GroupScope(Scope):
         if not own.parameters:
             return own
         if not label:
-            example = titles(self.labels.head(1)).first() or "label"
+            example = next(iter(titles(self.labels.head(1))), "label")
             spelled = f"{name[:-1]}, " if word.value in self.single.vectors else f"{name}["
             raise phrase.error(f"each group has its own {name}. Name one: {spelled}{example}].")
         try:
@@ -85,7 +85,7 @@ class Across(Inference):
 
     @cached_property
     def averager(self) -> Averager:
-        targets = [target for each in self.factors if (target := each.target())]
+        targets = [found for each in self.factors if (found := each.target())]
         names = [name for _, each in targets for name in each]
         integrable = len(targets) == len(self.factors) and len(names) <= MAX_AXES
         product = ProductTarget([target for target, _ in targets], names)

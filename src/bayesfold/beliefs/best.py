@@ -48,7 +48,8 @@ def best_group(
         hint = suggestion(str(name), names) or f" Those are: {', '.join(names)}."
         raise ModelError(f"best compares one of the parameters, not {name!r}.{hint}")
     index, sign = names.index(name), -1 if lowest else 1
-    levels = np.array([NEGLIGIBLE, 0.5, 1 - NEGLIGIBLE])[::sign]
+    levels = np.array([NEGLIGIBLE, 0.25, 0.5, 1 - NEGLIGIBLE])
+    levels = 1 - levels if lowest else levels
     found = figures(ledger, tol, order, levels, range(index, index + 1))
     standing, results = ~found.failed, np.full((2, len(order)), np.nan)
     if found.failures:
@@ -73,7 +74,7 @@ def _compare(
     """`signed` holds each group's figures, turned so that higher is better."""
     if len(positions) == 1:
         return np.ones(1), np.zeros(1)
-    mean, _, low, median, high = signed
+    mean, _, low, quartile, median, high = signed
     leader = int(np.argmax(mean))
     floor = max(low.max(), np.sort(median)[-MEDIANS] if len(median) >= MEDIANS else -np.inf)
     contenders = np.union1d(np.flatnonzero(~(high < floor)), [leader])
@@ -91,7 +92,8 @@ def _compare(
     parameter = prior.parameters[index]
     axis = axis_for(parameter.distribution, prior.ranges, parameter.name)
     kept = cache(lambda: list(field())) if len(contenders) <= KEPT_GROUPS else field
-    marks = sign * np.array([low[leader], floor, median.max(), high.max()])
+    middle, width = median.max(), (median - quartile)[contenders].max()
+    marks = sign * np.array([middle, middle - width, low[leader], floor, high.max()])
     chances, loss = Race(kept, axis, sign, leader).run(len(positions), marks)
     losses = loss + np.where(np.arange(len(mean)) == leader, 0.0, mean[leader] - mean)
     # The loss is endless if a rival's upper tail has no mean, or the group's own lower tail.

@@ -23,9 +23,10 @@ from bayesfold.observations.ledger import Ledger
 from bayesfold.observations.loglik import log_likelihood
 from bayesfold.observations.summary import Summary
 from bayesfold.progress import progress
+from bayesfold.threads import one_blas_thread
 
 FIRST_CHUNK = 64  # groups; what they cost sets the size of the next chunk
-MAX_INTEGRATED, MAX_EXACT = 4_096, 65_536  # groups in a chunk: some tens of megabytes
+MAX_INTEGRATED, MAX_EXACT = 1_024, 65_536  # groups in a chunk: some tens of megabytes
 CHUNK_COST = QUADRATURE_COST / 8  # aimed at, so that a chunk dearer than the last still finishes
 STEP = 8  # the most that a chunk grows by, and what it shrinks by when it runs out of work
 
@@ -50,7 +51,7 @@ class Chunk:
 def chunks(ledger: Ledger, tol: float | None, positions: Ints) -> Iterator[Chunk]:
     """The groups at `positions`, in turn. Chunks shrink until a hard group is on its own."""
     done, size = 0, FIRST_CHUNK
-    with progress(f"Integrating {len(positions):,} groups") as report:
+    with progress(f"Integrating {len(positions):,} groups") as report, one_blas_thread():
         while done < len(positions):
             some = positions[done : done + size]
             work = Work(QUADRATURE_COST, lambda _: report(done / len(positions)))  # noqa: B023

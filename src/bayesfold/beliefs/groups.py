@@ -73,7 +73,8 @@ class Groups:
                 f"{', '.join(keys)}. Split it before the first update: by(...).update(...)."
             )
         intake = Intake(_checked(belief.model), keys)
-        return cls.of(Ledger(intake, replace(intake.empty(), skipped=belief.skipped)), belief.tol)
+        summary = replace(intake.empty(), skipped=belief.skipped)
+        return cls.of(Ledger(intake, summary, belief.ledger.sources), belief.tol)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Groups.of, (self.ledger, self.tol)
@@ -199,7 +200,7 @@ class Groups:
 
     def discount(self, factor: float) -> Groups:
         """Scale down the weight of every group's data so far, by a factor from 0 to 1."""
-        return Groups.of(Belief.of(self.ledger, self.tol).discount(factor).ledger, self.tol)
+        return Groups.of(self.ledger.discount(factor), self.tol)
 
     def plot(self, *names: str, **options: Any) -> Figure:
         """A forest plot of the named parameters, or of all."""

@@ -14,7 +14,8 @@ import numpy as np
 from scipy import special
 
 from bayesfold.arrays import Floats, Ints
-from bayesfold.beliefs.averages import fell_short
+from bayesfold.beliefs.averages import WORST_ERROR, fell_short
+from bayesfold.errors import InferenceError
 from bayesfold.integrate.axes import Axis
 from bayesfold.integrate.posterior import Law
 from bayesfold.integrate.problem import CALL_POINTS, quietly
@@ -23,7 +24,7 @@ TOLERANCE = 1e-4
 SCORE_STEP = 0.06  # a cell then misplaces at most dG * d(log G) / 8, or 4e-5 once it is halved
 LAST_SCORE = 6.0  # a probability of 1e-9: further out the grid need not follow
 MAX_PIECES, MAX_ROUNDS = 32, 40  # of a cell in a round; enough rounds to reach the last bit
-OUTWARD = 1.5 ** np.arange(-12, 150)  # spans past the grid's ends, where heavy tails add loss
+OUTWARD = 1.2 ** np.arange(8, 250)  # widths from the middle, as far as heavy tails add to the loss
 LEAST_LOG = -700.0  # stands for log(0), so that differences stay defined
 
 
@@ -95,8 +96,7 @@ class Race:
 
     def _first_grid(self, marks: Floats) -> Floats:
         marks = np.clip(marks, -1e100, 1e100)
-        outward = np.ptp(marks) * OUTWARD
-        far = np.concatenate([marks.min() - outward, marks.max() + outward])
+        far = marks[0] + (marks[1] - marks[0]) * np.append(OUTWARD, -OUTWARD)
         far = far[(far > self.axis.low) & (far < self.axis.high)]
         ends = [end for end in (self.axis.low, self.axis.high) if np.isfinite(end)]
         t = self._coordinate(np.concatenate([marks, far, ends]))
@@ -133,7 +133,7 @@ class Race:
     def run(self, size: int, marks: Floats) -> tuple[Floats, float]:
         """The chance at each of `size` places, and the leader's expected loss.
 
-        `marks` are natural values that span the runners.
+        `marks` are natural values: the middle of the field, one a width away, and its ends.
         """
         t, sums = self._grid(marks)
         if self.axis.discrete:
@@ -175,7 +175,12 @@ class Race:
         # Doubles may be too coarse to cut a cell, as where much of the mass is within 1e-100 of 0.
         coarse = gains[1:] > SCORE_STEP / 2
         doubt = gains[0] + (gains[1:] - largest * rates)[coarse].sum()
-        if not doubt <= TOLERANCE:
+        if not doubt <= WORST_ERROR:
+            raise InferenceError(
+                f"Several groups' values of {self.axis.name} lie too near a bound, or too near one "
+                "another, for floating point to rank them. Use a less extreme prior, or rescale."
+            )
+        if doubt > TOLERANCE:
             fell_short(f"The chance of the best {self.axis.name}", doubt, TOLERANCE)
         return np.minimum(chances, 1)
 

@@ -98,10 +98,10 @@ def find(table: pl.DataFrame, label: Sequence[Any]) -> int:
     """The line with this label: one value for each column, or its title alone."""
     import polars as pl
 
-    parts = [as_text(pl.Series([part]))[0] for part in label]
-    title = ", ".join(map(str, parts))
+    parts = [as_text(pl.Series([part]))[0] or "" for part in label]
+    title = ", ".join(parts)
     if len(parts) == table.width:
-        same = [(as_text(c) == part).fill_null(False) for c, part in zip(table, parts, strict=True)]
+        same = [as_text(c) == part for c, part in zip(table, parts, strict=True)]
     else:
         same = [titles(table).str.replace_all(_COMMA, ",") == re.sub(_COMMA, ",", title)]
     lines = np.flatnonzero(np.all([each.to_numpy() for each in same], axis=0))
