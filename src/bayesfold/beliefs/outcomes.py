@@ -19,7 +19,7 @@ from bayesfold.errors import DataError, ModelError, suggestion
 from bayesfold.model.syntax import clean_label
 from bayesfold.observations.batches import Needs, Source
 from bayesfold.observations.sifting import sifted
-from bayesfold.observations.tables import _is_missing, column_names
+from bayesfold.observations.tables import column_names, is_missing
 
 DEFAULT_COLUMN = "outcome"
 DECIMAL = re.compile(r"[+-]?((0|[1-9]\d*)(\.\d*)?|\.\d+)([eE][+-]?\d+)?")  # "007" stays a label
@@ -91,7 +91,7 @@ class Outcomes:
         name = name or self.column or DEFAULT_COLUMN
         if callable(self.likelihood):
             return Unlisted(name, lambda value: float(weights @ self._chances(value, "pmf")))
-        return over_outcomes(name, {o: weights @ each for o, each in self.listed.items()})
+        return over_outcomes(name, {o: float(weights @ each) for o, each in self.listed.items()})
 
     def _after(self, seen: list[Seen], allowed: Flags) -> Outcomes:
         sums, residues = self.sums, self.residues
@@ -140,7 +140,7 @@ class Outcomes:
         if not isinstance(data, Source):
             # Outcomes may be any objects, so it is their positions that are sifted.
             column, cells = self._cells(data, counts)
-            positions = [math.nan if _is_missing(c) else n for n, c in enumerate(cells)]
+            positions = [math.nan if is_missing(c) else n for n, c in enumerate(cells)]
             beside = [name for name in column_names(data) or () if name != column]
             data = {name: data[name] for name in beside} | {column: np.array(positions, float)}
             needs = Needs(numbers=(column,))

@@ -26,6 +26,8 @@ from bayesfold.observations.summary import Summary
 if TYPE_CHECKING:
     import polars as pl
 
+    from bayesfold.beliefs.update_table import UpdateTable
+
 TABLE_COLUMNS = ("prior", "likelihood", "numerator", "posterior", "log_likelihood")
 
 
@@ -41,7 +43,7 @@ def with_prior(ledger: Ledger, text: str) -> Ledger:
         )
     intake = Intake(model, ledger.intake.keys)
     intake.recheck(ledger.summary)
-    return Ledger(intake, ledger.summary)
+    return Ledger(intake, ledger.summary, ledger.sources)
 
 
 def _outline(model: Model) -> list[tuple[str, Any]]:
@@ -98,11 +100,14 @@ def update_table(model: Model, plan: Plan, summary: Summary, more: Summary | Non
     # Where one parameter bounds another, some combinations are no hypotheses at all.
     kept = (found.update.log_prior > -math.inf) | (len(model.names) == 1)
     update = Update(update.log_prior[kept], update.log_likelihood[kept])
-    return table_of(dict(zip(model.names, found.cells[:, kept], strict=True)), update)
+    table = table_of(dict(zip(model.names, found.cells[:, kept], strict=True)), update)
+    if summary.discounted and more is None:
+        table.log_evidence = None  # the total is no longer the probability of any data
+    return table
 
 
 @quietly
-def table_of(hypotheses: Mapping[str, Any], update: Update) -> pl.DataFrame:
+def table_of(hypotheses: Mapping[str, Any], update: Update) -> UpdateTable:
     """The columns that name each hypothesis, then Bayes' rule worked from left to right."""
     from bayesfold.beliefs.update_table import UpdateTable
 

@@ -22,7 +22,7 @@ from bayesfold.model.likelihood import Observed
 from bayesfold.model.modifiers import Censored
 from bayesfold.model.syntax import quoted
 from bayesfold.observations.batches import Batch, Needs, Source
-from bayesfold.observations.gaps import _only
+from bayesfold.observations.gaps import only_rows
 from bayesfold.observations.ledger import Ledger
 from bayesfold.observations.sifting import Fetched, joint_needs, sifted
 from bayesfold.observations.tables import Table
@@ -69,7 +69,7 @@ class Rivals:
         state = self
         for batch, counted, skipped in self._batches(data, counts, missing):
             for row in range(batch.size):
-                one = _only(batch, np.array([row]))
+                one = only_rows(batch, np.array([row]))
                 yield (state := state._after(one, counted, skipped * (row == 0), allowed))
 
     def _batches(

@@ -42,11 +42,11 @@ def sifted(
     """Yield each batch's complete rows, the column of their counts, and how many were skipped."""
     if missing not in ("raise", "skip"):
         raise DataError(f'missing must be "raise" or "skip", not {missing!r}.')
-    source = data
-    counted = counts if isinstance(counts, str) or counts is None else GIVEN_COUNTS
+    apart = not isinstance(counts, str | None)
+    source, counted = data, GIVEN_COUNTS if apart else counts
     if not isinstance(data, Source):
-        source = Table(data, {GIVEN_COUNTS: counts} if counted is GIVEN_COUNTS else {}, parameters)
-    elif counted is GIVEN_COUNTS:
+        source = Table(data, {GIVEN_COUNTS: counts} if apart else {}, parameters)
+    elif apart:
         raise DataError("For a file, counts must be the name of one of its columns.")
     if counted:
         needs = joint_needs([needs, Needs((counted,))])

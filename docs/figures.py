@@ -1,0 +1,34 @@
+"""Draw the manual's figures into docs/figures. Run as `python docs/figures.py`."""
+
+from pathlib import Path
+
+import numpy as np
+from matplotlib.figure import Figure
+
+import bayesfold as bf
+
+
+def figures() -> dict[str, Figure]:
+    patient = bf.Hypotheses(
+        {"ill": 0.01, "well": 0.99},
+        {"ill": {"positive": 0.9, "negative": 0.1}, "well": {"positive": 0.05, "negative": 0.95}},
+    )
+    coin = bf.Belief("theta ~ Uniform(0, 1)", "heads ~ Bernoulli(theta)")
+    days = np.random.default_rng(1).normal(280, 10, size=40).round()  # simulated
+    before = bf.Belief("mu ~ Normal(275, 10); sigma ~ HalfNormal(15)", "days ~ Normal(mu, sigma)")
+    after = before.update(days)
+    arms = {"arm": ["A", "A", "B", "B", "C", "C"], "heads": [1, 0] * 3}  # made up
+    return {
+        "disease": patient.update("positive").plot(),
+        "slices": coin.update([0]).plot(kind="slices"),
+        "marginal": after.plot(),
+        "joint": after.plot(kind="joint"),
+        "steps": before.plot(kind="steps", data=days),
+        "predictive": after.plot(kind="predictive", data=days),
+        "forest": coin.by("arm").update(arms, counts=[12, 28, 45, 55, 7, 3]).plot(),
+    }
+
+
+if __name__ == "__main__":
+    for name, figure in figures().items():
+        figure.savefig(Path(__file__).with_name("figures") / f"{name}.png", dpi=100)

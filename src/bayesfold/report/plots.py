@@ -1,0 +1,159 @@
+"""What the `plot` methods call, with the plots of labelled lines: forests and bars."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import polars as pl
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from bayesfold.errors import ModelError, suggestion
+from bayesfold.report.against_rows import plot_predictive, plot_steps
+from bayesfold.report.canvas import POSTERIOR, PRIOR, legend, panels, percent, text
+from bayesfold.report.densities import plot_marginals, plot_slices
+from bayesfold.report.page import MAX_LINES
+from bayesfold.report.pairs import plot_joint
+from bayesfold.report.tables import most_probable
+
+if TYPE_CHECKING:
+    from bayesfold.beliefs.belief import Belief
+    from bayesfold.beliefs.groups import Groups
+    from bayesfold.beliefs.hypotheses import Hypotheses
+
+LINE_INCHES = 0.24
+MAX_MARGINALS = 9  # a belief with more parameters is shown as a forest
+MAX_RANKS = 2_000  # lines of an unlabelled forest; a page cannot tell more apart
+
+
+def plot_belief(belief: Belief, *names: str, kind: str | None = None, **options: Any) -> Figure:
+    """Draw one of `KINDS`. By default marginals or, for indexed or many parameters, a forest."""
+    if kind is None and "data" not in options:
+        chosen = [each for name in names or belief.parameters for each in _members(belief, name)]
+        indexed = belief.model.indexes and chosen != list(names)
+        kind = "forest" if indexed or len(chosen) > MAX_MARGINALS else "marginal"
+        names = names if kind == "forest" else tuple(chosen)
+    if kind not in KINDS:
+        hint = suggestion(str(kind), KINDS)
+        raise ModelError(f"Say which plot to draw, with kind=: {', '.join(KINDS)}.{hint}")
+    try:
+        inspect.signature(KINDS[kind]).bind(belief, *names, **options)
+    except TypeError as error:
+        takes = inspect.signature(KINDS[kind]).parameters.values()
+        listed = ", ".join(each.name for each in takes if each.kind is each.KEYWORD_ONLY)
+        raise ModelError(f"The {kind} plot: {error}. Its options are {listed}.") from None
+    return KINDS[kind](belief, *names, **options)
+
+
+def _members(belief: Belief, name: str) -> list[str]:
+    """`theta` stands for every `theta[label]`."""
+    return [each for each in belief.parameters if each.startswith(f"{name}[")] or [name]
+
+
+def plot_forest(belief: Belief, *names: str, level: float = 0.95, ax: Axes | None = None) -> Figure:
+    """A line for each parameter. Each indexed one has a panel, and the others share one."""
+    chosen = [each for name in names for each in _members(belief, name)] or belief.parameters
+    figures = np.array([[belief[n].median(), *belief[n].interval(level)] for n in chosen])
+    families = [n.partition("[")[0] if n in belief.parameters and "[" in n else "" for n in chosen]
+    labels = [n[len(f) + 1 : -1] if f else n for n, f in zip(chosen, families, strict=True)]
+    summary = pl.DataFrame({"label": labels, "parameter": families}).hstack(
+        pl.DataFrame(figures.reshape(-1, 3), ["median", "low", "high"], orient="row")
+    )
+    return forest(summary, level=level, ax=ax)
+
+
+def plot_groups(groups: Groups, *names: str, level: float = 0.95, ax: Axes | None = None) -> Figure:
+    """A forest of the groups, with a panel for each of the named parameters, or of all."""
+    summary = groups.summary(level)
+    known = summary["parameter"].unique(maintain_order=True).to_list()
+    for name in (name for name in names if name not in known):
+        raise ModelError(f"The groups have no parameter {name}. They have {', '.join(known)}.")
+    return forest(summary.filter(pl.col("parameter").is_in(names or known)), level=level, ax=ax)
+
+
+def forest(summary: pl.DataFrame, *, level: float = 0.95, ax: Axes | None = None) -> Figure:
+    """Draw each line of a summary as its median and its interval.
+
+    Parameters
+    ----------
+    summary : polars.DataFrame
+        Columns of labels, then ``parameter``, then figures, among them ``median low high``.
+        With labels, each parameter has a panel. Without, the parameters are the labels.
+    level : float
+        The probability that the intervals hold, for the legend.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw, if there is one panel.
+
+    Examples
+    --------
+    >>> import bayesfold as bf
+    >>> len(forest(bf.Belief("a ~ Normal(0, 1); b ~ Beta(2, 2)").summary()).axes)
+    1
+    """
+    if not {"parameter", "median", "low", "high"} <= set(summary.columns) or not len(summary):
+        raise ModelError("A forest needs a summary: some lines of parameter, median, low and high.")
+    keys = summary.columns[: summary.columns.index("parameter")]
+    parts = summary.partition_by("parameter") if keys else [summary]
+    lines = max(len(part) if len(part) <= MAX_LINES else 12 for part in parts)
+    figure, axes = panels(len(parts), ax, height=0.8 + LINE_INCHES * max(lines, 3))
+    for part, panel in zip(parts, axes, strict=True):
+        _intervals(panel, part, keys or ["parameter"], level)
+        panel.set_xlabel(text(part["parameter"][0]) if keys else "")
+    return figure
+
+
+def _intervals(ax: Axes, part: pl.DataFrame, keys: list[str], level: float) -> None:
+    median, low, high = part.select("median", "low", "high").cast(pl.Float64).to_numpy().T
+    failed, labelled = np.isnan(median), len(part) <= MAX_LINES
+    y = shown = np.arange(len(part))
+    if labelled:
+        ax.set_yticks(y, [text(", ".join(map(str, row))) for row in part.select(keys).rows()])
+        ax.set_ylim(len(part) - 0.4, -0.6)
+    else:
+        ranked = np.argsort(median, kind="stable")[: (~failed).sum()]
+        y = np.arange(0, len(ranked), len(ranked) // MAX_RANKS + 1)
+        shown = ranked[y]
+        ax.set_ylabel(f"rank among {len(ranked):,}")
+    band = f"{percent(level)} interval"
+    ax.plot(median[shown], y, "o", ms=5 if labelled else 1.5, color=POSTERIOR, label="median")
+    ax.hlines(
+        y,
+        low[shown],
+        high[shown],
+        color=POSTERIOR,
+        alpha=0.5,
+        lw=2 if labelled else 0.5,
+        label=band,
+    )
+    ax.grid(axis="x", color="0.92")
+    ax.set_axisbelow(True)
+    legend(ax, f"{failed.sum():,} without an answer" if failed.any() else None)
+
+
+def plot_hypotheses(hypotheses: Hypotheses, *, ax: Axes | None = None) -> Figure:
+    """Bars of each hypothesis's probability, before and after the rows."""
+    shown = most_probable(hypotheses.summary())
+    figure, [panel] = panels(1, ax, height=0.9 + 1.7 * LINE_INCHES * len(shown))
+    y = np.arange(len(shown))
+    panel.barh(y - 0.2, shown["prior"], 0.38, color=PRIOR, alpha=0.6, label="prior")
+    bars = panel.barh(y + 0.2, shown["posterior"], 0.38, color=POSTERIOR, label="posterior")
+    panel.bar_label(bars, fmt="%.3g", padding=3, fontsize="small")
+    panel.set_yticks(y, [text(name) for name in shown["hypothesis"]])
+    panel.margins(x=0.16)
+    panel.set(xlabel="probability", ylim=(len(shown) - 0.4, -0.6))
+    total = len(hypotheses.names)
+    legend(panel, f"the {len(shown)} most probable of {total:,}" if total > len(shown) else None)
+    return figure
+
+
+KINDS: dict[str, Callable[..., Figure]] = {
+    "marginal": plot_marginals,
+    "joint": plot_joint,
+    "steps": plot_steps,
+    "predictive": plot_predictive,
+    "slices": plot_slices,
+    "forest": plot_forest,
+}
