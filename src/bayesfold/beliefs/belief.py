@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from bayesfold.beliefs import questions, revisions
 from bayesfold.beliefs.inference import Inference
 from bayesfold.beliefs.marginal import Marginal, Seed, checked_level, generator
-from bayesfold.beliefs.methods import Accuracy, rounded_up
+from bayesfold.beliefs.methods import Accuracy, rounded_up, within_limits
 from bayesfold.beliefs.moments import normalise
 from bayesfold.beliefs.questions import Probability
 from bayesfold.beliefs.stream import STREAM_MARGIN, Followed, Trail
@@ -67,7 +67,7 @@ class Belief:
         if tol is not None and not 0 < tol < 1:
             raise ModelError(f"tol must lie between 0 and 1, such as 1e-6, not {tol}.")
         model = build_model(prior, likelihood, log_likelihood, dict(using or {}), normalise)
-        intake = Intake(model, model.indexes)
+        intake = Intake(within_limits(model), model.indexes)
         self.ledger, self.tol = Ledger(intake, intake.empty()), tol
 
     @classmethod
@@ -132,7 +132,11 @@ class Belief:
     ) -> Iterator[Belief]:
         """Yield the belief after each row, in turn."""
         belief = self
-        for row, count in self.ledger.intake.one_by_one(data, counts, missing):
+        intake = self.ledger.intake
+        for row, count, skipped in intake.one_by_one(data, counts, missing):
+            if skipped:
+                gaps = replace(intake.empty(), skipped=skipped)
+                belief = Belief.of(belief.ledger.with_summary(gaps), self.tol)
             belief = belief.update(row, counts=count)
             yield belief
 
@@ -224,13 +228,15 @@ class Belief:
         """The belief over the centres of equal slices: ``theta=4`` or ``mu=(low, high, n)``."""
         return self.with_prior(revisions.sliced_prior(self.model.prior, slices))
 
-    def table(self, data: Any = None) -> pl.DataFrame:
+    def table(
+        self, data: Any = None, *, counts: Any = None, missing: Missing = "raise"
+    ) -> pl.DataFrame:
         """The update table, where every parameter is discrete.
 
         It runs from the first prior over all rows so far or, with `data`, one step on from here.
         """
         ledger = self.ledger
-        more = None if data is None else ledger.intake.summarise(data)
+        more = None if data is None else ledger.intake.summarise(data, counts, missing)
         return revisions.update_table(self.model, ledger.intake.plan, ledger.summary, more)
 
     def with_prior(self, prior: str) -> Belief:

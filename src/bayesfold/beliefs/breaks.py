@@ -14,7 +14,7 @@ from bayesfold.integrate.axes import Axis
 from bayesfold.integrate.problem import Breaks
 from bayesfold.model.expression import Expr
 from bayesfold.model.program import evaluate
-from bayesfold.observations.loglik import GROUP, sample_of
+from bayesfold.observations.loglik import GROUP, own_rows, sample_of
 from bayesfold.observations.plan import Plan
 from bayesfold.observations.summary import Summary
 
@@ -39,6 +39,10 @@ class BreakFinder:
         block = sample_of(self.summary, MAX_ROWS)
         return {} if block is None else dict(zip(self.plan.kept_columns, block.values, strict=True))
 
+    @cached_property
+    def _own_rows(self) -> dict[str, Floats]:
+        return dict(zip(self.plan.kept_columns, own_rows(self.summary, MAX_ROWS), strict=True))
+
     def _usable(self, expressions: Sequence[Expr], name: str, known: set[str]) -> list[Expr]:
         known = known | {name, GROUP.value}
         fitting = [e for e in expressions if name in e.parameters and e.parameters <= known]
@@ -48,7 +52,10 @@ class BreakFinder:
         self, expression: Expr, axis: Axis, x: Floats | float, values: Mapping[str, Floats]
     ) -> Floats:
         columns = sorted(expression.columns)
-        rows = np.unique([self._rows[name] for name in columns], axis=1) if columns else []
+        if self.summary.size > 1 and GROUP.value in values:
+            rows = [self._own_rows[name][np.ravel(values[GROUP.value])] for name in columns]
+        else:
+            rows = list(np.unique([self._rows[n] for n in columns], axis=1)) if columns else []
         found = evaluate(
             expression, {**values, **dict(zip(columns, rows, strict=True)), axis.name: x}
         )

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
 
@@ -14,13 +15,22 @@ from bayesfold.beliefs.averages import WORST_ERROR, Averager
 from bayesfold.beliefs.derived import Joint, Question
 from bayesfold.beliefs.exact import Exact, closed_form
 from bayesfold.beliefs.known import atoms, axis_for
-from bayesfold.beliefs.methods import JOINT_TARGET, TARGETS, Accuracy, integrate_target, rounded_up
+from bayesfold.beliefs.methods import (
+    JOINT_TARGET,
+    TARGETS,
+    Accuracy,
+    integrate_target,
+    rounded_up,
+    too_rough,
+)
 from bayesfold.beliefs.predictive import Predictive
 from bayesfold.beliefs.target import ModelTarget
 from bayesfold.beliefs.transformed import Transformed
 from bayesfold.errors import InferenceError
 from bayesfold.integrate.posterior import Law, Moments, Posterior
+from bayesfold.integrate.problem import Exhausted, Work
 from bayesfold.integrate.quadrature import MAX_AXES
+from bayesfold.integrate.sampling import sample
 from bayesfold.model.distributions import Distribution
 from bayesfold.model.expression import Expr, every, parameter
 from bayesfold.model.functions import where
@@ -34,6 +44,8 @@ from bayesfold.observations.summary import Rows, Summary
 from bayesfold.progress import progress
 
 CONSTANT_ROUNDING = 32 * EPSILON  # a row's constant is a difference of terms some 30 times larger
+
+Answer = TypeVar("Answer")
 
 
 class Inference:
@@ -68,21 +80,28 @@ class Inference:
         self._judge(posterior.first_error)
         return posterior
 
+    def _persisting(self, ask: Callable[[], Answer]) -> Answer:
+        """Quadrature may run out of work only once it is asked for marginals. Then sample."""
+        try:
+            return ask()
+        except Exhausted:
+            assert isinstance(self.posterior, Quadrature)
+            self.posterior = sample(self.posterior.core.view.target, self.tol, Work())
+            vars(self).pop("averager", None)
+            if self.posterior.failures:
+                raise InferenceError(self.posterior.failures[0]) from None
+            return ask()
+
     def _judge(self, errors: Floats) -> float:
         """The belief's error, given the integrator's. Refuses one that is too large."""
         error = float(errors.max() + CONSTANT_ROUNDING * np.abs(self.summary.sums[:, 1].sum()))
         if not error <= (WORST_ERROR if self.tol is None else self.tol):
-            wanted = f"tol={self.tol:g}" if self.tol else f"the limit of {WORST_ERROR}"
-            raise InferenceError(
-                f"The posterior of {', '.join(self.model.names)} reached an error of {error:.2g}, "
-                f"above {wanted}. Rescale or centre the data, use firmer priors"
-                f"{', or ask for a larger tol' if self.tol else ''}."
-            )
+            raise InferenceError(too_rough(self.model.names, error, self.tol))
         return rounded_up(error)
 
     @cached_property
     def accuracy(self) -> Accuracy:
-        error = self._judge(self.posterior.error())
+        error = self._judge(self._persisting(lambda: self.posterior.error()))
         return Accuracy(self.posterior.method, error, self.posterior.evaluations)
 
     @property
@@ -96,7 +115,7 @@ class Inference:
 
     def marginal(self, name: str) -> Law:
         if name not in self._marginals:
-            law = self.posterior.marginal(self.names.index(name))
+            law = self._persisting(lambda: self.posterior.marginal(self.names.index(name)))
             self._judge(getattr(law, "error", np.zeros(1)))
             self._marginals[name] = law
         return self._marginals[name]
@@ -145,6 +164,9 @@ class Inference:
     def predictive(self, law: Distribution, rows: Rows) -> Law:
         """The next observation from `law`, for each of the rows, which hold the other columns."""
         model = self.model
+        if model.prior.simplex:  # a label's chance is just the mean of its share
+            means = [self.marginal(name).mean()[0] for name in self.names]
+            return atoms(np.arange(float(len(means))), np.array(means))
         known = {name: Range(x.min(), x.max()) for name, x in rows.values.items()} | model.ranges
         return Predictive(
             law, model.inline, axis_for(law, known), self.averager, rows.values, rows.size

@@ -3,20 +3,24 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from bayesfold.beliefs.averages import WORST_ERROR
 from bayesfold.beliefs.enumerated import Enumerated, cell_count
 from bayesfold.beliefs.target import ModelTarget
+from bayesfold.errors import ModelError
 from bayesfold.integrate.posterior import Posterior
 from bayesfold.integrate.problem import Exhausted, Work
 from bayesfold.integrate.quadrature import MAX_AXES, Quadrature
+from bayesfold.integrate.sampling import MAX_PARAMETERS, sample
 from bayesfold.model.builder import MAX_CELLS
+from bayesfold.model.model import Model
 
 TARGETS = {"exact": 1e-9, "quadrature": 1e-4, "sampling": 0.03}
 JOINT_TARGET = 1e-3  # for events, predictions and expressions that involve several parameters
 LISTED_CELLS = 2_000_000  # a longer range of one whole number is summed faster in panels
-QUADRATURE_COST = 3e9  # nanoseconds, by the integrators' own clock
+QUADRATURE_COST = 4e9  # nanoseconds, by the integrators' own clock
 QUADRATURE_POINTS = 150_000  # allowed however much each costs, so that big data is no obstacle
 
 
@@ -42,6 +46,25 @@ def rounded_up(error: float) -> float:
     return float(f"{math.ceil(error / unit) * unit:.2g}")
 
 
+def within_limits(model: Model) -> Model:
+    shared = [each for each in model.prior.parameters if not each.index]
+    if len(shared) > MAX_PARAMETERS and not model.prior.simplex:
+        raise ModelError(
+            f"{shared[MAX_PARAMETERS].place}: the prior has {len(shared)} parameters, and the limit "
+            f"is {MAX_PARAMETERS}. For one a group, index it, as in theta[group], or use by(). "
+            "For more, use a sampler such as PyMC, NumPyro or Stan."
+        )
+    return model
+
+
+def too_rough(names: Sequence[str], error: float, tol: float | None) -> str:
+    wanted = f"tol={tol:g}" if tol else f"the limit of {WORST_ERROR}"
+    return (
+        f"The posterior of {', '.join(names)} reached an error of {error:.2g}, above {wanted}. "
+        f"Use firmer priors, or centre and rescale the data{', or allow a larger tol' * bool(tol)}."
+    )
+
+
 def integrate_target(
     target: ModelTarget,
     tol: float | None,
@@ -64,6 +87,4 @@ def integrate_target(
             )
         except Exhausted:
             pass
-    from bayesfold.integrate.sampling import sample
-
     return sample(target, tol, Work(report=report))

@@ -12,7 +12,7 @@ from bayesfold.integrate.axes import Axis
 from bayesfold.model.expression import parameter
 from bayesfold.model.model import Model
 from bayesfold.model.program import evaluate
-from bayesfold.observations.loglik import sample_of
+from bayesfold.observations.loglik import own_rows, sample_of
 from bayesfold.observations.plan import Plan
 from bayesfold.observations.summary import Summary
 
@@ -62,11 +62,13 @@ def seen_values(model: Model, plan: Plan, summary: Summary) -> tuple[Floats, Flo
     observed = [each.name for each in model.likelihood.observed] or list(plan.kept_columns)
     lines = [n for n, name in enumerate(plan.kept_columns) if name in observed]
     if lines and (block := sample_of(summary, SEEN_ROWS)):
-        seen = np.sort(block.values[lines], axis=1)
-        quartiles = seen[:, [block.size // 4, block.size // 2, 3 * block.size // 4]]
-        picks = (_levels(1)[0] * block.size).astype(int) if block.size > STARTS else slice(None)
-        values.append(np.tile(np.append(quartiles[:, 1], seen[:, picks].T), (summary.size, 1)))
-        spreads.append(np.tile((quartiles[:, 2] - quartiles[:, 0]) / 1.35, (summary.size, 1)))
+        # A narrow mode lies at one of the group's own values, not at another group's.
+        rows = block.values[:, None] if summary.size == 1 else own_rows(summary, STARTS)
+        seen, count = np.sort(rows[lines]).transpose(1, 2, 0), rows.shape[2]
+        low, middle, high = (seen[:, n * count // 4] for n in (1, 2, 3))
+        picks = (_levels(1)[0] * count).astype(int) if count > STARTS else slice(None)
+        values += [middle, seen[:, picks].reshape(summary.size, -1)]
+        spreads.append((high - low) / 1.35)
     return np.hstack(values), np.hstack(spreads)
 
 

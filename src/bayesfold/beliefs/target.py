@@ -77,10 +77,20 @@ class ModelTarget(Target):
         )
         self.axes = tuple(self._surveyed(axis, n) for n, axis in enumerate(bare))
         self.nesting = tuple(sorted(range(len(bare)), key=self._ease))
-        steps = sum(len(tile.body) + 1 + len(tile.products) for tile in plan.tiles)
-        self.cost = (
+        self.cost = self.cost_along(self.nesting)
+
+    def cost_along(self, free: tuple[int, ...]) -> float:
+        names = {self.axes[axis].name for axis in free}
+        steps = sum(steps for needed, steps in self._tile_steps if needed & names)
+        return (
             POINT_COST + STEP_COST * len(self._program) + CELL_COST * steps * self.likelihood.cost
         )
+
+    @cached_property
+    def _tile_steps(self) -> list[tuple[frozenset[str], int]]:
+        needed = [self.model.inline(total(tile.of_point)).parameters for tile in self.plan.tiles]
+        steps = [len(tile.body) + 1 + len(tile.products) for tile in self.plan.tiles]
+        return list(zip(needed, steps, strict=True))
 
     def _surveyed(self, axis: Axis, position: int) -> Axis:
         low, high = self._starts[:, position].min(), self._starts[:, position].max()

@@ -21,6 +21,7 @@ from bayesfold.integrate.slices import QUANTILE_FACTOR
 
 MAX_ROUNDS, MAX_GROWTH = 8, 20  # of refinement, and in the number of nodes
 NEGLIGIBLE = 1e-11  # a node's share of the mass, or of any variance
+SAME = 1e-8  # in widths
 BODY_LEVELS = np.array([0.05, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 0.95])
 TAIL_LEVELS = np.array([1e-3, 1e-6, 1e-9])
 TAIL_ERROR = 0.1  # of a tail's own size: the bound is over ten times the error
@@ -30,15 +31,17 @@ def blend(stations: Stations, tolerance: float) -> dict[int, CurveLaw]:
     """The law of each inner axis for which a mixture is accurate."""
     f, found, first_size = stations.f, {}, len(stations.u)
     laws: dict[int, list[CurveLaw]] = {axis: [] for axis in f.view.free if axis != f.index}
-    known, heaviest = np.empty(0), stations.u[stations.shares.argmax()]
+    known: dict[float, int] = {}  # from a node's coordinate to its conditional's place in a mixture
+    heaviest = stations.u[stations.shares.argmax()]
     for _ in range(MAX_ROUNDS if _variances_exist(f, heaviest) else 0):
         fresh = np.flatnonzero((stations.shares > 1e-60) & (_places(known, stations.u) < 0))
-        used, conditionals = _conditionals(
-            f, stations.u[fresh], stations.shares[fresh], heaviest, tolerance
+        u, count = stations.u[fresh], max(known.values(), default=-1) + 1
+        used, source, conditionals = _conditionals(
+            f, u, stations.shares[fresh], heaviest, tolerance
         )
-        known = np.append(known, stations.u[fresh[used]])
+        known |= zip(u[used].tolist(), (count + source).tolist(), strict=True)
         place = _places(known, stations.u)
-        weights = np.bincount(place + 1, stations.shares, len(known) + 1)[1:]
+        weights = np.bincount(place + 1, stations.shares, max(known.values()) + 2)[1:]
         cut = np.zeros_like(stations.errors(0 * stations.u), dtype=bool)
         for axis in list(laws):
             laws[axis] += [conditionals.law(axis)] if conditionals else []
@@ -60,10 +63,8 @@ def blend(stations: Stations, tolerance: float) -> dict[int, CurveLaw]:
     return found
 
 
-def _places(known: Floats, u: Floats) -> Ints:
-    """Where each coordinate is among the known ones, or -1."""
-    place = {value: n for n, value in enumerate(known.tolist())}
-    return np.array([place.get(value, -1) for value in u.tolist()], dtype=int)
+def _places(known: dict[float, int], u: Floats) -> Ints:
+    return np.array([known.get(value, -1) for value in u.tolist()], dtype=int)
 
 
 def _importance(f: Integrand, u: Floats, heaviest: float) -> tuple[View, Survey, Floats]:
@@ -84,16 +85,22 @@ def _variances_exist(f: Integrand, heaviest: float) -> bool:
 
 def _conditionals(
     f: Integrand, u: Floats, shares: Floats, heaviest: float, tolerance: float
-) -> tuple[Ints, Marginals | None]:
-    """Which of the nodes matter, and the slices there, each as accurate as its weight needs."""
+) -> tuple[Ints, Ints, Marginals | None]:
+    """Which nodes matter, each one's slice, and the slices, as accurate as their weight needs."""
     view, survey, importance = _importance(f, u, heaviest)
     used = np.flatnonzero(shares * importance > NEGLIGIBLE)
     if not len(used):
-        return used, None
-    survey, room = survey.take(used), np.log(tolerance / (shares * importance)[used] / len(used))
+        return used, used, None
+    # Between two jumps, as of a change point, the slices differ only by a factor.
+    modes = survey.best.take(used)
+    change = np.abs(np.diff(modes.points, axis=0)) + np.abs(np.diff(modes.widths, axis=0))
+    same = (change < SAME * modes.widths[1:]).all(axis=1) & modes.converged[1:] & f.axis.rough
+    new = np.append(True, ~same)
+    source, survey = np.cumsum(new) - 1, survey.take(used[new])
+    room = np.log(tolerance / np.bincount(source, (shares * importance)[used]) / new.sum())
     goal = Goal(tolerance, np.where(survey.best.converged, survey.best.log_masses + room, -np.inf))
-    marginals = Marginals.of(view.take(used), goal, survey)
-    return used, replace(marginals, log_shares=np.log(shares[used]))
+    marginals = Marginals.of(view.take(used[new]), goal, survey)
+    return used, source, replace(marginals, log_shares=np.log(np.bincount(source, shares[used])))
 
 
 def _errors(

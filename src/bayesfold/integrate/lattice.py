@@ -20,9 +20,16 @@ from bayesfold.integrate.problem import View
 
 STRETCH = 4.0  # the grid is even out to about this many widths, and geometric beyond
 BITS = 14  # for each coordinate in a node's key
-MAX_NODES = {1: 600, 2: 16_000, 3: 90_000, 4: 400_000}  # past these, nested lines are quicker
+MAX_NODES = {1: 600, 2: 16_000, 3: 50_000, 4: 120_000}  # past these, nesting is quicker...
+DEAR_POINT = (
+    1_000.0  # ...unless a point costs this many nanoseconds, when we go on four times longer
+)
 GROWTH = {1: 8, 2: 4, 3: 2, 4: 1}  # layers added at once: few nodes make interpreter time count
 FARTHEST = 60.0  # in t, which is millions of widths: a tail that long is for the line integrator
+
+
+def most_nodes(view: View) -> int:
+    return MAX_NODES[len(view.free)] * (4 if view.target.cost_along(view.free) > DEAR_POINT else 1)
 
 
 def stretched(t: Floats) -> tuple[Floats, Floats]:
@@ -57,7 +64,7 @@ class Nodes:
 
     @classmethod
     def at(cls, k: Ints, spacing: float) -> Nodes:
-        return cls(_unique(_places(len(k)) @ (k + (1 << BITS - 1))), len(k), spacing)
+        return cls(distinct_keys(_places(len(k)) @ (k + (1 << BITS - 1))), len(k), spacing)
 
     @cached_property
     def k(self) -> Ints:
@@ -91,8 +98,10 @@ class Nodes:
         return Nodes(self.keys[chosen], self.dimensions, self.spacing)
 
     def grown(self, layers: int) -> Nodes:
+        if layers > 1 and self.dimensions > 2:  # two small steps make far fewer repeats to sort
+            return self.grown(1).grown(layers - 1)
         near = np.append(self.keys + _offsets(self.dimensions, layers), self.keys)
-        return Nodes(_unique(near), self.dimensions, self.spacing)
+        return Nodes(distinct_keys(near), self.dimensions, self.spacing)
 
     def respaced(self, spacing: float) -> Nodes:
         """Nodes of a finer lattice that cover the same region."""
@@ -102,7 +111,7 @@ class Nodes:
         )
 
 
-def _unique(keys: Ints) -> Ints:
+def distinct_keys(keys: Ints) -> Ints:
     keys = np.sort(keys)
     return np.asarray(keys[np.append(True, keys[1:] != keys[:-1])]) if len(keys) else keys
 
@@ -189,6 +198,6 @@ def flood(
         )
         nodes = nodes.take(~_among(nodes.keys, known))
         known = np.sort(np.concatenate([known, nodes.keys]))
-        if len(known) > MAX_NODES[nodes.dimensions] or np.abs(nodes.t).max() > FARTHEST:
+        if len(known) > most_nodes(view) or np.abs(nodes.t).max() > FARTHEST:
             failed[members] = True
             return

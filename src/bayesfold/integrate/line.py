@@ -18,6 +18,7 @@ MAX_ROUNDS = 70  # enough to halve a panel down to the last bit
 MAX_PANELS, MAX_INNER_PANELS = 20_000, 400  # beyond those that the first cuts make
 PEAK_DEPTH = 35.0  # a peak that cannot come within this many e-folds of the top is left alone
 TAIL_ERROR, SMALLEST_TAIL = 0.01, 1e-10  # the panels' error bound is over ten times their error
+NARROWEST = 500  # last bits; the nodes of a narrower panel would be mostly rounding
 PANEL_COST = 1_500.0  # nanoseconds of bookkeeping for one panel in one round
 
 
@@ -91,9 +92,14 @@ class Line(Stations):
             below -= below[self.first][owner]
             tail = np.maximum(np.minimum(below, 1 - below - masses), SMALLEST_TAIL)
             cut |= ~self.resolved & (self.plain_errors > TAIL_ERROR * tail)
-        lowest = np.maximum(self.top, f.goal.slack) - PEAK_DEPTH
-        cut |= replace(self.panels, logs=self.logs).hidden_peaks() > lowest[owner]
-        return np.asarray(cut & self.track.rule.divisible(self.panels.low, self.panels.high))
+        low, high = self.panels.low, self.panels.high
+        lowest = np.maximum(f.level - PEAK_DEPTH, f.goal.slack - f.goal.TAIL_DEPTH)
+        hidden = replace(self.panels, logs=self.logs).hidden_peaks() + np.log(high - low)
+        cut = (cut | (hidden > lowest[owner])) & self.track.rule.divisible(low, high)
+        if cut.any():
+            ends = self.track.u(owner[cut], np.column_stack([low, high])[cut])
+            cut[cut] = ends[:, 1] - ends[:, 0] > NARROWEST * f.axis.resolution(ends).min(axis=1)
+        return np.asarray(cut)
 
     def divided(self, cut: Flags) -> Panels:
         track, parents = self.track, self.panels.take(cut)

@@ -11,6 +11,7 @@ from bayesfold.integrate.climb import Modes, climb
 from bayesfold.integrate.problem import View
 
 INNER_STARTS = 10  # a slice of a density that has been searched whole needs few fresh starts
+BATCH_STARTS = 24  # for each of many simple densities, where more would be most of the work
 CLIMBS, INNER_CLIMBS = 24, 3  # further climbs, after the one from the best start
 PATH = np.array([0.2, 0.5, 0.8])  # where to look for a valley between a start and the mode
 BITS = 16.0  # a step of this many last bits shows how sharp a peak is
@@ -53,6 +54,8 @@ def starts_of(view: View) -> Floats:
     points = view.target.starts(view.members)
     if view.fixed:
         points = points[..., :INNER_STARTS]
+    elif view.target.simple and view.target.size > 1:
+        points = points[..., :BATCH_STARTS]
     if view.hints is not None:
         hinted = np.broadcast_to(view.hints.points, (len(points), *view.hints.points.shape))
         points = np.concatenate([hinted, points], axis=2)

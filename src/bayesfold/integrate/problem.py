@@ -61,6 +61,10 @@ class Target(ABC):
         """How far rounding may move `log_density`. Shapes as there."""
         return 4 * EPSILON * np.abs(self.log_density(members, coordinates))
 
+    def cost_along(self, free: tuple[int, ...]) -> float:
+        """The cost of a point that differs from its neighbours only along these axes."""
+        return self.cost
+
     def sketch(self) -> Target:
         """A cheaper density with much the same modes."""
         return self
@@ -135,7 +139,8 @@ class View:
         """(members, free axes, points) to (members, points)."""
         count = points.shape[2]
         if len(self) * count <= CALL_POINTS:
-            self.work.charge(len(self) * count, self.target.cost)
+            each = self.target.cost_along(self.free)
+            self.work.charge(len(self) * count, each, len(self) * (self.target.cost - each))
             return self.target.log_density(self.members, self._coordinates(points))
         values, step = np.empty((len(self), count)), max(1, CALL_POINTS // count)
         for first in range(0, len(self), step):

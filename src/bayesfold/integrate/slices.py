@@ -11,7 +11,7 @@ from bayesfold.arrays import Floats, Ints
 from bayesfold.integrate.axes import Axis
 from bayesfold.integrate.climb import Modes
 from bayesfold.integrate.curves import NODES, WEIGHTS, Curves
-from bayesfold.integrate.lattice import MAX_NODES, STRETCH, Nodes, ball, flood
+from bayesfold.integrate.lattice import STRETCH, Nodes, ball, flood, most_nodes
 from bayesfold.integrate.problem import View
 from bayesfold.integrate.smooth import BATCH_NODES
 
@@ -39,7 +39,7 @@ def slice_lattices(
     dimensions, found = len(view.free), []
     modes = replace(modes, frames=_led_by(modes.frames, view.free.index(axis)))
     waiting = np.arange(len(view))
-    while len(waiting) and (BALL_WIDTH / spacing) ** dimensions < MAX_NODES[dimensions]:
+    while len(waiting) and (BALL_WIDTH / spacing) ** dimensions < most_nodes(view):
         nodes, again = ball(dimensions, round(spacing, 2), depth), []
         step = max(1, BATCH_NODES // len(nodes.keys))
         for rows in (waiting[start : start + step] for start in range(0, len(waiting), step)):

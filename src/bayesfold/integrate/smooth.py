@@ -10,11 +10,12 @@ from bayesfold.arrays import Flags, Floats, Ints
 from bayesfold.integrate.cloud import Cloud
 from bayesfold.integrate.horizon import Horizon
 from bayesfold.integrate.lattice import (
-    MAX_NODES,
     Nodes,
     Patch,
     ball,
+    distinct_keys,
     flood,
+    most_nodes,
     scores_of,
     stretched,
     units,
@@ -60,7 +61,7 @@ def fit_lattices(view: View, survey: Survey, goal: Goal, moments: bool) -> Fit:
     depth = round(MARGIN - np.log(goal.tolerance))
     nodes = ball(dimensions, FIRST_SPACING[dimensions], depth)
     noise = rounding(view, survey) if len(waiting) else fit.error
-    while len(waiting) and len(nodes.keys) <= MAX_NODES[dimensions]:
+    while len(waiting) and len(nodes.keys) <= most_nodes(view):
         step = max(1, BATCH_NODES // len(nodes.keys))
         batches = [waiting[start : start + step] for start in range(0, len(waiting), step)]
         used = [_attempt(view, survey, rows, nodes, depth, moments, fit) for rows in batches]
@@ -73,8 +74,8 @@ def fit_lattices(view: View, survey: Survey, goal: Goal, moments: bool) -> Fit:
             # The error falls like exp(-constant / spacing).
             ratios = np.log(np.minimum(error[again], 0.1)) / np.log(allowed[again] / 4)
             ratio = float(np.clip(np.median(ratios), 0.45, 0.8))
-            region = Nodes(np.unique(np.concatenate(used)), dimensions, nodes.spacing)
-            if len(region.keys) > MAX_NODES[dimensions] * ratio**dimensions:
+            region = Nodes(distinct_keys(np.concatenate(used)), dimensions, nodes.spacing)
+            if len(region.keys) > most_nodes(view) * ratio**dimensions:
                 break
             nodes = region.respaced(nodes.spacing * ratio)
     passed = np.flatnonzero(fit.ok)

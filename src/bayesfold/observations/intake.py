@@ -85,13 +85,17 @@ class Intake:
 
     def one_by_one(
         self, data: Any, counts: Any, missing: str
-    ) -> Iterator[tuple[dict[str, Any], Any]]:
-        """Yield each checked row as a mapping, with its count as `update` takes it."""
-        for batch, rows, _ in self.rows(data, counts, missing):
+    ) -> Iterator[tuple[dict[str, Any], Any, int]]:
+        """Yield each checked row as a mapping, with its count and a share of the rows skipped."""
+        for batch, rows, skipped in self.rows(data, counts, missing):
             columns = {**batch.numbers, **batch.labels}
             for n in range(batch.size):
                 row = {name: column[n] for name, column in columns.items()}
-                yield row, None if rows.counts is None else rows.counts[n]
+                yield (
+                    row,
+                    None if rows.counts is None else rows.counts[n],
+                    skipped * (n == batch.size - 1),
+                )
 
     def given(self, data: Any, keys: frozenset[str], target: str) -> tuple[Rows, bool]:
         """New rows with the columns that these leaves read, and whether to treat them as several."""

@@ -81,3 +81,17 @@ def sample_of(summary: Summary, size: int) -> Block | None:
         part = block.take(((np.arange(count) + rng.random(count)) * block.size / count).astype(int))
         parts.append(replace(part, counts=part.weights * (block.size / count)))
     return joined(parts)
+
+
+def own_rows(summary: Summary, most: int) -> Floats:
+    """(columns, groups, any): up to `most` of each group's kept rows, evenly spread in rank.
+
+    A group with fewer than the others repeats its own, and a group with none has NaN.
+    """
+    kept = joined(summary.blocks)
+    assert kept.groups is not None
+    sizes = np.bincount(kept.groups, minlength=summary.size)[:, None]
+    count = min(sizes.max(), most)
+    ranks = sizes.cumsum(axis=0) - sizes + (2 * np.arange(count) + 1) * sizes // (2 * count)
+    rows = np.lexsort([*kept.values, kept.groups])[np.minimum(ranks, kept.size - 1)]
+    return np.where(sizes > 0, kept.values[:, rows], np.nan)

@@ -40,7 +40,7 @@ def figure_cells(mean: float, sd: float, median: float, low: float, high: float)
     return [
         figure(mean, unit),
         figure(sd),
-        *(figure(x, min(unit, abs(x) * 100)) for x in (median, low, high)),
+        *(figure(x, unit) for x in (median, low, high)),
     ]
 
 

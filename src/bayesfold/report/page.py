@@ -38,7 +38,7 @@ def figure(value: float, unit: float = math.nan) -> str:
         if value and 0 < unit < math.inf
         else 0
     )
-    digits = min(max(4 + extra, 1 if extra < 0 else 4), 16)
+    digits = min(max(4 + extra, 3), 16)
     return (
         f"{value:.0f}"
         if 1e3 <= abs(value) < 1e15 and abs(value) >= 10 ** (digits - 1)
