@@ -1,0 +1,5 @@
+"""Posteriors of models with indexed parameters, such as ``theta[school]``."""
+
+from bayesfold.beliefs.hierarchy.indexed import Hierarchy
+
+__all__ = ["Hierarchy"]

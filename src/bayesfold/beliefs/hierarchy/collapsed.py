@@ -1,0 +1,266 @@
+"""One indexed parameter: integrate each group out, then the shared parameters."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from bayesfold.arrays import Floats, Ints
+from bayesfold.beliefs.averages import WORST_ERROR, Averager
+from bayesfold.beliefs.conjugate import conjugate
+from bayesfold.beliefs.exact import LEAST_ERROR, Exact
+from bayesfold.beliefs.hierarchy.conditionals import Closed, Conditionals
+from bayesfold.beliefs.hierarchy.contest import contest
+from bayesfold.beliefs.hierarchy.indexed import Hierarchy
+from bayesfold.beliefs.hierarchy.integrated import Integrated
+from bayesfold.beliefs.hierarchy.joint import GroupValue, Joint
+from bayesfold.beliefs.hierarchy.kinds import Kinds
+from bayesfold.beliefs.hierarchy.ladder import Ladder
+from bayesfold.beliefs.hierarchy.mixture import Mixtures
+from bayesfold.beliefs.hierarchy.names import written_out
+from bayesfold.beliefs.hierarchy.shared import SharedTarget
+from bayesfold.beliefs.hierarchy.shrunken import Member, Shrunken
+from bayesfold.beliefs.inference import Inference
+from bayesfold.beliefs.known import axis_for
+from bayesfold.beliefs.methods import JOINT_TARGET, QUADRATURE_COST, TARGETS, Accuracy
+from bayesfold.beliefs.predictive import Predictive
+from bayesfold.beliefs.target import log_prior_of
+from bayesfold.errors import InferenceError
+from bayesfold.integrate.cloud import Cloud
+from bayesfold.integrate.posterior import Law, Moments, Posterior
+from bayesfold.integrate.problem import Exhausted, Work, quietly
+from bayesfold.integrate.quadrature import MAX_AXES, Quadrature, impossible
+from bayesfold.model.distributions import Distribution
+from bayesfold.model.expression import Expr, call, column, every, parameter, substitute
+from bayesfold.model.functions import where
+from bayesfold.model.prior import Parameter
+from bayesfold.model.program import evaluate
+from bayesfold.model.ranges import Range
+from bayesfold.observations.labels import positions
+from bayesfold.observations.loglik import GROUP, log_likelihood
+from bayesfold.observations.summary import Rows
+from bayesfold.progress import progress
+
+TARGET = 1e-3  # under up to MAX_AXES shared parameters
+SKETCH_KINDS = 200  # the search for the shared parameters' modes uses this many kinds of group
+QUADRATURE_POINTS = 30_000  # allowed however much each costs
+GROUP_SHARE = 0.8  # of the tolerance, for averaging a group over the shared parameters
+KIND, LEVEL = column("#kind"), parameter("#level")
+
+
+class Collapsed(Hierarchy):
+    """`posterior` is that of the shared parameters alone."""
+
+    @cached_property
+    def stem(self) -> str:
+        return next(iter(self.indexed))
+
+    @cached_property
+    def goal(self) -> float:
+        usual = TARGET if len(self.shared) <= MAX_AXES else WORST_ERROR
+        return min(usual if self.shared else TARGETS["quadrature"], self.tol or math.inf)
+
+    @cached_property
+    def groups(self) -> Conditionals:
+        return self._conditionals(Kinds.of(self.summary, self.index_of(self.stem)))
+
+    @quietly
+    def _conditionals(self, kinds: Kinds) -> Conditionals:
+        model, each = self.model, self.indexed[self.stem]
+        likelihood = log_likelihood(self.plan, kinds.summary)
+        if each.distribution.proper and each.name not in model.inline(likelihood.holds).parameters:
+            if rule := conjugate(each, model.inline(likelihood.varying)):
+                return Closed(model, self.plan, kinds, likelihood, rule)
+        return Integrated(model, self.plan, kinds, likelihood, self.goal)
+
+    @cached_property
+    def shared_target(self) -> SharedTarget:
+        groups, few = self.groups, self.groups.kinds.sample(SKETCH_KINDS)
+        return SharedTarget(groups, groups if few is groups.kinds else self._conditionals(few))
+
+    def solve(self) -> Posterior:
+        if not self.shared:
+            return _Nothing(self.groups)
+        target = self.shared_target
+        with progress("Integrating") as report:
+            if len(self.shared) <= MAX_AXES:
+                allowed = max(QUADRATURE_COST, QUADRATURE_POINTS * target.cost)
+                try:
+                    return Quadrature(target, self.goal, Work(allowed, report))
+                except Exhausted:
+                    pass
+            from bayesfold.integrate.sampling import sample
+
+            return sample(target, self.tol, Work(report=report))
+
+    def tolerance(self, parameters: int) -> float:
+        sampled = self.posterior.method == "sampling"
+        own = min(WORST_ERROR, self.tol or math.inf) if sampled else self.goal
+        return max(own, JOINT_TARGET) if parameters > 1 else own
+
+    @cached_property
+    def ladder(self) -> Ladder:
+        return Ladder(self.posterior, lambda points: self.groups.guesses(points)[0])
+
+    @cached_property
+    def shrunken(self) -> Law:
+        """One member for each kind of group."""
+        if not self.shared:
+            self.posterior  # noqa: B018  (it refuses groups that have no posterior)
+            return self.groups.law(np.arange(self.groups.kinds.unseen), np.empty((0, 1)))
+        return Shrunken(Mixtures(self.groups, self.ladder), GROUP_SHARE * self.tolerance(1))
+
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        return {name: n for n, name in enumerate(self.names[len(self.shared) :])}
+
+    def _kinds(self, names: list[str]) -> Ints:
+        return self.groups.kinds.of_label[[self._positions[name] for name in names]]
+
+    def _group_errors(self, kinds: Ints) -> Floats:
+        law = self.shrunken
+        if isinstance(law, Shrunken):  # its other quantiles are refined only to its tolerance
+            return np.append(law.errors(kinds), law.tolerance)
+        return np.append(getattr(law, "error", []), 0.0)
+
+    @cached_property
+    def accuracy(self) -> Accuracy:
+        posterior, errors = self.posterior, self.posterior.error()
+        if seen := self.groups.kinds.unseen:
+            errors = np.append(errors, self._group_errors(np.arange(seen)))
+        return Accuracy(posterior.method, self._judge(errors), posterior.evaluations)
+
+    def moments(self, name: str) -> Moments | None:
+        if name not in self._positions:
+            return super().moments(name)
+        kind, law = self._kinds([name]), self.shrunken
+        if isinstance(law, Shrunken):
+            self._judge(law.moments[1][kind])
+        return Moments(law.mean()[kind], law.sd()[kind])
+
+    def marginal(self, name: str) -> Law:
+        if name not in self._positions:
+            return super().marginal(name)
+        kind = self._kinds([name])
+        self._judge(self._group_errors(kind))
+        return Member(
+            self.shrunken, int(kind[0]), lambda n, rng: self.averager_of([name]).draw(n, rng)[name]
+        )
+
+    def figures(self, levels: Floats, most: int | None = None) -> Floats:
+        names = self.names[:most]
+        shared = super().figures(levels, min(len(names), len(self.shared)))
+        kinds, position = np.unique(self._kinds(list(names[len(shared) :])), return_inverse=True)
+        if not len(kinds):
+            return shared
+        self._judge(self._group_errors(kinds))
+        law = self.shrunken
+        found = law.quantile(np.repeat(kinds, len(levels)), np.tile(levels, len(kinds)))
+        lines = np.column_stack([law.mean()[kinds], law.sd()[kinds], found.reshape(len(kinds), -1)])
+        return np.vstack([shared, lines[position]])
+
+    def averager_of(self, names: list[str]) -> Averager:
+        """Over the shared parameters and the groups with these names."""
+        joint = Joint(self.posterior, self.ladder, self.groups, self._kinds(names))
+        posterior = joint if names else self.posterior
+        return Averager([*self.groups.shared, *names], posterior, self.tolerance(2))
+
+    @cached_property
+    def averager(self) -> Averager:
+        return self.averager_of(list(self._positions))
+
+    def law(self, text: str, expression: Expr) -> Law:
+        if expression.op == "parameter":
+            return self.marginal(expression.value)
+        return _Part(self, sorted(expression.parameters & self._positions.keys())).law(
+            text, expression
+        )
+
+    def predictive(self, law: Distribution, rows: Rows) -> Law:
+        model, kinds = self.model, self.groups.kinds
+        assert rows.labels is not None and rows.groups is not None
+        seen = positions(rows.labels.to_series(), tuple(self.index_of(self.stem).positions))
+        kind = np.append(kinds.of_label, kinds.unseen)[seen.astype(int)][rows.groups]
+        if (kind == kinds.unseen).any():
+            self.refuse_improper(self.indexed[self.stem])
+        shared = self.groups.shared
+        own = {
+            parameter(self.stem): call(
+                GroupValue(self.groups), KIND, LEVEL, *map(parameter, shared)
+            )
+        }
+        joint = Joint(self.posterior, self.ladder, self.groups, None)
+        known = {name: Range(x.min(), x.max()) for name, x in rows.values.items()} | model.ranges
+        return Predictive(
+            law,
+            lambda expression: substitute(model.inline(expression), own),
+            axis_for(law, known),
+            Averager([*shared, LEVEL.value], joint, self.tolerance(2)),
+            {**rows.values, KIND.value: kind * 1.0},
+            rows.size,
+        )
+
+    @quietly
+    def log_density(self, point: Mapping[str, Floats]) -> Floats:
+        groups, each = self.groups, self.indexed[self.stem]
+        values = {name: point[name] for name in groups.shared}
+        logs = evaluate(where(_inside(self.shared), log_prior_of(self.shared), -math.inf), values)
+        if self._positions:
+            values = {name: x[None] for name, x in values.items()}
+            values[each.name] = np.array([point[name] for name in self._positions])
+            own = where(_inside([each]), log_prior_of([each]) + groups.log_likelihood, -math.inf)
+            own = evaluate(own, values | {GROUP.value: groups.kinds.of_label[:, None]})
+            logs = np.where(
+                logs > -math.inf, logs + (own + 0 * values[each.name]).sum(axis=0), -math.inf
+            )
+        return np.asarray(logs - self.posterior.log_mass[0])
+
+    def contest(self, stem: str, lowest: bool) -> tuple[Floats, Floats]:
+        moments, of_label = (
+            Moments(self.shrunken.mean(), self.shrunken.sd()),
+            self.groups.kinds.of_label,
+        )
+        chances, losses = contest(self.groups, self.ladder, moments, lowest, self.tolerance(2))
+        return chances[of_label], losses[of_label]
+
+
+def _inside(parameters: Sequence[Parameter]) -> Expr:
+    return every(each.distribution.support.contains(parameter(each.name)) for each in parameters)
+
+
+class _Part(Inference):
+    """The shared parameters and a few groups, as an ordinary belief that answers for expressions."""
+
+    def __init__(self, whole: Collapsed, names: list[str]) -> None:
+        each = whole.indexed[whole.stem]
+        own = [written_out(each, {parameter(each.name): parameter(name)}) for name in names]
+        prior = replace(whole.model.prior, parameters=(*whole.shared, *own))
+        super().__init__(replace(whole.model, prior=prior), whole.plan, whole.summary, whole.tol)
+        self.whole, self.posterior, self.averager = whole, whole.posterior, whole.averager_of(names)
+
+    def marginal(self, name: str) -> Law:
+        return self.whole.marginal(name)
+
+    def tolerance(self, parameters: int) -> float:
+        return self.whole.tolerance(parameters)
+
+
+class _Nothing(Exact):
+    """The posterior of no shared parameters: the groups' evidence, and one empty point."""
+
+    @quietly
+    def __init__(self, groups: Conditionals) -> None:
+        super().__init__([], *groups.total(np.empty((0, 1))))
+        self.method = "exact" if isinstance(groups, Closed) else "quadrature"
+        if not np.isfinite(self.log_mass[0]):
+            raise InferenceError(impossible(groups.parameter.title))
+
+    def error(self) -> Floats:
+        return self._rounding + LEAST_ERROR
+
+    def clouds(self) -> Iterator[Cloud]:
+        yield Cloud(np.empty((0, 1)), np.zeros(1), np.zeros(1, dtype=int), 1)

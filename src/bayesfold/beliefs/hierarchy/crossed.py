@@ -1,0 +1,161 @@
+"""Several indexed parameters: one scalar parameter a label, and then the ordinary methods."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from bayesfold.arrays import Floats
+from bayesfold.beliefs.averages import fell_short
+from bayesfold.beliefs.hierarchy.indexed import Hierarchy
+from bayesfold.beliefs.hierarchy.names import written_out
+from bayesfold.beliefs.methods import integrate_target
+from bayesfold.beliefs.target import ModelTarget
+from bayesfold.errors import DataError, InferenceError
+from bayesfold.integrate.posterior import Law, Posterior
+from bayesfold.integrate.problem import CALL_POINTS
+from bayesfold.model.distributions import Distribution
+from bayesfold.model.expression import ZERO, Expr, call, column, parameter, substitute, total
+from bayesfold.model.functions import equal, where
+from bayesfold.model.model import Model
+from bayesfold.model.program import Program
+from bayesfold.observations.labels import positions
+from bayesfold.observations.loglik import GROUP, log_likelihood
+from bayesfold.observations.plan import Plan
+from bayesfold.observations.summary import Rows, Summary
+from bayesfold.progress import progress
+
+
+class Crossed(Hierarchy):
+    """`declared` is the model as it was typed. `model` has the scalar parameters instead.
+
+    There an indexed leaf is a definition, which picks a scalar by a column of positions.
+    """
+
+    def __init__(self, model: Model, plan: Plan, summary: Summary, tol: float | None) -> None:
+        from bayesfold.integrate.sampling import MAX_PARAMETERS
+
+        super().__init__(model, plan, summary, tol)
+        if len(self.names) > MAX_PARAMETERS:
+            titles = " and ".join(each.title for each in self.indexed.values())
+            raise InferenceError(
+                f"{titles} make {len(self.names):,} parameters with the shared ones, and with "
+                f"several indexed parameters the limit is {MAX_PARAMETERS}. Keep one of them, "
+                "which may have any number of labels, or merge labels."
+            )
+        scalars = [
+            written_out(each, leaves)
+            for stem, each in self.indexed.items()
+            for leaves in self._lineages(stem)
+        ]
+        picks = {
+            parameter(stem): total(
+                equal(_position(stem), n) * each for n, each in enumerate(self.members(stem))
+            )
+            for stem in self.indexed
+        }
+        names = {name: substitute(value, picks) for name, value in model.prior.names.items()}
+        names |= {leaf.value: pick for leaf, pick in picks.items()}
+        prior = replace(model.prior, parameters=(*self.shared, *scalars), names=names)
+        self.model = replace(model, prior=prior)
+
+    def members(self, stem: str) -> list[Expr]:
+        return [parameter(name) for name in self.index_of(stem).names(stem)]
+
+    def _lineages(self, stem: str) -> list[dict[Expr, Expr]]:
+        """For each label: from this leaf and those that its prior reads, to their scalars."""
+        each, index = self.indexed[stem], self.index_of(stem)
+        found = [{parameter(stem): member} for member in self.members(stem)]
+        for parent in sorted(self.parents(each)):
+            pairs, members = (
+                np.unique([index.codes, self.index_of(parent).codes], axis=1),
+                self.members(parent),
+            )
+            if pairs.shape[1] > len(found):
+                label = index.labels[int(pairs[0, (np.diff(pairs[0]) == 0).argmax()])]
+                raise DataError(
+                    f"{each.place}: {each.title} depends on {self.indexed[parent].title}, but "
+                    f"{each.index} {label!r} occurs with more than one {self.indexed[parent].index}. "
+                    "Give each a label of its own."
+                )
+            for leaves, position in zip(found, pairs[1], strict=True):
+                leaves[parameter(parent)] = members[position]
+        return found
+
+    @cached_property
+    def target(self) -> ModelTarget:
+        return _CellsTarget(self)
+
+    def solve(self) -> Posterior:
+        with progress("Integrating") as report:
+            return integrate_target(self.target, self.tol, report)
+
+    def predictive(self, law: Distribution, rows: Rows) -> Law:
+        assert rows.labels is not None and rows.groups is not None
+        codes = {
+            name: positions(rows.labels[name], tuple(index.positions))[rows.groups]
+            for name, index in self.indexes.items()
+        }
+        if new := [each for each in self.indexed.values() if (codes[each.index or ""] < 0).any()]:
+            for each in new:
+                self.refuse_improper(each)
+            wider = self.summary.merged(Summary.empty(self.plan, rows.labels))
+            return Crossed(self.declared, self.plan, wider, self.tol).predictive(law, rows)
+        picks = {
+            _position(stem).value: codes[each.index or ""] for stem, each in self.indexed.items()
+        }
+        return super().predictive(law, replace(rows, values={**rows.values, **picks}))
+
+    def contest(self, stem: str, lowest: bool) -> tuple[Floats, Floats]:
+        axes = [self.names.index(each.value) for each in self.members(stem)]
+        unit, tolerance = max(self.posterior.moments(n).sd[0] for n in axes), self.tolerance(2)
+        for cloud in self.averager.clouds():
+            if not cloud.smooth_only:
+                values = cloud.points[axes] * (-1 if lowest else 1)
+                losses = values.max(axis=0) - values
+                chances, errors = cloud.average((losses == 0) / (losses == 0).sum(axis=0))
+                loss, loss_errors = cloud.average(losses)
+                if (error := max(errors.max(), loss_errors.max() / unit)) <= tolerance:
+                    return chances, loss
+        fell_short("The chance of being best", error, tolerance)
+        return chances, loss
+
+
+def _position(stem: str) -> Expr:
+    return column(f"#position of {stem}")
+
+
+class _CellsTarget(ModelTarget):
+    """The likelihood is a sum over the combinations of labels, which are the summary's lines."""
+
+    def __init__(self, crossed: Crossed) -> None:
+        self._crossed, plan, summary = crossed, crossed.plan, crossed.summary
+        cells = log_likelihood(plan, summary)
+        self._cell = Program(crossed.declared.inline(where(cells.holds, cells.varying, -math.inf)))
+        first = summary.part(np.arange(1)) if summary.size else Summary.empty(plan)
+        super().__init__(crossed.model, plan, first)  # that line only suggests where to search
+        self.cost *= 1 + summary.size / 2
+
+    @property
+    def log_likelihood(self) -> Expr:
+        names = self._crossed.names
+        return call(self._sum, *map(parameter, names)) if self._crossed.summary.size else ZERO
+
+    def _sum(self, *arrays: Any) -> Any:
+        crossed, size = self._crossed, self._crossed.summary.size
+        table = np.array(np.broadcast_arrays(*arrays))
+        points, step = table.reshape(len(table), -1), max(1, CALL_POINTS // size)
+        found = np.empty(points.shape[1])
+        for start in range(0, len(found), step):
+            part, line = points[:, start : start + step], len(crossed.shared)
+            values: dict[str, Any] = dict(zip(crossed.names[:line], part[:line, None], strict=True))
+            for stem in crossed.indexed:
+                index = crossed.index_of(stem)
+                values[stem], line = part[line + index.codes], line + len(index.labels)
+            [cells] = self._cell(values | {GROUP.value: np.arange(size)[:, None]})
+            found[start : start + step] = np.broadcast_to(cells, (size, part.shape[1])).sum(axis=0)
+        return found.reshape(table.shape[1:])

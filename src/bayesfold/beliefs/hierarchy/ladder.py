@@ -1,0 +1,170 @@
+"""Ever better sets of weighted points for the shared parameters, the cheapest first."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+from numpy.polynomial import hermite_e
+
+from bayesfold.arrays import Floats
+from bayesfold.integrate.axes import Axis
+from bayesfold.integrate.cloud import Cloud, quasi_cloud
+from bayesfold.integrate.draws import line_cloud
+from bayesfold.integrate.lattice import ball, flood, stretched
+from bayesfold.integrate.marginals import Marginals
+from bayesfold.integrate.posterior import Posterior, resample
+from bayesfold.integrate.problem import Exhausted, Work, quietly
+from bayesfold.integrate.quadrature import Quadrature
+
+ORDERS = (3, 4)  # nodes along each axis, in the two rules that check one another
+NEAR_NORMAL = 0.3  # such a rule is offered only if no weight is further than this from a Normal's
+POWERS = (8, 10, 12, 14, 16)  # each quasi-random replicate has 2 ** power points
+THINNED = (64, 256, 1_024)  # points in each replicate, when a sample is thinned
+FINER = ((0.9, 3), (0.8, 9), (0.7, 19), (0.55, 41))  # a lattice's spacing, relative, and its copies
+MARGIN, RIM = 8.0, 2.0  # e-folds: below the tolerance, to which a lattice goes; and of its rim
+TAIL_DEPTH = 30  # e-folds: the last lattice holds what makes a tail probability of 1e-9
+LATTICE_COST = 2e10  # nanoseconds allowed for each
+MOST_POINTS = 1_000_000  # in each
+NEGLIGIBLE = 1e-20  # a point of less weight than this is dropped
+
+
+# From (shared, n) natural values to the (n,) middles of the groups' distribution.
+Place = Callable[[Floats], Floats]
+
+
+class Ladder:
+    """Can be climbed many times. Each rung is built when it is first reached."""
+
+    def __init__(self, posterior: Posterior, place: Place) -> None:
+        self._rules: Iterator[Cloud] = map(_pruned, _rules(posterior, place))
+        self._samples: Iterator[Cloud] = map(_pruned, _samples(posterior))
+
+    def rules(self) -> Iterator[Cloud]:
+        """The rungs that suit smooth functions. There may be none."""
+        self._rules, fresh = itertools.tee(self._rules)
+        return fresh
+
+    def samples(self) -> Iterator[Cloud]:
+        """The rungs that suit any function."""
+        self._samples, fresh = itertools.tee(self._samples)
+        return fresh
+
+    def __iter__(self) -> Iterator[Cloud]:
+        return itertools.chain(self.rules(), self.samples())
+
+
+def _rules(posterior: Posterior, place: Place) -> Iterator[Cloud]:
+    if not isinstance(posterior, Quadrature):
+        return
+    if posterior.nodes is not None:
+        core, depth = posterior.core, round(MARGIN - np.log(posterior.tolerance))
+        yield from _compact(posterior.nodes, core.view.axes)
+        yield posterior.nodes
+        for shrink, copies in FINER:
+            yield from _finer(core, place, shrink, copies, depth)
+        yield from _finer(core, place, *FINER[1], max(depth, TAIL_DEPTH))
+    if posterior.dimensions == 1:
+        yield from line_cloud(posterior.marginal(0))
+
+
+def _samples(posterior: Posterior) -> Iterator[Cloud]:
+    if isinstance(posterior, Quadrature):
+        yield from (quasi_cloud(posterior.transport, posterior.dimensions, n) for n in POWERS)
+        return
+    clouds = posterior.clouds()
+    first = next(clouds)
+    sizes = [size for size in THINNED if 2 * size * first.replicates < len(first.weights)]
+    yield from itertools.chain((_thinned(first, size) for size in sizes), [first], clouds)
+
+
+@quietly
+def _finer(core: Marginals, place: Place, shrink: float, copies: int, depth: int) -> list[Cloud]:
+    """A lattice that is `copies` times denser along the direction that moves the groups.
+
+    Small spreads make steps in that direction alone. `copies` is odd, so the two grids interleave.
+    """
+    view, mode = replace(core.view, work=Work(LATTICE_COST)), core.survey.best
+    [frame], centre, axes = mode.frames, mode.points.T, view.axes
+    ahead, behind = (place(_natural(axes, centre + side * frame / 10)) for side in (1, -1))
+    slopes = np.nan_to_num(ahead - behind, posinf=0, neginf=0)
+    if slopes.any():
+        frame = frame @ np.linalg.qr(np.column_stack([slopes, np.eye(len(axes))]))[0]
+    else:
+        shrink, copies = shrink / copies ** (0.25 / len(axes)), 1
+    spacing, failed = round(shrink * core.fit.spacing[0], 2), np.zeros(1, dtype=bool)
+    first, mode = ball(len(axes), spacing, depth), replace(mode, frames=frame[None])
+    try:
+        patches = list(flood(view, mode, first, depth, True, failed))
+        k = np.hstack([patch.nodes.k[:, patch.significant[0]] for patch in patches])
+        if failed[0] or k.shape[1] * copies > MOST_POINTS:
+            return []
+        sizes = np.hstack(
+            [
+                (p.weights * (1 + (p.scores**2).sum(axis=1)))[p.significant]
+                for p in patches
+                if p.scores is not None
+            ]
+        )
+        t = np.repeat(k * spacing / 2, copies, axis=1)
+        t[0] += np.tile(np.arange(copies) - copies // 2, k.shape[1]) * spacing / copies
+        z, log_slopes = stretched(t)
+        u = view.clip((centre + frame @ z)[None])
+        logs = np.fmax(view(u)[0], -np.inf) + log_slopes
+    except Exhausted:
+        return []
+    grid, rim = np.repeat(k[0] % 2, copies), np.repeat(sizes < np.exp(RIM - depth), copies)
+    return [Cloud(_natural(axes, u[0]), logs, grid, 2, rim)]
+
+
+def _natural(axes: Sequence[Axis], u: Floats) -> Floats:
+    return np.array([axis.natural(x) for axis, x in zip(axes, u, strict=True)])
+
+
+@quietly
+def _compact(cloud: Cloud, axes: Sequence[Axis]) -> list[Cloud]:
+    """Two Gauss-Hermite grids, weighted to match the cloud's own moments.
+
+    With many groups the shared posterior is narrow, and each group is near a polynomial in it.
+    """
+    kept = cloud.weights > NEGLIGIBLE
+    u = np.array([axis.coordinate(x[kept]) for axis, x in zip(axes, cloud.points, strict=True)])
+    weights = cloud.weights[kept]
+    if not np.isfinite(u).all():
+        return []
+    centre = (u @ weights)[:, None]
+    factor = np.linalg.cholesky(((u - centre) * weights) @ (u - centre).T)
+    scores, grids, shares = np.linalg.solve(factor, u - centre), [], []
+    for order in ORDERS:
+        nodes, normal = hermite_e.hermegauss(order)
+        to_nodes = np.linalg.inv(np.vander(nodes, increasing=True)).T
+        table, expected = weights[None], np.ones(1)
+        for along in scores:  # each node's Lagrange polynomial, averaged over the cloud
+            lagrange = to_nodes @ np.vander(along, order, increasing=True).T
+            table = (table[:, None] * lagrange).reshape(-1, len(weights))
+            expected = np.kron(expected, normal / normal.sum())
+        shares.append(table.sum(axis=1))
+        if shares[-1].min() <= 0 or np.abs(shares[-1] - expected).sum() > NEAR_NORMAL:
+            return []
+        grids.append(np.array(list(itertools.product(nodes, repeat=len(axes)))).T)
+    points = _natural(axes, centre + factor @ np.hstack(grids))
+    replicate = np.repeat([0, 1], [len(each) for each in shares])
+    return [Cloud(points, np.log(np.concatenate(shares)), replicate, 2, replicate < 0)]
+
+
+def _thinned(cloud: Cloud, size: int) -> Cloud:
+    """`size` equally weighted points from each replicate."""
+    rng = np.random.default_rng(0)
+    sets = [np.flatnonzero(cloud.replicate == each) for each in range(cloud.replicates)]
+    picks = np.concatenate([rows[resample(cloud.log_weights[rows], size, rng)] for rows in sets])
+    return Cloud(cloud.points[:, picks], np.zeros(len(picks)), cloud.replicate[picks], len(sets))
+
+
+def _pruned(cloud: Cloud) -> Cloud:
+    kept = cloud.weights > NEGLIGIBLE
+    rim = None if cloud.rim is None else cloud.rim[kept]
+    return Cloud(
+        cloud.points[:, kept], cloud.log_weights[kept], cloud.replicate[kept], cloud.replicates, rim
+    )

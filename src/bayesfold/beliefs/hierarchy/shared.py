@@ -1,0 +1,119 @@
+"""The density of the shared parameters, with every group integrated out."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from bayesfold.arrays import Floats, Ints
+from bayesfold.beliefs.hierarchy.conditionals import Closed, Conditionals
+from bayesfold.beliefs.target import log_prior_of
+from bayesfold.integrate.climb import Modes, climb
+from bayesfold.integrate.locate import first_widths
+from bayesfold.integrate.problem import Breaks, Target, View, Work, quietly
+from bayesfold.model.expression import parameter, substitute, total
+from bayesfold.model.program import Program
+
+STARTS, FIRST_STARTS, AXIS_STARTS = 64, 8, 6
+
+
+class SharedTarget(Target):
+    """`few` is `groups` itself, or a sample of them that is quicker to search with."""
+
+    def __init__(self, groups: Conditionals, few: Conditionals) -> None:
+        self.groups, self.few, self._joint = groups, few, few.joint
+        joint, model, own = few.joint, groups.model, groups.parameter.name
+        self._kept = [n for n, name in enumerate(model.names) if name != own]
+        # Integrating over a group smooths away the kinks and jumps in which it takes part.
+        switches = [
+            each
+            for each in joint.structure.switches
+            if own not in each.parameters or groups.axis.discrete
+        ]
+        rough = {
+            name
+            for each in (*switches, *joint.structure.marks, *joint.structure.phases)
+            if own not in each.parameters or each in switches
+            for name in each.parameters
+        }
+        axes = [joint.axes[n] for n in self._kept]
+        self.axes = tuple(replace(axis, rough=axis.rough and axis.name in rough) for axis in axes)
+        # A scale or a shape, which has a bound, is further from Normal than a location is.
+        order = [self._kept.index(n) for n in joint.nesting if n in self._kept]
+        self.nesting = tuple(
+            sorted(
+                order, key=lambda n: (not axes[n].discrete, not self.axes[n].rough, axes[n].linear)
+            )
+        )
+        self.simple, self.walled = joint.simple, joint.walled
+        self.delicate = joint.delicate or not isinstance(groups, Closed)
+        self.cost = joint.cost + groups.cost * groups.kinds.unseen
+        coordinates = [(axis, parameter(axis.name)) for axis in axes]
+        log_prior = log_prior_of([model.prior.parameters[n] for n in self._kept])
+        log_prior = substitute(log_prior, {u: axis.value_of(u) for axis, u in coordinates})
+        self._program = Program(
+            total([log_prior, *(axis.log_slope_of(u) for axis, u in coordinates)]),
+            *(axis.value_of(u) for axis, u in coordinates),
+        )
+
+    @quietly
+    def _evaluate(self, members: Ints, coordinates: Sequence[Floats]) -> tuple[Floats, Floats]:
+        zeros = np.zeros((len(members), max((u.shape[1] for u in coordinates), default=1)))
+        values = {axis.name: u for axis, u in zip(self.axes, coordinates, strict=True)}
+        table = np.array([(x + zeros).ravel() for x in self._program(values)])
+        logs, errors, possible = table[0], zeros.ravel(), table[0] > -np.inf
+        evidence, errors[possible] = self.groups.total(table[1:, possible])
+        logs[possible] += evidence
+        return logs.reshape(zeros.shape), errors.reshape(zeros.shape)
+
+    def log_density(self, members: Ints, coordinates: Sequence[Floats]) -> Floats:
+        return self._evaluate(members, coordinates)[0]
+
+    def rounding(self, members: Ints, coordinates: Sequence[Floats]) -> Floats:
+        """The inner integrals' errors may all lie on one side, so they count twice as noise."""
+        logs, errors = self._evaluate(members, coordinates)
+        return np.asarray(2 * errors + 4 * np.spacing(np.abs(logs)))
+
+    def starts(self, members: Ints) -> Floats:
+        return self._starts[None]
+
+    @cached_property
+    @quietly
+    def _starts(self) -> Floats:
+        if self._sketch is not self:
+            return self._sketch._starts
+        each = self._joint.starts(np.arange(max(self.few.kinds.unseen, 1)))[:, self._kept]
+        # The last two are the ends of the prior. Each of the others comes from another group.
+        turns = np.append(np.arange(STARTS - 2), [-2, -1])
+        starts: Floats = each[turns // 2 % len(each), :, turns].T
+        if not self.simple or isinstance(self.groups, Closed) or not self.groups.kinds.unseen:
+            return starts
+        # Far from the data the inner integrals are slow. Where one mode is to be expected, it is
+        # enough to find it and to look from there along each axis.
+        view = View.of(self, Work())
+        values = np.fmax(view(starts[None, :, :FIRST_STARTS]), -np.inf)[0]
+        if not view.smooth or not np.isfinite(values.max()):
+            return starts
+        frame, best = np.diag(first_widths(view))[None], [values.argmax()]
+        mode = climb(view, Modes(starts.T[best], frame, values[best], np.zeros(1, dtype=bool)))
+        if not mode.converged[0]:
+            return starts
+        found = [mode.points.T]
+        for n, axis in enumerate(self.axes):
+            found.append(np.repeat(found[0], 2 if axis.linear else AXIS_STARTS, axis=1))
+            found[-1][n] = np.linspace(*axis.span, found[-1].shape[1])
+        return np.hstack([*found, starts[:, :2]])
+
+    def breaks(self, axis: int, members: Ints, known: Mapping[int, Floats]) -> Breaks:
+        held = {self._kept[n]: u for n, u in known.items()}
+        return self._joint.breaks(self._kept[axis], members, held)
+
+    def sketch(self) -> Target:
+        return self._sketch
+
+    @cached_property
+    def _sketch(self) -> SharedTarget:
+        return self if self.few is self.groups or self.walled else SharedTarget(self.few, self.few)
