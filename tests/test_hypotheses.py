@@ -80,7 +80,7 @@ def test_iterators_files_and_standard_input_are_read_once(dice, tmp_path, monkey
 def test_steps_and_tables(dice):
     first, second = dice.steps([6, 2])
     assert (first[6], second[6]) == exactly((4 / 7, 16 / 25))
-    step = first.table([2])
+    step = first.table([2, None, 8], counts=[1, 1, 0], missing="skip")
     assert step["prior"].to_list() == exactly([0, 4 / 7, 3 / 7])
     assert step["likelihood"].to_list()[1:] == exactly([1 / 6, 1 / 8])
     assert step["posterior"].to_list() == exactly([0, 16 / 25, 9 / 25])
@@ -153,7 +153,7 @@ def test_model_averaging_for_many_rows():
     after, x = rivals.update({"x": 1, "y": 2}), np.array([0.0, 1.0, 3.0])
     odds = stats.norm.pdf(2, 0, math.sqrt(2)) / stats.norm.pdf(2)
     share, own = odds / (1 + odds), stats.norm(x, np.sqrt(1 + x**2 / 2))
-    next_y = after.predict(iter(x))
+    next_y = after.predict({"x": iter(x)})
     assert after["sloped"] == exactly(share)
     assert next_y.mean() == pytest.approx(share * x, abs=1e-8)
     assert next_y.var() == pytest.approx(share * (own.var() + x**2) + 1 - share - (share * x) ** 2)

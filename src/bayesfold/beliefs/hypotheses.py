@@ -65,27 +65,31 @@ class Hypotheses:
         chances = read_prior(prior, normalize)
         self.prior: Floats = np.array(list(chances.values()))
         self.state = read_likelihood(tuple(chances), likelihood, normalize, column)
+        self.sources: tuple[Any, ...] = ()  # fingerprints of the files that were taken in
 
     @classmethod
-    def of(cls, prior: Floats, state: Outcomes | Rivals) -> Hypotheses:
+    def of(
+        cls, prior: Floats, state: Outcomes | Rivals, sources: tuple[Any, ...] = ()
+    ) -> Hypotheses:
         """For the package's own use: hypotheses from their parts, which are all that they hold."""
         hypotheses = object.__new__(cls)
-        hypotheses.prior, hypotheses.state = prior, state
+        hypotheses.prior, hypotheses.state, hypotheses.sources = prior, state, sources
         return hypotheses
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Hypotheses.of, (self.prior, self.state)
+        return Hypotheses.of, (self.prior, self.state, self.sources)
 
     def update(self, data: Any, *, counts: Any = None, missing: Missing = "raise") -> Hypotheses:
         """Return the hypotheses after these outcomes or rows, taken as by `Belief.update`."""
-        return self.of(self.prior, self.state.update(data, counts, missing, self.prior > 0))
+        state = self.state.update(data, counts, missing, self.prior > 0)
+        return self.of(self.prior, state, self.sources)
 
     def steps(
         self, data: Any, *, counts: Any = None, missing: Missing = "raise"
     ) -> Iterator[Hypotheses]:
         """Yield the hypotheses after each row, in turn."""
         for state in self.state.steps(data, counts, missing, self.prior > 0):
-            yield self.of(self.prior, state)
+            yield self.of(self.prior, state, self.sources)
 
     @property
     def names(self) -> tuple[Any, ...]:
@@ -178,14 +182,16 @@ class Hypotheses:
         return self.state.predict(np.maximum(self._posterior, FAINTEST * possible), given, name)
 
     @quietly
-    def table(self, data: Any = None) -> pl.DataFrame:
+    def table(
+        self, data: Any = None, *, counts: Any = None, missing: Missing = "raise"
+    ) -> pl.DataFrame:
         """The update table, from the first prior over all rows or, with `data`, one step on."""
         import polars as pl
 
         update = self._update
         if data is not None:
             before = self.state.baseline()
-            after = before.update(data, None, "raise", update.log_posterior > -math.inf)
+            after = before.update(data, counts, missing, update.log_posterior > -math.inf)
             update = Update(update.log_posterior, after.log_likelihood - before.log_likelihood)
         kinds = {type(name) for name in self.names}
         plain = len(kinds) == 1 and kinds <= {str, int, float, bool}

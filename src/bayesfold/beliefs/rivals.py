@@ -104,12 +104,19 @@ class Rivals:
         beliefs = [self.beliefs[n] for n in np.flatnonzero(weights)]
         needs = joint_needs(_given_needs(belief, name) for belief in beliefs)
         if given is not None and needs != Needs():
-            given = list(given) if isinstance(given, Iterator) else given
+            given = _reusable(given)
             # Fetching them together also refuses bare values that two models would read apart.
             source = given if isinstance(given, Source) else Table(given, {})
             fetched = Fetched(tuple(source.batches(needs)))
             given = fetched if source is given else given
         return over_models([each.predict(given, name) for each in beliefs], weights[weights > 0])
+
+
+def _reusable(data: Any) -> Any:
+    """Iterators as lists, which each model can read in turn."""
+    if isinstance(data, Mapping):
+        return {name: _reusable(column) for name, column in data.items()}
+    return list(data) if isinstance(data, Iterator) else data
 
 
 def _given_needs(belief: Belief, name: str | None) -> Needs:

@@ -18,6 +18,7 @@ from bayesfold.observations.ledger import Ledger
 from bayesfold.report.canvas import POSTERIOR, PRIOR, legend, panels, percent, text
 
 POINTS = 300  # along a curve
+MAX_TICKS = 6  # so few values each get their own
 MAX_BARS = 60  # more values are drawn as a curve
 WIDEST_PRIOR = 8  # times the posterior's width; showing all of a wider one would leave a spike
 SKEWED = 20  # an interval that reaches this many times the median needs a logarithmic axis
@@ -152,14 +153,18 @@ def _draw(
     else:
         top = found.max() if decades else ceiling(marginal, found)
         if before is not None:
-            top = max(top, min(before[2:-2].max(), 3 * top))
+            top = max(top, min(before[2:-2].max(), 2 * top))
             ax.plot(x, np.minimum(before, 2 * top), "--", color=PRIOR, label="prior")
         found = np.minimum(found, 2 * top)
         ax.plot(x, found, color=POSTERIOR, label=title)
         ax.fill_between(x[inside], found[inside], color=POSTERIOR, alpha=0.2, lw=0, label=shaded)
         ax.set(xlim=span, ylim=(0, 1.06 * top or None))
-    if marginal.discrete:
+    if marginal.discrete and len(x) <= MAX_TICKS:
+        ax.set_xticks(x)
+    elif marginal.discrete:
         whole_ticks(ax, x)
+    elif not decades:
+        ax.locator_params("x", nbins=6)  # a narrow posterior has long numbers
     ax.set(xlabel=text(marginal.name), ylabel=unit)
     legend(ax, "no proper prior to draw" if updated and prior is None else None)
 
