@@ -140,10 +140,9 @@ def test_a_bad_group_gets_a_status_and_the_rest_stand(prior, likelihood, bad, re
 def test_a_group_past_tol_gets_a_status():
     belief = bf.Belief("p ~ Beta(1, 1)", "k ~ Binomial(n, p)", tol=1e-9)
     groups = belief.by("g").update({"g": [1, 2], "n": [10, 1e12], "k": [3, 4e11]})
-    assert [status[:24] for status in groups.summary()["status"]] == [
-        "ok",
-        "The posterior reached an",
-    ]
+    small, huge = groups.summary()["status"]
+    assert small == "ok"
+    assert "above tol=1e-09" in huge
     assert groups.accuracy.error <= 1e-9
 
 

@@ -13,7 +13,14 @@ from bayesfold.beliefs.enumerated import cell_count
 from bayesfold.beliefs.exact import closed_form
 from bayesfold.beliefs.inference import CONSTANT_ROUNDING, Inference
 from bayesfold.beliefs.listed import Listed
-from bayesfold.beliefs.methods import LISTED_CELLS, QUADRATURE_COST, TARGETS, Accuracy, rounded_up
+from bayesfold.beliefs.methods import (
+    LISTED_CELLS,
+    QUADRATURE_COST,
+    TARGETS,
+    Accuracy,
+    rounded_up,
+    too_rough,
+)
 from bayesfold.beliefs.target import ModelTarget
 from bayesfold.errors import InferenceError
 from bayesfold.integrate.posterior import Law, Posterior
@@ -89,13 +96,8 @@ def _together(ledger: Ledger, tol: float | None, positions: Ints, work: Work) ->
     if len(failures) == len(positions):
         return Chunk(positions, failures)
     errors = posterior.error() + CONSTANT_ROUNDING * np.abs(summary.sums[:, 1])
-    limit = tol or WORST_ERROR
-    for member in np.flatnonzero(~(errors <= limit)).tolist():
-        failures.setdefault(
-            member,
-            f"The posterior reached an error of {errors[member]:.2g}, above the limit of "
-            f"{limit:g}. Rescale or centre the data, or use firmer priors.",
-        )
+    for member in np.flatnonzero(~(errors <= (tol or WORST_ERROR))).tolist():
+        failures.setdefault(member, too_rough(ledger.intake.model.names, errors[member], tol))
     error = np.delete(errors, list(failures)).max(initial=0)
     laws = [posterior.marginal(axis) for axis in range(posterior.dimensions)]
     accuracy = Accuracy(posterior.method, rounded_up(float(error)), posterior.evaluations)

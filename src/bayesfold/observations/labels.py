@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 _CODE = "\0code"  # no user's column has this name
 _COMMA = r"\s*,\s*"
+DENSE = 4  # slots for each row, at most, in a table that whole-number labels index
 SUGGESTED_FROM = 2_000  # labels compared with a mistaken one; more would take seconds
 
 
@@ -123,9 +124,25 @@ def beside(table: pl.DataFrame, figures: pl.DataFrame) -> pl.DataFrame:
 
 
 def _distinct(frame: pl.DataFrame) -> tuple[pl.DataFrame, Ints]:
+    """The distinct lines in the order of their first appearance, and each line's place there."""
+    column = frame.to_series()
+    if frame.width == 1 and len(frame) and column.dtype.is_integer() and not column.null_count():
+        low, high = column.min(), column.max()
+        if low >= 0 and high < DENSE * len(frame):  # type: ignore[operator]
+            first, codes = _distinct_small(column.cast(int).to_numpy())
+            return frame[first], codes
     table = frame.unique(maintain_order=True)
     matched = frame.join(table.with_row_index(_CODE), frame.columns, "left", maintain_order="left")
     return table, matched[_CODE].to_numpy().astype(np.int64)
+
+
+def _distinct_small(numbers: Ints) -> tuple[Ints, Ints]:
+    """Small whole numbers can index a table, which is several times faster than hashing them."""
+    slots = np.full(numbers.max() + 1, len(numbers))
+    np.minimum.at(slots, numbers, np.arange(len(numbers)))
+    first = np.sort(slots[slots < len(numbers)])
+    slots[numbers[first]] = np.arange(len(first))
+    return first, slots[numbers]
 
 
 def _refuse_case_twins(table: pl.DataFrame) -> None:
