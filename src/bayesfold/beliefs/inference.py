@@ -29,7 +29,7 @@ from bayesfold.beliefs.transformed import Transformed
 from bayesfold.errors import InferenceError
 from bayesfold.integrate.posterior import Law, Moments, Posterior
 from bayesfold.integrate.problem import Exhausted, Work
-from bayesfold.integrate.quadrature import MAX_AXES
+from bayesfold.integrate.quadrature import MAX_AXES, Quadrature
 from bayesfold.integrate.sampling import sample
 from bayesfold.model.distributions import Distribution
 from bayesfold.model.expression import Expr, every, parameter

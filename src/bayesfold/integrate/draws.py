@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 from scipy import special
@@ -13,7 +14,7 @@ from bayesfold.integrate.curves import Curves
 from bayesfold.integrate.lattice import stretched
 from bayesfold.integrate.marginals import Marginals
 from bayesfold.integrate.posterior import Law
-from bayesfold.integrate.problem import Goal, View
+from bayesfold.integrate.problem import Goal, View, Work
 
 WIDENING = 1.15  # a proposal a little wider than the posterior keeps the weights bounded
 SCORE_STEPS = (0.125, 0.01)  # spacings of the rules over normal scores
@@ -57,7 +58,7 @@ def line_cloud(law: Law) -> Iterator[Cloud]:
 
 def lattice_transport(fitted: Marginals, uniforms: Floats) -> tuple[Floats, Floats]:
     """Importance sampling from a Normal in the lattice's own, stretched, coordinates."""
-    view, mode, fit = fitted.view, fitted.survey.best, fitted.fit
+    view, mode, fit = replace(fitted.view, work=Work()), fitted.survey.best, fitted.fit
     nodes = np.hstack([patch.nodes.t for patch in fit.patches])
     weights = np.concatenate([patch.weights[0] for patch in fit.patches])
     factor = WIDENING * np.linalg.cholesky(np.cov(nodes, aweights=weights, ddof=0))

@@ -20,7 +20,7 @@ from bayesfold.integrate.problem import View
 
 STRETCH = 4.0  # the grid is even out to about this many widths, and geometric beyond
 BITS = 14  # for each coordinate in a node's key
-MAX_NODES = {1: 600, 2: 16_000, 3: 50_000, 4: 120_000}  # past these, nesting is quicker...
+MAX_NODES = {1: 600, 2: 16_000, 3: 60_000, 4: 250_000}  # past these, nesting is quicker...
 DEAR_POINT = (
     1_000.0  # ...unless a point costs this many nanoseconds, when we go on four times longer
 )
@@ -171,6 +171,7 @@ def flood(
     """
     members, nodes, known = np.arange(len(view)), first, first.keys
     origin, unit = units(view, modes) if moments else (modes.points, modes.points)
+    layers = 1 if view.target.cost_along(view.free) > DEAR_POINT else GROWTH[first.dimensions]
     while True:
         part, peak = view.take(members), modes.take(members)
         z, log_slopes = nodes.placed
@@ -193,9 +194,7 @@ def flood(
         if not open_ended.any():
             return
         members = members[open_ended]
-        nodes = nodes.take(significant[open_ended].any(axis=0) & rim).grown(
-            GROWTH[nodes.dimensions]
-        )
+        nodes = nodes.take(significant[open_ended].any(axis=0) & rim).grown(layers)
         nodes = nodes.take(~_among(nodes.keys, known))
         known = np.sort(np.concatenate([known, nodes.keys]))
         if len(known) > most_nodes(view) or np.abs(nodes.t).max() > FARTHEST:

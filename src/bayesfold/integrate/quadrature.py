@@ -18,6 +18,7 @@ from bayesfold.integrate.marginals import CurveLaw, Marginals, Piece, gathered, 
 from bayesfold.integrate.modal import by_modes
 from bayesfold.integrate.posterior import Moments, Posterior
 from bayesfold.integrate.problem import Goal, Hints, Target, View, Work, quietly
+from bayesfold.integrate.surrogate import surrogate_for
 
 MAX_AXES = 4
 MAX_HINTS = 6
@@ -109,7 +110,7 @@ class Quadrature(Posterior):
             view, pieces = self.core.view, self._pieces[axis]
             view.work.renew()
             if len(lacking(np.flatnonzero(self.core.fit.ok), pieces)):
-                sliced = self.core.sliced(axis)
+                sliced = self._cheap.sliced(axis)
                 rows = lacking(np.flatnonzero(self.core.fit.ok), [*pieces, *sliced])
                 if len(rows):  # the tails are too long for a lattice
                     self._integrate_hard(rows)
@@ -117,6 +118,18 @@ class Quadrature(Posterior):
             law = gathered(view.target.axes[axis], len(view), pieces)
             self._marginals[axis] = CurveLaw(law.curves, self.moments(axis), law.error)
         return self._marginals[axis]
+
+    @cached_property
+    def _cheap(self) -> Marginals:
+        """The same lattice, over a polynomial in place of the density if that is as good."""
+        core, view = self.core, self.core.view
+        found = len(view) == 1 and surrogate_for(
+            view.target, core.survey.best, core.fit, self.tolerance
+        )
+        if not found:
+            return core
+        fit = replace(core.fit, error=core.fit.error + found.error)
+        return replace(core, view=replace(view, target=found), fit=fit)
 
     @cached_property
     def nodes(self) -> Cloud | None:
@@ -129,7 +142,7 @@ class Quadrature(Posterior):
         if self.dimensions == 1:
             return super().transport(uniforms)
         if self.core.fit.ok[0]:
-            return lattice_transport(self.core, uniforms)
+            return lattice_transport(self._cheap, uniforms)
         return nested_transport(view, self.marginal(view.target.nesting[0]).curves, uniforms)
 
     def clouds(self) -> Iterator[Cloud]:

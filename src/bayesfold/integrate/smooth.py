@@ -26,6 +26,7 @@ from bayesfold.integrate.problem import Goal, View
 from bayesfold.integrate.waves import read, wave_sums
 
 FIRST_SPACING = {1: 0.6, 2: 0.75, 3: 0.95, 4: 0.95}  # in few dimensions, nodes cost less than tries
+VERY_DEAR_POINT, DEAR_SPACING = 20_000.0, 1.0  # so many rows leave a nearly Gaussian posterior
 MARGIN = 4.0  # e-folds below the tolerance at which a node stops mattering
 RIVAL_DEPTH = 30.0  # another mode this many e-folds lighter cannot move even a 1e-9 tail
 RAY_LENGTHS = np.array([12.0, 50.0, 1e3])  # in widths
@@ -59,7 +60,8 @@ def fit_lattices(view: View, survey: Survey, goal: Goal, moments: bool) -> Fit:
         return fit
     waiting = np.flatnonzero(survey.best.converged & ~_has_rival(view, survey, moments))
     depth = round(MARGIN - np.log(goal.tolerance))
-    nodes = ball(dimensions, FIRST_SPACING[dimensions], depth)
+    dear = view.target.cost_along(view.free) > VERY_DEAR_POINT
+    nodes = ball(dimensions, DEAR_SPACING if dear else FIRST_SPACING[dimensions], depth)
     noise = rounding(view, survey) if len(waiting) else fit.error
     while len(waiting) and len(nodes.keys) <= most_nodes(view):
         step = max(1, BATCH_NODES // len(nodes.keys))

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 
 from bayesfold.model.expression import Expr, column, parameter, rebuild
+from bayesfold.model.functions import exp
 from bayesfold.model.model import is_opaque
 from bayesfold.model.program import Program
 from bayesfold.observations.terms import KeptTerm, is_linear, separate
@@ -25,6 +26,7 @@ class Tile:
     of_row: tuple[Expr, ...]
     products: tuple[tuple[slice, slice], ...]
     body: Program
+    factors: Program | None  # the body is the log of this, where that is simple
     scales: int  # the last functions of the row are weights, and each gives a sum of its own
     opaque: bool
 
@@ -62,6 +64,16 @@ def make_tile(term: KeptTerm) -> Tile:
         of_row.extend(row for row, _ in terms)
         return column(f"m{len(products) - 1}")
 
-    body = Program(lower(term.mixed), in_place=True)
+    body = lower(term.mixed)
+    inner = {"log1p": body.args[:1], "softplus": [exp(arg) for arg in body.args[:1]]}.get(body.op)
+    factors = Program(inner[0] + 1, in_place=True) if inner and not opaque else None
     of_row += [scale.row for scale in term.scales]
-    return Tile(tuple(of_point), tuple(of_row), tuple(products), body, len(term.scales), opaque)
+    return Tile(
+        tuple(of_point),
+        tuple(of_row),
+        tuple(products),
+        Program(body, in_place=True),
+        factors,
+        len(term.scales),
+        opaque,
+    )
