@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -20,7 +21,7 @@ from bayesfold.integrate.nested import integrate
 from bayesfold.integrate.posterior import Law, Posterior
 from bayesfold.integrate.problem import Exhausted, Goal, View, Work, quietly
 from bayesfold.model.expression import Expr, call, column, substitute
-from bayesfold.model.functions import exp, times
+from bayesfold.model.functions import exp, maximum, minimum, times
 from bayesfold.model.program import Program
 from bayesfold.observations.kernel import TILE_CELLS
 from bayesfold.observations.loglik import GROUP, Lookup
@@ -137,6 +138,7 @@ class Averager:
         }
         lookups = {column(name): call(Lookup(x), GROUP) for name, x in each.items()}
         tilt = expression if logarithm else call(np.arcsinh, expression / column("#size"))
+        tilt = minimum(maximum(tilt, -math.inf if logarithm else -700), 700)  # no overflow
         tilt = times(call(Lookup(signs), GROUP), substitute(tilt, lookups))
         view = View.of(self.target().tilted(tilt, len(signs)), Work(INTEGRATION_COST))
         try:

@@ -98,7 +98,7 @@ class Belief:
     @cached_property
     def _followed(self) -> Followed | None:
         """The moments and the evidence, if the last posterior that was read still yields them."""
-        return self._trail and self._trail.follow()
+        return self._trail.follow() if self._trail else None
 
     def _trail_to(self, row: Mapping[str, float]) -> Trail | None:
         if "inference" in vars(self) and "posterior" in vars(self.inference):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -70,9 +71,9 @@ class BreakFinder:
             turns.append(np.nanmax(np.abs(change), initial=0) / (2 * np.pi))
         return max(turns)
 
-    def breaks(self, axis: Axis, members: Ints, values: dict[str, Floats]) -> Breaks:
+    def breaks(self, axis: Axis, members: Ints, values: dict[str, Any]) -> Breaks:
         """`values` holds the natural values that are known, each shaped (members, 1)."""
-        values = values | {GROUP.value: members[:, None]}  # type: ignore[dict-item]
+        values = values | {GROUP.value: members[:, None]}
         structure, most = self.structure, max(MAX_CELLS // len(members), 64)
         edges = self._roots([*self.walls, *structure.walls, *structure.switches], axis, values)
         marks = _thinned(self._roots(structure.marks, axis, values), min(most, MAX_MARKS))
@@ -85,7 +86,7 @@ class BreakFinder:
     def _turns(self, axis: Axis, values: Mapping[str, Floats], periods: float) -> Floats:
         """Cuts that leave about one turn of the fastest phase in each panel."""
         ends = axis.natural(np.array(axis.span))
-        x = np.linspace(*ends, 257)
+        x = np.linspace(ends[0], ends[1], 257)
         typical = {name: each[:1] for name, each in values.items()}
         phases = self._usable(self.structure.phases, axis.name, set(values))
         steps = [
@@ -104,7 +105,7 @@ class BreakFinder:
         found = [np.empty((size, 0))]
         for expression in self._usable(expressions, axis.name, set(values)):
             ends = axis.natural(np.round(axis.span) if axis.discrete else np.array(axis.span))
-            old, new = np.float64(ends[0]), np.float64(ends[1])
+            old, new = np.reshape(ends, (2, 1, 1))
             old_value = self._at(expression, axis, old, values)
             for _ in range(12):
                 value = self._at(expression, axis, new, values)

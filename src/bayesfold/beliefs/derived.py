@@ -116,7 +116,7 @@ class Derived(Law):
         offset = question.expression - float(middle)
         return middle + averager.mean(
             f"The mean of {question.text}", offset, {}, lambda *_: allowed
-        )  # type: ignore[no-any-return]
+        )
 
     def mean(self) -> Floats:
         return self._mean
@@ -136,7 +136,7 @@ class Derived(Law):
 
 @dataclass(frozen=True)
 class _Ranked:
-    """A cloud's values in rising order, with the probability up to each, pooled and by replicate."""
+    """A cloud's values in rising order, and the probability up to each, also by replicate."""
 
     cloud: Cloud
     values: Floats

@@ -152,7 +152,8 @@ def _posterior(model: Model, found: list[Conjugate], varying: Expr, size: int) -
         varying, {parameter(n): r.point for n, r in zip(model.names, found, strict=True)}
     )
     parts = _each_group([at_point, *(rule.correction for rule in found)], size)
-    laws, failures = [], {}
+    laws = []
+    failures: dict[int, str] = {}
     for name, rule in zip(model.names, found, strict=True):
         law, values = rule.posterior, {}
         if isinstance(law, Plain):

@@ -30,7 +30,7 @@ class ExpressionTarget(Target):
     ) -> None:
         u = axis.coordinate(guesses)
         u = np.where(np.isfinite(u), u, np.linspace(-3, 3, guesses.shape[1]))
-        self._starts = np.clip(np.round(u) if axis.discrete else u, *axis.reach)[:, None]
+        self._starts: Floats = np.clip(np.round(u) if axis.discrete else u, *axis.reach)[:, None]
         span = float(self._starts.min() - 1e-9), float(self._starts.max() + 1e-9)
         self.axes, self.nesting, self.size = (
             (replace(axis, span=span, rough=True),),

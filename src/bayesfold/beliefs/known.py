@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from bayesfold.arrays import Floats, Ints
+from bayesfold.arrays import Floats, Ints, sums_by
 from bayesfold.beliefs.inversion import invert
 from bayesfold.integrate.axes import Axis
 from bayesfold.integrate.posterior import Law
@@ -25,7 +25,8 @@ def axis_for(distribution: Distribution, ranges: Mapping[str, Range], name: str 
     """An axis that holds every value of the distribution."""
     support = distribution.support
     low, high = range_of(support.low, ranges).low, range_of(support.high, ranges).high
-    return Axis(name, low, high, support.discrete, support.members and support.members.values)
+    values = support.members.values if support.members else None
+    return Axis(name, low, high, support.discrete, values)
 
 
 class Known(Law):
@@ -93,5 +94,5 @@ def atoms(values: Floats, probabilities: Floats) -> Known:
     """The distribution with these probabilities at these values, which may repeat."""
     if not np.all(values[1:] > values[:-1]):
         values, position = np.unique(values, return_inverse=True)
-        probabilities = np.bincount(position, probabilities)
+        probabilities = sums_by(position, probabilities)
     return Known(Choice(values, probabilities / probabilities.sum()))

@@ -50,8 +50,8 @@ def within_limits(model: Model) -> Model:
     shared = [each for each in model.prior.parameters if not each.index]
     if len(shared) > MAX_PARAMETERS and not model.prior.simplex:
         raise ModelError(
-            f"{shared[MAX_PARAMETERS].place}: the prior has {len(shared)} parameters, and the limit "
-            f"is {MAX_PARAMETERS}. For one a group, index it, as in theta[group], or use by(). "
+            f"{shared[MAX_PARAMETERS].place}: the prior has {len(shared)} parameters, and the "
+            f"limit is {MAX_PARAMETERS}. For one a group, index it, as in theta[group], or use by(). "
             "For more, use a sampler such as PyMC, NumPyro or Stan."
         )
     return model

@@ -99,14 +99,13 @@ def normalise(variable: Expr, logarithm: Expr, support: Support) -> Normalised:
         guesses = np.append(guesses, np.linspace(axis.low, axis.high, 1002)[1:-1])
     values = evaluate(logarithm, {variable.value: guesses}) + 0 * guesses
     if np.isnan(values[np.abs(guesses) < 1e2 if np.isinf(axis.high - axis.low) else ...]).any():
-        raise InferenceError(
-            f"It is negative or undefined at {variable.value} = {guesses[np.isnan(values).argmax()]:.6g}."
-        )
+        first = guesses[np.isnan(values).argmax()]
+        raise InferenceError(f"It is negative or undefined at {variable.value} = {first:.6g}.")
     found = Quadrature(
         ExpressionTarget(logarithm, variable, axis, guesses[None], {}), SHAPE_TOLERANCE, Work()
     )
     if found.failures or found.error()[0] > MOMENT_TOLERANCE:
         raise InferenceError("Its integral is zero or does not converge.")
     law = found.marginal(0)
-    tails = (_Elementwise(law, "tail", (upper,)) for upper in (False, True))
-    return Normalised(float(found.log_mass[0]), *tails, _Elementwise(law, "quantile"))
+    cdf, sf = (_Elementwise(law, "tail", (upper,)) for upper in (False, True))
+    return Normalised(float(found.log_mass[0]), cdf, sf, _Elementwise(law, "quantile"))

@@ -81,7 +81,7 @@ def mode(law: Law, member: int) -> float:
         return float(table[0][table[1].argmax()])
     profile = _Profile(law, member)
     for _ in range(ZOOMS):
-        profile.zoom(profile.logs.argmax()[None])
+        profile.zoom(profile.logs.argmax(keepdims=True))
     best = int(profile.logs.argmax())
     return profile.edge(-bool(best)) if best in (0, len(profile.x) - 1) else float(profile.x[best])
 

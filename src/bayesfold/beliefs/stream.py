@@ -67,9 +67,8 @@ class Followed:
         cloud, core, rows = posterior.nodes, posterior.core, float(inference.summary.rows[0])
         origin, unit = (each[0] for each in units(core.view, core.survey.best))
         waves = np.vstack([patch.nodes.waves for patch in core.fit.patches])
-        signs = np.column_stack(
-            [np.pad(waves, ((0, len(cloud.weights) - len(waves)), (0, 0))), cloud.rim]
-        )  # type: ignore[arg-type]
+        scouts = np.zeros((len(cloud.weights) - len(waves), waves.shape[1]))
+        signs = np.column_stack([np.vstack([waves, scouts]), np.asarray(cloud.rim)])
         powers = powers_of(((cloud.points.T - origin) / unit).T[None])[0]
         frame = _Frame(
             dict(zip(model.names, cloud.points, strict=True)),

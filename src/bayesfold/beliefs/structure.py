@@ -92,28 +92,21 @@ def switches_of(roots: list[Expr], ranges: Mapping[str, Range]) -> list[Expr]:
 
 
 def _bend(root: Expr, name: str) -> int:
-    """0 if `root` is linear in the parameter, 1 if it is a monotone link of that, else 2."""
+    """How `root` depends on a parameter: 0 linearly, 1 through a monotone link of a linear form,
+    2 in a product or sum with another parameter's function, 3 in any other way."""
     done: dict[Expr, int] = {}
     for node in walk(root):
         if name not in node.parameters:
             continue
         inner = [done[arg] for arg in node.args if arg in done]
-        others = any(arg.parameters - {name} for arg in node.args)
-        both = sum(bool(arg.parameters) for arg in node.args) > 1
-        if (
-            not inner
-            or node.op in ("add", "sub", "neg")
-            or (node.op == "where" and not node.args[0].parameters)
-        ):
-            done[node] = (
-                2
-                if inner and max(inner) and (len(inner) > 1 or (both and others))
-                else max(inner, default=0)
-            )
-        elif node.op == "mul" and not both:
-            done[node] = inner[0]
-        elif node.op == "div" and not both:
-            done[node] = inner[0] if node.args[0] in done else max(inner[0], 1)
+        most, shared = max(inner, default=0), sum(bool(arg.parameters) for arg in node.args) > 1
+        chosen = node.op == "where" and not node.args[0].parameters
+        if not inner or chosen or node.op in ("add", "sub", "neg"):
+            done[node] = max(most, 2) if most and shared else most
+        elif node.op == "mul":
+            done[node] = max(most, 2) if shared else most
+        elif node.op == "div" and not shared:
+            done[node] = most if node.args[0] in done else max(most, 1)
         else:
-            done[node] = max(inner[0], 1) if node.op in _LINKS else 2 + (node.op != "mul")
+            done[node] = max(most, 1) if node.op in _LINKS else 3
     return done.get(root, 0)

@@ -158,7 +158,7 @@ class ModelTarget(Target):
     def log_density(self, members: Ints, coordinates: Sequence[Floats]) -> Floats:
         [values] = self._program(self._values(members, coordinates))
         shape = len(members), max((u.shape[1] for u in coordinates), default=1)
-        return values if np.shape(values) == shape else np.full(shape, values)  # type: ignore[no-any-return]
+        return values if np.shape(values) == shape else np.full(shape, values)
 
     def rounding(self, members: Ints, coordinates: Sequence[Floats]) -> Floats:
         sizes = sum(map(np.abs, self._magnitude(self._values(members, coordinates))))

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 from scipy import special
 
-from bayesfold.arrays import Floats, Ints
+from bayesfold.arrays import Floats, Ints, sums_by
 from bayesfold.beliefs.averages import Averager
 from bayesfold.beliefs.derived import Derived, Question
 from bayesfold.beliefs.inversion import invert, last_before_change
@@ -36,7 +36,7 @@ class Transformed(Derived):
 
     def _function(self, expression: Expr) -> Callable[[Floats], Floats]:
         program, whole = Program(expression), self.base.axis.discrete
-        return lambda x: program({self.name: np.floor(x) if whole else x})[0]  # type: ignore[no-any-return]
+        return lambda x: program({self.name: np.floor(x) if whole else x})[0]
 
     @cached_property
     @quietly
@@ -69,7 +69,7 @@ class Transformed(Derived):
         return x[~undefined], values[~undefined]
 
     def _crossings(self, levels: Floats) -> tuple[Ints, Floats, Floats]:
-        """Where the expression passes each level: the level's position, the place, and +1 if upward."""
+        """Where the expression passes a level: which level, the place, and +1 if upward."""
         x, values = self._knots
         changes = [np.diff((values > level) * 1.0) for level in levels]
         cells = [np.flatnonzero(change) for change in changes]
@@ -89,7 +89,7 @@ class Transformed(Derived):
         beyond = np.where(
             right, self.base.tail(zeros, places, True), -self.base.tail(zeros, places, False)
         )
-        gained = np.bincount(query, upward * beyond, len(x))
+        gained = sums_by(query, upward * beyond, len(x))
         at_median = self.function(median) > x
         return np.asarray(np.clip(at_median + gained if upper else ~at_median - gained, 0, 1))
 
@@ -107,7 +107,7 @@ class Transformed(Derived):
         )
         step = np.where(places == 0, 1e-9, step)
         slopes = np.abs(self.function(places + step) - self.function(places - step)) / (2 * step)
-        return np.bincount(query, self.base.density(0 * query, places) / slopes, len(x))
+        return sums_by(query, self.base.density(0 * query, places) / slopes, len(x))
 
     @quietly
     def quantile(self, members: Ints, q: Floats) -> Floats:

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from bayesfold.arrays import Floats, Ints
+from bayesfold.arrays import Floats, Ints, sums_by
 from bayesfold.integrate.integrand import Integrand, Stations
 from bayesfold.integrate.lattice import units
 from bayesfold.integrate.locate import Survey, locate
@@ -29,7 +29,8 @@ TAIL_ERROR = 0.1  # of a tail's own size: the bound is over ten times the error
 
 def blend(stations: Stations, tolerance: float) -> dict[int, CurveLaw]:
     """The law of each inner axis for which a mixture is accurate."""
-    f, found, first_size = stations.f, {}, len(stations.u)
+    f, first_size = stations.f, len(stations.u)
+    found: dict[int, CurveLaw] = {}
     laws: dict[int, list[CurveLaw]] = {axis: [] for axis in f.view.free if axis != f.index}
     known: dict[float, int] = {}  # from a node's coordinate to its conditional's place in a mixture
     heaviest = stations.u[stations.shares.argmax()]
@@ -41,7 +42,7 @@ def blend(stations: Stations, tolerance: float) -> dict[int, CurveLaw]:
         )
         known |= zip(u[used].tolist(), (count + source).tolist(), strict=True)
         place = _places(known, stations.u)
-        weights = np.bincount(place + 1, stations.shares, max(known.values()) + 2)[1:]
+        weights = sums_by(place + 1, stations.shares, max(known.values()) + 2)[1:]
         cut = np.zeros_like(stations.errors(0 * stations.u), dtype=bool)
         for axis in list(laws):
             laws[axis] += [conditionals.law(axis)] if conditionals else []
@@ -97,10 +98,10 @@ def _conditionals(
     same = (change < SAME * modes.widths[1:]).all(axis=1) & modes.converged[1:] & f.axis.rough
     new = np.append(True, ~same)
     source, survey = np.cumsum(new) - 1, survey.take(used[new])
-    room = np.log(tolerance / np.bincount(source, (shares * importance)[used]) / new.sum())
+    room = np.log(tolerance / sums_by(source, (shares * importance)[used]) / new.sum())
     goal = Goal(tolerance, np.where(survey.best.converged, survey.best.log_masses + room, -np.inf))
     marginals = Marginals.of(view.take(used[new]), goal, survey)
-    return used, source, replace(marginals, log_shares=np.log(np.bincount(source, shares[used])))
+    return used, source, replace(marginals, log_shares=np.log(sums_by(source, shares[used])))
 
 
 def _errors(

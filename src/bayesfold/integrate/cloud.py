@@ -68,7 +68,7 @@ def _sobol(dimensions: int, power: int) -> Ints:
     from scipy.stats import qmc
 
     points = qmc.Sobol(dimensions, bits=SOBOL_BITS, rng=0).random_base2(power)
-    return np.ascontiguousarray(points.T * 2**SOBOL_BITS, dtype=np.int32)  # type: ignore[return-value]
+    return np.ascontiguousarray(points.T * 2**SOBOL_BITS, dtype=np.int32)
 
 
 def quasi_uniforms(dimensions: int, power: int, seed: int = 0) -> tuple[Floats, Ints]:

@@ -54,7 +54,7 @@ Integrator = Callable[[View, Goal], Integral]
 
 
 class Stations(ABC):
-    """The nodes of one member's rule along an axis: coordinates, shares of the mass, best points."""
+    """The nodes of one member's rule: their coordinates, shares of the mass and best points."""
 
     f: Integrand
 
@@ -118,7 +118,7 @@ class Integrand:
         self.everyone, self.level = np.arange(len(view)), np.full(len(view), -np.inf)
         self.power = np.zeros(len(view), dtype=int)  # the highest moment to get right
         if moments:
-            self.power = 2 - sum(self.tails.diverges(k).any(axis=1) for k in (1, 2))
+            self.power += np.sum([~self.tails.diverges(k).any(axis=1) for k in (1, 2)], axis=0)
 
     @cached_property
     def far(self) -> Floats:
@@ -172,10 +172,8 @@ class Integrand:
         slices = self.view.take(np.repeat(owner, u.shape[1])).hold(self.index, u.ravel())
         found = self.inner(slices, goal)
         peak = np.insert(found.peak, self.position, u.ravel(), axis=1).reshape(*u.shape, -1)
-        logs, error, blame = (
-            a.reshape(u.shape) for a in (found.log_mass, found.error, found.blame)
-        )
-        return Integral(logs, np.nan_to_num(error), peak, blame)
+        logs, error = found.log_mass.reshape(u.shape), np.nan_to_num(found.error).reshape(u.shape)
+        return Integral(logs, error, peak, found.blame.reshape(u.shape))
 
     def offsets(self, owner: Ints, u: Floats) -> Floats:
         """Natural values, less the centre's."""

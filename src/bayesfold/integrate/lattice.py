@@ -81,7 +81,7 @@ class Nodes:
 
     @cached_property
     def waves(self) -> Floats:
-        """(nodes, any) signs: all ones, then the two grids opposed, then each diagonal alternating."""
+        """(nodes, any) signs: all ones, the two grids opposed, then each diagonal alternating."""
         first, second = np.triu_indices(self.dimensions, 1)
         diagonals = np.vstack([self.k[first] + self.k[second], self.k[first] - self.k[second]]) // 2
         return np.asarray(1.0 - 2 * (np.vstack([0 * self.k[:1], self.k[:1], diagonals]) % 2)).T

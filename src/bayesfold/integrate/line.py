@@ -144,7 +144,7 @@ class Line(Stations):
 
     @property
     def shares(self) -> Floats:
-        return self._shares.ravel()
+        return np.ravel(self._shares)
 
     @property
     def peaks(self) -> Floats:

@@ -62,7 +62,7 @@ class Rule:
         return np.asarray(((high - low) / 2)[:, None] * WEIGHTS)
 
     def errors(self, low: Floats, high: Floats, heights: Floats) -> Floats:
-        """A bound on the error of any part of each panel's integral, from its series' last terms."""
+        """A bound on the error of any part of a panel's integral, from its series' last terms."""
         return np.asarray(np.abs(heights @ TO_SERIES[:, -3:]).sum(axis=1) * (high - low) / 2)
 
     def divisible(self, low: Floats, high: Floats) -> Flags:

@@ -76,7 +76,7 @@ class Exhausted(Exception):
 
 @dataclass
 class Work:
-    """Counts evaluations. Its clock is their estimated cost, so every run stops at the same place."""
+    """Counts evaluations. Its clock is their estimated cost, so all runs stop at one place."""
 
     limit: float = np.inf
     report: Callable[[float | None], None] = lambda fraction: None

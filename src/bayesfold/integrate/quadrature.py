@@ -53,7 +53,8 @@ class Quadrature(Posterior):
             self._integrate_hard(self.core.hard)
 
     def _integrate_hard(self, rows: Ints) -> None:
-        view, laws = self.core.view, {}
+        view = self.core.view
+        laws: dict[int, CurveLaw] = {}
         cheap_ways = len(view) == 1 and self.dimensions > 2
         if cheap_ways and (found := by_modes(self.core, self.tolerance)):
             self.log_mass[0], laws = found

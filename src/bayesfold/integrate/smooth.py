@@ -90,7 +90,7 @@ def fit_lattices(view: View, survey: Survey, goal: Goal, moments: bool) -> Fit:
 
 
 def rounding(view: View, survey: Survey) -> Floats:
-    """The noise in the log density near each mode: from its terms, and from the points' last bits."""
+    """The noise in the log density near each mode, from its terms and the points' last bits."""
     best = survey.best
     return np.asarray(view.rounding(best.points) + np.where(best.converged, blur(view, best), 0.0))
 

@@ -21,7 +21,7 @@ class Reading:
 
 
 def powers_of(scores: Floats) -> Floats:
-    """From (members, axes, nodes) to (members, 1 + 2 * axes, nodes): 1, the scores, their squares."""
+    """(members, axes, nodes) to (members, 1 + 2 * axes, nodes): 1, the scores, their squares."""
     return np.concatenate([np.ones_like(scores[:, :1]), scores, scores * scores], axis=1)
 
 

@@ -188,7 +188,7 @@ class Builder:
         low, high, count = (self._number(given[key]) for key in ("low", "high", "n"))
         if base.support.discrete or not (low < high and 1 <= count <= MAX_CELLS and count % 1 == 0):
             raise self._error(
-                f"Sliced takes a continuous distribution, low < high, and 1 to {MAX_CELLS:,} slices."
+                f"Sliced takes a continuous distribution, low < high, and n up to {MAX_CELLS:,}."
             )
         base = base if base.proper else plain("Uniform", number(low), number(high))
         return Sliced(base, low, high, int(count))

@@ -214,7 +214,7 @@ def _add(*args: Expr) -> Expr:
 
 def _sub(a: Expr, b: Expr) -> Expr | None:
     if b.is_number:
-        return a + -b.value
+        return a + -float(b.value)
     if a is ZERO:
         return -b
     if a is ONE and b.op in ("logistic", "Phi"):

@@ -24,7 +24,7 @@ _UNDEFINED_BELOW = {"log": 0, "sqrt": 0, "pow": 0, "log1p": -1, "logit": math.in
 
 @dataclass(frozen=True)
 class Witness:
-    """Where an argument takes the invalid `value`. If `always`, no parameter value helps the row."""
+    """Where an argument takes an invalid `value`. If `always`, no parameter can help the row."""
 
     point: Mapping[str, float]
     value: float

@@ -29,7 +29,7 @@ class _LabelCodes:
 
     def __call__(self, position: Floats) -> Floats:
         codes = [zlib.crc32(label.encode(errors="replace")) for label in self.labels]
-        return np.array(codes, dtype=float)[position.astype(int)]
+        return np.take(np.array(codes, dtype=float), position.astype(int))
 
 
 def observed_values(likelihood: Likelihood) -> tuple[Expr, ...]:

@@ -90,7 +90,8 @@ def make_plan(likelihood: Likelihood) -> Plan:
             constants += [times(row, part) for part in parts if part.is_number]
             if coefficient.parameters:
                 sums.append(Product(total(part for part in parts if part.parameters), row))
-    ceilings, fits, tallies = [], [], {}
+    ceilings, fits = [], []
+    tallies: dict[str, Expr] = {}
     for observed in likelihood.observed:
         law = observed.distribution
         for condition in law.conditions(observed.value):

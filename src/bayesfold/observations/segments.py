@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from bayesfold.arrays import Floats, Ints
+from bayesfold.arrays import Floats, Ints, sums_by
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Segments:
             )[..., None]
         values = values if weights is None else values * weights
         flat = values.reshape(-1, len(self.codes))
-        sums = [np.bincount(self.codes, each, self.count) for each in flat]
+        sums = [sums_by(self.codes, each, self.count) for each in flat]
         return np.array(sums).reshape(*values.shape[:-1], self.count)
 
     def max(self, values: Floats) -> Floats:

@@ -46,7 +46,7 @@ class Squares:
         between = np.sqrt(self.weight * share)[:, None] * gap
         stacked = np.concatenate([self.factor, other.factor, between[:, None]], axis=1)
         offset = self.offset + share[:, None] * gap
-        return Squares(weight, origin, offset, np.linalg.qr(stacked, mode="r"))
+        return Squares(weight, origin, offset, np.asarray(np.linalg.qr(stacked, mode="r")))
 
     def scaled(self, factor: float) -> Squares:
         return Squares(self.weight * factor, self.origin, self.offset, self.factor * factor**0.5)

@@ -39,7 +39,7 @@ class Table(Source):
         )
         numbers = {name: _numbers(name, columns[name]) for name in needs.numbers}
         labels = {name: _labels(name, columns[name]) for name in needs.labels}
-        lengths = {name: len(column) for name, column in [*numbers.items(), *labels.items()]}
+        lengths = {n: len(x) for n, x in numbers.items()} | {n: len(x) for n, x in labels.items()}
         if len(set(lengths.values())) > 1:
             listed = ", ".join(f"{name} has {length}" for name, length in lengths.items())
             raise DataError(

@@ -18,7 +18,7 @@ class Facts:
 
 @dataclass(frozen=True)
 class Grid:
-    """A table whose first `left` columns are text and the rest figures. `more` lines are left out."""
+    """A table: `left` columns of text, then figures. `more` lines are left out."""
 
     header: Sequence[str]
     lines: Sequence[Sequence[str]]
