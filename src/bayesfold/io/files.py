@@ -40,7 +40,7 @@ class DataFile:
     def at(cls, path: str | os.PathLike[str]) -> DataFile:
         """Find the file. Standard input ("-") and other pipes are read to their end now."""
         name = "standard input" if path == "-" else os.fspath(path)
-        with _explained(name):
+        with explained(name):
             if path == "-":
                 spool = _Spool(sys.stdin.buffer)
             else:
@@ -53,7 +53,7 @@ class DataFile:
 
     def pinned(self) -> DataFile:
         """Fingerprint the file as it is now. Rows appended from now on are not read."""
-        with _explained(self.name):
+        with explained(self.name):
             stamp = _stamp(self.path)
             size = self.path.stat().st_size
             origin = None if self._spool else str(self.path)
@@ -77,13 +77,13 @@ class DataFile:
     @property
     def size(self) -> int:
         """How many bytes count."""
-        with _explained(self.name):
+        with explained(self.name):
             return self.fingerprint.size if self.fingerprint else self.path.stat().st_size
 
     @contextmanager
     def open(self, size: int | None = None) -> Iterator[Stream]:
         """Open the bytes that count, or the first `size` of them."""
-        with _explained(self.name), self.path.open("rb", buffering=0) as file:
+        with explained(self.name), self.path.open("rb", buffering=0) as file:
             start = _Start(file, self.size if size is None else size)
             with io.BufferedReader(start) as stored:
                 packed = stored.peek().startswith(GZIP_MAGIC)
@@ -92,7 +92,7 @@ class DataFile:
 
     def changed(self) -> bool:
         """Tell whether a pinned file has been written to since."""
-        with _explained(self.name):
+        with explained(self.name):
             return self.fingerprint is not None and _stamp(self.path) != self._stamp
 
     def refuse_if_rewritten(self) -> None:
@@ -149,7 +149,7 @@ def _stamp(path: Path) -> tuple[int, ...]:
 
 
 @contextmanager
-def _explained(name: str) -> Iterator[None]:
+def explained(name: str) -> Iterator[None]:
     try:
         yield
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:

@@ -1,6 +1,7 @@
 """What a belief remembers of a file, so that it never takes the same rows in twice."""
 
 import hashlib
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,21 +20,27 @@ class Fingerprint:
         """Tell whether two files have the same content, whatever their names."""
         return (self.size, self.sha256) == (other.size, other.sha256)
 
-    def extends(self, earlier: "Fingerprint") -> bool:
-        """Tell whether this is the earlier file with more appended. Reads the file's start."""
-        return (
-            self.path is not None
-            and self.path == earlier.path
-            and self.size > earlier.size
-            and digest(Path(self.path), earlier.size) == earlier.sha256
-        )
+    def known_start(self, earlier: Iterable["Fingerprint"]) -> int:
+        """The length of the longest earlier file that is this one before it grew, or else 0."""
+        if self.path is None:
+            return 0
+        shorter = {
+            (e.size, e.sha256) for e in earlier if e.path == self.path and e.size < self.size
+        }
+        starts = digests(Path(self.path), sorted({size for size, _ in shorter}))
+        return max((size for size, _ in shorter.intersection(starts)), default=0)
+
+
+def digests(path: Path, sizes: Iterable[int]) -> Iterator[tuple[int, str]]:
+    """Yield each of the rising `sizes` with the SHA-256 of so many bytes, in one pass."""
+    state = hashlib.sha256()
+    with path.open("rb") as file:
+        for size in sizes:
+            while piece := file.read(min(size - file.tell(), HASH_BYTES)):
+                state.update(piece)
+            yield size, state.hexdigest()
 
 
 def digest(path: Path, size: int) -> str:
     """Return the SHA-256 of a file's first `size` bytes, in hexadecimal."""
-    state = hashlib.sha256()
-    with path.open("rb") as file:
-        while piece := file.read(min(size, HASH_BYTES)):
-            state.update(piece)
-            size -= len(piece)
-    return state.hexdigest()
+    return dict(digests(path, [size]))[size]

@@ -1,0 +1,134 @@
+"""A belief's report, with the answers to --prob and --best, as text or as JSON."""
+
+from __future__ import annotations
+
+import json
+import math
+from typing import TYPE_CHECKING, Any
+
+from bayesfold.beliefs.belief import Belief
+from bayesfold.beliefs.groups import Groups
+from bayesfold.beliefs.hypotheses import Hypotheses
+from bayesfold.beliefs.questions import FIGURES, Probability
+from bayesfold.cli.requests import Questions
+from bayesfold.errors import InferenceError, ModelError
+from bayesfold.observations.labels import titles
+from bayesfold.report import beliefs, groups, tables
+from bayesfold.report.page import MAX_LINES, Facts, Grid, Page, as_text, figure
+
+if TYPE_CHECKING:
+    import polars as pl
+
+BEST_FLOOR = 1e-3  # the accuracy promised for events in several parameters
+
+
+def report(belief: Belief | Groups | Hypotheses, questions: Questions, as_json: bool) -> str:
+    accuracy = belief.accuracy  # a posterior that cannot be computed is refused here
+    chances, best = _asked(belief, questions)
+    if as_json:
+        found = {
+            "rows": belief.rows,
+            "skipped": belief.skipped,
+            "log_evidence": _log_evidence(belief),
+            "accuracy": {"method": accuracy.method, "error": accuracy.error},
+            **_figures(belief, questions.level),
+        }
+        found |= {"probabilities": chances} if chances else {}
+        return json_text(found | ({} if best is None else {"best": best.to_dicts()}))
+    page = [*_page(belief, questions.level)]
+    if chances:
+        page.append(Facts([(f"P({event})", [beliefs.chance(p)]) for event, p in chances.items()]))
+    return as_text(page if best is None else [*page, _best_grid(best, questions)])
+
+
+def table(frame: Any, as_json: bool) -> str:
+    if as_json:
+        return json_text({"log_evidence": frame.log_evidence, "table": frame.to_dicts()})
+    return as_text(tables.describe_table(frame))
+
+
+def json_text(found: Any) -> str:
+    """Labels that JSON has no type for, such as dates, become text."""
+    return json.dumps(_finite(found), default=str, allow_nan=False)
+
+
+def _finite(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _finite(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return list(map(_finite, value))
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _asked(
+    belief: Belief | Groups | Hypotheses, questions: Questions
+) -> tuple[dict[str, Probability], pl.DataFrame | None]:
+    if isinstance(belief, Hypotheses):
+        if questions.events or questions.best is not None:
+            raise ModelError(
+                "--prob and --best ask about parameters. Leave them out: the report gives each "
+                "hypothesis's probability."
+            )
+        return {}, None
+    name = questions.best
+    if name is not None and isinstance(belief, Belief) and not belief.model.indexes:
+        raise ModelError(
+            f"--best compares groups. Add --by COLUMN, or index the prior: {name}[COLUMN] ~ ..."
+        )
+    chances = {event: belief.prob(event) for event in questions.events}
+    return chances, None if name is None else belief.best(name, lowest=questions.lowest)
+
+
+def _page(belief: Belief | Groups | Hypotheses, level: float) -> Page:
+    if isinstance(belief, Hypotheses):
+        return tables.describe_hypotheses(belief)
+    if isinstance(belief, Groups):
+        return groups.describe(belief, level)
+    return beliefs.describe(belief, level)
+
+
+def _best_grid(best: pl.DataFrame, questions: Questions) -> Grid:
+    shown = best.sort("probability", descending=True, nulls_last=True, maintain_order=True)
+    shown = shown.head(MAX_LINES)
+    lines = [
+        [title, "-", "-"] if p is None else [title, _rounded_chance(p), figure(loss)]
+        for title, (p, loss) in zip(titles(shown[:, :-2]), shown[:, -2:].rows(), strict=True)
+    ]
+    end = "lowest" if questions.lowest else "highest"
+    header = [", ".join(best.columns[:-2]), f"P({end} {questions.best})", "expected loss"]
+    return Grid(header, lines, more=len(best) - len(shown))
+
+
+def _rounded_chance(value: float) -> str:
+    probability = Probability(value)
+    probability.floor = BEST_FLOOR
+    return beliefs.chance(probability)
+
+
+def _log_evidence(belief: Belief | Groups | Hypotheses) -> float | None:
+    try:
+        return None if isinstance(belief, Groups) else belief.log_evidence
+    except InferenceError:
+        return None
+
+
+def _figures(belief: Belief | Groups | Hypotheses, level: float) -> dict[str, Any]:
+    if isinstance(belief, Hypotheses):
+        summary = belief.summary()
+        return {"parameters": {}, "hypotheses": _keyed(summary[:, 0], summary[:, 1:])}
+    summary = belief.summary(level)
+    if isinstance(belief, Belief):
+        return {"parameters": _keyed(summary["parameter"], summary.select(FIGURES))}
+    labels = summary[:, : belief.labels.width]
+    pairs = zip(summary["parameter"], titles(labels), strict=True)
+    names = [f"{n[:-1]}, {title}]" if n.endswith("]") else f"{n}[{title}]" for n, title in pairs]
+    firsts = summary.select("rows", "status").gather_every(len(belief.parameters))
+    each_group = zip(belief.labels.to_dicts(), firsts.to_dicts(), strict=True)
+    return {
+        "parameters": _keyed(names, summary.select(FIGURES)),
+        "groups": [{"label": label, **rest} for label, rest in each_group],
+    }
+
+
+def _keyed(names: Any, frame: pl.DataFrame) -> dict[str, Any]:
+    return dict(zip(map(str, names), frame.to_dicts(), strict=True))

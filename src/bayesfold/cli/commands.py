@@ -1,0 +1,148 @@
+"""The commands' arguments. The work is imported only once they are known to be right."""
+
+from typing import Annotated
+
+import typer
+
+from bayesfold.cli import options as o
+from bayesfold.cli.requests import Outputs, Questions, Rows
+from bayesfold.cli.terminal import emit
+
+app = typer.Typer(
+    help="Bayesian updating: right to the stated error, or a clear refusal.",
+    add_completion=False,
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        emit(f"bayesfold {version('bayesfold')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _start(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    pass
+
+
+@app.command()
+def update(
+    source: o.Source,
+    data: o.Data,
+    by: o.By = None,
+    best: o.Best = None,
+    lowest: o.Lowest = False,
+    events: o.Events = None,
+    save: o.Save = None,
+    overwrite: o.Overwrite = False,
+    plot: o.Plot = None,
+    as_json: o.Json = False,
+    level: o.Level = 0.95,
+    tol: o.Tol = None,
+    counts: o.Counts = None,
+    skip_missing: o.SkipMissing = False,
+    encoding: o.Encoding = "utf-8",
+    sheet: o.Sheet = None,
+    again: o.Again = False,
+    new_rows: o.NewRows = False,
+) -> None:
+    """Take in data files, and report the posterior."""
+    from bayesfold.cli import jobs
+
+    rows = Rows(tuple(data), encoding, sheet, counts, skip_missing, again, new_rows)
+    questions = Questions(level, tuple(events or ()), best, lowest)
+    jobs.update(source, by or [], tol, rows, questions, Outputs(as_json, plot, save, overwrite))
+
+
+@app.command()
+def show(
+    source: o.Source,
+    by: o.By = None,
+    best: o.Best = None,
+    lowest: o.Lowest = False,
+    events: o.Events = None,
+    save: o.Save = None,
+    overwrite: o.Overwrite = False,
+    plot: o.Plot = None,
+    as_json: o.Json = False,
+    level: o.Level = 0.95,
+    tol: o.Tol = None,
+) -> None:
+    """Report a belief, with no new data."""
+    from bayesfold.cli import jobs
+
+    questions = Questions(level, tuple(events or ()), best, lowest)
+    jobs.update(source, by or [], tol, Rows(), questions, Outputs(as_json, plot, save, overwrite))
+
+
+@app.command()
+def predict(
+    source: o.Source,
+    given: o.Given = None,
+    name: o.Name = None,
+    as_json: o.Json = False,
+    level: o.Level = 0.95,
+    tol: o.Tol = None,
+    encoding: o.Encoding = "utf-8",
+    sheet: o.Sheet = None,
+) -> None:
+    """Predict the next observation, or one for each new row."""
+    from bayesfold.cli import jobs
+
+    rows = Rows(() if given is None else (given,), encoding, sheet)
+    jobs.predict(source, tol, rows, name, Questions(level), Outputs(as_json))
+
+
+@app.command()
+def table(
+    source: o.Source,
+    data: o.AnyData = None,
+    slices: o.Slices = None,
+    plot: o.Plot = None,
+    as_json: o.Json = False,
+    counts: o.Counts = None,
+    skip_missing: o.SkipMissing = False,
+    encoding: o.Encoding = "utf-8",
+    sheet: o.Sheet = None,
+    again: o.Again = False,
+    new_rows: o.NewRows = False,
+) -> None:
+    """Work Bayes' rule as a table, a line for each hypothesis."""
+    from bayesfold.cli import jobs
+
+    rows = Rows(tuple(data or ()), encoding, sheet, counts, skip_missing, again, new_rows)
+    jobs.table(source, slices or [], rows, Outputs(as_json, plot))
+
+
+@app.command()
+def compare(
+    models: o.Models,
+    data: o.DataOption = None,
+    save: o.Save = None,
+    overwrite: o.Overwrite = False,
+    plot: o.Plot = None,
+    as_json: o.Json = False,
+    tol: o.Tol = None,
+    counts: o.Counts = None,
+    skip_missing: o.SkipMissing = False,
+    encoding: o.Encoding = "utf-8",
+    sheet: o.Sheet = None,
+    again: o.Again = False,
+    new_rows: o.NewRows = False,
+) -> None:
+    """Weigh equally likely models by their evidence."""
+    from bayesfold.cli import jobs
+
+    rows = Rows(tuple(data or ()), encoding, sheet, counts, skip_missing, again, new_rows)
+    jobs.compare(models, tol, rows, Outputs(as_json, plot, save, overwrite))

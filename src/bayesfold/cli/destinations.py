@@ -1,0 +1,55 @@
+"""The files that a command writes. None may destroy an input, or another belief unasked."""
+
+import io
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from bayesfold.cli.requests import Outputs
+from bayesfold.errors import DataError
+from bayesfold.io.atomic import located, locked, writing
+from bayesfold.io.store import holds_belief
+
+PICTURES = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
+
+
+@contextmanager
+def reserved(outputs: Outputs, source: str | None, inputs: Sequence[str]) -> Iterator[bool]:
+    """Check the outputs, and hold the saved file from before it is read until it is written.
+
+    Yields whether the belief is saved back to its `source`.
+    """
+    save, plot = outputs.save, outputs.plot
+    if plot is not None:
+        if located(plot).suffix.lower() not in PICTURES:
+            raise DataError(f"--plot {plot}: end the name with one of {', '.join(PICTURES)}.")
+        _refuse_input("--plot", plot, [*inputs, source, save])
+    if save is None:
+        yield False
+        return
+    _refuse_input("--save", save, inputs)
+    holds_belief(save)  # refuses any other file, before a lock is left beside it
+    with locked(save):
+        in_place = source is not None and _same(save, source)
+        if holds_belief(save) and not in_place and not outputs.overwrite:
+            raise DataError(
+                f"{save} already holds a belief, whose rows would be lost. To add to it, run: "
+                f"bayesfold update {save} DATA --save {save}. To replace it, add --overwrite."
+            )
+        yield in_place
+
+
+def _same(one: str, other: str) -> bool:
+    return located(one) == located(other)
+
+
+def _refuse_input(option: str, path: str, others: Sequence[str | None]) -> None:
+    if any(other is not None and _same(path, other) for other in others):
+        raise DataError(f"{option} {path} would destroy a file of this command. Name another.")
+
+
+def draw(belief: Any, path: str, **options: Any) -> None:
+    target, picture = located(path), io.BytesIO()
+    belief.plot(**options).savefig(picture, format=target.suffix[1:].lower())
+    with writing(path):
+        target.write_bytes(picture.getvalue())

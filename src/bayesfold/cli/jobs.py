@@ -1,0 +1,157 @@
+"""What each command does."""
+
+from collections.abc import Sequence
+from pathlib import PurePath
+from typing import Any
+
+from bayesfold.beliefs.belief import Belief
+from bayesfold.beliefs.groups import Groups
+from bayesfold.beliefs.hypotheses import Hypotheses
+from bayesfold.cli import answers
+from bayesfold.cli.destinations import draw, reserved
+from bayesfold.cli.predictions import predictions
+from bayesfold.cli.requests import Outputs, Questions, Rows
+from bayesfold.cli.terminal import emit, tell
+from bayesfold.errors import ModelError
+from bayesfold.io.model_files import open_source
+from bayesfold.io.read import Files, read
+from bayesfold.io.sources import Reading, new_parts, take_in
+
+
+def update(
+    source: str,
+    by: Sequence[str],
+    tol: float | None,
+    rows: Rows,
+    questions: Questions,
+    outputs: Outputs,
+) -> None:
+    files = _files(rows)  # a slow pipe is drained before others are made to wait
+    with reserved(outputs, source, rows.paths) as in_place:
+        opened = open_source(source, tol)
+        belief = _updated(_split(opened, by, source), files, rows, outputs)
+        unchanged = in_place and belief is opened and tol is None
+        text = _finish(belief, questions, outputs, save=not unchanged)
+    emit(text)
+
+
+def compare(sources: Sequence[str], tol: float | None, rows: Rows, outputs: Outputs) -> None:
+    stems = [PurePath(source).stem for source in sources]
+    names = stems if len(set(stems)) == len(stems) else sources
+    if len(set(names)) < max(len(names), 2):
+        raise ModelError("compare needs two or more different models. Data files follow --data.")
+    files = _files(rows)
+    with reserved(outputs, None, [*sources, *rows.paths]):
+        models = [open_source(source, tol) for source in sources]
+        for source, model in zip(sources, models, strict=True):
+            if not isinstance(model, Belief):
+                raise ModelError(
+                    f"{source} holds {type(model).__name__.lower()}, but compare takes single "
+                    f"models. For its own report, run: bayesfold show {source}"
+                )
+        hypotheses = Hypotheses(names, dict(zip(names, models, strict=True)))
+        text = _finish(_updated(hypotheses, files, rows, outputs), Questions(), outputs, save=True)
+    emit(text)
+
+
+def predict(
+    source: str,
+    tol: float | None,
+    rows: Rows,
+    name: str | None,
+    questions: Questions,
+    outputs: Outputs,
+) -> None:
+    belief = _ungrouped(source, tol, "predict")
+    emit(predictions(belief, _files(rows), name, questions.level, outputs.as_json))
+
+
+def table(source: str, slices: Sequence[str], rows: Rows, outputs: Outputs) -> None:
+    files = _files(rows)
+    with reserved(outputs, source, rows.paths):
+        belief = _sliced(_ungrouped(source, None, "table"), slices)
+        files = files and new_parts(belief, files, rows.repeats)
+        frame = belief.table(files, counts=rows.counts, missing=rows.missing)
+        if outputs.plot is not None:
+            after = (
+                belief.update(files, counts=rows.counts, missing=rows.missing) if files else belief
+            )
+            draw(after, outputs.plot)
+    emit(answers.table(frame, outputs.as_json))
+
+
+def _files(rows: Rows) -> Files | None:
+    return read(rows.paths, encoding=rows.encoding, sheet=rows.sheet) if rows.paths else None
+
+
+def _updated(belief: Any, files: Files | None, rows: Rows, outputs: Outputs) -> Any:
+    if files is None:
+        return belief
+    reading = Reading(rows.counts, rows.missing, rows.repeats)
+    after = take_in(belief, files, reading, remember=outputs.save is not None)
+    if after is belief:
+        tell("Note: there are no new rows, so the belief is unchanged.")
+    return after
+
+
+def _finish(belief: Any, questions: Questions, outputs: Outputs, save: bool) -> str:
+    """Saving comes last, so that a command that fails has changed no belief."""
+    text = answers.report(belief, questions, outputs.as_json)
+    if outputs.plot is not None:
+        options = {} if isinstance(belief, Hypotheses) else {"level": questions.level}
+        draw(belief, outputs.plot, **options)
+    if save and outputs.save is not None:
+        belief.save(outputs.save)
+    return text
+
+
+def _split(belief: Any, by: Sequence[str], source: str) -> Any:
+    keys = belief.labels.columns if isinstance(belief, Groups) else []
+    if not by or list(by) == keys:
+        return belief
+    if isinstance(belief, Belief) and not belief.rows:
+        return belief.by(*by)
+    if isinstance(belief, Hypotheses):
+        raise ModelError(f"{source} holds hypotheses, which cannot be split. Leave out --by.")
+    raise ModelError(
+        f"{source} keeps its rows {'by ' + ', '.join(keys) if keys else 'all together'}, so it "
+        f"cannot be split by {', '.join(by)}. Leave out --by, or start again from the model file."
+    )
+
+
+def _ungrouped(source: str, tol: float | None, command: str) -> Any:
+    belief = open_source(source, tol)
+    if isinstance(belief, Groups):
+        raise ModelError(
+            f"{source} holds a belief for each group, and {command} takes one. Index the "
+            f"parameter in the prior instead of --by or, in Python, use group(label).{command}()."
+        )
+    return belief
+
+
+def _sliced(belief: Any, slices: Sequence[str]) -> Any:
+    parameters = belief.model.prior.parameters if isinstance(belief, Belief) else ()
+    continuous = [each for each in parameters if not each.discrete]
+    if slices and not continuous:
+        raise ModelError("There is no continuous parameter to slice. Leave out --slices.")
+    cuts: dict[str, Any] = {}
+    for text in sorted(slices, key=lambda text: "=" in text):  # a named one overrides a bare N
+        name, _, how = text.rpartition("=")
+        try:
+            numbers = tuple(map(float, how.split(":")))
+        except ValueError:
+            numbers = ()
+        if len(numbers) not in (1, 3):
+            raise ModelError(f"--slices {text}: write N, NAME=N or NAME=LOW:HIGH:N.")
+        names = [name.strip()] if name else [each.name for each in continuous]
+        cuts |= dict.fromkeys(names, numbers if len(numbers) == 3 else numbers[0])
+    for each in continuous:
+        bounded = each.range.high - each.range.low < float("inf")
+        if cuts.keys() <= {p.name for p in continuous} and not isinstance(
+            cuts.get(each.name), tuple | float if bounded else tuple
+        ):
+            raise ModelError(
+                f"A table needs {each.name} cut into slices. Add "
+                f"--slices {each.name}={'20' if bounded else 'LOW:HIGH:20, with its range'}."
+            )
+    return belief.discretize(**cuts) if cuts else belief

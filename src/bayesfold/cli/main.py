@@ -1,0 +1,51 @@
+"""The `bayesfold` command: how it starts, and how it ends."""
+
+import gc
+import io
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+from bayesfold.cli.terminal import tell
+from bayesfold.errors import BayesfoldError, InferenceError
+
+FAILED_INFERENCE, BAD_INPUT = 1, 2
+INTERRUPTED = 130  # what shells report for Ctrl-C
+GARBAGE_THRESHOLD = 1_000_000  # imports make fewer objects than this, and all are kept
+
+
+def main() -> None:
+    """Run the command line, and exit."""
+    gc.set_threshold(GARBAGE_THRESHOLD)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    status = run(sys.argv[1:])
+    gc.freeze()  # the interpreter would otherwise search every object once more as it exits
+    sys.exit(status)
+
+
+def run(arguments: Sequence[str]) -> int:
+    """Run one command, and return its exit status."""
+    try:
+        from bayesfold.cli.commands import app
+
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            app(list(arguments), prog_name="bayesfold")
+    except SystemExit as finished:
+        return int(finished.code or 0)
+    except BayesfoldError as error:
+        tell(f"Error: {error}")
+        return FAILED_INFERENCE if isinstance(error, InferenceError) else BAD_INPUT
+    except MemoryError:
+        tell("Error: out of memory. Use fewer rows, groups or slices.")
+        return FAILED_INFERENCE
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    return 0
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    tell(f"Warning: {message}")

@@ -1,0 +1,63 @@
+"""Each argument and option of the command line, with its help."""
+
+from typing import Annotated, Any
+
+import typer
+
+
+def _option(flag: str, value: str | None, text: str) -> Any:
+    return typer.Option(flag, metavar=value, help=text, show_default=value == "LEVEL")
+
+
+def _argument(value: str, text: str) -> Any:
+    return typer.Argument(metavar=value, help=text, show_default=False)
+
+
+_FORMATS = "CSV, TSV, Parquet, JSON Lines or Excel files; - is standard input."
+
+Source = Annotated[str, _argument("SOURCE", "A model file (TOML) or a saved belief.")]
+Models = Annotated[list[str], _argument("MODEL MODEL...", "Model files or saved beliefs.")]
+Data = Annotated[list[str], _argument("DATA...", _FORMATS)]
+AnyData = Annotated[list[str] | None, _argument("[DATA...]", _FORMATS)]
+Given = Annotated[str | None, _argument("[NEW_ROWS]", "A data file of the other columns.")]
+DataOption = Annotated[list[str] | None, _option("--data", "DATA", "A data file. Repeatable.")]
+
+By = Annotated[list[str] | None, _option("--by", "COLUMN", "One belief a label. Repeatable.")]
+Best = Annotated[
+    str | None, _option("--best", "NAME", "Each group's chance of having the highest NAME.")
+]
+Lowest = Annotated[bool, _option("--lowest", None, "For --best, lowest is best.")]
+Events = Annotated[
+    list[str] | None, _option("--prob", "EVENT", 'The chance of, say, "b < 0". Repeatable.')
+]
+Level = Annotated[float, _option("--level", "LEVEL", "The probability within each interval.")]
+Tol = Annotated[float | None, _option("--tol", "ERROR", "The largest acceptable error.")]
+Name = Annotated[
+    str | None, _option("--name", "COLUMN", "The column to predict, if several are observed.")
+]
+Slices = Annotated[
+    list[str] | None,
+    _option(
+        "--slices",
+        "N",
+        "Cut each continuous parameter into N slices, or one: NAME=N, NAME=LOW:HIGH:N. Repeatable.",
+    ),
+]
+
+Save = Annotated[str | None, _option("--save", "FILE", "Save the belief, to update it later.")]
+Overwrite = Annotated[bool, _option("--overwrite", None, "Let --save replace a different belief.")]
+Plot = Annotated[str | None, _option("--plot", "FILE", "Draw to a .png, .svg or .pdf file.")]
+Json = Annotated[bool, _option("--json", None, "Print JSON, with every line and digit.")]
+
+Counts = Annotated[
+    str | None, _option("--counts", "COLUMN", "The column that says how often a row was seen.")
+]
+SkipMissing = Annotated[
+    bool, _option("--skip-missing", None, "Leave incomplete rows out, and count them.")
+]
+Encoding = Annotated[str, _option("--encoding", "NAME", "Of text data files, if not UTF-8.")]
+Sheet = Annotated[str | None, _option("--sheet", "NAME", "The sheet to read from workbooks.")]
+Again = Annotated[bool, _option("--again", None, "Take in a file that was taken in before.")]
+NewRows = Annotated[
+    bool, _option("--new-rows", None, "Take only the rows appended since a file was taken in.")
+]

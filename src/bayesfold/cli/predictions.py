@@ -1,0 +1,77 @@
+"""The table that `predict` prints: each new row, with what is expected of it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from bayesfold.beliefs.marginal import Marginal
+from bayesfold.beliefs.questions import FIGURES
+from bayesfold.cli.answers import json_text
+from bayesfold.errors import DataError, ModelError
+from bayesfold.observations.batches import Batch, Needs, Source
+from bayesfold.report.beliefs import figure_cells, interval_header
+from bayesfold.report.page import Grid, as_text, figure
+
+
+@dataclass
+class _Echoed(Source):
+    """Keeps the columns that the model asks for, to print them beside the predictions."""
+
+    source: Source | None
+    columns: dict[str, list[Any]] = field(default_factory=dict)
+
+    def batches(self, needs: Needs) -> Iterator[Batch]:
+        if self.source is None:
+            raise DataError(
+                f"A prediction needs {', '.join(dict.fromkeys(needs.labels + needs.numbers))}. "
+                "After SOURCE, name a data file with a row for each prediction."
+            )
+        self.columns = {}
+        for batch in self.source.batches(needs):
+            numbers = {name: column.tolist() for name, column in batch.numbers.items()}
+            labels = {name: column.to_list() for name, column in batch.labels.items()}
+            for name, values in (numbers | labels).items():
+                self.columns.setdefault(name, []).extend(values)
+            yield batch
+
+
+def predictions(
+    belief: Any, files: Source | None, name: str | None, level: float, as_json: bool
+) -> str:
+    given = _Echoed(files)
+    try:
+        law = belief.predict(given, name)
+    except ModelError as error:
+        raise ModelError(str(error).replace("with name=", "with --name")) from None
+    lines = np.reshape(_columns(law, level), (len(law.labels or FIGURES), -1)).T.tolist()
+    rows = list(zip(*given.columns.values(), strict=True)) or [()]
+    if as_json:
+        keys = list(map(str, law.labels or FIGURES))
+        found = [
+            {"given": dict(zip(given.columns, row, strict=True))}
+            | _nested(dict(zip(keys, line, strict=True)), law)
+            for row, line in zip(rows, lines, strict=True)
+        ]
+        return json_text({"name": law.name, "predictions": found})
+    header = [f"P({label})" for label in law.labels] or interval_header(level)
+    cells = [
+        [*map(_cell, row), law.name, *(map(figure, line) if law.labels else figure_cells(*line))]
+        for row, line in zip(rows, lines, strict=True)
+    ]
+    return as_text([Grid([*given.columns, "predicted", *header], cells, len(given.columns) + 1)])
+
+
+def _columns(law: Marginal, level: float) -> list[Any]:
+    if law.labels:
+        return [law.pmf(label) for label in law.labels]
+    return [law.mean(), law.std(), law.median(), *law.interval(level)]
+
+
+def _nested(figures: dict[str, float], law: Marginal) -> dict[str, Any]:
+    return {"probabilities": figures} if law.labels else figures
+
+
+def _cell(value: Any) -> str:
+    return f"{value:.15g}" if isinstance(value, float) else str(value)

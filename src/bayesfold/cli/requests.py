@@ -1,0 +1,65 @@
+"""What a command was asked for, checked before any work is done."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from bayesfold.errors import DataError, ModelError
+
+
+@dataclass(frozen=True)
+class Rows:
+    """The data files, and how to read them."""
+
+    paths: tuple[str, ...] = ()
+    encoding: str = "utf-8"
+    sheet: str | None = None
+    counts: str | None = None
+    skip_missing: bool = False
+    again: bool = False
+    new_rows: bool = False
+
+    def __post_init__(self) -> None:
+        if self.again and self.new_rows:
+            raise DataError("--again takes a whole file and --new-rows only its end. Give one.")
+        if self.paths.count("-") > 1:
+            raise DataError("Standard input can be read only once. Give - once.")
+
+    @property
+    def missing(self) -> Literal["raise", "skip"]:
+        return "skip" if self.skip_missing else "raise"
+
+    @property
+    def repeats(self) -> Literal["refuse", "again", "new rows"]:
+        return "again" if self.again else "new rows" if self.new_rows else "refuse"
+
+
+@dataclass(frozen=True)
+class Questions:
+    """What to report, beyond the summary."""
+
+    level: float = 0.95
+    events: tuple[str, ...] = ()
+    best: str | None = None
+    lowest: bool = False
+
+    def __post_init__(self) -> None:
+        if not 0 < self.level < 1:
+            raise ModelError(f"--level must lie between 0 and 1, such as 0.95, not {self.level:g}.")
+        if self.lowest and self.best is None:
+            raise ModelError("--lowest says which end is best. Add --best NAME.")
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """Where the results go."""
+
+    as_json: bool = False
+    plot: str | None = None
+    save: str | None = None
+    overwrite: bool = False
+
+    def __post_init__(self) -> None:
+        if self.overwrite and self.save is None:
+            raise DataError("--overwrite lets --save replace a belief. Add --save FILE.")
+        if "-" in (self.plot, self.save):
+            raise DataError("--save and --plot write to files, not to standard output. Name one.")
