@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from bayesfold.arrays import Floats
+from bayesfold.integrate.horizon import DELICATE_FAR
 from bayesfold.integrate.problem import View
 from bayesfold.integrate.proposal import Proposal
 
@@ -71,11 +72,23 @@ def weigh(view: View, proposal: Proposal, uniforms: Floats) -> Weighted:
         part = slice(start, start + CHUNK)
         points[:, part] = placed = proposal.place(uniforms[:, part])
         core[part], whole[part] = proposal.log_densities(placed)
-        logs[part] = log_density(view, placed)
+        logs[part] = log_density_near(view, proposal, placed)
     view.work.charge(0, 0, count * proposal.cost)
     controls = np.exp(core - whole)
     undefined = points[:, np.isnan(logs) & (controls > 0.5)]
     return Weighted(points, np.fmax(logs - whole, -np.inf), controls, undefined)
+
+
+def log_density_near(view: View, proposal: Proposal, points: Floats) -> Floats:
+    """As `log_density`, but a delicate target counts as zero far from every bell."""
+    if not view.target.delicate:
+        return log_density(view, points)
+    margins = DELICATE_FAR * proposal.widths
+    low, high = (proposal.centres - margins).min(axis=1), (proposal.centres + margins).max(axis=1)
+    near = ((points > low[:, None]) & (points < high[:, None])).all(axis=0)
+    logs = np.full(len(near), -np.inf)
+    logs[near] = log_density(view, points[:, near])
+    return logs
 
 
 def effective_size(weights: Floats) -> float:

@@ -8,7 +8,14 @@ import numpy as np
 
 from bayesfold.arrays import Floats
 from bayesfold.integrate.climb import Modes, climb
-from bayesfold.integrate.locate import _distinct, _joined, first_widths, locate, starts_of, whiten
+from bayesfold.integrate.locate import (
+    distinct_modes,
+    first_widths,
+    joined_modes,
+    locate,
+    starts_of,
+    whiten,
+)
 from bayesfold.integrate.problem import View
 
 MAX_MODES = 130  # five exchangeable components have 120
@@ -48,7 +55,7 @@ def _peaks(ends: Modes, depth: float) -> Modes:
 def search(view: View, allowed: float, rng: np.random.Generator) -> Search:
     """Search for about `allowed` nanoseconds, and twice that while it is fruitful."""
     began, survey = view.work.spent, locate(view)
-    ends = _joined(survey.best, survey.others)
+    ends = joined_modes(survey.best, survey.others)
     if not ends.converged.any() or (view.target.simple and ends.converged.sum() == 1):
         return Search(ends, True)
     rough, quiet = replace(view, target=view.target.sketch()), 0
@@ -59,14 +66,14 @@ def search(view: View, allowed: float, rng: np.random.Generator) -> Search:
         found = _climb_from(rough, _next_starts(rough, known, rng))
         if rough.target is not view.target:
             found = climb(view.take(np.zeros(len(found.values), dtype=int)), found)
-        ends = _merged(_joined(ends, found))
+        ends = _merged(joined_modes(ends, found))
         fresh = _distances(known, _peaks(ends, NOTABLE).points.T) > 4
         quiet = 0 if fresh.any() else quiet + 1
     return Search(ends, quiet > 0 or len(_peaks(ends, NOTABLE).values) == 1)
 
 
 def _merged(ends: Modes) -> Modes:
-    return _distinct(ends, np.zeros(len(ends.values), dtype=int))[0]
+    return distinct_modes(ends, np.zeros(len(ends.values), dtype=int))[0]
 
 
 def _climb_from(view: View, starts: Floats) -> Modes:

@@ -37,10 +37,11 @@ def divergences(view: View, trial: Trial, ends: Floats, allowed: float) -> Flags
             Horizon.of(axis, np.array([centre]), np.array([width]), view.target.delicate)
         )
         far = horizons[-1].points.ravel()
-        bases = np.column_stack([bell.centre, bell.centre, ends])[..., None].repeat(6, axis=2)
+        bases = np.column_stack([*[bell.centre] * 3, ends])[..., None].repeat(6, axis=2)
         if axis.linear and not view.target.delicate:
             drift = bell.frame @ bell.frame[n] / bell.widths[n] ** 2
             bases[:, 1] += np.outer(drift * [a.linear for a in view.axes], far - bell.centre[n])
+            bases[:, 2] *= np.where([[a.linear] for a in view.axes], far / bell.centre[n], 1)
         bases[n] = far
         lines.append(bases)
     points = np.stack(lines, axis=1)  # coordinates, axes, lines, places

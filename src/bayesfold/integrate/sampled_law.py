@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 import numpy as np
 from scipy import special
@@ -124,7 +125,7 @@ def _smoothed(knots: Floats, scores: Floats, noise: Floats) -> tuple[Floats, Flo
     while True:
         curve = PchipInterpolator(knots[bends], scores[bends])
         misses = np.abs(curve(knots) - scores) / noise
-        worst = [a + misses[a:b].argmax() for a, b in zip(bends, bends[1:], strict=False)]
+        worst = [a + misses[a:b].argmax() for a, b in pairwise(bends)]
         more = np.union1d(bends, [each for each in worst if misses[each] > 1]).astype(int)
         if len(more) == len(bends):
             break

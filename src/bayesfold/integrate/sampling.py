@@ -14,19 +14,15 @@ import numpy as np
 
 from bayesfold.arrays import Floats
 from bayesfold.errors import InferenceError
-from bayesfold.integrate.adaptation import POINTS_FOR_UNIT_ERROR, Trial, adapt
+from bayesfold.integrate.adaptation import POINTS_FOR_UNIT_ERROR
 from bayesfold.integrate.cloud import REPLICATES, Cloud, quasi_uniforms
+from bayesfold.integrate.fitting import check_defined, fit
 from bayesfold.integrate.importance import natural, weigh
-from bayesfold.integrate.modes import MAX_MODES, Search, search
-from bayesfold.integrate.outskirts import divergences
 from bayesfold.integrate.posterior import Law, Moments, Posterior, resample
 from bayesfold.integrate.problem import Target, View, Work, quietly
-from bayesfold.integrate.proposal import Bell, Proposal
-from bayesfold.integrate.quadrature import MAX_AXES, impossible, improper
+from bayesfold.integrate.quadrature import MAX_AXES
 from bayesfold.integrate.sampled_law import SampledLaw, sampled_law
-from bayesfold.integrate.shaping import mixture
 from bayesfold.integrate.tally import SETS, Tally
-from bayesfold.integrate.tempering import explore
 from bayesfold.threads import one_blas_thread
 
 MAX_PARAMETERS = 40  # past this, the weights are too uneven for all but Normal posteriors
@@ -37,9 +33,9 @@ ALLOWED_POINTS = 400_000  # allowed however much each costs, so that big data is
 SPARE_COST = 1e9  # spent on digits that nobody demanded, where there are few axes
 MOST_EFFORT = 15.0  # a small tol multiplies the allowance by up to this
 LEAST_POWER, RANDOM_POWER = 5, 8  # up to the second, Sobol points do not repay their import
+UNSEEN_FACTOR = 10.0  # sds by which a 5% quantile moves, for each unit of mass left out
 BATCH_CELLS = 2**21  # coordinates drawn at once
 CLOUD_CELLS = 2**25  # and held in the largest cloud
-POOR_FIT = 5.0  # with more mismatch, the climbs may have missed the mass
 
 
 def sample(target: Target, tol: float | None, work: Work) -> Posterior:
@@ -64,53 +60,13 @@ class Sampled(Posterior):
         self._rng, self._batches = np.random.default_rng(0), 0
         self.log_mass, self._error = np.full(1, np.nan), np.full(1, np.inf)
         try:
-            self._trial = self._fit()
+            self._fit = fit(self.view, max(self._aim, self._required / 5), self._allowed, self._rng)
+            self._trial = self._fit.trial
             self._tally = Tally(self.view, self._trial.proposal)
             self._extend(1)
             self._error = np.array([self._refine(self._moment_error)])
         except InferenceError as failure:
             self.failures = {0: str(failure)}
-
-    @property
-    def _names(self) -> str:
-        return ", ".join(axis.name for axis in self.view.axes)
-
-    def _fit(self) -> Trial:
-        view, allowed, rng = self.view, self._allowed, self._rng
-        found = search(view, allowed / 5, rng)
-        if not found.complete or len(found.modes.values) > MAX_MODES:
-            raise InferenceError(
-                f"The posterior of {self._names} has too many modes to find them all. Order "
-                "exchangeable parameters, as in b ~ Truncated(Normal(0, 1), a, inf), fix their "
-                "signs, or use firmer priors."
-            )
-        discrete = any(axis.discrete for axis in view.axes)
-        aim, climbed, trial = max(self._aim, self._required / 5), _over_modes(found), None
-        if climbed and not (found.stalled and (discrete or not view.target.simple)):
-            trial = adapt(view, climbed, aim, allowed / 5, rng)
-        if trial is None or trial.drawn.mismatch > POOR_FIT:
-            explored = explore(replace(view, target=view.target.sketch()), allowed / 6, rng)
-            start = _joined([trial.proposal if trial else climbed, explored])
-            trial = adapt(view, start, aim, allowed / 5, rng) if start else None
-        if trial is None or trial.drawn.empty:
-            self._check_defined(view.target.starts(view.members)[0], everywhere=True)
-            raise InferenceError(impossible(self._names))
-        highest = found.ends.points[np.argsort(-found.ends.values)[:1]].T
-        self._diverges = divergences(view, trial, highest, allowed / 8)
-        for axis, upper in np.argwhere(self._diverges[:, 0]):
-            end = view.axes[axis].end(upper)
-            raise InferenceError(improper(f"it does not fall off fast enough as {end}"))
-        return trial
-
-    def _check_defined(self, points: Floats, everywhere: bool = False) -> None:
-        if everywhere:
-            points = points[:, np.isnan(self.view(points[None])[0])]
-        if points.size:
-            values = zip(self.view.axes, natural(self.view, points[:, :1])[:, 0], strict=True)
-            raise InferenceError(
-                f"The density is undefined (NaN) at {', '.join(f'{a.name} = {x:.6g}' for a, x in values)}. "
-                "An argument is invalid or overflows there: narrow the prior, or rewrite the expression."
-            )
 
     def _extend(self, wanted: float) -> None:
         """Tally about this many more points."""
@@ -126,7 +82,7 @@ class Sampled(Posterior):
                 sets = np.repeat(np.arange(REPLICATES), 2**power)
                 uniforms = self._rng.random((self.dimensions + 1, len(sets)))
             drawn = weigh(self.view, self._trial.proposal, uniforms)
-            self._check_defined(drawn.undefined)
+            check_defined(self.view, drawn.undefined)
             self._tally.add(drawn, first + sets)
 
     def _refine(self, measure: Callable[[], float]) -> float:
@@ -145,8 +101,8 @@ class Sampled(Posterior):
     def _moment_error(self) -> float:
         mass, (mean, variance) = self._tally.log_mass(), self._tally.moments()
         self.log_mass, sd = mass.value, np.sqrt(np.maximum(variance.value, 0))
-        low, high = self._diverges[:, 1].T
-        wild = self._diverges[:, 2].any(axis=1)
+        low, high = self._fit.diverges[:, 1].T
+        wild = self._fit.diverges[:, 2].any(axis=1)
         self._mean = mean.value + np.where(low, -np.inf, 0) + np.where(high, np.inf, 0)
         self._sd = np.where(wild, np.inf, sd)
         units = self._sd.copy()
@@ -157,7 +113,12 @@ class Sampled(Posterior):
             np.where(wild | (variance.error == 0), 0, variance.error / (2 * sd**2)),
             mass.error,
         ]
-        return float(np.concatenate(errors).max()) + self._rounding
+        return float(np.concatenate(errors).max()) + self._floor()
+
+    def _floor(self) -> float:
+        """What the sets cannot show: rounding, and mass where hardly a point is yet to be expected."""
+        unseen = self._fit.stray_weights > self._tally.count / SETS
+        return self._rounding + UNSEEN_FACTOR * float(unseen.sum()) / max(len(unseen), 1)
 
     @cached_property
     def _rounding(self) -> float:
@@ -180,7 +141,7 @@ class Sampled(Posterior):
             self.view.work.charge(0, 0, 3e6 * self.dimensions)
             found = [self._law(axis) for axis in range(self.dimensions)]
             laws[:] = [law for law, _ in found]
-            return float(np.max([error for _, error in found])) + self._rounding
+            return float(np.max([error for _, error in found])) + self._floor()
 
         with one_blas_thread():
             return laws, self._refine(measure)
@@ -224,18 +185,3 @@ class Sampled(Posterior):
         pool = int(max(4 * count, 4_096) * min(1 + 4 * self._trial.drawn.mismatch, 16))
         points, log_weights = self._weighted(rng.random((self.dimensions + 1, pool)))
         return np.asarray(points[:, resample(log_weights, count, rng)])
-
-
-def _over_modes(found: Search) -> Proposal | None:
-    """Laplace's approximation at each peak, or failing those where the best climb stopped."""
-    modes = found.modes if found.ends.converged.any() else found.ends.take(slice(1))
-    if not np.isfinite(modes.log_masses).all():
-        return None
-    bells = [Bell(*each) for each in zip(modes.points, modes.frames, strict=True)]
-    return mixture(bells, np.exp(modes.log_masses - modes.log_masses.max()))
-
-
-def _joined(options: list[Proposal | None]) -> Proposal | None:
-    parts = [each for each in options if each]
-    bells = [bell for each in parts for bell in each.bells]
-    return Proposal.of(bells, np.concatenate([each.shares for each in parts])) if parts else None

@@ -1,22 +1,22 @@
-"""Reshape a proposal to fit weighted points: move its bells, split them, or warp them."""
+"""Reshape a proposal to fit weighted points: move its bells, or split them."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
-from scipy import special
 
 from bayesfold.arrays import Floats
 from bayesfold.integrate.importance import Weighted, effective_size
-from bayesfold.integrate.proposal import WARP_SCORES, Bell, Proposal
+from bayesfold.integrate.proposal import Bell, Proposal
 
-MAX_BELLS = 32  # splitting stops here: every bell adds to the cost of every point
+MAX_BELLS = 48  # splitting stops here: every bell adds to the cost of every point
 LEAST_SHARE = 0.03  # is spread evenly over the bells, so that a faint mode is still measured
 FAINT = 1e-10  # a bell with less of the mass is dropped
-WARP_POINTS = 40  # effective points for each axis, to place a warp's knots
+BOLDEST = 3.0  # the most by which a step is lengthened: more would only enlarge its noise
 SPLIT_GAIN = 0.02  # in log density for each point: less does not pay for another bell
-TAIL_WIDENING, LEAST_TAIL = 1.25, 0.3  # a warp's last slopes: too steep is safe, too gentle is not
-TURNS = 12  # steps of the search for a bell's least Normal directions
-KURTOSIS_WEIGHT = 70.0  # the ratio of the two measures' variances on Normal points
+
+Fitter = Callable[[Bell, Floats, Floats], Bell]  # from a bell, points and weights
 
 
 def mixture(bells: list[Bell], masses: Floats) -> Proposal:
@@ -44,6 +44,21 @@ def moved(bell: Bell, points: Floats, weights: Floats) -> Bell:
     """The Normal bell that fits the points."""
     mean, covariance = _moments(bell.whiten(points), weights, len(points) + 2)
     return Bell(bell.centre + bell.frame @ mean, bell.frame @ _root(covariance))
+
+
+def stretched(bell: Bell, points: Floats, weights: Floats, power: float) -> Bell:
+    """The bell that would fit the weights, given only that `power` of them.
+
+    Flattened weights show a part of the way to go. Too wide a bell is soon put right and too
+    narrow a one is not, so the rest is made up where the bell is clearly growing.
+    """
+    mean, covariance = _moments(bell.whiten(points), weights, len(points) + 2)
+    values, vectors = np.linalg.eigh(covariance)
+    logs, boldness = np.log(np.clip(values, 1e-8, 1e8)), min(1 / power, BOLDEST)
+    noise = np.log1p(np.sqrt(len(points) / max(effective_size(weights), 1)))
+    logs += (boldness - 1) * np.clip(logs - noise, 0, 1)
+    change = (vectors * np.exp(logs / 2)) @ vectors.T
+    return Bell(bell.centre + bell.frame @ mean * boldness**0.5, bell.frame @ change)
 
 
 def _memberships(proposal: Proposal, points: Floats) -> Floats:
@@ -83,12 +98,14 @@ def polished(proposal: Proposal, drawn: Weighted) -> Proposal:
     return mixture(bells, memberships @ drawn.weights / np.maximum(luck, 1e-3 * luck.mean()))
 
 
-def refitted(proposal: Proposal, points: Floats, weights: Floats, steps: int = 1) -> Proposal:
-    """Normal bells, by steps of expectation-maximisation."""
+def refitted(
+    proposal: Proposal, points: Floats, weights: Floats, steps: int = 1, fit: Fitter = moved
+) -> Proposal:
+    """By steps of expectation-maximisation, in which `fit` shapes each bell to its own points."""
     for _ in range(steps):
         clusters = _clusters(proposal, points, weights)
         masses = np.array([own.sum() for *_, own in clusters])
-        proposal = mixture([moved(*cluster) for cluster in clusters], masses)
+        proposal = mixture([fit(*cluster) for cluster in clusters], masses)
     return proposal
 
 
@@ -118,61 +135,17 @@ def _halves(bell: Bell, points: Floats, weights: Floats) -> tuple[float, list[Be
     tilted = scores * (weights * np.einsum("an,an->n", scores, scores))
     # Funnels and bends show in the third moments, and twin peaks and long tails in the fourth.
     fourth = np.linalg.eigh(tilted @ scores.T)[1]
-    longest = bell.frame[np.argmax(np.abs((bell.frame @ fourth[:, 0]) / bell.widths))]
-    for direction in (tilted.sum(axis=1), fourth[:, 0], fourth[:, -1], longest):
+    axes = bell.frame / bell.widths[:, None]
+    along = axes @ scores
+    oddness = 4 * (along**2 * along @ weights) ** 2 + ((along**2) ** 2 @ weights - 3) ** 2
+    for direction in (tilted.sum(axis=1), fourth[:, 0], fourth[:, -1], axes[oddness.argmax()]):
         above = direction @ scores > 0
         sides = [weights * above, weights * ~above]
         halves = [moved(bell, points, side) for side in sides]
         shares = np.array([side.sum() for side in sides])
         # A Normal cut in half would seem to gain this much, by its narrower halves and by chance.
-        chance = -np.log(1 - 2 / np.pi) / 2 + dimensions * (dimensions + 3) / (4 * size)
-        gain = abs(bell.log_volume - shares @ [half.log_volume for half in halves] - chance)
+        chance = -np.log(1 - 2 / np.pi) / 2 + dimensions * (dimensions + 3) / size
+        gain = bell.log_volume - shares @ [half.log_volume for half in halves] - chance
         if gain > best[0] and shares.min() > 0.01:
             best = gain, halves, shares
     return best
-
-
-def warped(proposal: Proposal, points: Floats, weights: Floats) -> Proposal:
-    """Let each bell follow the points' own marginals, along their least Normal directions."""
-    clusters = _clusters(proposal, points, weights)
-    masses = np.array([own.sum() for *_, own in clusters])
-    return mixture([_warp(*cluster) for cluster in clusters], masses)
-
-
-def _independent(scores: Floats, weights: Floats) -> Floats:
-    """Turn white scores to their least Normal directions, by Hyvarinen's fixed-point iteration.
-
-    Each direction is drawn by its skewness, and by a robust measure of its kurtosis.
-    """
-    turn, scores = np.eye(len(scores)), scores.astype(np.float32)  # ample, and much faster
-    weighted = (scores * weights.astype(np.float32)).T
-    for _ in range(TURNS):
-        turned = turn.astype(np.float32) @ scores
-        bent = np.tanh(turned)
-        skew = turned**2 @ weighted
-        kurtosis = bent @ weighted - (1 - bent**2 @ weights)[:, None] * turn
-        pulls = [(each * turn).sum(axis=1, keepdims=True) * each for each in (skew, kurtosis)]
-        left, _, right = np.linalg.svd(pulls[0] + KURTOSIS_WEIGHT * pulls[1])
-        turn = left @ right
-    return turn
-
-
-def _warp(bell: Bell, points: Floats, weights: Floats) -> Bell:
-    bell, size = moved(bell, points, weights), effective_size(weights)
-    if size < WARP_POINTS * max(len(points), 5):
-        return bell
-    weights, scores = weights / weights.sum(), bell.whiten(points)
-    turn = _independent(scores, weights)
-    inner = WARP_SCORES[1:-1]
-    measured = special.ndtr(-np.abs(inner)) * size > 4
-    warp = []
-    for line in turn @ scores:
-        order = np.argsort(line)
-        knots = np.interp(special.ndtr(inner), np.cumsum(weights[order]), line[order])
-        slopes = np.maximum(np.diff(knots[measured]) / np.diff(inner[measured]), 0.02)
-        ends = np.maximum(TAIL_WIDENING * slopes[[0, -1]], LEAST_TAIL)
-        slopes = np.pad(slopes, (~measured).sum() // 2, constant_values=tuple(ends))
-        rises = np.append(0, np.cumsum(slopes * np.diff(inner)))
-        knots = rises + (knots - rises)[len(inner) // 2]
-        warp.append([ends[0] * WARP_SCORES[0], *knots, ends[1] * WARP_SCORES[-1]])
-    return Bell(bell.centre, bell.frame @ turn.T, np.array(warp))

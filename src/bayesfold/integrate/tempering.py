@@ -1,14 +1,16 @@
-"""Tempered sequential Monte Carlo: carry particles from all over the starts to the target.
+"""Tempered sequential Monte Carlo: carry particles from a proposal to the target.
 
 The particles only show where the mass lies. No answer is read off them.
 """
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from bayesfold.arrays import Floats
-from bayesfold.integrate.importance import log_density, tempering_power
+from bayesfold.integrate.importance import log_density_near, tempering_power
 from bayesfold.integrate.locate import starts_of
 from bayesfold.integrate.posterior import resample
 from bayesfold.integrate.problem import View
@@ -17,9 +19,9 @@ from bayesfold.integrate.shaping import moved, refitted, split
 
 MOST_PARTICLES, FEWEST_PARTICLES = 4_096, 256
 MOVES = 8  # of every particle, at each temperature
-USUAL_STAGES, MAX_STAGES = 25, 150
+MAX_STAGES = 150
 SURVIVAL = 0.6  # the effective share of the particles that each cooling leaves
-MOVE_COST = 25.0  # nanoseconds for each coordinate of a moved particle
+COVER_COST = 200.0  # nanoseconds for each bell and each coordinate of a particle
 SPLITS = 4  # so the particles are covered by up to 16 bells
 
 
@@ -30,51 +32,81 @@ def broad(view: View) -> Proposal:
     return Proposal.of([Bell((low + high) / 2, np.diag((high - low) / 2 + least))], np.ones(1))
 
 
-def explore(view: View, allowed: float, rng: np.random.Generator) -> Proposal | None:
-    """Bells over the mass, for about `allowed` nanoseconds. None if no point is possible."""
-    start = broad(view)
-    cost = view.target.cost + MOVE_COST * start.dimensions
-    count = int(np.clip(allowed / (USUAL_STAGES * MOVES * cost), FEWEST_PARTICLES, MOST_PARTICLES))
-    points = _particles(view, start, count, rng)
-    if points is None:
-        return None
-    weights, bell = np.ones(count), start.bells[0]
-    for _ in range(8):  # a bell shrinks only so far in one step
-        bell = moved(bell, points, weights)
-    found = Proposal.of([bell], np.ones(1))
-    for _ in range(SPLITS):
-        found = refitted(split(found, points, weights), points, weights, 4)
-    return found
+@dataclass
+class Swarm:
+    """Particles with the density start ** (1 - power) * target ** power.
+
+    At each, `base` is the log of the start's density and `gain` of the target's over that.
+    """
+
+    view: View
+    start: Proposal
+    rng: np.random.Generator
+    points: Floats
+    count: int
+    power: float = 0.0
+    stride: float = 1.0
+
+    def __post_init__(self) -> None:
+        self.base, self.gain = self._measured(self.points)
+
+    def _measured(self, points: Floats) -> tuple[Floats, Floats]:
+        self.view.work.charge(0, 0, points.shape[1] * self.start.cost)
+        base = self.start.log_densities(points)[1]
+        return base, np.fmax(log_density_near(self.view, self.start, points) - base, -np.inf)
+
+    def cool(self, power: float) -> None:
+        """Raise the power, in steps that leave most of the particles alive."""
+        for _ in range(MAX_STAGES):
+            alive = SURVIVAL * min(np.isfinite(self.gain).sum(), self.count)
+            step = tempering_power(self.gain, alive, power - self.power)
+            picks = resample(step * self.gain, self.count, self.rng)
+            self.points, self.base = self.points[:, picks], self.base[picks]
+            self.gain, self.power = self.gain[picks], self.power + step
+            self.move(MOVES)
+            if self.power > power - 1e-9:
+                return
+
+    def move(self, times: int) -> None:
+        """Metropolis steps."""
+        for _ in range(times):
+            tried = self.points + _jumps(
+                self.points, self.stride, self.start.widths[:, 0], self.rng
+            )
+            base, gain = self._measured(tried)
+            rise = base - self.base + self.power * (gain - self.gain)
+            taken = rise > -self.rng.exponential(size=self.count)
+            self.points = np.where(taken, tried, self.points)
+            self.base, self.gain = np.where(taken, [base, gain], [self.base, self.gain])
+            self.stride = min(self.stride * np.exp(2 * (taken.mean() - 0.3)), 2.0)
+
+    def covered(self) -> Proposal:
+        """Bells over the particles."""
+        points, weights, bell = self.points, np.ones(self.count), self.start.bells[0]
+        for _ in range(8):  # a bell shrinks only so far in one step
+            bell = moved(bell, points, weights)
+        found = Proposal.of([bell], np.ones(1))
+        for _ in range(SPLITS):
+            found = refitted(split(found, points, weights), points, weights, 4)
+        self.view.work.charge(0, 0, COVER_COST * len(found.bells) * points.size)
+        return found
 
 
-def _particles(view: View, start: Proposal, count: int, rng: np.random.Generator) -> Floats | None:
-    """The stages have the density start ** (1 - power) * target ** power."""
-
-    def measured(points: Floats) -> tuple[Floats, Floats]:
-        view.work.charge(0, 0, points.size * MOVE_COST)
-        base = start.log_densities(points)[1]
-        return base, np.fmax(log_density(view, points) - base, -np.inf)
-
+def swarm(
+    view: View, start: Proposal, moves: int, allowed: float, rng: np.random.Generator
+) -> Swarm | None:
+    """As many particles on the target as can afford about `moves`. None if none is possible."""
+    affordable = allowed / (moves * (view.target.cost + start.cost))
+    count = int(np.clip(affordable, FEWEST_PARTICLES, MOST_PARTICLES))
     points = start.place(rng.random((start.dimensions + 1, 4 * count)))
-    points = np.hstack([points, starts_of(view)[0]])  # walls may leave little room elsewhere
-    (base, gain), power, stride = measured(points), 0.0, 1.0
-    if not np.isfinite(gain).any():
+    found = Swarm(view, start, rng, points, count)
+    if not np.isfinite(found.gain).any():  # walls may leave little room but at the starts
+        found = Swarm(view, start, rng, starts_of(view)[0], count)
+    if not np.isfinite(found.gain).any():
         return None
-    for _ in range(MAX_STAGES):
-        step = tempering_power(gain, SURVIVAL * min(np.isfinite(gain).sum(), count), 1 - power)
-        picks = resample(step * gain, count, rng)
-        points, base, gain, power = points[:, picks], base[picks], gain[picks], power + step
-        finished = power > 1 - 1e-9
-        for _ in range(MOVES * (3 if finished else 1)):
-            tried = points + _jumps(points, stride, start.bells[0].widths, rng)
-            new_base, new_gain = measured(tried)
-            taken = new_base - base + power * (new_gain - gain) > -rng.exponential(size=count)
-            points = np.where(taken, tried, points)
-            base, gain = np.where(taken, new_base, base), np.where(taken, new_gain, gain)
-            stride = min(stride * np.exp(2 * (taken.mean() - 0.3)), 2.0)
-        if finished:
-            break
-    return points
+    found.cool(1.0)
+    found.move(4 * MOVES)
+    return found
 
 
 def _jumps(points: Floats, stride: float, widths: Floats, rng: np.random.Generator) -> Floats:

@@ -27,10 +27,11 @@ class UserFunction:
     def __call__(self, *arrays: Any) -> Any:
         shape = np.broadcast_shapes(*map(np.shape, arrays))
         given = [_read_only(array) for array in arrays]
-        named = dict(zip(self.argument_names, given, strict=True))
         remedy = "If it takes single numbers, pass numpy.vectorize(function) instead."
         try:
-            returned = self.function(**named) if self.by_keyword else self.function(*given)
+            returned = (
+                self.function(**self._named(given)) if self.by_keyword else self.function(*given)
+            )
             result = np.asarray(returned, dtype=float)
         except BayesfoldError:
             raise
@@ -51,6 +52,14 @@ class UserFunction:
                 "Make it return a number there, or narrow the prior to where it is defined."
             )
         return result
+
+    def _named(self, arrays: list[Any]) -> dict[str, Any]:
+        """`b[x1]`, `b[x2]`, ... arrive as one mapping, `b`."""
+        named: dict[str, Any] = {}
+        for name, array in zip(self.argument_names, arrays, strict=True):
+            stem, _, label = name.partition("[")
+            named[stem] = named.get(stem, {}) | {label[:-1]: array} if label else array
+        return named
 
     def _point(self, arrays: tuple[Any, ...], shape: tuple[int, ...], position: Any) -> str:
         values = [np.broadcast_to(array, shape).flat[position] for array in arrays]
@@ -78,7 +87,15 @@ class _Method:
     def __call__(self, *arrays: Any) -> Any:
         first = len(arrays) - len(self.keywords)
         named = dict(zip(self.keywords, arrays[first:], strict=True))
-        result = getattr(self.source, self.method)(*arrays[:first], **named)
+        source = self.source
+        if isinstance(source, type):  # the newer interface takes its arguments when it is built
+            try:
+                source, named = source(**named), {}
+            except (TypeError, ValueError) as error:
+                raise ModelError(
+                    f"SciPy refused the arguments in `using`'s family: {error}"
+                ) from None
+        result = getattr(source, self.method)(*arrays[:first], **named)
         return result if self.end is None else result[self.end]
 
 
@@ -102,7 +119,10 @@ class FromScipy(Distribution):
 
     @cached_property
     def support(self) -> Support:
-        kinds = {kind.__name__ for kind in type(getattr(self.source, "dist", self.source)).__mro__}
+        family = getattr(self.source, "dist", self.source)
+        kinds = {
+            kind.__name__ for kind in (family if isinstance(family, type) else type(family)).__mro__
+        }
         whole = bool(kinds & {"rv_discrete", "DiscreteDistribution"})
         return Support(self._end(0), self._end(1), whole)
 
