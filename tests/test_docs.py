@@ -18,8 +18,7 @@ BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 def run_commands(block):
     for command, wanted in re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", block, re.MULTILINE):
-        program = f"{shlex.quote(sys.executable)} -m bayesfold"
-        line = re.sub(r"(^|\| )bayesfold\b", lambda found: found[1] + program, command)
+        line = f'bayesfold() {{ {shlex.quote(sys.executable)} -m bayesfold "$@"; }}; {command}'
         ran = subprocess.run(line, shell=True, capture_output=True, text=True, check=False)
         printed = ran.stdout + ran.stderr
         assert "Traceback" not in printed

@@ -13,6 +13,7 @@ import numpy as np
 
 from bayesfold.arrays import Floats, Ints
 from bayesfold.beliefs.exact import Exact
+from bayesfold.beliefs.far import Rays, log_size
 from bayesfold.beliefs.target import ModelTarget
 from bayesfold.errors import AccuracyWarning, InferenceError
 from bayesfold.integrate.cloud import Cloud
@@ -21,7 +22,7 @@ from bayesfold.integrate.nested import integrate
 from bayesfold.integrate.posterior import Law, Posterior
 from bayesfold.integrate.problem import Exhausted, Goal, View, Work, quietly
 from bayesfold.model.expression import Expr, call, column, substitute
-from bayesfold.model.functions import exp, maximum, minimum, times
+from bayesfold.model.functions import exp, times
 from bayesfold.model.program import Program
 from bayesfold.observations.kernel import TILE_CELLS
 from bayesfold.observations.loglik import GROUP, Lookup
@@ -41,7 +42,7 @@ def fell_short(what: str, error: float, target: float) -> None:
             f"{what} could not be computed accurately (error {error:.1g}), and may not exist. "
             "Ask for a quantile, or work from sample()."
         )
-    message = f"{what} is accurate to {error:.1g}, short of the target {target:.1g}."
+    message = f"{what} is accurate to {error:.2g}, short of the target {target:.1g}."
     warnings.warn(message, AccuracyWarning, stacklevel=2)
 
 
@@ -49,14 +50,15 @@ def fell_short(what: str, error: float, target: float) -> None:
 class Averager:
     """Averages over a posterior whose axes are the parameters `names`.
 
-    With a `target`, what the clouds cannot settle is found as a ratio of two integrals. That
-    also reaches far tails, and shows when an average does not exist.
+    A `target` shows what lies beyond the clouds. If it is `integrable`, what they cannot settle
+    is found as a ratio of two integrals, which also shows when an average does not exist.
     """
 
     names: Sequence[str]
     posterior: Posterior
     tolerance: float
     target: Callable[[], ModelTarget] | None = None
+    integrable: bool = True
     _clouds: list[Cloud] = field(default_factory=list)
 
     @cached_property
@@ -67,7 +69,8 @@ class Averager:
         """For expressions in one parameter, whose own `law` gives finer clouds."""
         if len(self.names) == 1:
             return self
-        return Averager([name], Exact([law], np.zeros(1), np.zeros(1)), tolerance, self.target)
+        alone = Exact([law], np.zeros(1), np.zeros(1))
+        return Averager([name], alone, tolerance, self.target, self.integrable)
 
     def draw(self, count: int, rng: np.random.Generator) -> dict[str, Floats]:
         return dict(zip(self.names, self.posterior.draw(count, rng), strict=True))
@@ -99,19 +102,39 @@ class Averager:
         count = max(map(len, rows.values()), default=1)
         program = Program(exp(expression) if logarithm else expression)
         found, errors, waiting = np.zeros(count), np.zeros(count), np.arange(count)
-        sizes, integrated = np.ones(count), self.target is None
+        integrated = self.target is None or not self.integrable
         for cloud in self.clouds():
             step, values = max(1, TILE_CELLS // len(cloud.weights)), self.values(cloud)
             for start in range(0, len(waiting), step):
                 part = waiting[start : start + step]
                 [cells] = program(values | {name: x[part, None] for name, x in rows.items()})
-                cells = np.broadcast_to(cells, (len(part), len(cloud.weights)))
-                found[part], errors[part] = cloud.average(cells)
-            waiting = waiting[errors[waiting] > allowed(waiting, found[waiting])]
-            if len(waiting) and not integrated and 8 * len(cloud.weights) > INTEGRATE_FROM:
-                integrated, sizes = True, np.abs(found[waiting]) + errors[waiting]
-                given = {name: x[waiting] for name, x in rows.items()}
-                needed = allowed(waiting, found[waiting]) / sizes
+                found[part], errors[part] = cloud.average(cells + np.zeros((len(part), 1)))
+            given = {name: x[waiting] for name, x in rows.items()}
+            sizes, unseen = np.abs(found[waiting]) + errors[waiting], np.zeros(len(waiting))
+            if self.target and cloud.replicates > 1 and not logarithm:
+                unseen, limits = self._rays.beyond(
+                    cloud, list(self.names), expression, given, len(waiting)
+                )
+                found[waiting] = np.where(limits == 0, found[waiting], limits)
+                # An infinite value in the cloud may be no more than an overflow.
+                unseen = np.where(np.isfinite(sizes) | integrated, unseen, np.inf)
+                errors[waiting] = np.where(
+                    limits == 0, np.nan_to_num(errors[waiting], posinf=0) + unseen, 0
+                )
+            rough = errors[waiting] > np.nan_to_num(allowed(waiting, found[waiting]), posinf=0)
+            last_cloud = (
+                8 * len(cloud.weights) > INTEGRATE_FROM
+                or (2 * unseen > errors[waiting])[rough].any()
+            )
+            waiting, sizes = (
+                waiting[rough],
+                np.where(np.isfinite(sizes) & (sizes > 0), sizes, 1.0)[rough],
+            )
+            if len(waiting) and not integrated and last_cloud:
+                integrated, given = True, {name: x[rough] for name, x in given.items()}
+                needed = np.fmin(
+                    allowed(waiting, found[waiting]) / sizes, self.tolerance if not logarithm else 1
+                )
                 if better := self._ratio(expression, given, logarithm, sizes, needed):
                     found[waiting], errors[waiting] = better
                     waiting = waiting[errors[waiting] > allowed(waiting, found[waiting])]
@@ -120,6 +143,11 @@ class Averager:
         shortfall = (errors[waiting] / allowed(waiting, found[waiting])).max()
         fell_short(what, shortfall * self.tolerance, self.tolerance)
         return found
+
+    @cached_property
+    def _rays(self) -> Rays:
+        assert self.target is not None
+        return Rays.of(self.target())
 
     def _ratio(
         self,
@@ -132,29 +160,29 @@ class Averager:
         assert self.target is not None
         # Member 0 is the posterior itself. A signed value v is (e^a - e^-a) / 2, for a = asinh(v).
         signs = np.append(0.0, np.repeat([1.0] if logarithm else [1.0, -1.0], len(sizes)))
-        each = {
-            name: np.append(x[0], np.resize(x, len(signs) - 1))
-            for name, x in {**rows, "#size": sizes}.items()
-        }
+        columns = {**rows, "#size": sizes}.items()
+        each = {name: np.append(x[0], np.resize(x, len(signs) - 1)) for name, x in columns}
         lookups = {column(name): call(Lookup(x), GROUP) for name, x in each.items()}
-        tilt = expression if logarithm else call(np.arcsinh, expression / column("#size"))
-        tilt = minimum(maximum(tilt, -math.inf if logarithm else -700), 700)  # no overflow
+        scaled = expression / column("#size")
+        tilt = expression if logarithm else call(_arcsinh, scaled, log_size(scaled))
         tilt = times(call(Lookup(signs), GROUP), substitute(tilt, lookups))
         view = View.of(self.target().tilted(tilt, len(signs)), Work(INTEGRATION_COST))
         try:
-            found = integrate(
-                view, Goal.of(float(np.clip(needed.min() / 8, 1e-11, 1e-4)), len(signs))
-            )
+            found = integrate(view, Goal.of(np.clip(needed.min() / 8, 1e-11, 1e-4), len(signs)))
         except Exhausted:
             return None
-        ratios = np.where(
-            found.blame != INNOCENT, np.inf, np.exp(found.log_mass - found.log_mass[0])
-        )[1:]
+        logs = np.where(found.blame == INNOCENT, found.log_mass - found.log_mass[0], np.inf)
+        ratios = np.exp(logs[1:])
         errors = np.where(np.isfinite(ratios), ratios * (found.error[1:] + found.error[0]), 0.0)
         if np.isnan(ratios).any():
             return None
         if logarithm:
             return ratios, errors
-        return sizes * -np.diff(ratios.reshape(2, -1), axis=0)[0] / 2, sizes * errors.reshape(
-            2, -1
-        ).mean(axis=0)
+        above, below = ratios.reshape(2, -1)
+        return sizes * (above - below) / 2, sizes * errors.reshape(2, -1).mean(axis=0)
+
+
+def _arcsinh(value: Floats, log_value: Floats) -> Floats:
+    """Carried on, past overflow, from the logarithm of the value's size."""
+    large = np.copysign(log_value + math.log(2), np.nan_to_num(value, nan=1))
+    return np.where(np.isfinite(value), np.arcsinh(value), large)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from bayesfold.beliefs import questions, revisions
 from bayesfold.beliefs.inference import Inference
-from bayesfold.beliefs.marginal import Marginal, Seed, checked_level, generator
+from bayesfold.beliefs.marginal import Marginal, Seed, checked_count, checked_level, generator
 from bayesfold.beliefs.methods import Accuracy, rounded_up, within_limits
 from bayesfold.beliefs.moments import normalise
 from bayesfold.beliefs.questions import Probability
@@ -222,7 +222,7 @@ class Belief:
         """`n` joint draws, as a Polars frame with one column for each parameter."""
         import polars as pl
 
-        return pl.DataFrame(self.inference.averager.draw(n, generator(rng)))
+        return pl.DataFrame(self.inference.averager.draw(checked_count(n), generator(rng)))
 
     def discretize(self, /, **slices: int | tuple[float, float, int]) -> Belief:
         """The belief over the centres of equal slices: ``theta=4`` or ``mu=(low, high, n)``."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from bayesfold.observations.summary import Summary
 
 MAX_CELLS = 2_000_000  # members times breaks in one table
 MAX_ROWS = 2_048  # rows whose breaks are used; past this, kinks are mild and jumps are hunted
+SECANT_STEPS = 50
 MAX_MARKS = 1_024
 MAX_PERIODS = 50_000
 SMOOTH_PERIODS = 3.0  # a phase that turns more often than this over the span makes an axis rough
@@ -100,23 +102,43 @@ class BreakFinder:
     def _roots(
         self, expressions: Sequence[Expr], axis: Axis, values: Mapping[str, Floats]
     ) -> Floats:
-        """Secant steps: exact at once where the expression is linear, and harmless if they fail."""
         size = len(values[GROUP.value])
         found = [np.empty((size, 0))]
+        span = np.linspace(*axis.span, 5)
+        ends = axis.natural(np.round(span) if axis.discrete else span)
         for expression in self._usable(expressions, axis.name, set(values)):
-            ends = axis.natural(np.round(axis.span) if axis.discrete else np.array(axis.span))
-            old, new = np.reshape(ends, (2, 1, 1))
-            old_value = self._at(expression, axis, old, values)
-            for _ in range(12):
-                value = self._at(expression, axis, new, values)
-                step = value * (new - old) / (value - old_value)
-                step = np.where(np.isfinite(step), step, 0.0)
-                old, old_value, new = new, value, np.clip(new - step, axis.low, axis.high)
-                if np.all(np.abs(step) <= 1e-15 * np.abs(new)):
-                    break
-            found.append(np.broadcast_to(axis.coordinate(new), (size, np.shape(new)[1])))
+            root, steps = self._secant(expression, axis, values, ends[0], ends[-1])
+            # It is not linear, and may have several roots.
+            more = (
+                [self._secant(expression, axis, values, *pair)[0] for pair in pairwise(ends)]
+                if steps > 3
+                else []
+            )
+            found += [
+                np.broadcast_to(axis.coordinate(x), (size, x.shape[1])) for x in (root, *more)
+            ]
         roots = np.hstack(found)
         return np.where(np.isfinite(roots), roots, np.nan)
+
+    def _secant(
+        self,
+        expression: Expr,
+        axis: Axis,
+        values: Mapping[str, Floats],
+        first: float,
+        second: float,
+    ) -> tuple[Floats, int]:
+        """Exact at once where the expression is linear, and a harmless cut if it fails."""
+        old, new = np.reshape([first, second], (2, 1, 1))
+        old_value = self._at(expression, axis, old, values)
+        for steps in range(1, SECANT_STEPS + 1):
+            value = self._at(expression, axis, new, values)
+            step = value * (new - old) / (value - old_value)
+            step = np.where(np.isfinite(step), step, 0.0)
+            old, old_value, new = new, value, np.clip(new - step, axis.low, axis.high)
+            if np.all(np.abs(step) <= 1e-14 * (np.abs(new) + abs(second - first) * 1e-3)):
+                return new, steps
+        return new, SECANT_STEPS
 
 
 def _thinned(table: Floats, most: int) -> Floats:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 from scipy import special
@@ -16,14 +17,16 @@ from bayesfold.integrate.axes import Axis
 from bayesfold.integrate.cloud import Cloud
 from bayesfold.integrate.posterior import Law
 from bayesfold.integrate.problem import quietly
-from bayesfold.model.expression import Expr, walk
-from bayesfold.model.functions import square
+from bayesfold.model.expression import Expr, every, total, walk
+from bayesfold.model.functions import equal, square, where
+from bayesfold.model.operations import COMPARISONS
 from bayesfold.model.prior import Prior
 from bayesfold.model.program import Program, evaluate
 from bayesfold.model.ranges import range_of
-from bayesfold.model.validity import probes
+from bayesfold.model.validity import may_be_undefined, probes
 
 _WHOLE = frozenset(["<", "<=", "==", "!=", "and", "or", "not"])
+NEIGHBOURS = np.linspace(-0.6, 0.6, 241)  # in normal scores
 DENSITY_POINTS = 500_000  # a density is a derivative, so it needs a larger cloud than a cdf
 DENSITY_STEP, DENSITY_WINDOW = 0.01, 0.3  # in normal scores
 GAP_FACTOR = (
@@ -61,6 +64,15 @@ class Question:
         ranges = self.prior.ranges
         return Axis(self.text, *range_of(self.expression, ranges), self.expression in stepped)
 
+    @cached_property
+    def guarded(self) -> Expr:
+        """The expression, but NaN wherever a comparison in it has an undefined side."""
+        sides = [side for n in walk(self.expression) if n.op in COMPARISONS for side in n.args]
+        doubtful = [side for side in sides if may_be_undefined(side, self.prior.ranges)]
+        if any(node.op in ("where", "and", "or") for node in walk(self.expression)):
+            return self.expression  # the user may have guarded it already
+        return where(every(equal(side, side) for side in doubtful), self.expression, math.nan)
+
     def checked(self, values: Floats) -> Floats:
         if np.isnan(values).any():
             raise ModelError(
@@ -90,7 +102,7 @@ class Question:
         signed = [d for d in signed if d.parameters & smooth and d.parameters <= known.keys()]
         if not signed:
             return False
-        points, possible = probes(self.prior)
+        points, possible = probes(self.prior, total(signed).parameters)
         return any(x[possible].min() < 0 < x[possible].max() for x in Program(*signed)(points))
 
 
@@ -162,15 +174,32 @@ class _Ranked:
     def quantile(self, q: Floats) -> Floats:
         return np.asarray(self.values[np.searchsorted(self.below[:-1], q)])
 
-    def quantile_error(self, q: Floats, discrete: bool) -> Floats:
-        """In sds, or in probability where the distribution is discrete or has a gap."""
-        error = self.cdf(self.quantile(q))[1]
+    def best_quantile(self, q: Floats, discrete: bool) -> tuple[Floats, Floats]:
+        """With its error: in sds, or in probability if it is discrete, far out or in a gap."""
+        plain = self.quantile(q)
+        error = self.cdf(plain)[1]
         if discrete:
-            return error
+            return plain, error
         low, high = (self.quantile(np.clip(q + side * error, 0, 1)) for side in (-1, 1))
         unit = np.diff(self.quantile(np.array([0.05, 0.95])))[0] / 3.29
-        central = (q >= 0.05) & (q <= 0.95)
-        return np.where(central, np.fmin((high - low) / 2 / unit, GAP_FACTOR * error), error)
+        central = (q > 0.049) & (q < 0.951)
+        error = np.where(central, np.fmin((high - low) / 2 / unit, GAP_FACTOR * error), error)
+        # Where the quantile function is smooth, a polynomial through its neighbours has less noise.
+        around = special.ndtr(special.ndtri(q)[:, None] + NEIGHBOURS)
+        lower, higher = (self.quantile(around) @ _smoother(degree) for degree in (4, 6))
+        each = [
+            values[np.searchsorted(below[:-1], around)] @ _smoother(6)
+            for values, below in self.parts
+        ]
+        smooth_error = (self.cloud.spread(np.stack(each, axis=-1)) + np.abs(higher - lower)) / unit
+        better = (smooth_error < error) & (higher >= low) & (higher <= high) & central
+        return np.where(better, higher, plain), np.where(better, smooth_error, error)
+
+
+@cache
+def _smoother(degree: int) -> Floats:
+    """Weights that give a fitted polynomial's value in the middle of NEIGHBOURS."""
+    return np.asarray(np.linalg.pinv(np.vander(NEIGHBOURS, degree + 1))[-1])
 
 
 class Joint(Derived):
@@ -184,7 +213,7 @@ class Joint(Derived):
         for cloud in self.averager.clouds():
             if not cloud.smooth_only:
                 if cloud not in self._ranked:
-                    values = evaluate(self.question.expression, self.averager.values(cloud))
+                    values = evaluate(self.question.guarded, self.averager.values(cloud))
                     values = self.question.checked(np.where(cloud.weights > 0, values, 0.0))
                     self._ranked[cloud] = _Ranked.of(cloud, values)
                 yield self._ranked[cloud]
@@ -202,9 +231,9 @@ class Joint(Derived):
 
     @quietly
     def quantile(self, members: Ints, q: Floats) -> Floats:
-        return self._settled(
-            "A quantile", lambda r: r.quantile_error(q, self.axis.discrete)
-        ).quantile(q)
+        discrete = self.axis.discrete
+        ranked = self._settled("A quantile", lambda each: each.best_quantile(q, discrete)[1])
+        return ranked.best_quantile(q, discrete)[0]
 
     @quietly
     def density(self, members: Ints, x: Floats) -> Floats:

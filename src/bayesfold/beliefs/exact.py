@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -131,7 +132,11 @@ def closed_form(
     if model.prior.simplex:
         return Shares(model.prior.simplex, model.names, likelihood)
     direct = all(not model.inline(ceiling.limit).args for ceiling in plan.ceilings)
-    if summary.blocks or not direct or not model.names:
+    listable = len(model.names) != 1 and all(
+        each.discrete and each.range.high - each.range.low < math.inf
+        for each in model.prior.parameters
+    )
+    if summary.blocks or not direct or listable:
         return None
     varying, found = model.inline(likelihood.varying), []
     for each in model.prior.parameters:

@@ -10,13 +10,14 @@ from typing import TypeVar
 import numpy as np
 
 from bayesfold.arrays import EPSILON, Floats
-from bayesfold.beliefs import peaks
 from bayesfold.beliefs.averages import WORST_ERROR, Averager
 from bayesfold.beliefs.derived import Joint, Question
+from bayesfold.beliefs.enumerated import all_cells, cell_count
 from bayesfold.beliefs.exact import Exact, closed_form
 from bayesfold.beliefs.known import atoms, axis_for
 from bayesfold.beliefs.methods import (
     JOINT_TARGET,
+    LISTED_CELLS,
     TARGETS,
     Accuracy,
     integrate_target,
@@ -138,9 +139,10 @@ class Inference:
     @cached_property
     def averager(self) -> Averager:
         integrable = len(self.names) <= MAX_AXES and self.posterior.method != "sampling"
-        integrable &= self.model.prior.simplex is None
-        target = (lambda: self.target) if integrable else None
-        return Averager(self.names, self.posterior, self.tolerance(len(self.names)), target)
+        target = None if self.model.prior.simplex or not self.names else lambda: self.target
+        return Averager(
+            self.names, self.posterior, self.tolerance(len(self.names)), target, integrable
+        )
 
     def law(self, text: str, expression: Expr) -> Law:
         """The distribution of an expression in the parameters."""
@@ -152,9 +154,11 @@ class Inference:
         if len(expression.parameters) == 1:
             [name] = expression.parameters
             base = self.marginal(name)
-            if (table := peaks.listed(base, 0, 1e-15)) is not None:
-                values = evaluate(expression, {name: table[0][table[1] > 0]})
-                return atoms(question.checked(values), table[1][table[1] > 0])
+            if base.axis.values is not None or cell_count([base.axis]) <= LISTED_CELLS:
+                [cells] = all_cells([base.axis])
+                chances = base.density(np.zeros(len(cells), dtype=int), cells)
+                values = evaluate(expression, {name: cells[chances > 0]})
+                return atoms(question.checked(values), chances[chances > 0])
             return Transformed(question, averager.alone(name, base, self.tolerance(1)), base)
         if self.posterior.method == "exact" and (cloud := next(averager.clouds())).replicates == 1:
             values = evaluate(expression, averager.values(cloud))[cloud.weights > 0]

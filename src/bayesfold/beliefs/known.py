@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import cached_property
 
 import numpy as np
+from scipy import special
 
 from bayesfold.arrays import Floats, Ints, sums_by
 from bayesfold.beliefs.inversion import invert
@@ -19,6 +21,7 @@ from bayesfold.model.program import Program
 from bayesfold.model.ranges import Range, range_of
 
 VALUE = column("#value")  # what a density, a tail or a quantile is asked at
+TABLE_SCORES = np.linspace(-6.5, 6.5, 8_193)
 
 
 def axis_for(distribution: Distribution, ranges: Mapping[str, Range], name: str = "") -> Axis:
@@ -81,6 +84,11 @@ class Known(Law):
             self._compute(self.distribution.variance() or number(np.nan), np.arange(self.size))
         )
 
+    @cached_property
+    def body(self) -> Law:
+        tabled = self.size == 1 and not self.axis.discrete and isinstance(self.distribution, Plain)
+        return _Tabled(self.distribution, self.values) if tabled else self
+
     def closed_form(self, member: int) -> str | None:
         law = self.distribution
         if not isinstance(law, Plain):
@@ -88,6 +96,25 @@ class Known(Law):
         values = [self._compute(argument, np.array([member]))[0] for argument in law.arguments]
         pairs = zip(law.family.arguments, values, strict=True)
         return f"{law.name}({', '.join(f'{name}={value:.12g}' for name, value in pairs)})"
+
+
+class _Tabled(Known):
+    """Very many quantiles at once come from a table, to about 1e-7 of an sd."""
+
+    @quietly
+    def quantile(self, members: Ints, q: Floats) -> Floats:
+        if len(q) < 4 * len(TABLE_SCORES):
+            return super().quantile(members, q)
+        table = self.axis.coordinate(
+            super().quantile(members[: len(TABLE_SCORES)], special.ndtr(TABLE_SCORES))
+        )
+        if not np.isfinite(table).all():
+            return super().quantile(members, q)
+        place = (np.clip(special.ndtri(q), -6.499, 6.499) - TABLE_SCORES[0]) / (
+            TABLE_SCORES[1] - TABLE_SCORES[0]
+        )
+        cell = place.astype(int)
+        return np.asarray(self.axis.natural(table[cell] + (place - cell) * np.diff(table)[cell]))
 
 
 def atoms(values: Floats, probabilities: Floats) -> Known:

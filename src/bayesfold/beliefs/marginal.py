@@ -23,6 +23,12 @@ def generator(rng: Seed) -> np.random.Generator:
     return np.random.default_rng(0 if rng is None else rng)
 
 
+def checked_count(n: int) -> int:
+    if not isinstance(n, int | np.integer) or n < 1:
+        raise ModelError(f"The number of draws must be a whole number, 1 or more, not {n!r}.")
+    return int(n)
+
+
 def checked_level(level: float) -> float:
     if not 0 < level < 1:
         raise ModelError(f"A level must lie between 0 and 1, such as 0.95, not {level}.")
@@ -186,7 +192,10 @@ class Marginal:
         """`n` draws, shaped (n,), or (n, rows)."""
         rng = generator(rng)
         draws = np.array(
-            [self.law.draw(each, n, rng) for each in range(self.shape[0] if self.shape else 1)]
+            [
+                self.law.draw(each, checked_count(n), rng)
+                for each in range(self.shape[0] if self.shape else 1)
+            ]
         ).T
         draws = np.array(self.labels)[draws.astype(int)] if self.labels else draws
         return draws if self.shape else draws[:, 0]

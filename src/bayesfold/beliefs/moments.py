@@ -70,7 +70,12 @@ class _Moment:
             target = ExpressionTarget(
                 self.distribution.log_density(VALUE), VALUE, axis, guesses, values
             )
-            moments = Quadrature(target, MOMENT_TOLERANCE, Work()).moments(0)
+            integrated = Quadrature(target, MOMENT_TOLERANCE, Work())
+            if not (np.abs(integrated.log_mass) < 1e-3).all():
+                raise InferenceError(
+                    f"The moments of {self.distribution.name} could not be integrated. Ask for a quantile."
+                )
+            moments = integrated.moments(0)
             found[rows] = moments.mean if self.order == 1 else moments.sd**2
         return found.reshape(shape)
 

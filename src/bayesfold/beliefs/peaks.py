@@ -19,13 +19,13 @@ def _quantiles(law: Law, member: int, q: Floats) -> Floats:
     return law.quantile(np.full(len(q), member), q)
 
 
-def listed(law: Law, member: int, tail: float = 1e-12) -> tuple[Floats, Floats] | None:
+def listed(law: Law, member: int) -> tuple[Floats, Floats] | None:
     """A discrete law's values and their probabilities, unless they are too many."""
     if not law.axis.discrete:
         return None
     values = law.axis.values
     if values is None:
-        some = np.unique(_quantiles(law, member, np.append(special.ndtr(SCORES), [tail, 1 - tail])))
+        some = np.unique(_quantiles(law.body, member, special.ndtr(SCORES)))
         if some[-1] - some[0] > MAX_LISTED:
             return None
         values = np.arange(some[0], some[-1] + 1) if (some % 1 == 0).all() else some
@@ -36,8 +36,8 @@ class _Profile:
     """The log density on a grid that can be made finer where it matters."""
 
     def __init__(self, law: Law, member: int) -> None:
-        self.law, self.member = law, member
-        x = np.unique(_quantiles(law, member, special.ndtr(SCORES)))
+        self.law, self.member = law.body, member
+        x = np.unique(_quantiles(law.body, member, special.ndtr(SCORES)))
         self.x, self.logs, self.below = np.empty((3, 0))
         self.add(np.append(x, (x[1:] + x[:-1]) / 2))  # the midpoints find the gaps between modes
 
@@ -81,7 +81,7 @@ def mode(law: Law, member: int) -> float:
         return float(table[0][table[1].argmax()])
     profile = _Profile(law, member)
     for _ in range(ZOOMS):
-        profile.zoom(profile.logs.argmax(keepdims=True))
+        profile.zoom(profile.logs.argmax(axis=0, keepdims=True))
     best = int(profile.logs.argmax())
     return profile.edge(-bool(best)) if best in (0, len(profile.x) - 1) else float(profile.x[best])
 

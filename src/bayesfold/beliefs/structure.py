@@ -53,6 +53,7 @@ def analyse(model: Model, log_prior: Expr) -> Structure:
         for each in model.likelihood.observed
         for requirement in each.distribution.requirements()
     ]
+    marks += [_factor(n.args[0]) for n in walk(*arguments) if n.op == "square"]
     bends = {name: max((_bend(a, name) for a in arguments), default=0) for name in model.names}
     opaque = is_opaque(log_prior, likelihood)
     plain = all(_is_plain(each.distribution) for each in model.likelihood.observed)
@@ -68,6 +69,16 @@ def analyse(model: Model, log_prior: Expr) -> Structure:
         simple,
         opaque,
     )
+
+
+def _factor(node: Expr) -> Expr:
+    """The difference in (x - centre) / width, which vanishes where a bump has its top."""
+    if node.op in ("mul", "div", "neg"):
+        sums = [
+            arg for arg in node.args[: 1 if node.op == "div" else 2] if arg.args and arg.parameters
+        ]
+        return _factor(sums[0]) if sums else node
+    return node
 
 
 def _is_plain(law: Distribution, as_prior: bool = False) -> bool:

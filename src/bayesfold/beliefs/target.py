@@ -36,6 +36,7 @@ from bayesfold.observations.loglik import GROUP, for_each_group, log_likelihood,
 from bayesfold.observations.plan import Plan
 from bayesfold.observations.summary import Summary
 
+MARK_COST = 1e6  # the most starts at marks, times rows
 SKETCH_ROWS = 2_000  # the search for modes uses this many rows, once there are twice as many
 POINT_COST, STEP_COST, CELL_COST = 25.0, 1.0, 0.6  # nanoseconds: a point, an operation, a row's
 
@@ -76,6 +77,10 @@ class ModelTarget(Target):
             prior, data_starts(prior, bare, *seen_values(model, plan, summary))
         )
         self.axes = tuple(self._surveyed(axis, n) for n, axis in enumerate(bare))
+        if structure.marks and self.size == 1:
+            self._starts = np.concatenate(
+                [self._starts, *map(self._at_marks, range(len(bare)))], axis=2
+            )
         self.nesting = tuple(sorted(range(len(bare)), key=self._ease))
         self.cost = self.cost_along(self.nesting)
 
@@ -92,6 +97,22 @@ class ModelTarget(Target):
         steps = [len(tile.body) + 1 + len(tile.products) for tile in self.plan.tiles]
         return list(zip(needed, steps, strict=True))
 
+    def _at_marks(self, position: int) -> Floats:
+        """Starts with one axis at each place where the density may have a narrow peak."""
+        axis, known = (
+            self.axes[position],
+            {n: u[:1] for n, u in enumerate(self._starts[0]) if n != position},
+        )
+        marks = self.breaks(position, np.zeros(1, dtype=int), known).landmarks[0]
+        marks = np.unique(marks[(marks >= axis.reach[0]) & (marks <= axis.reach[1])])
+        if axis.rough or axis.discrete:  # a line will be cut there anyway
+            marks = marks[:0]
+        most = max(int(MARK_COST / max(self.likelihood.cost, 1)), 16)
+        marks = marks[:: len(marks) // most + 1]
+        starts = self._starts[..., np.arange(len(marks)) % 4]
+        starts[0, position] = marks
+        return starts
+
     def _surveyed(self, axis: Axis, position: int) -> Axis:
         low, high = self._starts[:, position].min(), self._starts[:, position].max()
         margin = 0.0 if high > low else max(1.0, 1e-6 * abs(low))
@@ -99,7 +120,8 @@ class ModelTarget(Target):
         structure = self.structure
         rough = any(axis.name in each.parameters for each in structure.switches)
         rough |= any(
-            each.parameters == {axis.name} and not each.columns for each in structure.marks
+            each.name == axis.name and each.distribution.landmarks()
+            for each in self.model.prior.parameters
         )
         if not rough and any(axis.name in phase.parameters for phase in structure.phases):
             typical = {

@@ -32,7 +32,7 @@ class Transformed(Derived):
     def __init__(self, question: Question, averager: Averager, base: Law) -> None:
         super().__init__(question, averager)
         self.base, [self.name] = base, question.expression.parameters
-        self.function = self._function(question.expression)
+        self.function = self._function(question.guarded)
 
     def _function(self, expression: Expr) -> Callable[[Floats], Floats]:
         program, whole = Program(expression), self.base.axis.discrete
@@ -42,7 +42,9 @@ class Transformed(Derived):
     @quietly
     def _knots(self) -> tuple[Floats, Floats]:
         axis = self.base.axis
-        x = np.unique(self.base.quantile(np.zeros(len(SCORES), dtype=int), special.ndtr(SCORES)))
+        x = np.unique(
+            self.base.body.quantile(np.zeros(len(SCORES), dtype=int), special.ndtr(SCORES))
+        )
         x = x[np.isfinite(x)]
         outward = (x[-1] - x[0]) * 3.0 ** np.arange(-2, 8)
         far = np.concatenate([x[0] - outward, x[-1] + outward, axis.natural(np.array(axis.reach))])
@@ -86,9 +88,9 @@ class Transformed(Derived):
         # Sum from both ends towards the median, so that a small probability keeps its digits.
         median = self.base.quantile(np.zeros(1, dtype=int), np.array([0.5]))
         zeros, right = np.zeros(len(places), dtype=int), places >= median
-        beyond = np.where(
-            right, self.base.tail(zeros, places, True), -self.base.tail(zeros, places, False)
-        )
+        beyond = np.empty(len(places))
+        for side, sign in ((right, 1), (~right, -1)):
+            beyond[side] = sign * self.base.tail(zeros[side], places[side], sign > 0)
         gained = sums_by(query, upward * beyond, len(x))
         at_median = self.function(median) > x
         return np.asarray(np.clip(at_median + gained if upper else ~at_median - gained, 0, 1))

@@ -20,7 +20,6 @@ from bayesfold.integrate.problem import Goal, View
 from bayesfold.integrate.slices import QUANTILE_FACTOR
 
 MAX_ROUNDS, MAX_GROWTH = 8, 20  # of refinement, and in the number of nodes
-NEGLIGIBLE = 1e-11  # a node's share of the mass, or of any variance
 SAME = 1e-8  # in widths
 BODY_LEVELS = np.array([0.05, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 0.95])
 TAIL_LEVELS = np.array([1e-3, 1e-6, 1e-9])
@@ -89,7 +88,7 @@ def _conditionals(
 ) -> tuple[Ints, Ints, Marginals | None]:
     """Which nodes matter, each one's slice, and the slices, as accurate as their weight needs."""
     view, survey, importance = _importance(f, u, heaviest)
-    used = np.flatnonzero(shares * importance > NEGLIGIBLE)
+    used = np.flatnonzero(shares * importance > 15 * np.exp(-f.goal.depth))
     if not len(used):
         return used, used, None
     # Between two jumps, as of a change point, the slices differ only by a factor.
@@ -100,7 +99,7 @@ def _conditionals(
     source, survey = np.cumsum(new) - 1, survey.take(used[new])
     room = np.log(tolerance / sums_by(source, (shares * importance)[used]) / new.sum())
     goal = Goal(tolerance, np.where(survey.best.converged, survey.best.log_masses + room, -np.inf))
-    marginals = Marginals.of(view.take(used[new]), goal, survey)
+    marginals = Marginals.of(view.take(used[new]), replace(goal, depth=f.goal.depth), survey)
     return used, source, replace(marginals, log_shares=np.log(sums_by(source, shares[used])))
 
 
@@ -108,13 +107,12 @@ def _errors(
     mixture: Mixture, law: CurveLaw, stations: Stations, place: Ints, tolerance: float
 ) -> Floats:
     """By piece of the rule, the error of whichever figure has the most, in sds or the like."""
-    levels = np.concatenate([BODY_LEVELS, TAIL_LEVELS, 1 - TAIL_LEVELS])
+    far = TAIL_LEVELS[np.log(TAIL_LEVELS) > 7 - stations.f.goal.depth]
+    levels = np.concatenate([BODY_LEVELS, far, 1 - far])
     x = law.quantile(np.zeros(len(levels), dtype=int), levels)
     tails = np.where(
         (levels > 0.5)[:, None], mixture.each(x, "tail", True), mixture.each(x, "tail", False)
     )
-    factors = np.append(
-        QUANTILE_FACTOR + 0 * BODY_LEVELS, np.tile(tolerance / TAIL_ERROR / TAIL_LEVELS, 2)
-    )
+    factors = np.append(QUANTILE_FACTOR + 0 * BODY_LEVELS, np.tile(tolerance / TAIL_ERROR / far, 2))
     figures = [mixture.scores, mixture.sizes / 2, *(tails * factors[:, None])]
     return max((stations.errors(np.append(each, 0.0)[place]) for each in figures), key=np.sum)

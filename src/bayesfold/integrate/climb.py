@@ -80,7 +80,8 @@ def climb(view: View, start: Modes, steps: int = MAX_STEPS) -> Modes:
             break
         here = Modes(points[active], frames[active], values[active], converged[active])
         there = _step(view.take(active), here)
-        idle[active] = np.where(there.values > here.values + 1e-3, 0, idle[active] + 1)
+        growing = np.abs(there.frames).max(axis=(1, 2)) > 5 * np.abs(here.frames).max(axis=(1, 2))
+        idle[active] = np.where(there.values > here.values + 1e-3, 0, idle[active] + ~growing)
         points[active], frames[active] = there.points, there.frames
         values[active], converged[active] = there.values, there.converged
         active = active[~there.converged & (idle[active] < PATIENCE)]

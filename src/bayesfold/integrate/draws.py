@@ -32,18 +32,19 @@ def lattice_cloud(fitted: Marginals) -> Cloud:
     view, mode, fit = fitted.view, fitted.survey.best, fitted.fit
     assert fit.scouts is not None
     z = np.hstack([patch.nodes.placed[0] for patch in fit.patches])
-    points = _natural(view, view.clip(mode.points[..., None] + mode.frames @ z)[0])
+    far = fit.scouts.outside[0] & np.isfinite(fit.scouts.log_weights[0])
+    nodes = view.clip(mode.points[..., None] + mode.frames @ z)[0]
     with np.errstate(divide="ignore"):
         log_weights = np.log(np.concatenate([patch.weights[0] for patch in fit.patches]))
     grid = np.concatenate([patch.nodes.k[0] % 2 for patch in fit.patches])
     known = np.sort(np.concatenate([patch.nodes.keys for patch in fit.patches]))
     rim = np.concatenate([patch.nodes.borders(known) for patch in fit.patches])
     return Cloud(
-        np.hstack([points, fit.scouts.points]),
-        np.append(log_weights, fit.scouts.log_weights),
-        np.append(grid, fit.scouts.replicate),
+        _natural(view, np.hstack([nodes, fit.scouts.points[0][:, far]])),
+        np.append(log_weights, fit.scouts.log_weights[0, far]),
+        np.pad(grid, (0, far.sum())),
         2,
-        np.append(rim, np.ones(len(fit.scouts.replicate), dtype=bool)),
+        np.pad(rim, (0, far.sum()), constant_values=True),
     )
 
 

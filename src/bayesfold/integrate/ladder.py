@@ -15,7 +15,7 @@ from bayesfold.arrays import Flags, Floats, Ints
 from bayesfold.integrate.curves import Curves
 from bayesfold.integrate.integrand import INNOCENT, Integral, Integrand, Pass, Stations
 from bayesfold.integrate.posterior import Moments
-from bayesfold.integrate.slices import DEPTH, interpolated
+from bayesfold.integrate.slices import interpolated
 from bayesfold.integrate.smooth import MARGIN, RIVAL_DEPTH
 
 STRETCH = 2.0  # u = centre + STRETCH * scale * sinh(t)
@@ -35,7 +35,7 @@ class Ladder(Stations):
 
     @property
     def depth(self) -> float:
-        return DEPTH if self.f.moments else MARGIN - np.log(self.f.goal.tolerance)
+        return self.f.goal.depth if self.f.moments else MARGIN - np.log(self.f.goal.tolerance)
 
     @cached_property
     def coordinates(self) -> Floats:
@@ -132,7 +132,7 @@ class Ladder(Stations):
             heights = self.weights / self.weights.max(axis=1, keepdims=True)
             scale = STRETCH * f.scale[self.rows]
             curves, misses = interpolated(
-                f.axis, f.centre[self.rows], scale, self.t, heights, DEPTH
+                f.axis, f.centre[self.rows], scale, self.t, heights, f.goal.depth
             )
             error = np.fmax(
                 error + np.nan_to_num(misses, nan=np.inf),

@@ -163,15 +163,16 @@ def scores_of(view: View, points: Floats, origin: Floats, unit: Floats) -> Float
 
 
 def flood(
-    view: View, modes: Modes, first: Nodes, depth: float, moments: bool, failed: Flags
+    view: View, modes: Modes, first: Nodes, depths: Floats, moments: bool, failed: Flags
 ) -> Iterator[Patch]:
-    """Evaluate `first`, then grow wherever a node is within `depth` e-folds of mattering.
+    """Evaluate `first`, then grow wherever a node is within a member's depth, in e-folds, of mattering.
 
     Marks in `failed` the members for which a lattice will not do.
     """
     members, nodes, known = np.arange(len(view)), first, first.keys
     origin, unit = units(view, modes) if moments else (modes.points, modes.points)
-    layers = 1 if view.target.cost_along(view.free) > DEAR_POINT else GROWTH[first.dimensions]
+    dear = len(view) * view.target.cost_along(view.free) > DEAR_POINT
+    layers = 1 if dear and first.dimensions > 2 else GROWTH[first.dimensions]
     while True:
         part, peak = view.take(members), modes.take(members)
         z, log_slopes = nodes.placed
@@ -183,7 +184,7 @@ def flood(
         sizes = (
             weights if scores is None else weights * (1 + np.einsum("man,man->mn", scores, scores))
         )
-        significant = sizes > np.exp(-depth)
+        significant = sizes > np.exp(-depths[members, None])
         failed[members] |= ~np.isfinite(sizes.sum(axis=1))
         failed[members] |= (significant & (points != unclipped).any(axis=1)).any(axis=1)
         if view.target.walled:  # at a cliff a lattice converges slowly, and may not show it

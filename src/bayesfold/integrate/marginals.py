@@ -15,7 +15,7 @@ from bayesfold.integrate.locate import Survey, locate
 from bayesfold.integrate.nested import along
 from bayesfold.integrate.posterior import Law, Moments
 from bayesfold.integrate.problem import Goal, View, quietly
-from bayesfold.integrate.slices import DEPTH, Sliced, slice_lattices
+from bayesfold.integrate.slices import Sliced, slice_lattices
 from bayesfold.integrate.smooth import Fit, fit_lattices, rounding
 
 LEAST_DEPTH = 12  # e-folds: enough slices to interpolate between
@@ -80,8 +80,8 @@ class Marginals:
         return [replace(each, rows=rows[each.rows]) for each in found]
 
     def _slices(self, axis: int) -> Iterator[tuple[Ints, Sliced]]:
-        fit = self.fit
-        depths = np.clip(4 * np.ceil((DEPTH + self.log_shares) / 4), LEAST_DEPTH, DEPTH)
+        fit, depth = self.fit, self.goal.depth
+        depths = np.clip(depth + 4 * np.ceil(self.log_shares / 4), LEAST_DEPTH, depth)
         kinds = fit.spacing + 1j * depths
         for kind in np.unique(kinds[fit.ok]):
             rows = np.flatnonzero(fit.ok & (kinds == kind))

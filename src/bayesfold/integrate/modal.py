@@ -13,7 +13,7 @@ from bayesfold.integrate.finite import log_sum
 from bayesfold.integrate.locate import Survey, joined_modes
 from bayesfold.integrate.marginals import CurveLaw, Marginals
 from bayesfold.integrate.mixture import Mixture
-from bayesfold.integrate.problem import Goal, Target, View
+from bayesfold.integrate.problem import Target, View
 from bayesfold.integrate.smooth import RIVAL_DEPTH
 
 MAX_MODES = 8
@@ -66,7 +66,7 @@ def by_modes(core: Marginals, tolerance: float) -> tuple[float, dict[int, CurveL
     modes, none = found.take(heavy), np.zeros(0, dtype=int)
     scouts = np.hstack([survey.scouts[0], found.points.T])
     parts = View.of(Parts(view, modes), view.work)
-    goal = Goal(tolerance / 2, found.log_masses[0] - distance[heavy] + np.log(tolerance / 8))
+    goal = replace(core.goal, slack=found.log_masses[0] - distance[heavy] + np.log(tolerance / 8))
     each = Marginals.of(
         parts, goal, Survey(modes, modes.take(none), none, np.tile(scouts, (len(heavy), 1, 1)))
     )

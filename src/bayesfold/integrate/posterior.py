@@ -41,11 +41,16 @@ class Law(ABC):
     @abstractmethod
     def sd(self) -> Floats: ...
 
+    @property
+    def body(self) -> Law:
+        """The same, where tails beyond a probability of 1e-3 need be right only in absolute terms."""
+        return self
+
     def closed_form(self, member: int) -> str | None:
         return None
 
     def draw(self, member: int, count: int, rng: np.random.Generator) -> Floats:
-        return self.quantile(np.full(count, member), rng.random(count))
+        return self.body.quantile(np.full(count, member), rng.random(count))
 
 
 @dataclass(frozen=True)
@@ -94,7 +99,7 @@ class Posterior(ABC):
         This default is right where the axes are independent.
         """
         first = np.zeros(uniforms.shape[1], dtype=int)
-        points = [self.marginal(axis).quantile(first, u) for axis, u in enumerate(uniforms)]
+        points = [self.marginal(axis).body.quantile(first, u) for axis, u in enumerate(uniforms)]
         return np.array(points).reshape(uniforms.shape), np.zeros(len(first))
 
     def clouds(self) -> Iterator[Cloud]:

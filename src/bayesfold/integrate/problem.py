@@ -11,6 +11,7 @@ import numpy as np
 from bayesfold.arrays import EPSILON, Floats, Ints
 from bayesfold.integrate.axes import Axis
 
+DEPTH = 28  # e-folds below its peak, where a density has tail probabilities under 1e-11
 CALL_POINTS = 32_768  # points in one call of a density, so that its temporaries stay in the cache
 CALL_COST = 150_000.0  # nanoseconds of interpreter time that go with each call of a density
 
@@ -180,11 +181,13 @@ class Goal:
 
     An integral that is a small part of a larger one may be cruder: `slack` is the log of the
     absolute error that would not matter there. With `estimate`, a Gaussian's volume will do.
+    Marginal densities are to be right down to `depth` e-folds below their peak.
     """
 
     tolerance: float
     slack: Floats
     estimate: bool = False
+    depth: int = DEPTH
 
     TAIL_TOLERANCE = 3e-3  # tail probabilities keep 1% of their size...
     TAIL_DEPTH = 13.0  # ...until they are this many e-folds below the slack

@@ -11,16 +11,18 @@ import numpy as np
 from bayesfold.arrays import Floats, Ints
 from bayesfold.integrate.blend import blend
 from bayesfold.integrate.cloud import Cloud
+from bayesfold.integrate.deepening import SHALLOW_DEPTH, Deepening
 from bayesfold.integrate.draws import lattice_cloud, lattice_transport, line_cloud, nested_transport
 from bayesfold.integrate.integrand import INNOCENT, Integral, Stations
 from bayesfold.integrate.locate import Survey, first_widths
 from bayesfold.integrate.marginals import CurveLaw, Marginals, Piece, gathered, lacking, piece_of
 from bayesfold.integrate.modal import by_modes
 from bayesfold.integrate.posterior import Moments, Posterior
-from bayesfold.integrate.problem import Goal, Hints, Target, View, Work, quietly
+from bayesfold.integrate.problem import DEPTH, Goal, Hints, Target, View, Work, quietly
 from bayesfold.integrate.surrogate import surrogate_for
 
 MAX_AXES = 4
+SAFETY = 1.5  # on a curved ridge, both grids together may err as much as one alone
 MAX_HINTS = 6
 ZONE_DEPTH = 1e-15  # panels that hold less than this share are left out of later passes
 
@@ -36,13 +38,22 @@ class Quadrature(Posterior):
 
     @quietly
     def __init__(
-        self, target: Target, tolerance: float, work: Work, members: Ints | None = None
+        self,
+        target: Target,
+        tolerance: float,
+        work: Work,
+        members: Ints | None = None,
+        deep: bool = False,
     ) -> None:
         view = View.of(target, work, members)
         self.dimensions, self.tolerance = len(target.axes), tolerance
-        self.core = Marginals.of(view, Goal.of(tolerance / 2, len(view)))
+        self._shallow = self.dimensions > 2 and tolerance >= 1e-5 and not deep
+        goal = replace(
+            Goal.of(tolerance / 2, len(view)), depth=SHALLOW_DEPTH if self._shallow else DEPTH
+        )
+        self.core = Marginals.of(view, goal)
         fit = self.core.fit
-        self.log_mass, self._error = fit.log_mass.copy(), fit.error.copy()
+        self.log_mass, self._error = fit.log_mass.copy(), SAFETY * fit.error
         self._mean, self._sd = fit.mean.copy(), fit.sd.copy()
         self.failures: dict[int, str] = {}
         self._pieces: dict[int, list[Piece]] = {axis: [] for axis in view.free}
@@ -117,8 +128,17 @@ class Quadrature(Posterior):
                     self._integrate_hard(rows)
                 pieces = [*pieces, *sliced]
             law = gathered(view.target.axes[axis], len(view), pieces)
-            self._marginals[axis] = CurveLaw(law.curves, self.moments(axis), law.error)
+            law = CurveLaw(law.curves, self.moments(axis), law.error)
+            self._marginals[axis] = (
+                Deepening(law, lambda: self._deep.marginal(axis)) if self._shallow else law
+            )
         return self._marginals[axis]
+
+    @cached_property
+    def _deep(self) -> Quadrature:
+        view = self.core.view
+        work = Work(4 * view.work.limit)
+        return Quadrature(view.target, self.tolerance, work, view.members, deep=True)
 
     @cached_property
     def _cheap(self) -> Marginals:

@@ -15,7 +15,6 @@ from bayesfold.integrate.lattice import STRETCH, Nodes, ball, flood, most_nodes
 from bayesfold.integrate.problem import View
 from bayesfold.integrate.smooth import BATCH_NODES
 
-DEPTH = 28  # e-folds: slices are then whole out to tail probabilities below 1e-9
 STENCIL = 10  # slices that one interpolating polynomial passes through
 REFINEMENT = 0.7
 BALL_WIDTH = 10.0  # the side, in t, of a cube with as many nodes as a Gaussian needs
@@ -84,7 +83,7 @@ def _attempt(
     view: View, modes: Modes, axis: int, first: Nodes, depth: int
 ) -> tuple[Curves, Floats, Floats]:
     failed = np.zeros(len(view), dtype=bool)
-    patches = list(flood(view, modes, first, depth, False, failed))
+    patches = list(flood(view, modes, first, np.full(len(view), depth), False, failed))
     least, most = (f([p.nodes.k[0, end] for p in patches]) for f, end in ((min, 0), (max, -1)))
     sums = np.zeros((len(view), most - least + 1))
     for patch in patches:
@@ -110,6 +109,9 @@ def interpolated(
     whole, each = heights > np.exp(2 - depth), np.arange(len(heights))
     low, high = whole.argmax(axis=1), len(t) - 1 - whole[:, ::-1].argmax(axis=1)
     failed = whole.sum(axis=1) != high - low + 1
+    for end, outward in ((low, -1), (high, 1)):  # one more, however steep the fall to it
+        end += outward * (heights[each, np.clip(end + outward, 0, len(t) - 1)] > np.exp(-3 * depth))
+        np.clip(end, 0, len(t) - 1, out=end)
     unusable = failed | (high - low < STENCIL)
     logs = np.log(np.pad(np.where(unusable[:, None], 1.0, heights), ((0, 0), (0, STENCIL)), "edge"))
     low, high = np.where(unusable, 0, low), np.where(unusable, STENCIL, high)
@@ -125,7 +127,7 @@ def interpolated(
     ends, inside = logs[each, [low, high]], logs[each, [low + 1, high - 1]]
     lost = (np.exp(ends) / np.maximum(inside - ends, 0.01)).max(axis=0) / total
     error = np.where(
-        unusable | (lost > np.exp(6 - depth)), np.inf, QUANTILE_FACTOR * (misses + lost)
+        unusable | (lost > np.exp(3 - depth)), np.inf, QUANTILE_FACTOR * (misses + lost)
     )
     start, step = t[0] + gap * (t[1] - t[0]), t[1] - t[0]
     return Curves(axis, centre, scale, owner, start, start + step, fine), np.where(

@@ -7,8 +7,6 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from bayesfold.arrays import Flags, Floats, Ints
-from bayesfold.integrate.cloud import Cloud
-from bayesfold.integrate.horizon import Horizon
 from bayesfold.integrate.lattice import (
     Nodes,
     Patch,
@@ -16,20 +14,18 @@ from bayesfold.integrate.lattice import (
     distinct_keys,
     flood,
     most_nodes,
-    scores_of,
-    stretched,
     units,
-    unstretched,
 )
-from bayesfold.integrate.locate import Survey, blur, whiten
+from bayesfold.integrate.locate import Survey, blur
 from bayesfold.integrate.problem import Goal, View
+from bayesfold.integrate.scouts import Scouts, scout
 from bayesfold.integrate.waves import read, wave_sums
 
 FIRST_SPACING = {1: 0.6, 2: 0.75, 3: 0.95, 4: 0.95}  # in few dimensions, nodes cost less than tries
 VERY_DEAR_POINT, DEAR_SPACING = 20_000.0, 1.0  # so many rows leave a nearly Gaussian posterior
+FINEST_SPACING = 0.28  # an edge that needs less may be aslant, where no wave would show its error
 MARGIN = 4.0  # e-folds below the tolerance at which a node stops mattering
 RIVAL_DEPTH = 30.0  # another mode this many e-folds lighter cannot move even a 1e-9 tail
-RAY_LENGTHS = np.array([12.0, 50.0, 1e3])  # in widths
 BATCH_NODES = 250_000  # members times nodes handled at once
 
 
@@ -49,7 +45,7 @@ class Fit:
     spacing: Floats
     radius: Floats
     patches: list[Patch] = field(default_factory=list)
-    scouts: Cloud | None = None
+    scouts: Scouts | None = None
 
 
 def fit_lattices(view: View, survey: Survey, goal: Goal, moments: bool) -> Fit:
@@ -59,14 +55,17 @@ def fit_lattices(view: View, survey: Survey, goal: Goal, moments: bool) -> Fit:
     if not view.smooth:
         return fit
     waiting = np.flatnonzero(survey.best.converged & ~_has_rival(view, survey, moments))
-    depth = round(MARGIN - np.log(goal.tolerance))
+    depths = MARGIN - np.log(np.minimum(goal.allowed(survey.best.log_masses), 1e-3))
     dear = view.target.cost_along(view.free) > VERY_DEAR_POINT
-    nodes = ball(dimensions, DEAR_SPACING if dear else FIRST_SPACING[dimensions], depth)
+    nodes = ball(
+        dimensions, DEAR_SPACING if dear else FIRST_SPACING[dimensions], round(depths.max())
+    )
     noise = rounding(view, survey) if len(waiting) else fit.error
+    finest = FINEST_SPACING if dimensions > 1 else 0.0
     while len(waiting) and len(nodes.keys) <= most_nodes(view):
         step = max(1, BATCH_NODES // len(nodes.keys))
         batches = [waiting[start : start + step] for start in range(0, len(waiting), step)]
-        used = [_attempt(view, survey, rows, nodes, depth, moments, fit) for rows in batches]
+        used = [_attempt(view, survey, rows, nodes, depths[rows], moments, fit) for rows in batches]
         allowed = np.maximum(goal.take(waiting).allowed(fit.log_mass[waiting]), noise[waiting] / 4)
         error = fit.error[waiting]
         fit.ok[waiting] = error <= allowed
@@ -77,14 +76,15 @@ def fit_lattices(view: View, survey: Survey, goal: Goal, moments: bool) -> Fit:
             ratios = np.log(np.minimum(error[again], 0.1)) / np.log(allowed[again] / 4)
             ratio = float(np.clip(np.median(ratios), 0.45, 0.8))
             region = Nodes(distinct_keys(np.concatenate(used)), dimensions, nodes.spacing)
-            if len(region.keys) > most_nodes(view) * ratio**dimensions:
+            ratio = max(ratio, finest / nodes.spacing)
+            if ratio > 0.9 or not 0 < len(region.keys) <= most_nodes(view) * ratio**dimensions:
                 break
             nodes = region.respaced(nodes.spacing * ratio)
     passed = np.flatnonzero(fit.ok)
     if len(passed):
-        fit.ok[passed] = _scouts_agree(
-            view.take(passed), survey.take(passed), fit, passed, depth, moments
-        )
+        reach = (fit.radius + fit.spacing)[passed]
+        fit.scouts = scout(view.take(passed), survey.take(passed), reach, depths[passed], moments)
+        fit.ok[passed] = ~fit.scouts.alarmed
     fit.error = fit.error + noise / 2
     return fit
 
@@ -96,18 +96,21 @@ def rounding(view: View, survey: Survey) -> Floats:
 
 
 def _attempt(
-    view: View, survey: Survey, rows: Ints, first: Nodes, depth: float, moments: bool, fit: Fit
+    view: View, survey: Survey, rows: Ints, first: Nodes, depths: Floats, moments: bool, fit: Fit
 ) -> Ints:
-    """Fill in `fit` for `rows`, with a NaN error where no lattice will do. Return the keys used."""
+    """Fill in `fit` for `rows`, with a NaN error where no lattice will do.
+
+    Returns the keys of the nodes that many of them needed.
+    """
     part, modes, dimensions = view.take(rows), survey.best.take(rows), first.dimensions
     failed, radius = np.zeros(len(rows), dtype=bool), np.zeros(len(rows))
     sums = np.zeros((len(rows), 1 + dimensions * (1 + moments), first.waves.shape[1]))
     used, patches = [], []
-    for patch in flood(part, modes, first, depth, moments, failed):
+    for patch in flood(part, modes, first, depths, moments, failed):
         sums[patch.members] += wave_sums(patch)
         reached = (patch.significant * (patch.nodes.t**2).sum(axis=0)).max(axis=1)
         radius[patch.members] = np.maximum(radius[patch.members], np.sqrt(reached))
-        used.append(patch.nodes.keys[patch.significant[~failed[patch.members]].any(axis=0)])
+        used.append(patch.nodes.keys[3 * patch.significant.sum(axis=0) >= len(rows)])
         patches += [patch] * (len(view) == 1)
     reading = read(sums, dimensions)
     if moments:
@@ -115,7 +118,7 @@ def _attempt(
         fit.mean[rows], fit.sd[rows] = origin + unit * reading.mean, unit * reading.sd
     cell = modes.log_volumes + dimensions * np.log(first.spacing)
     fit.log_mass[rows] = modes.values + cell + np.log(reading.total / 2)
-    fit.error[rows] = np.where(failed, np.nan, reading.error + np.exp(MARGIN - depth) / 10)
+    fit.error[rows] = np.where(failed, np.nan, reading.error + np.exp(MARGIN - depths) / 10)
     fit.spacing[rows], fit.radius[rows], fit.patches = first.spacing, radius, patches
     return np.concatenate(used)
 
@@ -129,44 +132,3 @@ def _has_rival(view: View, survey: Survey, moments: bool) -> Flags:
         weight = others.values - best.values + volumes + moments * np.log1p((gaps**2).sum(axis=1))
         found[survey.owners[others.converged & (weight > -RIVAL_DEPTH)]] = True
     return found
-
-
-def _scouts_agree(
-    view: View, survey: Survey, fit: Fit, rows: Ints, depth: float, moments: bool
-) -> Flags:
-    """Whether nothing outside the lattice matters: no start, no ray, and no tail far out."""
-    best, dimensions = survey.best, len(view.free)
-    centre, widths = best.points[..., None], best.widths
-    lengths = RAY_LENGTHS[:1] if view.target.delicate else RAY_LENGTHS
-    rays = np.kron(np.eye(dimensions), np.append(lengths, -lengths))
-    horizons = [
-        Horizon.of(a, best.points[:, n], widths[:, n], view.target.delicate)
-        for n, a in enumerate(view.axes)
-    ]
-    far = np.repeat(centre, 6 * dimensions, axis=2)
-    for n, horizon in enumerate(horizons):
-        far[:, n, 6 * n : 6 * n + 6] = horizon.points.reshape(-1, 6)
-    others = centre + survey.by_member(survey.others.points - best.points[survey.owners], 0.0).mT
-    points = view.clip(
-        np.concatenate([far, centre + best.frames @ rays, survey.scouts, others], axis=2)
-    )
-    values = view(points)
-    t = unstretched(whiten(best.frames, points - centre))
-    log_weights = values - best.values[:, None] + stretched(t)[1]
-    sizes = log_weights
-    if moments:
-        sizes = sizes + np.log1p((scores_of(view, points, *units(view, best)) ** 2).sum(axis=1))
-    outside = (t**2).sum(axis=1) > (fit.radius[rows, None] + fit.spacing[rows, None]) ** 2
-    alarmed = (outside & (sizes > -depth)).any(axis=1) | (values > best.values[:, None] + 1).any(
-        axis=1
-    )
-    for n, horizon in enumerate(horizons):
-        tails = horizon.tails(values[:, 6 * n : 6 * n + 6].reshape(-1, 2, 3))
-        alarmed |= tails.diverges(2 * moments).any(axis=1)
-    if len(fit.ok) == 1 and moments:
-        kept = outside[0] & np.isfinite(log_weights[0])
-        natural = np.array(
-            [axis.natural(u[kept]) for axis, u in zip(view.axes, points[0], strict=True)]
-        )
-        fit.scouts = Cloud(natural, log_weights[0, kept], np.zeros(kept.sum(), dtype=int), 1)
-    return np.asarray(~alarmed)

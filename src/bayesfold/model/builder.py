@@ -13,12 +13,13 @@ from bayesfold.model.distributions import FAMILIES, Distribution, Plain, plain
 from bayesfold.model.expression import INFINITY, MINUS_INFINITY, ZERO, Expr, number, parameter
 from bayesfold.model.external import FromScipy, is_scipy_distribution
 from bayesfold.model.finite import Choice, Sliced, Weighted
-from bayesfold.model.functions import log
+from bayesfold.model.functions import log, maximum, minimum
 from bayesfold.model.modifiers import Censored, Mixture, Truncated
 from bayesfold.model.reader import Reader
 from bayesfold.model.supports import Support
 
 MAX_CELLS = 20_000_000  # the most hypotheses that one discrete table holds
+MAX_NESTING = 4  # modifiers inside one another; each can multiply the work by four
 MAX_PARTS = 50  # components of one mixture
 
 # The arguments of everything that is not a plain family; those after "|" may be left out.
@@ -43,6 +44,7 @@ class Builder:
     reader: Reader
     target: str
     normaliser: Normaliser
+    depth: int = 0
 
     def _error(self, problem: str) -> Exception:
         return self.reader.phrase.error(problem)
@@ -99,7 +101,11 @@ class Builder:
         if name == "Dirichlet" or (name in ("Censored", "Categorical") and not outermost):
             side = "a prior" if name == "Dirichlet" else "a likelihood"
             raise self._error(f"{name} must stand alone after ~, in {side}.")
-        built: Distribution = getattr(self, f"_{name.lower()}")(given)
+        if self.depth >= MAX_NESTING:
+            raise self._error(f"distributions nest over {MAX_NESTING} deep. Flatten them.")
+        built: Distribution = getattr(replace(self, depth=self.depth + 1), f"_{name.lower()}")(
+            given
+        )
         return built
 
     def _optional(self, given: Arguments, key: str, default: Expr) -> Expr:
@@ -109,8 +115,15 @@ class Builder:
         return self._optional(given, "low", MINUS_INFINITY), self._optional(given, "high", INFINITY)
 
     def _truncated(self, given: Arguments) -> Distribution:
-        truncated = Truncated(self.distribution(given["dist"]), *self._ends(given))
-        ends = truncated.support.low, truncated.support.high
+        base, (low, high) = self.distribution(given["dist"]), self._ends(given)
+        if isinstance(base, Truncated):
+            base, low, high = base.base, maximum(base.low, low), minimum(base.high, high)
+        truncated = Truncated(base, low, high)
+        ends, members = (truncated.support.low, truncated.support.high), truncated.support.members
+        fixed = [end.value for end in ends if end.is_number]
+        empty = np.isnan(fixed).any() or INFINITY is ends[0] or MINUS_INFINITY is ends[1]
+        if empty or (members is not None and not len(members.values)):
+            raise self._error("Truncated leaves no value between its ends. Widen them.")
         if not truncated.proper and ends[0] is not MINUS_INFINITY and ends[1] is not INFINITY:
             return plain("Uniform", *ends)
         return truncated
@@ -139,7 +152,7 @@ class Builder:
     def _choice(self, given: Arguments) -> Distribution:
         values = self._numbers(given["values"])
         distinct, position = np.unique(values, return_inverse=True)
-        weights = np.ones(len(values))
+        weights: Floats = np.ones(len(values))
         if isinstance(node := given.get("weights"), ast.List | ast.Tuple):
             listed = self._expressions(node)
             if not all(weight.is_number for weight in listed):
@@ -191,7 +204,10 @@ class Builder:
                 f"Sliced takes a continuous distribution, low < high, and n up to {MAX_CELLS:,}."
             )
         base = base if base.proper else plain("Uniform", number(low), number(high))
-        return Sliced(base, low, high, int(count))
+        sliced = Sliced(base, low, high, int(count))
+        if (whole := sliced.log_whole).is_number and not whole.value > -np.inf:
+            raise self._error(f"{base.name} has no probability from {low:g} to {high:g} to slice.")
+        return sliced
 
     def _scipy(self, name: str, source: Any, node: ast.expr) -> Distribution:
         if not hasattr(source, "freeze"):

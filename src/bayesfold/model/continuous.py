@@ -70,16 +70,21 @@ def _beta_cdf(x: Any, a: Any, b: Any) -> Any:
     return special.betainc(a, b, x)
 
 
-def _beta_sf(x: Any, a: Any, b: Any) -> Any:
-    return special.betaincc(a, b, x)
-
-
 STUDENT_CDF = LogTail(_student_cdf, _standard_student, -1)
 GAMMA_CDF, GAMMA_SF = (
     LogTail(_gamma_cdf, _standard_gamma, -1),
     LogTail(_gamma_sf, _standard_gamma, 1),
 )
-BETA_CDF, BETA_SF = LogTail(_beta_cdf, beta, -1), LogTail(_beta_sf, beta, 1)
+BETA_CDF = LogTail(_beta_cdf, beta, -1)
+
+
+def _beta_log_sf(x: Any, a: Any, b: Any) -> Any:
+    direct = special.betaincc(a, b, x)
+    return (
+        np.log(direct)
+        if np.all(direct > 1e-280)
+        else np.where(direct > 1e-280, np.log(direct), BETA_CDF(1 - x, b, a))
+    )
 
 
 def _laplace_log_cdf(z: Any) -> Any:
@@ -305,7 +310,7 @@ CONTINUOUS = [
         OPEN_UNIT,
         beta,
         log_cdf=lambda x, a, b: call(BETA_CDF, x, a, b),
-        log_sf=lambda x, a, b: call(BETA_SF, x, a, b),
+        log_sf=lambda x, a, b: call(_beta_log_sf, x, a, b),
         quantile=lambda q, a, b: call(special.betaincinv, a, b, q),
         mean=lambda a, b: a / (a + b),
         variance=lambda a, b: a * b / (square(a + b) * (a + b + 1)),

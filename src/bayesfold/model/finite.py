@@ -145,9 +145,12 @@ class Sliced(Distribution):
     def landmarks(self) -> list[Expr]:
         return []
 
+    @cached_property
+    def log_whole(self) -> Expr:
+        return log_mass(self.base, number(self.low), number(self.high))
+
     def _share(self, low: Expr, high: Expr) -> Expr:
-        whole = log_mass(self.base, number(self.low), number(self.high))
-        return log_mass(self.base, low, high) - whole
+        return log_mass(self.base, low, high) - self.log_whole
 
     def log_inside(self, x: Expr) -> Expr:
         return self._share(x - self.width / 2, x + self.width / 2)

@@ -54,11 +54,14 @@ class LogTail:
         return nodes, np.log(weights) + nodes
 
     def _integral(self, density: Callable[[Floats], Floats], x: Floats) -> Any:
-        # This far out the density falls almost exponentially, which Gauss-Laguerre nodes suit.
-        step = self.direction * 1e-7 * np.abs(x)
-        length = step / (density(x) - density(x + step))
+        # Over log |x|, this far out, the mass falls almost exponentially: that suits Laguerre.
+        def mass(u: Floats) -> Floats:
+            return np.asarray(density(x * np.exp(u)) + u + np.log(np.abs(x)))
+
+        step = self.direction * np.sign(x) * 1e-5
+        length = 2 * step / (mass(-step) - mass(step))
         nodes, log_weights = self._rule
-        terms = np.nan_to_num(density(x + length * nodes), nan=-np.inf, neginf=-np.inf)
+        terms = np.nan_to_num(mass(length * nodes), nan=-np.inf, neginf=-np.inf)
         return special.logsumexp(terms + log_weights, axis=1) + np.log(np.abs(length[:, 0]))
 
     def _sum(self, density: Callable[[Floats], Floats], x: Floats) -> Any:

@@ -32,14 +32,17 @@ class Witness:
     always: bool
 
 
+def may_be_undefined(value: Expr, known: Mapping[str, Range]) -> bool:
+    risky = [node for node in walk(value) if node.op in _UNDEFINED_BELOW]
+    return any(not range_of(n.args[0], known).low >= _UNDEFINED_BELOW[n.op] for n in risky)
+
+
 def proven(requirement: Requirement, known: Mapping[str, Range], prior: Prior) -> bool:
     value, allowed = requirement.value, requirement.allowed
     if allowed.whole and not (value.is_number and value.value % 1 == 0):
         return False
-    for node in walk(value):
-        least = _UNDEFINED_BELOW.get(node.op)
-        if least is not None and not range_of(node.args[0], known).low >= least:
-            return False
+    if may_be_undefined(value, known):
+        return False
     low, high = range_of(value, known)
     if _reaches_its_ends(value, prior):
         return math.isfinite(low) and math.isfinite(high) and _allowed(requirement, low, high)
@@ -61,7 +64,7 @@ def find_witness(
     requirement: Requirement, prior: Prior, rows: Mapping[str, Floats] | None = None
 ) -> Witness | None:
     value, allowed = requirement.value, requirement.allowed
-    points, possible = probes(prior)
+    points, possible = probes(prior, value.parameters)
     values = {name: x[:, None] for name, x in points.items()} | dict(rows or {})
     nodes = list(walk(value))
     *steps, result = np.broadcast_arrays(possible[:, None], *Program(*nodes)(values))[1:]
@@ -74,7 +77,7 @@ def find_witness(
         ends = _reaches_its_ends(value, prior)
         invalid |= result <= allowed.low.value if ends else result < allowed.low.value
     if value.is_number:
-        invalid |= np.isinf(result)
+        invalid |= ~np.isfinite(result)
     invalid &= possible[:, None]
     if not invalid.any():
         return None
@@ -86,12 +89,17 @@ def find_witness(
     return Witness(point, float(result[plainest, row]), row, always)
 
 
-def probes(prior: Prior) -> tuple[dict[str, Floats], Flags]:
-    """Points all over the prior's support, many near its ends, and which of them are possible."""
+def probes(prior: Prior, names: frozenset[str]) -> tuple[dict[str, Floats], Flags]:
+    """Points all over the prior's support, many near its ends, and which of them are possible.
+
+    They go only as far as the last of `names`, since later lines are not yet known to be valid.
+    """
     rng = np.random.default_rng(0)
     points: dict[str, Floats] = {}
     possible = np.ones(PROBES, dtype=bool)
     for each in prior.parameters:
+        if names <= points.keys():
+            break
         with np.errstate(invalid="ignore"):
             points[each.name] = _spread(each, points, rng)
         density = evaluate(each.distribution.log_density(parameter(each.name)), points)

@@ -61,6 +61,8 @@ class Table(Source):
             data = list(data)
         if isinstance(data, list | tuple) and data and all(isinstance(r, Mapping) for r in data):
             data = {name: [row.get(name) for row in data] for name in set().union(*data)}
+        if hasattr(data, "iloc") and data.ndim == 1 and set(wanted) <= set(data.index):
+            data = data.to_dict()  # one row of a pandas frame
         present = column_names(data)
         if present is None and len(wanted) == 1:
             return {wanted[0]: data}
@@ -133,7 +135,12 @@ def _numbers(name: str, column: Any) -> Floats:
                 f"row {row + 1}: {name} is {str(cell)[:80]!r}, but a number is needed. "
                 "Convert the column, or for a file use bayesfold.read(path)."
             )
-    return np.array([np.nan if is_missing(cell) else float(cell) for cell in cells])
+    try:
+        return np.array([np.nan if is_missing(cell) else float(cell) for cell in cells])
+    except OverflowError:
+        raise DataError(
+            f"Column {name} has a number too large to compute with. Rescale it."
+        ) from None
 
 
 def _labels(name: str, column: Any) -> pl.Series:
