@@ -16,10 +16,10 @@ from bayesfold.integrate.proposal import Proposal
 from bayesfold.integrate.warping import bent, warped
 
 POINTS_FOR_UNIT_ERROR = 110.0  # (5 standard errors of a 5% quantile, in sds) squared
-FIRST_POINTS, MOST_POINTS = 256, 32_768  # in one trial
+FIRST_POINTS, MOST_POINTS = 128, 32_768  # in one trial
 CLOSE = 0.7  # with less mismatch, the bells need only a polish
 POOR = 5.0  # with more, the mismatch itself is badly measured
-PAYBACK = 12  # go on while the final run would take this many times the points of a trial
+PAYBACK = 16  # go on while the final run would take this many times the points of a trial
 PATIENCE = 3  # rounds at full size without a gain
 SHAPING_POINTS = 4_096  # with fewer, bells are only moved
 MOVING_COST, WARPING_COST = 10.0, 100.0  # nanoseconds for each bell, point and coordinate
@@ -93,7 +93,7 @@ def adapt(
         # While the bells are still on their way to the mass, many small steps are best.
         travelling = latest.power < 0.7 and count >= SHAPING_POINTS and not idle
         larger = count < MOST_POINTS and not travelling
-        count = min(count * (1 + larger), MOST_POINTS) if count > 512 else 4 * count
+        count = min(count * (1 + larger), MOST_POINTS) if count > 512 else 1_024
         options = [tried(*each) for each in _options(view, latest, idle)]
         latest = min(options, key=lambda trial: trial.log_price(view))
         gain = best.log_price(view) - latest.log_price(view)

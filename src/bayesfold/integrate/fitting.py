@@ -14,6 +14,7 @@ from bayesfold.integrate.importance import natural
 from bayesfold.integrate.modes import MAX_MODES, Search, search
 from bayesfold.integrate.outskirts import divergences
 from bayesfold.integrate.problem import View
+from bayesfold.integrate.profile import DEAR, chained
 from bayesfold.integrate.proposal import Bell, Proposal
 from bayesfold.integrate.quadrature import impossible, improper
 from bayesfold.integrate.shaping import MAX_BELLS, mixture
@@ -21,9 +22,11 @@ from bayesfold.integrate.tempering import broad, swarm
 
 EXPLORING_MOVES, AUDIT_MOVES = 230, 80  # of each particle, as a rule
 SNUG = 0.15  # Normal bells with less mismatch need no audit
+NEARLY_NORMAL = 0.02  # with less, one bell is cheaper than a chain of them
 UNEVEN = 3.0  # a posterior mean of the weights above this calls for more bells
 STRAY_POWER = 1.6  # past 1, particles gather where the proposal is too thin
 REPAIRS = 3
+TAIL_WIDTHS = 5.0 ** np.arange(1, 7)  # of the bells along a power-law tail, in the main bell's
 
 
 @dataclass(frozen=True)
@@ -72,7 +75,19 @@ def fit(view: View, aim: float, allowed: float, rng: np.random.Generator) -> Fit
         patched = _joined([trial.proposal, roaming.covered()])
         assert patched is not None
         trial = adapt(view, patched, aim, allowed / 20, rng, trial.fit, MOST_POINTS)
+    if diverges.any():
+        trial = replace(trial, proposal=_with_tails(trial.proposal, diverges.any(axis=(1, 2))))
     return Fit(trial, diverges, weights)
+
+
+def _with_tails(proposal: Proposal, heavy: Flags) -> Proposal:
+    """Add ever longer bells along the `heavy` axes: a fitted direction is too inexact far out."""
+    main, bells = proposal.bells[proposal.shares.argmax()], list(proposal.bells)
+    for axis in np.flatnonzero(heavy):
+        for width in TAIL_WIDTHS * main.widths[axis]:
+            longer = np.vstack([main.frame.T, width * np.eye(len(heavy))[axis]])
+            bells.append(Bell(main.centre, np.linalg.qr(longer, mode="r").T))
+    return Proposal.of(bells, np.append(proposal.shares, np.tile(TAIL_WIDTHS**-0.8, heavy.sum())))
 
 
 def _first_trial(
@@ -82,7 +97,10 @@ def _first_trial(
     start, trial = _over_modes(found), None
     awkward = not view.target.simple or any(axis.discrete for axis in view.axes)
     if start and not (found.stalled and awkward):
-        trial = adapt(view, start, aim, allowed / (6 if awkward else 2.5), rng)
+        if view.target.cost >= DEAR and not view.axes[view.target.nesting[0]].linear:
+            skewed = adapt(view, start, aim, -1, rng).drawn.mismatch > NEARLY_NORMAL
+            trial = chained(view, found.modes, rng) if skewed else None
+        trial = trial or adapt(view, start, aim, allowed / (6 if awkward else 2.5), rng)
         if not trial.drawn.empty and trial.power == 1:
             return trial
         start = trial.proposal

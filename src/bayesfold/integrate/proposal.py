@@ -177,7 +177,7 @@ def _score_densities(scores: Floats) -> Floats:
     normal = np.exp(np.maximum(-energy - student, -80))
     whole = student + np.log(HEAVY_SHARE * (1 + spokes) + (1 - 2 * HEAVY_SHARE) * normal)
     whole = np.where(np.isnan(whole), -1e300, whole)  # a bend may overflow far from its bell
-    return np.array([-energy, whole]) - half * math.log(2 * math.pi)
+    return np.asarray(np.array([-energy, whole]) - half * math.log(2 * math.pi))
 
 
 def _log_total(parts: Floats) -> Floats:

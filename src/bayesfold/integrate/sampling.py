@@ -20,6 +20,7 @@ from bayesfold.integrate.fitting import check_defined, fit
 from bayesfold.integrate.importance import natural, weigh
 from bayesfold.integrate.posterior import Law, Moments, Posterior, resample
 from bayesfold.integrate.problem import Target, View, Work, quietly
+from bayesfold.integrate.profile import DEAR
 from bayesfold.integrate.quadrature import MAX_AXES
 from bayesfold.integrate.sampled_law import SampledLaw, sampled_law
 from bayesfold.integrate.tally import SETS, Tally
@@ -32,7 +33,7 @@ ALLOWED_COST = 4e9  # nanoseconds, by the integrators' own clock
 ALLOWED_POINTS = 400_000  # allowed however much each costs, so that big data is no obstacle
 SPARE_COST = 1e9  # spent on digits that nobody demanded, where there are few axes
 MOST_EFFORT = 15.0  # a small tol multiplies the allowance by up to this
-LEAST_POWER, RANDOM_POWER = 5, 8  # up to the second, Sobol points do not repay their import
+LEAST_POWER, RANDOM_POWER = 4, 8  # up to the second, Sobol points do not repay their import
 UNSEEN_FACTOR = 10.0  # sds by which a 5% quantile moves, for each unit of mass left out
 BATCH_CELLS = 2**21  # coordinates drawn at once
 CLOUD_CELLS = 2**25  # and held in the largest cloud
@@ -116,7 +117,7 @@ class Sampled(Posterior):
         return float(np.concatenate(errors).max()) + self._floor()
 
     def _floor(self) -> float:
-        """What the sets cannot show: rounding, and mass where hardly a point is yet to be expected."""
+        """What the sets cannot show: rounding, and mass that hardly a point has reached."""
         unseen = self._fit.stray_weights > self._tally.count / SETS
         return self._rounding + UNSEEN_FACTOR * float(unseen.sum()) / max(len(unseen), 1)
 
@@ -177,7 +178,8 @@ class Sampled(Posterior):
 
     def clouds(self) -> Iterator[Cloud]:
         most = int(np.log2(CLOUD_CELLS / REPLICATES / max(self.dimensions, 16)))
-        for power in (*range(10, most, 2), most):
+        small = range(7, 10) if self.view.target.cost >= DEAR else ()
+        for power in (*small, *range(10, most, 2), most):
             uniforms, replicate = quasi_uniforms(self.dimensions + 1, power)
             yield Cloud(*self._weighted(uniforms), replicate, REPLICATES)
 

@@ -1,0 +1,117 @@
+"""Posteriors of more than four parameters, against answers that need no sampling."""
+
+import numpy as np
+import pytest
+from scipy import special, stats
+
+import bayesfold as bf
+from bayesfold.integrate.proposal import WARP_SCORES, Bell, Bend, Proposal
+from benchmarks import calibration_sampling as calibration
+
+RNG = np.random.default_rng(0)
+DESIGN = RNG.normal(size=(30, 5)) + RNG.normal(size=(30, 1))
+ROWS = {f"x{n + 1}": DESIGN[:, n] for n in range(5)} | {"y": DESIGN[:, 0] + RNG.normal(size=30)}
+COVARIANCE = np.linalg.inv(DESIGN.T @ DESIGN + np.eye(5) / 4)
+MEANS = COVARIANCE @ DESIGN.T @ ROWS["y"]
+
+
+def regression(more="", likelihood="y ~ Normal(dot(b), 1)"):
+    return bf.Belief("b{x1...x5} ~ Normal(0, 2)\n" + more, likelihood).update(ROWS)
+
+
+@pytest.mark.parametrize("kind", calibration.KINDS, ids=lambda kind: kind.__name__)
+def test_the_stated_error_holds(kind):
+    problem = kind(np.random.default_rng(1), 7)
+    assert problem.belief.accuracy.method == "sampling"
+    assert problem.error() <= problem.belief.accuracy.error <= 0.03
+
+
+def test_tol_buys_digits():
+    problem = calibration.linear(np.random.default_rng(2), 5)
+    finer = bf.Belief.of(problem.belief.ledger, 0.004)
+    error = calibration.Problem(finer, problem.log_evidence, problem.marginals).error()
+    assert error <= finer.accuracy.error <= 0.004
+
+
+def test_a_marginal_has_every_method():
+    belief = regression("g ~ Weibull(2, 1)")
+    found, exact, x = belief["g"], stats.weibull_min(2), np.array([0.3, 0.8, 1.5])
+    assert belief.accuracy.method == "sampling"
+    assert found.cdf(x) == pytest.approx(exact.cdf(x), abs=0.01)
+    assert found.sf(x) == pytest.approx(exact.sf(x), abs=0.01)
+    assert found.pdf(x) == pytest.approx(exact.pdf(x), rel=0.1)
+    assert found.cdf(found.ppf([0.01, 0.6])) == pytest.approx([0.01, 0.6])
+    assert (found.cdf(-1), found.pdf(-1)) == (0, 0)
+    assert exact.pdf(found.mode()) > 0.9 * exact.pdf(0.5**0.5)
+    assert sum(np.diff(exact.cdf(piece))[0] for piece in found.hdi(0.9)) == pytest.approx(0.9, 0.02)
+
+
+def test_discrete_parameters():
+    belief = regression("k ~ Poisson(3); c ~ Choice([0.5, 2, 7], [0.2, 0.5, 0.3])")
+    assert belief.accuracy.method == "sampling"
+    assert belief["k"].pmf(range(8)) == pytest.approx(stats.poisson.pmf(range(8), 3), abs=0.03)
+    assert belief["c"].pmf([0.5, 1, 2, 7]) == pytest.approx([0.2, 0, 0.5, 0.3], abs=0.03)
+    assert (belief["k"].median(), belief["c"].median()) == (3, 2)
+    assert set(belief.sample(100)["c"]) == {0.5, 2, 7}
+
+
+def test_expressions_predictions_and_draws():
+    belief, contrast = regression(), np.array([0, 1, -1, 0, 0])
+    gap = stats.norm(contrast @ MEANS, np.sqrt(contrast @ COVARIANCE @ contrast))
+    assert belief.accuracy.method == "sampling"
+    assert belief.prob("b[x2] > b[x3]") == pytest.approx(gap.sf(0), abs=0.03)
+    assert belief["b[x2] - b[x3]"].ppf(0.9) == pytest.approx(gap.ppf(0.9), abs=0.03 * gap.std())
+    row = belief.predict({f"x{n}": 2.0 for n in range(1, 6)})
+    assert row.std() == pytest.approx(np.sqrt(1 + 4 * COVARIANCE.sum()), rel=0.03)
+    draws = belief.sample(4000).to_numpy()
+    assert np.cov(draws.T) == pytest.approx(COVARIANCE, abs=0.1 * COVARIANCE.max())
+    uniforms = np.random.default_rng(0).random((5, 20_000))
+    points, log_weights = belief.inference.posterior.transport(uniforms)
+    assert points @ special.softmax(log_weights) == pytest.approx(MEANS, abs=0.01)
+
+
+def test_answers_repeat_and_do_not_depend_on_the_order_of_questions():
+    first, second = regression("s ~ Gamma(2, 1)"), regression("s ~ Gamma(2, 1)")
+    mean = first["s"].mean()
+    assert second.summary().equals(first.summary())
+    assert second["s"].mean() == mean
+
+
+def test_moments_that_do_not_exist():
+    belief = regression("a ~ Cauchy(0, 1)")
+    assert belief.accuracy.method == "sampling"
+    assert np.isnan(belief["a"].mean())
+    assert belief["a"].std() == np.inf
+    assert belief["a"].ppf(0.75) == pytest.approx(1, abs=0.03 * 3.8)
+
+
+@pytest.mark.parametrize(
+    ("likelihood", "changes"),
+    [
+        ("y ~ Normal(dot(b), 1)", {"x5": DESIGN[:, 0] + DESIGN[:, 1]}),
+        ("y ~ Bernoulli(logistic(dot(b)))", {"y": DESIGN.sum(axis=1) > 0}),
+    ],
+    ids=["collinear", "separated"],
+)
+def test_improper_posteriors_are_refused(likelihood, changes):
+    with pytest.raises(bf.InferenceError, match=r"improper: .* b\[x"):
+        bf.Belief("b{x1...x5} ~ Flat()", likelihood).update(ROWS | changes).summary()
+
+
+def test_impossible_rows_are_refused():
+    belief = bf.Belief("b{x1...x5} ~ Normal(0, 1)", "y ~ Uniform(dot(b) - 0.1, dot(b) + 0.1)")
+    with pytest.raises(bf.InferenceError, match="impossible together"):
+        belief.update(ROWS).summary()
+
+
+def test_a_proposal_draws_from_its_own_density():
+    rng = np.random.default_rng(0)
+    warp = np.tile(np.where(WARP_SCORES > 0, 2, 0.5) * WARP_SCORES, (3, 1))
+    bend = Bend(*rng.normal(0, 0.1, (2, 2, 9)))
+    bells = [Bell(np.ones(3), np.eye(3) + 0.3), Bell(np.zeros(3), np.eye(3), warp, bend)]
+    proposal = Proposal.of(bells, np.array([1.0, 2.0]))
+    points = proposal.place(rng.random((4, 400_000)))
+    # Any density over the proposal's averages 1. A wide one tests the heavy tails.
+    for width in (1, 4):
+        logs = stats.norm.logpdf(points, 0, width).sum(axis=0) - proposal.log_densities(points)[1]
+        assert np.exp(logs).mean() == pytest.approx(1, abs=0.03)
