@@ -30,7 +30,7 @@ KINDS = {kind.__name__: kind for kind in [*ORDINARY, *HARD]}
 ORDINARY_SEEDS, HARD_SEEDS, SIMULATIONS = 70, 8, 300
 TARGET = 1e-4
 LEVELS = (0.05, 0.25, 0.5, 0.75, 0.95)
-GAP = 0.002  # a quantile is in a gap if this much probability around it spans a whole sd
+GAP = 0.001  # a quantile is in a gap if half an sd beyond it holds less probability than this
 SLOW = 2.0  # seconds
 SIGNIFICANCE = 0.001  # of each test that ranks are uniform
 
@@ -73,10 +73,11 @@ def errors(figures: list[float], truth) -> Iterator[tuple[str, float]]:
         absent = np.inf if np.isfinite(ours) else 0.0
         yield what, abs(ours - true) / unit if np.isfinite(true) else absent
     for level, ours in zip(LEVELS, figures[2:], strict=True):
-        error = abs(ours - truth.ppf(level)) / unit
+        true = truth.ppf(level)
+        error = abs(ours - true) / unit
         if isinstance(truth, Listed):
             error = max(level - truth.cdf(ours), truth.cdf(ours - 0.5) - level, 0)
-        elif truth.ppf(level + GAP / 2) - truth.ppf(level - GAP / 2) > unit:
+        elif truth.cdf(true + unit / 2) - level < GAP:
             error = min(error, abs(truth.cdf(ours) - level))
         yield f"{level:.0%} quantile", error
 

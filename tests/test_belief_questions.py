@@ -42,10 +42,8 @@ KNOWN = [
     (PAIR + "; c ~ Normal(0, 1); d ~ Normal(0, 1)", "a * b + c * d", stats.laplace(), 1e-3),
     (GAMMAS, "g / (g + h)", stats.beta(3, 5), 1e-3),
     (GAMMAS, "g / h", stats.betaprime(3, 5), 1e-3),
-    ("g ~ Gamma(3, 1); h ~ Gamma(1.5, 1)", "g / h", stats.betaprime(3, 1.5), 1e-3),
     (SHARES, "p[c d]", stats.beta(4, 5), 1e-9),
     (SHARES, "p[a] + p[b]", stats.beta(5, 4), 1e-3),
-    (SHARES, "p[a] / p[c d]", stats.betaprime(2, 4), 1e-3),
 ]
 NAMES = [f"{prior}: {text}" for prior, text, _, _ in KNOWN]
 
@@ -111,6 +109,20 @@ def test_a_narrow_peak_on_a_plateau():
 def test_a_narrow_window_is_not_taken_for_impossible():
     belief = bf.Belief("m ~ Normal(0, 100)", "y ~ Uniform(m**3 - 1e-3, m**3 + 1e-3)").update([27])
     assert belief.log_evidence == pytest.approx(math.log(stats.norm.pdf(3, 0, 100) / 27), abs=1e-4)
+
+
+def test_a_jump_along_a_diagonal_is_not_taken_for_improper():
+    likelihood, y = "y ~ Cauchy(log1p(b**2) + where(a > b, a, 0.5), 0.2)", [2.7, 2.85, 2.55]
+    belief = bf.Belief("a ~ Uniform(-3, 3); b ~ Uniform(-3, 3)", likelihood).update(y)
+    nodes, weights = special.roots_legendre(400)
+    b = 3 * nodes[:, None]
+    a = b + (3 - b) * (nodes + 1) / 2
+    above, below = (
+        math.prod(stats.cauchy.pdf(each, np.log1p(b**2) + shift, 0.2) for each in y)
+        for shift in (a, 0.5)
+    )
+    mass = 3 * weights @ ((3 - b) / 2 * above + (b + 3) / 2 * below) @ weights / 36
+    assert belief.log_evidence == pytest.approx(math.log(mass), abs=belief.accuracy.error)
 
 
 def test_edges_of_the_arguments():

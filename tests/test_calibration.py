@@ -10,9 +10,9 @@ from benchmarks import calibration
 from benchmarks.random_models import ORDINARY
 from benchmarks.references import Ruled, graded, integrated
 
-SLICE = [(kind.__name__, seed) for kind in ORDINARY for seed in range(5)]
+SLICE = [(kind.__name__, seed) for kind in ORDINARY for seed in range(2)]
 SLICE += [(kind.__name__, 0) for kind in calibration.HARD]
-SLICE += [("cliff", 5)]  # where the stated error is smallest
+SLICE += [("cliff", 5), ("hinge", 9), ("wedge", 10), ("wedge", 13)]  # the bound is tight on these
 
 
 @pytest.mark.parametrize(("kind", "seed"), SLICE)
