@@ -108,7 +108,9 @@ class Averager:
             for start in range(0, len(waiting), step):
                 part = waiting[start : start + step]
                 [cells] = program(values | {name: x[part, None] for name, x in rows.items()})
-                found[part], errors[part] = cloud.average(cells + np.zeros((len(part), 1)))
+                found[part], errors[part] = cloud.average(
+                    np.broadcast_to(cells, (len(part), len(cloud.weights)))
+                )
             given = {name: x[waiting] for name, x in rows.items()}
             sizes, unseen = np.abs(found[waiting]) + errors[waiting], np.zeros(len(waiting))
             if self.target and cloud.replicates > 1 and not logarithm:
@@ -117,7 +119,7 @@ class Averager:
                 )
                 found[waiting] = np.where(limits == 0, found[waiting], limits)
                 # An infinite value in the cloud may be no more than an overflow.
-                unseen = np.where(np.isfinite(sizes) | integrated, unseen, np.inf)
+                unseen = np.where(np.isfinite(sizes) | (not self.integrable), unseen, np.inf)
                 errors[waiting] = np.where(
                     limits == 0, np.nan_to_num(errors[waiting], posinf=0) + unseen, 0
                 )
@@ -174,7 +176,9 @@ class Averager:
         logs = np.where(found.blame == INNOCENT, found.log_mass - found.log_mass[0], np.inf)
         ratios = np.exp(logs[1:])
         errors = np.where(np.isfinite(ratios), ratios * (found.error[1:] + found.error[0]), 0.0)
-        if np.isnan(ratios).any():
+        # A slope shows a divergence only where the posterior's own tail has run its course.
+        unfinished = np.isinf(ratios).any() and np.nanmax(self._rays.log_shares[:, -1]) > -10
+        if np.isnan(ratios).any() or unfinished:
             return None
         if logarithm:
             return ratios, errors

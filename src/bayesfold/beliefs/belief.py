@@ -19,6 +19,7 @@ from bayesfold.errors import InferenceError, ModelError
 from bayesfold.model.model import Model, build_model
 from bayesfold.observations.intake import Intake
 from bayesfold.observations.ledger import Ledger
+from bayesfold.observations.tables import is_dask_frame
 
 if TYPE_CHECKING:
     import polars as pl
@@ -123,6 +124,10 @@ class Belief:
         intake = self.ledger.intake
         if counts is None and missing == "raise" and (row := intake.single(data)) is not None:
             return Belief.of(self.ledger.with_row(row), self.tol, self._trail_to(row))
+        if is_dask_frame(data):
+            from bayesfold.io.cluster import Partitions
+
+            data = Partitions(data)
         return Belief.of(
             self.ledger.with_summary(intake.summarise(data, counts, missing)), self.tol
         )

@@ -26,7 +26,7 @@ from bayesfold.model.ranges import range_of
 from bayesfold.model.validity import may_be_undefined, probes
 
 _WHOLE = frozenset(["<", "<=", "==", "!=", "and", "or", "not"])
-NEIGHBOURS = np.linspace(-0.6, 0.6, 241)  # in normal scores
+NEIGHBOURS, WINDOWS = np.linspace(-1, 1, 401), (0.4, 0.8, 1.4)  # in normal scores
 DENSITY_POINTS = 500_000  # a density is a derivative, so it needs a larger cloud than a cdf
 DENSITY_STEP, DENSITY_WINDOW = 0.01, 0.3  # in normal scores
 GAP_FACTOR = (
@@ -96,6 +96,7 @@ class Question:
             for n in nodes
             if n.op == "pow" and n.args[1].is_number and n.args[1].value <= -1
         ]
+        divisors = [d.args[0] if d.op in ("square", "abs") else d for d in divisors]
         known = self.prior.ranges
         signed = [d for d in divisors if range_of(d, known).low < 0 < range_of(d, known).high]
         smooth = {each.name for each in self.prior.parameters if not each.discrete}
@@ -185,15 +186,19 @@ class _Ranked:
         central = (q > 0.049) & (q < 0.951)
         error = np.where(central, np.fmin((high - low) / 2 / unit, GAP_FACTOR * error), error)
         # Where the quantile function is smooth, a polynomial through its neighbours has less noise.
-        around = special.ndtr(special.ndtri(q)[:, None] + NEIGHBOURS)
-        lower, higher = (self.quantile(around) @ _smoother(degree) for degree in (4, 6))
-        each = [
-            values[np.searchsorted(below[:-1], around)] @ _smoother(6)
-            for values, below in self.parts
-        ]
-        smooth_error = (self.cloud.spread(np.stack(each, axis=-1)) + np.abs(higher - lower)) / unit
-        better = (smooth_error < error) & (higher >= low) & (higher <= high) & central
-        return np.where(better, higher, plain), np.where(better, smooth_error, error)
+        found = plain
+        for window in WINDOWS:
+            around = special.ndtr(special.ndtri(q)[:, None] + window * NEIGHBOURS)
+            lower, higher = (self.quantile(around) @ _smoother(degree) for degree in (4, 6))
+            each = [
+                x[np.searchsorted(below[:-1], around)] @ _smoother(6) for x, below in self.parts
+            ]
+            smooth_error = (
+                np.hypot(self.cloud.spread(np.stack(each, axis=-1)), higher - lower) / unit
+            )
+            better = (smooth_error < error) & (higher >= low) & (higher <= high) & central
+            found, error = np.where(better, higher, found), np.where(better, smooth_error, error)
+        return found, error
 
 
 @cache

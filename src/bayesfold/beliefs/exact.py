@@ -11,13 +11,13 @@ from scipy import special
 from bayesfold.arrays import EPSILON, Floats
 from bayesfold.beliefs.conjugate import Conjugate, conjugate, powers
 from bayesfold.beliefs.known import Known
-from bayesfold.integrate.cloud import Cloud
+from bayesfold.integrate.cloud import Cloud, quasi_cloud
 from bayesfold.integrate.draws import line_cloud
-from bayesfold.integrate.posterior import Law, Posterior
+from bayesfold.integrate.posterior import CLOUD_POWERS, Law, Posterior
 from bayesfold.integrate.problem import quietly
 from bayesfold.integrate.quadrature import improper
 from bayesfold.model.distributions import Plain, plain
-from bayesfold.model.expression import ZERO, Expr, column, parameter, substitute
+from bayesfold.model.expression import ZERO, Expr, column, number, parameter, substitute
 from bayesfold.model.model import Model
 from bayesfold.model.operations import log_rising
 from bayesfold.model.prior import Simplex
@@ -26,6 +26,7 @@ from bayesfold.observations.loglik import GROUP, LogLikelihood, for_each_group
 from bayesfold.observations.plan import Plan
 from bayesfold.observations.summary import Summary
 
+WIDENING = 0.8  # shared out among the dimensions
 LEAST_ERROR = 1e-11  # of SciPy's quantile functions, in sds
 ROUNDINGS = 8 * EPSILON  # the relative error of each large term
 
@@ -66,7 +67,14 @@ class Exact(Posterior):
     def clouds(self) -> Iterator[Cloud]:
         if self.dimensions == 1:
             yield from line_cloud(self.laws[0])
-        yield from super().clouds()
+        yield from (quasi_cloud(self._widened, self.dimensions, power) for power in CLOUD_POWERS)
+
+    def _widened(self, uniforms: Floats) -> tuple[Floats, Floats]:
+        """More points in the tails, with less weight, so that a heavy one shows in the error."""
+        scores, factor = special.ndtri(uniforms), 1 + WIDENING / self.dimensions
+        wide = np.clip(special.ndtr(factor * scores), 1e-15, 1 - 1e-15)
+        points, log_weights = self.transport(wide)
+        return points, log_weights + (1 - factor**2) * (scores**2).sum(axis=0) / 2
 
 
 class Shares(Exact):
@@ -95,7 +103,13 @@ class Shares(Exact):
         # Break a stick: each share takes a Beta-distributed part of what the earlier ones left.
         weights = self.weights[0]
         later = np.cumsum(weights[:0:-1])[::-1]
-        parts = special.betaincinv(weights[:-1, None], later[:, None], uniforms[:-1])
+        laws = [
+            Known(plain("Beta", number(a), number(b))) for a, b in zip(weights, later, strict=False)
+        ]
+        first = np.zeros(uniforms.shape[1], dtype=int)
+        parts = np.array(
+            [law.body.quantile(first, u) for law, u in zip(laws, uniforms, strict=False)]
+        )
         ones = np.ones((1, uniforms.shape[1]))
         return np.vstack([parts, ones]) * np.vstack(
             [ones, np.cumprod(1 - parts, axis=0)]

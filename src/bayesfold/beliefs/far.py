@@ -112,8 +112,8 @@ class Rays:
             sizes, signed = program(
                 values | {name: x[part, None, None] for name, x in rows.items()}
             )
-            logs = np.where(outside, np.fmax(self.log_shares + sizes, -np.inf), -np.inf)
-            amounts[part] = np.exp(logs).sum(axis=(-1, -2))
+            logs = np.fmax(self.log_shares + sizes, -np.inf)
+            amounts[part] = np.exp(np.where(outside, logs, -np.inf)).sum(axis=(-1, -2))
             # Only a steep rise to a large value counts. Gentle slopes are left to integration.
             rising = logs[..., -1] > np.maximum(logs[..., -2], 0) + 1
             signs = np.broadcast_to(np.nan_to_num(signed, nan=1), logs.shape)[..., -1]

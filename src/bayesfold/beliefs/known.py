@@ -21,7 +21,7 @@ from bayesfold.model.program import Program
 from bayesfold.model.ranges import Range, range_of
 
 VALUE = column("#value")  # what a density, a tail or a quantile is asked at
-TABLE_SCORES = np.linspace(-6.5, 6.5, 8_193)
+TABLE_SCORES = np.linspace(-7.0, 7.0, 8_193)
 
 
 def axis_for(distribution: Distribution, ranges: Mapping[str, Range], name: str = "") -> Axis:
@@ -110,7 +110,7 @@ class _Tabled(Known):
         )
         if not np.isfinite(table).all():
             return super().quantile(members, q)
-        place = (np.clip(special.ndtri(q), -6.499, 6.499) - TABLE_SCORES[0]) / (
+        place = (np.clip(special.ndtri(q), -6.999, 6.999) - TABLE_SCORES[0]) / (
             TABLE_SCORES[1] - TABLE_SCORES[0]
         )
         cell = place.astype(int)

@@ -24,8 +24,8 @@ def generator(rng: Seed) -> np.random.Generator:
 
 
 def checked_count(n: int) -> int:
-    if not isinstance(n, int | np.integer) or n < 1:
-        raise ModelError(f"The number of draws must be a whole number, 1 or more, not {n!r}.")
+    if not isinstance(n, int | np.integer) or n < 0:
+        raise ModelError(f"The number of draws must be a whole number, zero or more, not {n!r}.")
     return int(n)
 
 

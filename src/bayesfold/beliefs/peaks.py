@@ -19,13 +19,15 @@ def _quantiles(law: Law, member: int, q: Floats) -> Floats:
     return law.quantile(np.full(len(q), member), q)
 
 
-def listed(law: Law, member: int) -> tuple[Floats, Floats] | None:
+def listed(law: Law, member: int, tail: float = 1e-8) -> tuple[Floats, Floats] | None:
     """A discrete law's values and their probabilities, unless they are too many."""
     if not law.axis.discrete:
         return None
     values = law.axis.values
     if values is None:
-        some = np.unique(_quantiles(law.body, member, special.ndtr(SCORES)))
+        some = np.unique(
+            _quantiles(law.body, member, np.append(special.ndtr(SCORES), [tail, 1 - tail]))
+        )
         if some[-1] - some[0] > MAX_LISTED:
             return None
         values = np.arange(some[0], some[-1] + 1) if (some % 1 == 0).all() else some

@@ -19,7 +19,7 @@ from bayesfold.integrate.problem import Goal, View
 
 INNOCENT = -1
 RETREATS = 5  # times that a horizon may be moved in
-SLOPE_NOISE = 1e-3  # rounding noise that a slope can bear, as a share of the fall that it measures
+SLOPE_NOISE = 1e-3  # rounding noise in a log density, past which its slope cannot be measured
 FAULT_DEPTH = 30.0  # a fault met this many e-folds below the peak cannot matter
 
 
@@ -93,7 +93,7 @@ class Pass:
     integral: Integral
     moments: Moments
     curves: Callable[[], Curves]
-    stations: Callable[[], Stations]
+    stations: Stations | None
 
 
 class Integrand:
@@ -112,13 +112,17 @@ class Integrand:
         best, usual = survey.best, first_widths(view)[self.position]
         self.scale = np.where(best.converged, best.widths[:, self.position], usual)
         start = best.points[:, self.position]
-        lost = ~best.converged & (not self.axis.linear)  # such a climb may have run away
-        self.centre = np.where(lost, np.clip(start, *self.axis.span), start)
+        (low, high), room = self.axis.span, 1e6 * self.axis.linear
+        held = np.clip(start, low - room * (high - low), high + room * (high - low))
+        self.centre = np.where(best.converged, start, held)  # other climbs may have run away
         self.horizon = Horizon.of(self.axis, self.centre, self.scale, view.target.delicate)
         self.everyone, self.level = np.arange(len(view)), np.full(len(view), -np.inf)
-        self.power = np.zeros(len(view), dtype=int)  # the highest moment to get right
-        if moments:
-            self.power += np.sum([~self.tails.diverges(k).any(axis=1) for k in (1, 2)], axis=0)
+
+    @cached_property
+    def power(self) -> Ints:
+        """For each member, the highest moment to get right."""
+        orders = (1, 2) if self.moments else ()
+        return sum((~self.tails.diverges(k).any(axis=1) for k in orders), 0 * self.everyone)
 
     @cached_property
     def far(self) -> Floats:
@@ -129,9 +133,9 @@ class Integrand:
             far[rows] = found.log_mass.reshape(-1, 2, 3)
             peaks = found.peak[:, ::3].reshape(2 * len(rows), -1)
             noise = noise_at(self.view.take(np.repeat(rows, 2)), peaks, self.position)
-            fall = np.fmax(np.abs(far[rows, :, 0] - far[rows, :, 1]), 1)
+            size = np.fmax(1e-9 * np.abs(far[rows, :, 0]), 1)  # a huge value may be noisier
             blurred = np.zeros((len(self.view), 2), dtype=bool)
-            blurred[rows] = (noise.reshape(-1, 2) > SLOPE_NOISE * fall) | np.isnan(far[rows, :, 0])
+            blurred[rows] = (noise.reshape(-1, 2) > SLOPE_NOISE * size) | np.isnan(far[rows, :, 0])
             rows = np.flatnonzero(blurred.any(axis=1))
             if not len(rows) or not turn or self.axis.discrete:
                 break

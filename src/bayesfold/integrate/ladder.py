@@ -145,7 +145,7 @@ class Ladder(Stations):
         found, curves = self.judged()
         inherited = (self.weights * (1 + self.scored[1]) * self.table.error).sum(axis=1)
         found = replace(found, error=found.error + inherited + noise[self.rows] / 2)
-        return Pass(self.rows, found, self.scored[0], lambda: curves, lambda: self)  # type: ignore[arg-type, return-value]
+        return Pass(self.rows, found, self.scored[0], lambda: curves, self)  # type: ignore[arg-type, return-value]
 
     @property
     def u(self) -> Floats:

@@ -27,19 +27,21 @@ def integrate_line(f: Integrand, noise: Floats) -> Pass:
     track = Track(f)
     panels = track.panels(*between(track.cuts))
     most = np.bincount(panels.owner) + (MAX_INNER_PANELS if f.view.fixed else MAX_PANELS)
-    hopeless = f.tails.diverges(0).any(axis=1) & (not f.view.fixed)
+    hopeless = f.tails.diverges(0).any(axis=1)
     for _ in range(MAX_ROUNDS):
         line = Line(track, panels, noise)
         f.view.work.charge(0, 0, PANEL_COST * len(panels.owner))
         f.level = line.top + np.log(line.mass)
         stopped = (
-            hopeless | (line.total(line.undefined * 1.0) > 0) | (np.bincount(panels.owner) > most)
+            hopeless
+            | (line.total((line.undefined | (panels.blame != INNOCENT)) * 1.0) > 0)
+            | (np.bincount(panels.owner) > most)
         )
         cut = line.wanting() & ~stopped[panels.owner]
         if not cut.any():
             break
         panels = line.divided(cut)
-    return Pass(f.everyone, line.integral(), line.moments, line.curves, lambda: line)
+    return Pass(f.everyone, line.integral(), line.moments, line.curves, line)
 
 
 class Line(Stations):
@@ -116,7 +118,7 @@ class Line(Stations):
         blame = np.where(diverging.any(axis=1), 2 * f.index + diverging[:, 1], blame)
         # Noise shows in the panels' errors at full strength, but mostly cancels in an integral.
         errors = self.panel_errors / np.where(self.resolved, QUANTILE_FACTOR, 1)
-        error = self.total(errors + self.inherited) + self.noise / 2
+        error = self.total(errors + self.inherited) + self.noise / 2 + f.goal.tolerance / 100
         if not f.axis.discrete:
             error = np.fmax(error, np.spacing(np.abs(self.moments.mean)) / 2 / self.moments.sd)
         return Integral(

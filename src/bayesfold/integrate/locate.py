@@ -135,9 +135,12 @@ def noise_at(view: View, points: Floats, held: int) -> Floats:
         )
     )
     ahead, behind = np.split(values[:, :-1] - values[:, -1:], 2, axis=1)
-    bends = np.nan_to_num(np.abs(ahead + behind), posinf=0).sum(axis=1)
+    bends = np.abs(ahead + behind).sum(axis=1)
     noise = view.rounding(points)
-    return np.asarray(noise + np.sqrt(np.maximum(bends - 4 * len(view.free) * noise, 0)) / BITS)
+    bends = np.fmax(
+        np.where(view.target.walled & np.isinf(bends), 0, bends) - 4 * len(view.free) * noise, 0
+    )
+    return np.asarray(noise + np.maximum(np.sqrt(bends) / BITS, bends / BITS**2))
 
 
 def _mirrored(view: View, points: Floats) -> Floats:

@@ -4,10 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from bayesfold.integrate.curves import Curves
 from bayesfold.integrate.integrand import INNOCENT, Integral, Integrand, Pass
 from bayesfold.integrate.ladder import climb_ladders
 from bayesfold.integrate.line import integrate_line
 from bayesfold.integrate.locate import Survey, locate
+from bayesfold.integrate.posterior import Moments
 from bayesfold.integrate.problem import Goal, View
 from bayesfold.integrate.smooth import fit_lattices, rounding
 
@@ -43,8 +45,26 @@ def integrate(view: View, goal: Goal) -> Integral:
 def along(view: View, axis: int, survey: Survey, goal: Goal, moments: bool) -> list[Pass]:
     """Integrate with `axis` outermost, which also gives its marginal density."""
     f, noise = Integrand(view, axis, survey, goal, integrate, moments), rounding(view, survey)
+    if moments and len(view) == 1 and (fault := _divergence(f)):
+        return [fault]
     passes = climb_ladders(f, noise)
     rows = np.delete(f.everyone, np.concatenate([f.everyone[:0], *(each.rows for each in passes)]))
     if passes and len(rows):
         f = Integrand(view.take(rows), axis, survey.take(rows), goal.take(rows), integrate, moments)
     return [*passes, replace(integrate_line(f, noise[rows]), rows=rows)] if len(rows) else passes
+
+
+def _divergence(f: Integrand) -> Pass | None:
+    """For one member: a pass that only lays the blame, if the mass is plainly infinite."""
+    centre = np.round(f.centre) if f.axis.discrete else f.centre
+    blame = f.estimate(f.everyone, centre[:, None]).blame[0, 0]
+    if blame == INNOCENT:
+        [sides] = f.tails.diverges(0)
+        if not sides.any():
+            return None
+        blame = 2 * f.index + sides[1]
+    nothing = np.full(1, np.nan)
+    found = Integral(np.full(1, np.inf), nothing, f.survey.best.points, np.full(1, blame))
+    return Pass(
+        f.everyone, found, Moments(nothing, nothing), lambda: Curves.gathered(f.axis, 1, []), None
+    )

@@ -12,7 +12,7 @@ from bayesfold.arrays import Floats, Ints
 from bayesfold.integrate.axes import Axis
 from bayesfold.integrate.cloud import Cloud, quasi_cloud
 
-CLOUD_POWERS = (10, 13, 16, 18)  # each quasi-random replicate has 2 ** power points
+CLOUD_POWERS = (10, 13, 16, 18, 19)  # each quasi-random replicate has 2 ** power points
 
 
 class Law(ABC):

@@ -78,9 +78,9 @@ class Quadrature(Posterior):
                     new = ~self.core.fit.ok[each.rows]
                     self.log_mass[each.rows[new]] = each.integral.log_mass[new]
                 pieces.append(piece_of(each, self.log_mass[each.rows]))
-                if turn == 0 and len(view) == 1 and not self.failures and self.dimensions > 1:
-                    self._learn_from(each.stations())
-                    laws = blend(each.stations(), self.tolerance / 4) if cheap_ways else {}
+                if turn == 0 and len(view) == 1 and not self.failures and each.stations:
+                    self._learn_from(each.stations)
+                    laws = blend(each.stations, self.tolerance / 4) if cheap_ways else {}
             self._pieces[axis] += pieces
             for piece in pieces:
                 new, law = ~self.core.fit.ok[piece.rows], piece.law

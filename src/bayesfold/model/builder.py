@@ -123,7 +123,7 @@ class Builder:
         fixed = [end.value for end in ends if end.is_number]
         empty = np.isnan(fixed).any() or INFINITY is ends[0] or MINUS_INFINITY is ends[1]
         if empty or (members is not None and not len(members.values)):
-            raise self._error("Truncated leaves no value between its ends. Widen them.")
+            raise self._error("Truncated's range is empty or undefined. Widen it.")
         if not truncated.proper and ends[0] is not MINUS_INFINITY and ends[1] is not INFINITY:
             return plain("Uniform", *ends)
         return truncated
@@ -206,16 +206,24 @@ class Builder:
         base = base if base.proper else plain("Uniform", number(low), number(high))
         sliced = Sliced(base, low, high, int(count))
         if (whole := sliced.log_whole).is_number and not whole.value > -np.inf:
-            raise self._error(f"{base.name} has no probability from {low:g} to {high:g} to slice.")
+            raise self._error(f"Sliced finds no probability from {low:g} to {high:g}. Move them.")
         return sliced
 
     def _scipy(self, name: str, source: Any, node: ast.expr) -> Distribution:
-        if not hasattr(source, "freeze"):
-            if isinstance(node, ast.Call):
-                self.arguments(node, "|")  # a frozen distribution takes none
-            return FromScipy(name, source, {})
-        shapes = (source.shapes or "").replace(",", " ")
-        given = self.arguments(node, f"{shapes} | loc {'scale' * hasattr(source, 'pdf')}")
+        if isinstance(source, type):  # SciPy's newer families take any arguments, by name only
+            words = [self.reader.phrase.word(k.arg) for k in getattr(node, "keywords", [])]
+            if getattr(node, "args", None) or not words:
+                raise self._error(f"{name} takes arguments by name, as in {name}(mu=0, sigma=1).")
+            signature = " ".join([*(word.full for word in words if word), "|"])
+        elif hasattr(source, "freeze"):
+            signature = f"{source.shapes or ''} | loc {'scale' * hasattr(source, 'pdf')}"
+        else:
+            signature = "|"  # a frozen distribution takes none
+        given = (
+            self.arguments(node, signature.replace(",", " "))
+            if isinstance(node, ast.Call) or signature != "|"
+            else {}
+        )
         return FromScipy(name, source, {k: self.reader.expression(v) for k, v in given.items()})
 
     def labelled(self, node: ast.expr) -> dict[str, Expr]:

@@ -30,7 +30,9 @@ INF, NAN = math.inf, math.nan
 
 
 def normal(x: Expr, mu: Expr, sigma: Expr) -> Expr:
-    return apply("residual", x - mu) * (-0.5 / square(sigma)) - log(sigma) - (LOG_2 + LOG_PI) / 2
+    # The sign stays outside: where sigma is a column, 1 / sigma ** 2 is the row's weight.
+    squared = apply("residual", x - mu) * (1 / square(sigma))
+    return -0.5 * squared - log(sigma) - (LOG_2 + LOG_PI) / 2
 
 
 def student(x: Expr, nu: Expr, mu: Expr, sigma: Expr) -> Expr:

@@ -141,19 +141,23 @@ def read_likelihood(
 def wrap_function(function: Callable[..., Any], prior: Prior) -> Likelihood:
     """A likelihood whose log density is a function of parameters and columns, matched by name."""
     try:
-        signature = inspect.signature(function).parameters.values()
+        signature = inspect.signature(getattr(function, "pyfunc", function)).parameters.values()
     except (TypeError, ValueError):
         raise ModelError("log_likelihood must be a function with named arguments.") from None
-    known = {name.partition("[")[0]: meaning for name, meaning in _stand_ins(prior).items()}
-    known = {name: meaning for name, meaning in known.items() if name not in prior.vectors}
+    members = {b: [f"{b}[{label}]" for label in labels] for b, labels in prior.vectors.items()}
+    known = {
+        n if n.partition("[")[0] in members else n.partition("[")[0]: x
+        for n, x in _stand_ins(prior).items()
+    }
     named = [p for p in signature if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
     names = tuple(p.name for p in named if p.default is p.empty or p.name in known)
-    columns = tuple(name for name in names if name not in known)
+    columns = tuple(name for name in names if name not in known and name not in members)
     if not columns:
         raise ModelError(
             "log_likelihood takes no column. Name one of its arguments after a column."
         )
-    wrapped = UserFunction("log_likelihood", function, names, by_keyword=True)
-    log_density = call(wrapped, *[known.get(name) or column(name) for name in names])
+    spelled = tuple(each for name in names for each in members.get(name, [name]))
+    wrapped = UserFunction("log_likelihood", function, spelled, by_keyword=True)
+    log_density = call(wrapped, *[known.get(name) or column(name) for name in spelled])
     line = f"{getattr(function, '__name__', 'log_likelihood')}({', '.join(names)})"
     return Likelihood(None, function, (), log_density, columns, {}, {}, (line,))

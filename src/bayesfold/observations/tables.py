@@ -86,10 +86,19 @@ class Table(Source):
         return " ".join(f"{name} is not in the prior.{hint}" for name, hint in hints if hint)
 
 
+def is_dask_frame(data: Any) -> bool:
+    return hasattr(type(data), "known_divisions")
+
+
 def column_names(data: Any) -> list[Any] | None:
     """The names of the columns, or None for bare values."""
     if isinstance(data, Mapping):
         return list(data)
+    if is_dask_frame(data):
+        raise DataError(
+            "Only the update of a Belief or of Groups takes a Dask frame. Call its compute(), or, "
+            "to compare models, update a Belief for each and read their log_evidence."
+        )
     if hasattr(data, "column_names"):  # Arrow
         return list(data.column_names)
     if isinstance(data, np.ndarray):
