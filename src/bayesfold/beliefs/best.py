@@ -28,7 +28,7 @@ KEPT_GROUPS = 16_384  # the marginals of more contenders are computed again for 
 
 
 def best_label(inference: Inference, name: str, lowest: bool) -> pl.DataFrame:
-    if not inference.model.indexes:
+    if inference.summary.labels is None:
         raise ModelError(
             f"best compares groups, and this belief has one {name} for all its rows. Split it "
             f"first, as in by('arm').best({name!r}), or index the prior, as in {name}[arm] ~ ..."

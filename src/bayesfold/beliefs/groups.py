@@ -24,6 +24,7 @@ from bayesfold.model.model import Model
 from bayesfold.observations.intake import Intake
 from bayesfold.observations.labels import beside, find, in_order
 from bayesfold.observations.ledger import Ledger
+from bayesfold.observations.tables import is_dask_frame
 
 if TYPE_CHECKING:
     import polars as pl
@@ -114,6 +115,10 @@ class Groups:
 
     def update(self, data: Any, *, counts: Any = None, missing: Missing = "raise") -> Groups:
         """Return the groups after these rows. The arguments are those of `Belief.update`."""
+        if is_dask_frame(data):
+            from bayesfold.io.cluster import Partitions
+
+            data = Partitions(data)
         more = self.ledger.intake.summarise(data, counts, missing)
         return Groups.of(self.ledger.with_summary(more), self.tol)
 

@@ -24,6 +24,7 @@ def as_text(labels: pl.Series) -> pl.Series:
     """The text by which labels are matched: 1, 1.0 and " 1" are all "1"."""
     import polars as pl
 
+    labels = labels.dt.to_string() if labels.dtype == pl.Duration else labels
     text = labels.cast(pl.String).str.strip_chars().str.normalize("NFC")
     return text.str.strip_suffix(".0") if labels.dtype.is_float() else text
 
