@@ -6,14 +6,17 @@ Normal, so a chain of narrow bells fits at a fraction of the cost of finding a s
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
+from scipy import special
 
 from bayesfold.integrate import shaping
 from bayesfold.integrate.adaptation import Trial
 from bayesfold.integrate.climb import Modes, climb
-from bayesfold.integrate.importance import weigh
+from bayesfold.integrate.cloud import REPLICATES, Cloud, quasi_uniforms
+from bayesfold.integrate.importance import log_density, natural, weigh
 from bayesfold.integrate.problem import View
 from bayesfold.integrate.proposal import Bell, Proposal
 
@@ -24,6 +27,11 @@ DEPTH = 13.0  # e-folds, of the variance's integrand, that the chain spans
 BELLS = 32
 OVERLAP = 0.65  # a bell's width over their spacing: the chain then ripples by under 0.1%
 SHARPENINGS = 8  # rounds that undo the blur of the bells' own width
+CLOUD_POWERS = (6, 7, 8, 9)  # each replicate of a small cloud has 2 ** power points
+
+
+class Chain(Proposal):
+    """Its core alone reaches as far as the variance does."""
 
 
 def chain(view: View, mode: Modes) -> Proposal | None:
@@ -50,13 +58,14 @@ def chain(view: View, mode: Modes) -> Proposal | None:
         return None
     starts[:, rest] = found.points
     frames = np.zeros((BELLS, len(centre), len(centre)))
-    frames[:, rest[:, None], rest] = found.frames
+    # Frames that turn alike from bell to bell keep quasi-random points evenly spread.
+    frames[:, rest[:, None], rest] = np.linalg.cholesky(found.frames @ found.frames.mT)
     frames[:, :, lead] = OVERLAP * np.gradient(starts, axis=0)
     wanted = masses = np.exp(np.maximum(found.log_masses - found.log_masses.max(), -3 * DEPTH))
     blur = np.exp(-(((np.arange(BELLS) - np.arange(BELLS)[:, None]) / OVERLAP) ** 2) / 2)
     for _ in range(SHARPENINGS):
         masses = masses * wanted / (blur @ masses)
-    return Proposal.of([Bell(*each) for each in zip(starts, frames, strict=True)], masses)
+    return Chain.of([Bell(*each) for each in zip(starts, frames, strict=True)], masses)
 
 
 def chained(view: View, modes: Modes, rng: np.random.Generator) -> Trial | None:
@@ -67,3 +76,16 @@ def chained(view: View, modes: Modes, rng: np.random.Generator) -> Trial | None:
         return None
     drawn = weigh(view, proposal, rng.random((len(view.free) + 1, TRIAL_POINTS)))
     return Trial(proposal, shaping.moved, drawn) if drawn.mismatch < FITTING else None
+
+
+def small_clouds(view: View, proposal: Proposal) -> Iterator[Cloud]:
+    """From a chain's core, whose quasi-random points the heavy tails would only scramble."""
+    for power in CLOUD_POWERS if isinstance(proposal, Chain) else ():
+        uniforms, replicate = quasi_uniforms(proposal.dimensions + 1, power)
+        picks = np.searchsorted(np.cumsum(proposal.shares)[:-1], uniforms[0])
+        frames = np.array([bell.frame for bell in proposal.bells])[picks]
+        points = proposal.centres[:, picks] + np.einsum(
+            "nab,bn->an", frames, special.ndtri(uniforms[1:])
+        )
+        logs = np.fmax(log_density(view, points) - proposal.log_densities(points)[0], -np.inf)
+        yield Cloud(natural(view, points), logs, replicate, REPLICATES)

@@ -48,7 +48,7 @@ from bayesfold.progress import progress
 TARGET = 1e-3  # under up to MAX_AXES shared parameters
 SKETCH_KINDS = 200  # the search for the shared parameters' modes uses this many kinds of group
 QUADRATURE_POINTS = 30_000  # allowed however much each costs
-GROUP_SHARE = 0.8  # of the tolerance, for averaging a group over the shared parameters
+GROUP_SHARE = 0.85  # of the tolerance, for averaging a group over the shared parameters
 KIND, LEVEL = column("#kind"), parameter("#level")
 
 
@@ -72,9 +72,10 @@ class Collapsed(Hierarchy):
     def _conditionals(self, kinds: Kinds) -> Conditionals:
         model, each = self.model, self.indexed[self.stem]
         likelihood = log_likelihood(self.plan, kinds.summary)
-        if each.distribution.proper and each.name not in model.inline(likelihood.holds).parameters:
-            if rule := conjugate(each, model.inline(likelihood.varying)):
-                return Closed(model, self.plan, kinds, likelihood, rule)
+        free = each.name not in model.inline(likelihood.holds).parameters
+        rule = conjugate(each, model.inline(likelihood.varying))
+        if rule and free and each.distribution.proper:
+            return Closed(model, self.plan, kinds, likelihood, rule)
         return Integrated(model, self.plan, kinds, likelihood, self.goal)
 
     @cached_property
@@ -123,8 +124,8 @@ class Collapsed(Hierarchy):
 
     def _group_errors(self, kinds: Ints) -> Floats:
         law = self.shrunken
-        if isinstance(law, Shrunken):  # its other quantiles are refined only to its tolerance
-            return np.append(law.errors(kinds), law.tolerance)
+        if isinstance(law, Shrunken):
+            return law.errors(kinds)
         return np.append(getattr(law, "error", []), 0.0)
 
     @cached_property
@@ -139,7 +140,7 @@ class Collapsed(Hierarchy):
             return super().moments(name)
         kind, law = self._kinds([name]), self.shrunken
         if isinstance(law, Shrunken):
-            self._judge(law.moments[1][kind])
+            self._judge(law.moments.errors[kind])
         return Moments(law.mean()[kind], law.sd()[kind])
 
     def marginal(self, name: str) -> Law:
@@ -182,7 +183,8 @@ class Collapsed(Hierarchy):
 
     def predictive(self, law: Distribution, rows: Rows) -> Law:
         model, kinds = self.model, self.groups.kinds
-        assert rows.labels is not None and rows.groups is not None
+        assert rows.labels is not None
+        assert rows.groups is not None
         seen = positions(rows.labels.to_series(), tuple(self.index_of(self.stem).positions))
         kind = np.append(kinds.of_label, kinds.unseen)[seen.astype(int)][rows.groups]
         if (kind == kinds.unseen).any():
@@ -233,7 +235,7 @@ def _inside(parameters: Sequence[Parameter]) -> Expr:
 
 
 class _Part(Inference):
-    """The shared parameters and a few groups, as an ordinary belief that answers for expressions."""
+    """The shared parameters and a few groups, as an ordinary belief, for expressions."""
 
     def __init__(self, whole: Collapsed, names: list[str]) -> None:
         each = whole.indexed[whole.stem]

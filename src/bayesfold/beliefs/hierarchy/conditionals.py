@@ -39,6 +39,7 @@ class Conditionals(ABC):
     tile: int
     cost: float
     law_cost: float
+    law_error = 0.0  # what is allowed in a law, in sds
 
     def __init__(self, model: Model, plan: Plan, kinds: Kinds, likelihood: LogLikelihood) -> None:
         self.model, self.plan, self.kinds, self.likelihood = model, plan, kinds, likelihood

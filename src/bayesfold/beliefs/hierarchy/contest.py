@@ -3,6 +3,9 @@ their maximum is a product, and each one's chance of holding that maximum is a f
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from dataclasses import dataclass
+
 import numpy as np
 from scipy import special
 
@@ -12,12 +15,16 @@ from bayesfold.beliefs.hierarchy.conditionals import Conditionals
 from bayesfold.beliefs.hierarchy.joint import runs, with_levels
 from bayesfold.beliefs.hierarchy.ladder import Ladder
 from bayesfold.beliefs.inversion import invert
+from bayesfold.errors import InferenceError
 from bayesfold.integrate.cloud import Cloud
 from bayesfold.integrate.posterior import Law, Moments
 from bayesfold.integrate.problem import quietly
 
 CELLS = 100_000  # kinds times points handled at once
 MOST_CELLS = 30_000_000  # past the first, a cloud that makes more than these is not tried
+MOST_VALUES = 10_000  # of the best among discrete groups
+NEGLIGIBLE = 1e-9  # a probability that is left out of a sum
+LEAST = 1e-100  # stands for 0 in a divisor
 TIE_NODES = 24  # of the Gauss-Legendre rule that shares out ties
 
 
@@ -25,10 +32,10 @@ TIE_NODES = 24  # of the Gauss-Legendre rule that shares out ties
 def contest(
     groups: Conditionals, ladder: Ladder, moments: Moments, lowest: bool, tolerance: float
 ) -> tuple[Floats, Floats]:
-    """For a group of each kind: its chance of being best, with ties split, and its expected loss."""
+    """For a group of each kind: its chance of being best, ties split, and its expected loss."""
     finite = moments.sd[np.isfinite(moments.sd)]
     unit, best = finite.max(initial=0) or np.inf, None
-    for cloud in with_levels(ladder, 1, not groups.axis.discrete):
+    for cloud in ladder if groups.axis.discrete else with_levels(ladder, 1, True):
         if best is not None and len(cloud.weights) * groups.kinds.unseen > MOST_CELLS:
             continue
         table = _outcomes(groups, cloud, lowest)
@@ -49,54 +56,91 @@ def contest(
 
 
 def _outcomes(groups: Conditionals, cloud: Cloud, lowest: bool) -> Floats:
-    """(1 + kinds, n): the best value at each point's level, then each kind's chance of holding it."""
-    kinds, levels = np.arange(groups.kinds.unseen), cloud.points[-1]
-    points, position = runs(cloud.points[:-1])
-    table = np.empty((1 + len(kinds), len(levels)))
-    step = max(1, min(groups.tile, CELLS * points.shape[1] // len(levels)) // len(kinds))
+    """(1 + kinds, n): the best value at each point, and each kind's chance to hold it."""
+    kinds, size = np.arange(groups.kinds.unseen), len(cloud.weights)
+    points, position = runs(cloud.points[: len(groups.shared)])
+    table = np.empty((1 + len(kinds), size))
+    step = max(1, min(groups.tile, CELLS * points.shape[1] // size) // len(kinds))
     for start in range(0, points.shape[1], step):
         part = points[:, start : start + step]
         some = slice(*np.searchsorted(position, [start, start + step]))
         members = kinds[:, None] * part.shape[1] + position[some] - start
-        table[:, some] = _at_levels(groups, groups.law(kinds, part), members, levels[some], lowest)
+        field = _Field(groups.law(kinds, part), members, groups.kinds.counts, lowest)
+        table[:, some] = (
+            field.summed() if groups.axis.discrete else field.at(cloud.points[-1, some])
+        )
     return table
 
 
-def _at_levels(
-    groups: Conditionals, law: Law, members: Ints, levels: Floats, lowest: bool
-) -> Floats:
-    counts, axis = groups.kinds.counts, groups.axis
+@dataclass(frozen=True)
+class _Field:
+    """The (kinds, n) `members` of a law, where each kind stands for `counts` groups."""
 
-    def beyond(rows: Ints | slice, x: Floats) -> Floats:
-        """Each kind's chance of passing x: of lying above it or, for the lowest, up to it."""
-        return law.tail(members[:, rows].ravel(), np.tile(x, len(counts)), not lowest).reshape(
-            len(counts), -1
+    law: Law
+    members: Ints
+    counts: Floats
+    lowest: bool
+
+    def _each(
+        self, method: Callable[[Ints, Floats], Floats], x: Floats, rows: Ints | slice = slice(None)
+    ) -> Floats:
+        members = self.members[:, rows]
+        return method(members.ravel(), np.broadcast_to(x, members.shape).ravel()).reshape(
+            members.shape
         )
 
-    def tail(rows: Ints, x: Floats) -> Floats:
-        log_none = counts @ np.log1p(-np.minimum(beyond(rows, x), 1))
-        return np.where((levels[rows] > 0.5) == lowest, np.exp(log_none), -np.expm1(log_none))
+    def _beyond(self, x: Floats, rows: Ints | slice = slice(None)) -> Floats:
+        """Each kind's chance of lying above x or, for the lowest, up to it."""
+        return np.minimum(
+            self._each(lambda m, at: self.law.tail(m, at, not self.lowest), x, rows), 1
+        )
 
-    # The best of the groups' own quantiles is near the quantile of their best.
-    own = law.quantile(members.ravel(), np.tile(levels, len(counts))).reshape(members.shape)
-    start = own.min(axis=0) if lowest else own.max(axis=0)
-    x = invert(
-        tail, levels, axis, start, np.nan_to_num(np.ptp(own, axis=0)) / 4 + 1e-9 * np.abs(start)
-    )
-    density = law.density(members.ravel(), np.tile(x, len(counts))).reshape(members.shape)
-    within = 1 - beyond(slice(None), x)  # no better than x, though for the lowest also not at it
-    if axis.discrete:
-        shares = _split_ties(counts, within if lowest else within - density, density)
-    else:
-        shares = np.nan_to_num(density / np.maximum(within, 1e-100), posinf=1e200)
-        shares = np.where(shares.any(axis=0), shares, own == start)  # spikes, narrower than a bit
-    return np.vstack([x, shares / (counts @ shares)])
+    def at(self, levels: Floats) -> Floats:
+        """Where the best value is its own quantile at these levels."""
+
+        def tail(rows: Ints, x: Floats) -> Floats:
+            log_none = self.counts @ np.log1p(-self._beyond(x, rows))
+            upper = levels[rows] > 0.5
+            return np.where(upper == self.lowest, np.exp(log_none), -np.expm1(log_none))
+
+        # The best of the groups' own quantiles is near the quantile of their best.
+        own = self._each(self.law.quantile, levels)
+        start = own.min(axis=0) if self.lowest else own.max(axis=0)
+        width = np.ptp(own, axis=0) / 4 + NEGLIGIBLE * np.abs(start)
+        x = invert(tail, levels, self.law.axis, start, width)
+        shares = self._each(self.law.density, x) / np.maximum(1 - self._beyond(x), LEAST)
+        shares = np.nan_to_num(shares, posinf=1 / LEAST)
+        shares = np.where(shares.any(axis=0), shares, own == start)  # spikes narrower than a bit
+        return np.vstack([x, shares / (self.counts @ shares)])
+
+    def summed(self) -> Floats:
+        """Over every value that the best of discrete groups may have."""
+        axis, counts, pick = self.law.axis, self.counts, np.min if self.lowest else np.max
+        low, high = (
+            axis.coordinate(pick(self._each(self.law.quantile, np.array(q)), axis=0))
+            for q in (NEGLIGIBLE, 1 - NEGLIGIBLE)
+        )
+        if not (longest := (high - low).max()) < MOST_VALUES:
+            raise InferenceError(
+                f"The best {axis.name} may take over {MOST_VALUES:,} values, too many to sum. "
+                "Use a continuous prior, or work from sample()."
+            )
+        table = np.zeros((1 + len(counts), len(low)))
+        for step in range(int(longest) + 1):
+            x = axis.natural(np.minimum(low + step, high))
+            equal = self._each(self.law.density, x)
+            worse = np.maximum(1 - self._beyond(x) - (0 if self.lowest else equal), 0)
+            chance = np.exp(counts @ np.log(worse + equal)) - np.exp(counts @ np.log(worse))
+            shares = _split_ties(counts, worse, equal)
+            shares = np.nan_to_num(shares / (counts @ shares))
+            table += np.vstack([x, shares]) * chance * (low + step <= high)
+        return np.asarray(table / (counts @ table[1:]))
 
 
 def _split_ties(counts: Floats, worse: Floats, equal: Floats) -> Floats:
     """Break ties by a uniform number for each group, and integrate over the winner's."""
     shares = np.zeros(worse.shape)
     for place, weight in zip(*special.roots_sh_legendre(TIE_NODES), strict=True):
-        beaten = np.maximum(worse + place * equal, 1e-100)
+        beaten = np.maximum(worse + place * equal, LEAST)
         shares += weight * equal / beaten * np.exp(counts @ np.log(beaten))
     return shares

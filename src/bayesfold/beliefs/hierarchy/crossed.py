@@ -79,8 +79,8 @@ class Crossed(Hierarchy):
                 label = index.labels[int(pairs[0, (np.diff(pairs[0]) == 0).argmax()])]
                 raise DataError(
                     f"{each.place}: {each.title} depends on {self.indexed[parent].title}, but "
-                    f"{each.index} {label!r} occurs with more than one {self.indexed[parent].index}. "
-                    "Give each a label of its own."
+                    f"{each.index} {label!r} occurs with more than one "
+                    f"{self.indexed[parent].index}. Give each a label of its own."
                 )
             for leaves, position in zip(found, pairs[1], strict=True):
                 leaves[parameter(parent)] = members[position]
@@ -95,7 +95,8 @@ class Crossed(Hierarchy):
             return integrate_target(self.target, self.tol, report)
 
     def predictive(self, law: Distribution, rows: Rows) -> Law:
-        assert rows.labels is not None and rows.groups is not None
+        assert rows.labels is not None
+        assert rows.groups is not None
         codes = {
             name: positions(rows.labels[name], tuple(index.positions))[rows.groups]
             for name, index in self.indexes.items()

@@ -27,6 +27,7 @@ from bayesfold.model.model import Model
 from bayesfold.model.program import Program
 from bayesfold.observations.loglik import GROUP, LogLikelihood
 from bayesfold.observations.plan import Plan
+from bayesfold.threads import one_blas_thread
 
 OWN_STARTS = 3  # further starts, which the group's rows suggest
 NARROW = 1e-5  # a range this small, relative to its place, leaves a density few digits
@@ -34,21 +35,25 @@ TINY = 1e-12  # and one this small is too far for a climb to narrow its frame
 RANGE_SDS = 6.18  # the length of such a range, if it is a Normal's
 FLAT = 1e-3  # a log-likelihood that changes less than this over such a range is a constant
 EVALUATIONS = 150  # of the density, in a typical integral
+LINE_COST = 100_000.0  # nanoseconds more where it takes panels
 CURVE_COST = 25_000.0  # nanoseconds to tabulate one density
+SHALLOWER = -14.0  # e-folds
 SHARE = 0.2  # of the tolerance, for the errors of these integrals
 
 
 class Integrated(Conditionals):
     """`tolerance` is the hierarchy's."""
 
-    tile = 4_096
+    tile = 8_192
 
     def __init__(
         self, model: Model, plan: Plan, kinds: Kinds, likelihood: LogLikelihood, tolerance: float
     ) -> None:
         super().__init__(model, plan, kinds, likelihood)
         self.tolerance, self.position = SHARE * tolerance, model.names.index(self.parameter.name)
-        self.cost = EVALUATIONS * self.joint.cost / 2
+        rough = self.joint.axes[self.position].rough or self.axis.discrete
+        self.cost = EVALUATIONS * self.joint.cost / 2 + LINE_COST * rough
+        self.law_error = self.tolerance / 2
         self.law_cost = 2 * self.cost + CURVE_COST
         self.axis, own = self.joint.axes[self.position], parameter(self.parameter.name)
         log_prior = log_prior_of([self.parameter])
@@ -101,10 +106,16 @@ class Integrated(Conditionals):
         return Moments(mean, sd), error
 
     def _marginals(self, pairs: _Pairs, rows: Ints) -> Marginals:
-        return Marginals.of(pairs.view(rows), Goal.of(self.tolerance / 2, len(rows)))
+        found = Marginals.of(pairs.view(rows), Goal.of(self.law_error, len(rows)))
+        # A sample of the shared parameters says nothing of far tails, so these need none.
+        return replace(found, log_shares=SHALLOWER) if self.tolerance > SHARE / 100 else found
+
+    def law(self, kinds: Ints, points: Floats) -> Law:
+        with one_blas_thread():
+            return self._law(kinds, points)
 
     @quietly
-    def law(self, kinds: Ints, points: Floats) -> Law:
+    def _law(self, kinds: Ints, points: Floats) -> Law:
         pairs, pinned, _ = self._pairs(kinds, points)
         unmoved = pinned | (pairs.kinds == self.kinds.unseen)
         if not unmoved.any():

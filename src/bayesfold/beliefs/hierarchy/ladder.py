@@ -15,19 +15,20 @@ from bayesfold.integrate.cloud import Cloud, quasi_cloud
 from bayesfold.integrate.draws import line_cloud
 from bayesfold.integrate.lattice import ball, flood, stretched
 from bayesfold.integrate.marginals import Marginals
-from bayesfold.integrate.posterior import Posterior, resample
+from bayesfold.integrate.posterior import Posterior
 from bayesfold.integrate.problem import Exhausted, Work, quietly
 from bayesfold.integrate.quadrature import Quadrature
 
 ORDERS = (3, 4)  # nodes along each axis, in the two rules that check one another
 NEAR_NORMAL = 0.3  # such a rule is offered only if no weight is further than this from a Normal's
 POWERS = (8, 10, 12, 14, 16)  # each quasi-random replicate has 2 ** power points
-THINNED = (64, 256, 1_024)  # points in each replicate, when a sample is thinned
-FINER = ((0.9, 3), (0.8, 9), (0.7, 19), (0.55, 41))  # a lattice's spacing, relative, and its copies
+# Each further lattice's spacing, relative to the first's, and its copies.
+FINER = ((1.0, 1), (0.9, 3), (0.8, 9), (0.7, 19), (0.55, 41))
 MARGIN, RIM = 8.0, 2.0  # e-folds: below the tolerance, to which a lattice goes; and of its rim
 TAIL_DEPTH = 30  # e-folds: the last lattice holds what makes a tail probability of 1e-9
 LATTICE_COST = 2e10  # nanoseconds allowed for each
 MOST_POINTS = 1_000_000  # in each
+SLIGHT = 1e-4  # of the mean weight: what is dropped from a sample
 NEGLIGIBLE = 1e-20  # a point of less weight than this is dropped
 
 
@@ -36,48 +37,42 @@ Place = Callable[[Floats], Floats]
 
 
 class Ladder:
-    """Can be climbed many times. Each rung is built when it is first reached."""
+    """Can be climbed many times. Each rung is built when it is first reached.
+
+    The rung `askew` is the posterior's own lattice. It comes free, but it may be turned so that
+    both of its grids step over a spike alike, so it will do for moments only.
+    """
 
     def __init__(self, posterior: Posterior, place: Place) -> None:
-        self._rules: Iterator[Cloud] = map(_pruned, _rules(posterior, place))
-        self._samples: Iterator[Cloud] = map(_pruned, _samples(posterior))
-
-    def rules(self) -> Iterator[Cloud]:
-        """The rungs that suit smooth functions. There may be none."""
-        self._rules, fresh = itertools.tee(self._rules)
-        return fresh
-
-    def samples(self) -> Iterator[Cloud]:
-        """The rungs that suit any function."""
-        self._samples, fresh = itertools.tee(self._samples)
-        return fresh
+        nodes = posterior.nodes if isinstance(posterior, Quadrature) else None
+        self.askew = nodes and _pruned(nodes)
+        self._rungs: Iterator[Cloud] = itertools.chain(
+            self._rules(posterior, place), map(_pruned, _samples(posterior))
+        )
 
     def __iter__(self) -> Iterator[Cloud]:
-        return itertools.chain(self.rules(), self.samples())
+        self._rungs, fresh = itertools.tee(self._rungs)
+        return fresh
 
-
-def _rules(posterior: Posterior, place: Place) -> Iterator[Cloud]:
-    if not isinstance(posterior, Quadrature):
-        return
-    if posterior.nodes is not None:
-        core, depth = posterior.core, round(MARGIN - np.log(posterior.tolerance))
-        yield from _compact(posterior.nodes, core.view.axes)
-        yield posterior.nodes
-        for shrink, copies in FINER:
-            yield from _finer(core, place, shrink, copies, depth)
-        yield from _finer(core, place, *FINER[1], max(depth, TAIL_DEPTH))
-    if posterior.dimensions == 1:
-        yield from line_cloud(posterior.marginal(0))
+    def _rules(self, posterior: Posterior, place: Place) -> Iterator[Cloud]:
+        if not isinstance(posterior, Quadrature):
+            return
+        if self.askew is not None:
+            core, depth = posterior.core, round(MARGIN - np.log(posterior.tolerance))
+            yield from _compact(self.askew, core.view.axes)
+            yield self.askew
+            for shrink, copies in FINER:
+                yield from map(_pruned, _finer(core, place, shrink, copies, depth))
+            yield from map(_pruned, _finer(core, place, *FINER[2], max(depth, TAIL_DEPTH)))
+        if posterior.dimensions == 1:
+            yield from line_cloud(posterior.marginal(0))
 
 
 def _samples(posterior: Posterior) -> Iterator[Cloud]:
     if isinstance(posterior, Quadrature):
         yield from (quasi_cloud(posterior.transport, posterior.dimensions, n) for n in POWERS)
-        return
-    clouds = posterior.clouds()
-    first = next(clouds)
-    sizes = [size for size in THINNED if 2 * size * first.replicates < len(first.weights)]
-    yield from itertools.chain((_thinned(first, size) for size in sizes), [first], clouds)
+    else:
+        yield from posterior.clouds()
 
 
 @quietly
@@ -97,7 +92,7 @@ def _finer(core: Marginals, place: Place, shrink: float, copies: int, depth: int
     spacing, failed = round(shrink * core.fit.spacing[0], 2), np.zeros(1, dtype=bool)
     first, mode = ball(len(axes), spacing, depth), replace(mode, frames=frame[None])
     try:
-        patches = list(flood(view, mode, first, depth, True, failed))
+        patches = list(flood(view, mode, first, np.full(1, depth), True, failed))
         k = np.hstack([patch.nodes.k[:, patch.significant[0]] for patch in patches])
         if failed[0] or k.shape[1] * copies > MOST_POINTS:
             return []
@@ -154,17 +149,9 @@ def _compact(cloud: Cloud, axes: Sequence[Axis]) -> list[Cloud]:
     return [Cloud(points, np.log(np.concatenate(shares)), replicate, 2, replicate < 0)]
 
 
-def _thinned(cloud: Cloud, size: int) -> Cloud:
-    """`size` equally weighted points from each replicate."""
-    rng = np.random.default_rng(0)
-    sets = [np.flatnonzero(cloud.replicate == each) for each in range(cloud.replicates)]
-    picks = np.concatenate([rows[resample(cloud.log_weights[rows], size, rng)] for rows in sets])
-    return Cloud(cloud.points[:, picks], np.zeros(len(picks)), cloud.replicate[picks], len(sets))
-
-
 def _pruned(cloud: Cloud) -> Cloud:
-    kept = cloud.weights > NEGLIGIBLE
+    """Points far out are the slowest to integrate at. Only a rule needs them, for its tails."""
+    kept = cloud.weights > (NEGLIGIBLE if cloud.smooth_only else SLIGHT / len(cloud.weights))
     rim = None if cloud.rim is None else cloud.rim[kept]
-    return Cloud(
-        cloud.points[:, kept], cloud.log_weights[kept], cloud.replicate[kept], cloud.replicates, rim
-    )
+    parts = cloud.points[:, kept], cloud.log_weights[kept], cloud.replicate[kept]
+    return cloud if kept.all() else Cloud(*parts, cloud.replicates, rim)

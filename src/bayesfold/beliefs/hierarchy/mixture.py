@@ -7,19 +7,20 @@ a ragged average. So each figure climbs the ladder of clouds until its replicate
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 
 import numpy as np
 from scipy import special
 
-from bayesfold.arrays import Floats, Ints
+from bayesfold.arrays import Flags, Floats, Ints
 from bayesfold.beliefs.hierarchy.conditionals import Conditionals
 from bayesfold.beliefs.hierarchy.ladder import Ladder
 from bayesfold.beliefs.inversion import invert
 from bayesfold.integrate.cloud import Cloud
-from bayesfold.integrate.posterior import Law, Moments, resample
+from bayesfold.integrate.posterior import Law, resample
 from bayesfold.integrate.problem import CALL_POINTS, quietly
 
-RUNG_COST = 2e10  # nanoseconds: past the first, a rung that would cost more is not climbed
+RUNG_COST = 2e10  # nanoseconds: past a figure's first, a rung that would cost more is not climbed
 QUERY_COST = 1_500.0  # nanoseconds to solve for one quantile, for each point
 GUESSES = 16  # draws from which a rough location and width are read
 STEP = 0.04  # in widths, between the three places at which a cdf is computed
@@ -27,6 +28,17 @@ PASSES = 6  # of Newton's method, before a bracket is used instead
 
 # From a law, some of its members, their queries' positions and a value for each, to a figure.
 Figure = Callable[[Law, Ints, Ints, Floats], Floats]
+# From a cloud and the positions of some queries, to their figures and the error of each.
+Attempt = Callable[[Cloud, Ints], tuple[Floats, Floats]]
+
+
+@dataclass(frozen=True)
+class Climbed:
+    """For each query: its best figures, their error, and the height of the rung that gave them."""
+
+    values: Floats
+    errors: Floats
+    heights: Ints
 
 
 class Mixtures:
@@ -36,16 +48,42 @@ class Mixtures:
         self.groups, self.ladder, self.axis = groups, ladder, groups.axis
         self._last: tuple[object, Law] | None = None
 
-    def rungs(self, waiting: Callable[[], Ints]) -> Iterator[tuple[int, Cloud]]:
-        """Yield each cloud with its height, while the kinds that are `waiting` can afford it."""
+    @quietly
+    def climb(
+        self,
+        kinds: Ints,
+        attempt: Attempt,
+        tolerance: float,
+        floors: Ints,
+        insist: Flags | bool = True,
+    ) -> Climbed:
+        """Try each query on each rung from its floor, until it is accurate or too dear.
+
+        Only those that `insist` go on from rules to samples.
+        """
+        errors, heights = np.full(len(kinds), np.nan), floors.copy()
+        waiting, values = np.ones(len(kinds), dtype=bool), None
         for height, cloud in enumerate(self.ladder):
-            cost = len(np.unique(waiting())) * self.groups.law_cost + len(waiting()) * QUERY_COST
-            if not height or cost * len(cloud.weights) < RUNG_COST:
-                yield height, cloud
-            elif not cloud.smooth_only:
-                return
-            if not len(waiting()):
-                return
+            if cloud is self.ladder.askew and attempt != self.moments:
+                continue
+            fresh = np.isnan(errors)
+            waiting &= fresh | insist | cloud.smooth_only
+            rows = np.flatnonzero(waiting & (floors <= height))
+            cost = len(np.unique(kinds[rows])) * self.groups.law_cost + len(rows) * QUERY_COST
+            if cost * len(cloud.weights) > RUNG_COST:
+                waiting &= fresh | cloud.smooth_only
+                rows = rows[fresh[rows]]
+            for batch in self._batches(cloud, kinds[rows]) if len(rows) else ():
+                found, error = attempt(cloud, some := rows[batch])
+                values = np.empty((len(kinds), *found.shape[1:])) if values is None else values
+                error = np.where(np.isnan(error), np.inf, error)
+                some = some[better := ~(error >= errors[some])]
+                values[some], errors[some], heights[some] = found[better], error[better], height
+            waiting &= ~(errors <= tolerance)
+            if not waiting.any():
+                break
+        assert values is not None
+        return Climbed(values, errors, heights)
 
     def law(self, kinds: Ints, cloud: Cloud, part: slice) -> Law:
         """The last one is kept, since a search asks for it again and again."""
@@ -54,7 +92,7 @@ class Mixtures:
             self._last = key, self.groups.law(kinds, cloud.points[:, part])
         return self._last[1]
 
-    def batches(self, cloud: Cloud, kinds: Ints) -> Iterator[Ints]:
+    def _batches(self, cloud: Cloud, kinds: Ints) -> Iterator[Ints]:
         """The positions of the queries, in sets whose kinds fill one tile."""
         distinct, position = np.unique(kinds, return_inverse=True)
         order, step = (
@@ -88,9 +126,7 @@ class Mixtures:
             found[queries], errors[queries] = cloud.average(cells)
         return found, errors
 
-    def tails(
-        self, cloud: Cloud, kinds: Ints, x: Floats, upper: np.ndarray
-    ) -> tuple[Floats, Floats]:
+    def tails(self, cloud: Cloud, kinds: Ints, x: Floats, upper: Flags) -> tuple[Floats, Floats]:
         """P(X > x) for the queries that are `upper`, and P(X <= x) for the others."""
 
         def tail(law: Law, members: Ints, queries: Ints, at: Floats) -> Floats:
@@ -102,9 +138,12 @@ class Mixtures:
 
         return self.average(cloud, kinds, x, tail)
 
+    def densities(self, cloud: Cloud, kinds: Ints, x: Floats) -> tuple[Floats, Floats]:
+        return self.average(cloud, kinds, x, lambda law, members, _, at: law.density(members, at))
+
     @quietly
-    def moments(self, cloud: Cloud, kinds: Ints) -> tuple[Moments, Floats]:
-        """For one batch of distinct kinds, with the error in sds."""
+    def moments(self, cloud: Cloud, kinds: Ints) -> tuple[Floats, Floats]:
+        """For one batch of distinct kinds: (kinds, 2) means and sds, and their error in sds."""
         parts = self.groups.tiles(1, len(cloud.weights))
         each = [self.groups.moments(kinds, cloud.points[:, part]) for _, part in parts]
         means, sds, inner = (
@@ -119,7 +158,7 @@ class Mixtures:
         error = np.fmax(cloud.average(offsets)[1] / unit, error / (2 * variance))
         error = np.nan_to_num(error) + np.nan_to_num(inner) @ cloud.weights
         undefined = np.isnan(sds).any(axis=1)
-        return Moments(mean, sd), np.where(undefined, np.inf, error)
+        return np.column_stack([mean, sd]), np.where(undefined, np.inf, error)
 
     @quietly
     def guesses(self, kinds: Ints) -> tuple[Floats, Floats]:
@@ -176,6 +215,5 @@ class Mixtures:
             x = invert(tail, q[rows], axis, start, width[rows] / 4)
             u[rows] = np.clip(axis.coordinate(x), *axis.reach)
             errors[rows] = self.tails(cloud, kinds[rows], x, upper[rows])[1]
-            density = self.average(cloud, kinds[rows], x, lambda law, m, _, at: law.density(m, at))
-            densities[rows] = density[0]
+            densities[rows] = self.densities(cloud, kinds[rows], x)[0]
         return u, errors, densities

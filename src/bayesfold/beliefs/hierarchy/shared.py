@@ -28,17 +28,10 @@ class SharedTarget(Target):
         joint, model, own = few.joint, groups.model, groups.parameter.name
         self._kept = [n for n, name in enumerate(model.names) if name != own]
         # Integrating over a group smooths away the kinks and jumps in which it takes part.
-        switches = [
-            each
-            for each in joint.structure.switches
-            if own not in each.parameters or groups.axis.discrete
-        ]
-        rough = {
-            name
-            for each in (*switches, *joint.structure.marks, *joint.structure.phases)
-            if own not in each.parameters or each in switches
-            for name in each.parameters
-        }
+        structure = joint.structure
+        features = (*structure.switches, *structure.marks, *structure.phases)
+        lasting = [e for e in features if own not in e.parameters or groups.axis.discrete]
+        rough = {name for each in lasting for name in each.parameters}
         axes = [joint.axes[n] for n in self._kept]
         self.axes = tuple(replace(axis, rough=axis.rough and axis.name in rough) for axis in axes)
         # A scale or a shape, which has a bound, is further from Normal than a location is.

@@ -1,0 +1,214 @@
+"""Indexed parameters, against references on grids, closed forms and plain simulation."""
+
+import itertools
+
+import numpy as np
+import pytest
+from scipy import integrate, special, stats
+
+import bayesfold as bf
+from benchmarks.calibration_hierarchy import gamma_poisson, normal, not_conjugate, true_error
+
+SCHOOLS = {
+    "school": np.array(list("ABCDEFGH")),
+    "effect": np.array([28.0, 8, -3, 7, -1, 1, 18, 12]),
+    "se": np.array([15.0, 10, 16, 11, 9, 11, 10, 18]),
+}
+COUNTS = {"arm": ["b", "a", "c", "d"], "k": [3, 5, 3, 0], "n": [10, 12, 10, 4]}
+MEASURED = "effect ~ Normal(theta[school], se)"
+POOLED = "mu ~ Normal(0, 5); tau ~ HalfCauchy(5); theta[school] ~ Normal(mu, tau)"
+
+
+@pytest.fixture(scope="module")
+def schools():
+    return bf.Belief(POOLED, MEASURED).update(SCHOOLS)
+
+
+def gaussian(design, y, se, covariance):
+    """The posterior and the evidence of a linear model with a Normal prior about 0."""
+    posterior = np.linalg.inv(np.linalg.inv(covariance) + design.T @ (design / se[:, None] ** 2))
+    seen = stats.multivariate_normal(cov=design @ covariance @ design.T + np.diag(se**2))
+    return stats.multivariate_normal(posterior @ design.T @ (y / se**2), posterior), seen.logpdf(y)
+
+
+@pytest.fixture(scope="module")
+def known_spread():
+    """The belief, and the exact joint posterior of mu and the schools."""
+    prior = "mu ~ Normal(0, 5); theta[school] ~ Normal(mu, 6)"
+    covariance = 25 + np.diag([0] + [36] * 8)
+    exact, _ = gaussian(np.eye(9)[1:], SCHOOLS["effect"], SCHOOLS["se"], covariance)
+    return bf.Belief(prior, MEASURED).update(SCHOOLS), exact
+
+
+@pytest.mark.parametrize(
+    ("kind", "seed"),
+    [(normal, 0), (normal, 2), (gamma_poisson, 1), (not_conjugate, 0), (not_conjugate, 1)],
+)
+def test_the_stated_error_holds(kind, seed):
+    case = kind(seed)
+    assert case.belief.accuracy.method == "quadrature"
+    assert true_error(case) <= case.belief.accuracy.error <= 1e-3
+
+
+def test_names_and_figures_do_not_depend_on_the_order_of_rows(schools):
+    belief = bf.Belief(POOLED, MEASURED)
+    for rows in ([7, 2], [5, 0, 6], [1, 4, 3]):
+        belief = belief.update({name: x[rows] for name, x in SCHOOLS.items()})
+    assert belief.parameters == ("mu", "tau", *(f"theta[{label}]" for label in "ABCDEFGH"))
+    found, expected = (each.summary().drop("parameter").to_numpy() for each in (belief, schools))
+    assert found == pytest.approx(expected, abs=3e-3)
+    assert found[2, 2] == belief["theta[A]"].median()
+
+
+def test_expressions_events_and_the_joint_density(known_spread):
+    belief, exact = known_spread
+    contrast = np.eye(9)[1] - np.eye(9)[3]
+    gap = stats.norm(contrast @ exact.mean, np.sqrt(contrast @ exact.cov @ contrast))
+    assert belief.prob("theta[A] > theta[C]") == pytest.approx(gap.sf(0), abs=1e-3)
+    assert belief["theta[A] - theta[C]"].std() == pytest.approx(gap.std(), rel=1e-3)
+    first = stats.norm(exact.mean[1], np.sqrt(exact.cov[1, 1]))
+    assert belief["theta[A]"].sf(first.isf(1e-8)) == pytest.approx(1e-8, rel=0.01)
+    assert belief["theta[A]"].pdf(3) == pytest.approx(first.pdf(3), rel=1e-3)
+    point = dict(zip(belief.parameters, np.arange(9.0), strict=True))
+    assert belief.pdf(**point) == pytest.approx(exact.pdf(np.arange(9.0)), rel=1e-3)
+    assert np.cov(belief.sample(20_000, rng=1).to_numpy().T) == pytest.approx(exact.cov, abs=1.5)
+
+
+def test_predictions_for_a_known_label_and_a_new_one(known_spread):
+    belief, exact = known_spread
+    truth = stats.norm(exact.mean[[1, 0]], np.sqrt(np.diag(exact.cov)[[1, 0]] + [4, 36 + 9]))
+    found = belief.predict({"school": ["A", "new"], "se": [2, 3]})
+    assert found.mean() == pytest.approx(truth.mean(), abs=5e-3)
+    assert found.std() == pytest.approx(truth.std(), rel=1e-3)
+    assert found.cdf(4.0) == pytest.approx(truth.cdf(4.0), abs=1e-3)
+
+
+@pytest.mark.parametrize("lowest", [False, True])
+def test_best_agrees_with_simulation(known_spread, lowest):
+    belief, exact = known_spread
+    draws = exact.rvs(400_000, random_state=1)[:, 1:] * (-1 if lowest else 1)
+    losses, found = draws.max(axis=1, keepdims=True) - draws, belief.best("theta", lowest)
+    assert found["school"].to_list() == list("ABCDEFGH")
+    assert found["probability"].to_numpy() == pytest.approx((losses == 0).mean(axis=0), abs=3e-3)
+    assert found["expected_loss"].to_numpy() == pytest.approx(losses.mean(axis=0), abs=0.04)
+
+
+def test_before_any_rows():
+    belief = bf.Belief("mu ~ Normal(1, 3); theta[school] ~ Normal(mu, 4)", MEASURED)
+    assert belief.parameters == ("mu",)
+    assert "theta[school]" in str(belief)
+    assert belief.predict({"school": "A", "se": 12}).std() == pytest.approx(13, rel=1e-3)
+    with pytest.raises(bf.ModelError, match="No school has been seen"):
+        belief.best("theta")
+
+
+def test_a_fixed_prior_makes_a_categorical_predictor():
+    belief = bf.Belief("p[arm] ~ Beta(2, 3)", "k ~ Binomial(n, p[arm])").update(COUNTS)
+    assert belief.accuracy.method == "exact"
+    assert belief["p[a]"].closed_form == "Beta(a=7, b=10)"
+    evidence = stats.betabinom.logpmf(COUNTS["k"], COUNTS["n"], 2, 3).sum()
+    assert belief.log_evidence == pytest.approx(evidence, abs=1e-9)
+    assert belief.predict({"arm": ["a", "z"], "n": [1, 1]}).pmf(1) == pytest.approx([7 / 17, 0.4])
+
+
+def test_discrete_groups_and_their_ties():
+    belief = bf.Belief(
+        "share ~ Beta(2, 2); good[arm] ~ Bernoulli(share)", "k ~ Binomial(n, 0.2 + 0.3 * good[arm])"
+    ).update(COUNTS)
+    k, n = (np.array(COUNTS[name])[[1, 0, 2, 3]] for name in "kn")
+    states = np.array(list(itertools.product([0, 1], repeat=4)))
+    weights = stats.binom.pmf(k, n, 0.2 + 0.3 * states).prod(axis=1)
+    weights *= special.beta(2 + states.sum(axis=1), 6 - states.sum(axis=1)) / special.beta(2, 2)
+    assert belief.accuracy.method == "quadrature"
+    assert belief.log_evidence == pytest.approx(np.log(weights.sum()), abs=1e-3)
+    weights /= weights.sum()
+    assert belief["good[a]"].pmf(1) == pytest.approx(weights @ states[:, 0], abs=1e-3)
+    for sign in (1, -1):
+        losses = (sign * states).max(axis=1, keepdims=True) - sign * states
+        wins = (losses == 0) / (losses == 0).sum(axis=1, keepdims=True)
+        found = belief.best("good", lowest=sign < 0)
+        assert found["probability"].to_numpy() == pytest.approx(weights @ wins, abs=1e-3)
+        assert found["expected_loss"].to_numpy() == pytest.approx(weights @ losses, abs=1e-3)
+
+
+def test_a_definition_is_indexed_like_its_parameter():
+    prior = "odds[arm] ~ Normal(0, 1); p[arm] = logistic(odds[arm])"
+    belief = bf.Belief(prior, "k ~ Binomial(n, p[arm])").update(COUNTS)
+
+    def integral(power):
+        def height(x):
+            return special.expit(x) ** (5 + power) * special.expit(-x) ** 7 * stats.norm.pdf(x)
+
+        return integrate.quad(height, -9, 9, epsabs=0)[0]
+
+    assert belief.accuracy.method == "quadrature"
+    assert belief["p[a]"].mean() == pytest.approx(integral(1) / integral(0), abs=1e-5)
+
+
+def assert_sampled(belief, exact, evidence):
+    error, sd = belief.accuracy.error, np.sqrt(np.diag(exact.cov))
+    assert belief.accuracy.method == "sampling"
+    assert abs(belief.log_evidence - evidence) <= error <= 0.03
+    truth = np.column_stack(
+        [exact.mean, sd, stats.norm.ppf([[0.5, 0.05, 0.95]], exact.mean[:, None], sd[:, None])]
+    )
+    assert (np.abs(belief.summary(0.9).drop("parameter").to_numpy() - truth).T <= error * sd).all()
+
+
+def test_many_shared_parameters_are_sampled():
+    rng = np.random.default_rng(0)
+    x, g, y = rng.normal(size=(5, 40)), np.arange(40) % 6, rng.normal(size=40)
+    prior = "; ".join(f"b{n} ~ Normal(0, 1)" for n in range(5)) + "; a[g] ~ Normal(0, 2)"
+    likelihood = f"y ~ Normal(a[g] + {' + '.join(f'b{n} * x{n}' for n in range(5))}, 1)"
+    belief = bf.Belief(prior, likelihood).update(
+        {"g": g, "y": y} | {f"x{n}": x[n] for n in range(5)}
+    )
+    design = np.hstack([x.T, np.eye(6)[g]])
+    assert_sampled(belief, *gaussian(design, y, np.ones(40), np.diag([1] * 5 + [4] * 6)))
+
+
+def crossed_rows(size):
+    return {"g": np.arange(24) % 4, "h": np.arange(24) % size, "y": np.sin(np.arange(24.0))}
+
+
+def test_crossed_indexes():
+    rows = crossed_rows(3)
+    prior = "a[g] ~ Normal(0, 1); b[h] ~ Normal(0, 2)"
+    belief = bf.Belief(prior, "y ~ Normal(a[g] + b[h], 1)").update(rows)
+    design = np.hstack([np.eye(4)[rows["g"]], np.eye(3)[rows["h"]]])
+    exact, evidence = gaussian(design, rows["y"], np.ones(24), np.diag([1] * 4 + [4] * 3))
+    assert_sampled(belief, exact, evidence)
+    found = belief.predict({"g": [1, 9], "h": [2, 2]})
+    assert found.mean() == pytest.approx([exact.mean[[1, 6]].sum(), exact.mean[6]], abs=0.04)
+    assert found.std()[1] == pytest.approx(np.sqrt(exact.cov[6, 6] + 2), rel=0.03)
+    wins = np.bincount(exact.rvs(100_000, random_state=0)[:, 4:].argmax(axis=1)) / 100_000
+    assert belief.best("b")["probability"].to_numpy() == pytest.approx(wins, abs=0.03)
+
+
+def test_one_index_within_another():
+    rows = crossed_rows(2)
+    prior = bf.Belief("b[h] ~ Normal(0, 2); a[g] ~ Normal(b[h], 1)", "y ~ Normal(a[g], 1)")
+    lineage = np.eye(2)[[0, 1, 0, 1, 0, 1]]
+    covariance = 4 * lineage @ lineage.T + np.diag([0, 0, 1, 1, 1, 1])
+    design = np.eye(6)[2 + rows["g"]]
+    assert_sampled(prior.update(rows), *gaussian(design, rows["y"], np.ones(24), covariance))
+    with pytest.raises(bf.DataError, match="g 0 occurs with more than one h"):
+        prior.update(crossed_rows(3)).summary()
+
+
+def test_refusals(schools):
+    with pytest.raises(bf.ModelError, match="one value for each school"):
+        schools["theta"]
+    with pytest.raises(bf.ModelError, match="no row has school 'Z'"):
+        schools["theta[Z]"]
+    with pytest.raises(bf.ModelError, match="indexed parameter, not mu"):
+        schools.best("mu")
+    many = {"g": np.arange(50), "y": np.zeros(50)}
+    both = bf.Belief("a[g] ~ Normal(0, 1); s[g] ~ HalfNormal(1)", "y ~ Normal(a[g], s[g])")
+    with pytest.raises(bf.InferenceError, match="100 parameters"):
+        both.update(many).summary()
+    flat = bf.Belief("odds[arm] ~ Flat()", "k ~ Binomial(n, logistic(odds[arm]))")
+    with pytest.raises(bf.InferenceError, match="improper"):
+        flat.update(COUNTS).summary()
+    with pytest.raises(bf.InferenceError, match="new arm"):
+        flat.update({"arm": "a", "k": 1, "n": 3}).predict({"arm": "b", "n": 1})
