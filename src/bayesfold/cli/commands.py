@@ -56,11 +56,12 @@ def update(
     sheet: o.Sheet = None,
     again: o.Again = False,
     new_rows: o.NewRows = False,
+    scheduler: o.Scheduler = None,
 ) -> None:
     """Take in data files, and report the posterior."""
     from bayesfold.cli import jobs
 
-    rows = Rows(tuple(data), encoding, sheet, counts, skip_missing, again, new_rows)
+    rows = Rows(tuple(data), encoding, sheet, counts, skip_missing, again, new_rows, scheduler)
     questions = Questions(level, tuple(events or ()), best, lowest)
     jobs.update(source, by or [], tol, rows, questions, Outputs(as_json, plot, save, overwrite))
 

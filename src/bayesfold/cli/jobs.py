@@ -1,6 +1,7 @@
 """What each command does."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import PurePath
 from typing import Any
 
@@ -13,6 +14,7 @@ from bayesfold.cli.predictions import predictions
 from bayesfold.cli.requests import Outputs, Questions, Rows
 from bayesfold.cli.terminal import emit, tell
 from bayesfold.errors import ModelError
+from bayesfold.io.cluster_files import connected, take_in_on_workers
 from bayesfold.io.model_files import open_source
 from bayesfold.io.read import Files, read
 from bayesfold.io.sources import Reading, new_parts, take_in
@@ -27,7 +29,8 @@ def update(
     outputs: Outputs,
 ) -> None:
     files = _files(rows)  # a slow pipe is drained before others are made to wait
-    with reserved(outputs, source, rows.paths) as in_place:
+    cluster = nullcontext() if rows.scheduler is None else connected(rows.scheduler)
+    with cluster, reserved(outputs, source, rows.paths) as in_place:
         opened = open_source(source, tol)
         belief = _updated(_split(opened, by, source), files, rows, outputs)
         unchanged = in_place and belief is opened and tol is None
@@ -88,7 +91,10 @@ def _updated(belief: Any, files: Files | None, rows: Rows, outputs: Outputs) -> 
     if files is None:
         return belief
     reading = Reading(rows.counts, rows.missing, rows.repeats)
-    after = take_in(belief, files, reading, remember=outputs.save is not None)
+    if rows.scheduler is None:
+        after = take_in(belief, files, reading, remember=outputs.save is not None)
+    else:
+        after = take_in_on_workers(belief, files, reading)
     if after is belief:
         tell("Note: there are no new rows, so the belief is unchanged.")
     return after

@@ -20,7 +20,7 @@ def main() -> None:
     gc.set_threshold(GARBAGE_THRESHOLD)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     status = run(sys.argv[1:])
     gc.freeze()  # the interpreter would otherwise search every object once more as it exits
     sys.exit(status)

@@ -16,10 +16,10 @@ def _argument(value: str, text: str) -> Any:
 _FORMATS = "CSV, TSV, Parquet, JSON Lines or Excel files; - is standard input."
 
 Source = Annotated[str, _argument("SOURCE", "A model file (TOML) or a saved belief.")]
-Models = Annotated[list[str], _argument("MODEL MODEL...", "Model files or saved beliefs.")]
-Data = Annotated[list[str], _argument("DATA...", _FORMATS)]
-AnyData = Annotated[list[str] | None, _argument("[DATA...]", _FORMATS)]
-Given = Annotated[str | None, _argument("[NEW_ROWS]", "A data file of the other columns.")]
+Models = Annotated[list[str], _argument("MODEL", "Two or more model files or saved beliefs.")]
+Data = Annotated[list[str], _argument("DATA", _FORMATS)]
+AnyData = Annotated[list[str] | None, _argument("DATA", _FORMATS)]
+Given = Annotated[str | None, _argument("NEW_ROWS", "A data file of the other columns.")]
 DataOption = Annotated[list[str] | None, _option("--data", "DATA", "A data file. Repeatable.")]
 
 By = Annotated[list[str] | None, _option("--by", "COLUMN", "One belief a label. Repeatable.")]
@@ -58,6 +58,9 @@ SkipMissing = Annotated[
 Encoding = Annotated[str, _option("--encoding", "NAME", "Of text data files, if not UTF-8.")]
 Sheet = Annotated[str | None, _option("--sheet", "NAME", "The sheet to read from workbooks.")]
 Again = Annotated[bool, _option("--again", None, "Take in a file that was taken in before.")]
+Scheduler = Annotated[
+    str | None, _option("--scheduler", "ADDRESS", "Read the files on this Dask cluster.")
+]
 NewRows = Annotated[
     bool, _option("--new-rows", None, "Take only the rows appended since a file was taken in.")
 ]

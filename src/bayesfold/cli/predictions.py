@@ -32,7 +32,7 @@ class _Echoed(Source):
         for batch in self.source.batches(needs):
             numbers = {name: column.tolist() for name, column in batch.numbers.items()}
             labels = {name: column.to_list() for name, column in batch.labels.items()}
-            for name, values in (numbers | labels).items():
+            for name, values in (labels | numbers).items():
                 self.columns.setdefault(name, []).extend(values)
             yield batch
 

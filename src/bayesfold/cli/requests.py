@@ -17,6 +17,7 @@ class Rows:
     skip_missing: bool = False
     again: bool = False
     new_rows: bool = False
+    scheduler: str | None = None
 
     def __post_init__(self) -> None:
         if self.again and self.new_rows:

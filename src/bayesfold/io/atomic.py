@@ -11,7 +11,7 @@ from bayesfold.errors import DataError
 
 def located(path: str | os.PathLike[str]) -> Path:
     """The file that a name stands for, through any symbolic links."""
-    if not isinstance(path, str | os.PathLike) or "\0" in os.fspath(path):
+    if not isinstance(path, str | os.PathLike) or path == "" or "\0" in os.fspath(path):
         raise DataError(f"A file's path is needed, not {path!r:.60}.")
     return Path(os.path.realpath(os.path.expanduser(path)))
 

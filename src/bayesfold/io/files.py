@@ -42,9 +42,13 @@ class DataFile:
         name = "standard input" if path == "-" else os.fspath(path)
         with explained(name):
             if path == "-":
+                if sys.stdin is None:
+                    raise DataError("Standard input is closed. Name a file in place of -.")
                 spool = _Spool(sys.stdin.buffer)
             else:
-                location = Path(path).expanduser()
+                location = Path(
+                    os.path.expanduser(path)
+                )  # which, unlike Path's, allows ~$book.xlsx
                 with location.open("rb") as file:
                     if location.is_file():
                         return cls(name, location.resolve())

@@ -1,14 +1,16 @@
 """Model files: TOML with a prior and a likelihood, or with a table of hypotheses."""
 
+import io
+import os
 import tomllib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 from bayesfold.beliefs.belief import Belief
 from bayesfold.beliefs.hypotheses import Hypotheses
-from bayesfold.errors import BayesfoldError, ModelError, suggestion
+from bayesfold.errors import BayesfoldError, DataError, ModelError, suggestion
+from bayesfold.io.atomic import located
 from bayesfold.io.container import MAGIC
 from bayesfold.io.files import explained
 from bayesfold.io.store import load
@@ -19,9 +21,11 @@ EXAMPLE = 'prior = "p ~ Beta(1, 1)" and, on the next line, likelihood = "y ~ Ber
 
 def open_source(name: str, tol: float | None = None) -> Any:
     """The belief in a model file or a saved file."""
-    with explained(name), Path(name).expanduser().open("rb") as file:
+    with explained(name), open(os.path.expanduser(name), "rb") as file:
         data = file.read(MAX_BYTES + 1)
     if data.startswith(MAGIC):
+        if not located(name).is_file():
+            raise DataError(f"{name} is a pipe, and a saved belief is read from a file. Name one.")
         return load(name, tol=tol)
     with _placed(name):
         table = _parsed(data)
@@ -41,7 +45,7 @@ def _parsed(data: bytes) -> dict[str, Any]:
     problem = f"it is over {MAX_BYTES >> 20} MB"
     try:
         if len(data) <= MAX_BYTES:
-            return tomllib.loads(data.decode("utf-8-sig"))
+            return tomllib.loads(io.TextIOWrapper(io.BytesIO(data), "utf-8-sig").read())
     except UnicodeDecodeError:
         problem = "it is not UTF-8 text"
     except (ValueError, RecursionError) as error:

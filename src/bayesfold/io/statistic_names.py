@@ -8,7 +8,7 @@ import dataclasses
 import hashlib
 import json
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Any
 
 from bayesfold.model.expression import Expr, walk
@@ -34,14 +34,14 @@ def name_of(function: Expr) -> str:
     return names[function]
 
 
-def numbered(names: Iterable[str]) -> list[str]:
-    """Tell equal names apart, since rounding may have made them equal."""
-    seen: Counter[str] = Counter()
-    result = []
-    for name in names:
+def names_of(statistics: Sequence[tuple[Expr, ...]]) -> list[str]:
+    """Name statistics of one or more functions each. Unequal ones that read alike get numbers."""
+    names, seen = {}, Counter[str]()
+    for functions in dict.fromkeys(statistics):
+        name = "; ".join(map(name_of, functions))
         seen[name] += 1
-        result.append(name if seen[name] == 1 else f"{name} #{seen[name]}")
-    return result
+        names[functions] = name if seen[name] == 1 else f"{name} #{seen[name]}"
+    return [names[functions] for functions in statistics]
 
 
 def _called(function: Any) -> str:

@@ -8,10 +8,11 @@ import numpy as np
 
 from bayesfold.arrays import Floats
 from bayesfold.io.container import count, field, floats, require, texts
-from bayesfold.io.statistic_names import name_of, numbered
+from bayesfold.io.statistic_names import names_of
 from bayesfold.io.stored_values import restore_labels, store_labels
+from bayesfold.observations.held import gathered
 from bayesfold.observations.intake import Intake
-from bayesfold.observations.kept import Block
+from bayesfold.observations.kept import GROUP_TYPE, Block
 from bayesfold.observations.plan import Plan
 from bayesfold.observations.squares import Squares
 from bayesfold.observations.summary import Summary
@@ -27,14 +28,10 @@ class Unmatched(Exception):
 
 
 def _names(plan: Plan) -> dict[str, list[str]]:
-    squares = [
-        f"{', '.join(name_of(slope.row) for slope in each.slopes)} by {name_of(each.scale.row)}"
-        for each in plan.squares
-    ]
     return {
-        "sums": numbered(map(name_of, plan.summed)),
-        "maxima": numbered(name_of(ceiling.row) for ceiling in plan.ceilings),
-        "squares": numbered(squares),
+        "sums": names_of([(function,) for function in plan.summed]),
+        "maxima": names_of([(ceiling.row,) for ceiling in plan.ceilings]),
+        "squares": names_of([tuple(p.row for p in (s.scale, *s.slopes)) for s in plan.squares]),
     }
 
 
@@ -54,7 +51,7 @@ def store_summary(summary: Summary, plan: Plan) -> dict[str, Any]:
     blocks = [
         {"size": b.size, "columns": [{"values": x} for x in b.values]}
         | {"counts": b.counts, "groups": b.groups}
-        for b in summary.blocks
+        for b in gathered(summary.blocks)
     ]
     return {
         "labels": [] if summary.labels is None else list(map(store_labels, summary.labels)),
@@ -135,5 +132,5 @@ def _block(stored: Any, kept: tuple[str, ...], plan: Plan, group_count: int | No
     if field(stored, "counts") is not None:
         counts = floats(stored, "counts", size, low=0, high=MAX_ROWS)
     if group_count is not None:
-        groups = floats(stored, "groups", size, low=0, high=group_count).astype(np.int64)
+        groups = floats(stored, "groups", size, low=0, high=group_count).astype(GROUP_TYPE)
     return Block(np.array(values), counts, groups)

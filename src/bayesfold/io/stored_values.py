@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     import polars as pl
 
 MAX_NESTING = 16  # tuples inside one another
+SURROGATE = re.compile(r"[\ud800-\udfff]")  # JSON can spell one, but it is no text
 TEXT_TYPES = ("String", "Categorical", "Enum", "Decimal", "Int128", "UInt128")
 NUMBER_TYPES = (
     *(f"{sign}Int{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64)),
@@ -31,7 +33,9 @@ def is_plain(value: Any, depth: int = 0) -> bool:
     if type(value) is tuple:
         return depth < MAX_NESTING and all(is_plain(each, depth + 1) for each in value)
     value = value.item() if isinstance(value, np.generic) else value
-    return value is None or type(value) in (str, bool, int, float)
+    if type(value) is str:
+        return not SURROGATE.search(value)
+    return value is None or type(value) in (bool, int, float)
 
 
 def store_value(value: Any) -> Any:
@@ -89,7 +93,7 @@ def restore_labels(stored: Any) -> pl.Series:
         dtype = getattr(pl, kind)(*arguments)
         column = (column.cast(pl.Int64) if dtype.is_temporal() else column).cast(dtype)
         if kind != "String":
-            column.cast(pl.String), column.to_list()  # a date out of range fails only when shown
+            column.to_list()  # a date out of range fails only when shown
     except (
         pl.exceptions.PolarsError,
         pl.exceptions.PanicException,
