@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -21,10 +22,11 @@ from bayesfold.model.ranges import Range, range_of
 from bayesfold.model.validity import describe, find_witness, proven
 from bayesfold.observations.batches import Batch, Needs, Source
 from bayesfold.observations.gaps import complete, concatenated
+from bayesfold.observations.held import Blocks, apart, chained
 from bayesfold.observations.labels import number_groups, positions
 from bayesfold.observations.plan import Plan, make_plan
 from bayesfold.observations.sifting import sifted
-from bayesfold.observations.summary import Rows, Summary
+from bayesfold.observations.summary import Rows, Summary, merged_in_turn
 from bayesfold.observations.tables import NUMBER, Table
 
 WITNESS_ROWS = 64  # rows tried against the prior, beside each column's extremes
@@ -40,6 +42,14 @@ class Rule:
     error: type[DataError] = DataError
 
 
+class Spread(ABC):
+    """Rows that are summarised where they are, in place of being fetched."""
+
+    @abstractmethod
+    def summarise(self, intake: Intake, counts: Any, missing: str) -> Summary:
+        """As `Intake.summarise`."""
+
+
 @dataclass(frozen=True, eq=False)
 class Intake:
     """Reads rows for `model`, with one group for each combination of labels in `keys`."""
@@ -48,7 +58,8 @@ class Intake:
     keys: tuple[str, ...] = ()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Intake, (self.model, self.keys)
+        # The plan goes along, since a summary's statistics are in this plan's order.
+        return Intake, (self.model, self.keys), {"plan": self.plan}
 
     @cached_property
     def plan(self) -> Plan:
@@ -67,12 +78,15 @@ class Intake:
         return Summary.empty(self.plan, pl.DataFrame(schema=dict.fromkeys(self.keys, pl.String)))
 
     def summarise(self, data: Any, counts: Any = None, missing: str = "raise") -> Summary:
-        summary = None
+        if isinstance(data, Spread):
+            return data.summarise(self, counts, missing)
+        parts = self._summaries(data, counts, missing)
+        return merged_in_turn(next(parts, None) or self.empty(), parts)
+
+    def _summaries(self, data: Any, counts: Any, missing: str) -> Iterator[Summary]:
         for batch, rows, skipped in self.rows(data, counts, missing):
             part = self._summary(rows, batch.place) if rows.size else self.empty()
-            part = replace(part, skipped=skipped) if skipped else part
-            summary = part if summary is None else summary.merged(part)
-        return summary or self.empty()
+            yield replace(part, skipped=skipped) if skipped else part
 
     def rows(
         self, data: Any, counts: Any = None, missing: str = "raise"
@@ -88,7 +102,7 @@ class Intake:
     ) -> Iterator[tuple[dict[str, Any], Any, int]]:
         """Yield each checked row as a mapping, with its count and a share of the rows skipped."""
         for batch, rows, skipped in self.rows(data, counts, missing):
-            columns = {**batch.numbers, **batch.labels}
+            columns: dict[str, Any] = {**batch.numbers, **batch.labels}
             for n in range(batch.size):
                 row = {name: column[n] for name, column in columns.items()}
                 yield (
@@ -98,7 +112,7 @@ class Intake:
                 )
 
     def given(self, data: Any, keys: frozenset[str], target: str) -> tuple[Rows, bool]:
-        """New rows with the columns that these leaves read, and whether to treat them as several."""
+        """New rows with the columns that these leaves read, and whether they count as several."""
         codings = self.model.likelihood.codings
         numbers = tuple(name for name in self.needs.numbers if name in keys)
         labels = tuple(
@@ -125,12 +139,20 @@ class Intake:
 
     def recheck(self, summary: Summary) -> None:
         """Test rows that came in under another prior against this one."""
-        for block in summary.blocks:
+        if self._mixed:
+            here, away = apart(summary.blocks)
+            self._recheck(here)
+            for each in away:
+                each.fold(self._recheck, chained)
+
+    def _recheck(self, blocks: Blocks) -> Blocks:
+        for block in blocks:
             values = dict(zip(self.plan.kept_columns, block.values, strict=True))
             batch = Batch(values, {}, block.size, lambda row: "an earlier row")
             for requirement in self._mixed:
                 if requirement.value.columns <= values.keys():
                     self._check_argument(requirement, batch, values)
+        return ()
 
     def values(self, batch: Batch) -> dict[str, Floats]:
         """The numbers that expressions read, for the columns that the batch has."""
@@ -186,7 +208,7 @@ class Intake:
             value = data.get(name)
             if type(value) is list and len(value) == 1:
                 value = value[0]
-            if not isinstance(value, NUMBER) or not abs(value) < 1e100:
+            if not isinstance(value, NUMBER) or not abs(value) < 1e100:  # type: ignore[operator]
                 return None
             row[name] = np.float64(value)
         valid, *computed = self._row_test(row)

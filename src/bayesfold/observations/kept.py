@@ -2,16 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
 from bayesfold.arrays import Floats, Ints
 
+if TYPE_CHECKING:
+    from bayesfold.observations.held import Held
+
+Kept = TypeVar("Kept", "Block", "Block | Held")
+
 FULL_BLOCK = 65_536  # rows; a block this large is never copied again
 SAMPLE = 2_048  # rows looked at to see whether sorting out repeats would pay
 REPEATS = 0.9  # it pays if the sample has fewer than this share of distinct rows
+GROUP_TYPE: Any = np.int32  # so that rows and a regrouped copy fit in twice their columns
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +40,15 @@ class Block:
     def take(self, rows: Ints | slice) -> Block:
         counts, groups = (None if a is None else a[rows] for a in (self.counts, self.groups))
         return Block(self.values[:, rows], counts, groups)  # type: ignore[arg-type]
+
+    def regrouped(self, moved: Ints, grouped: bool = True) -> Block:
+        """Move each group to its place in `moved`, or leave it out if that is -1."""
+        groups = moved.astype(GROUP_TYPE)[self.groups]
+        block = replace(self, groups=groups if grouped else None)
+        return block if groups.min() >= 0 else block.take(np.flatnonzero(groups >= 0))
+
+    def scaled(self, factor: float) -> Block:
+        return replace(self, counts=self.weights * factor)
 
     def distinct(self) -> Block:
         """Merge equal rows, if there are enough of them."""
@@ -72,13 +88,47 @@ def joined(blocks: Sequence[Block]) -> Block:
     )
 
 
-def appended(blocks: tuple[Block, ...], more: tuple[Block, ...]) -> tuple[Block, ...]:
+def appended(blocks: tuple[Kept, ...], more: tuple[Kept, ...]) -> tuple[Kept, ...]:
     """Join small blocks of like size, so that few are left and no row is copied often."""
     result = list(blocks)
     for block in more:
-        while result and result[-1].size < FULL_BLOCK and result[-1].size <= 2 * block.size:
-            if block.size >= FULL_BLOCK:
+        while result and isinstance(last := result[-1], Block) and isinstance(block, Block):
+            if max(last.size, block.size) >= FULL_BLOCK or last.size > 2 * block.size:
                 break
-            block = joined([result.pop(), block]).distinct()
+            block = joined([last, block]).distinct()
+            result.pop()
         result.append(block)
     return tuple(result)
+
+
+def regrouped(blocks: Iterable[Kept], moved: Ints, grouped: bool = True) -> tuple[Kept, ...]:
+    """Each block regrouped, without those that this leaves empty."""
+    return tuple(found for block in blocks if (found := block.regrouped(moved, grouped)).size)
+
+
+def sampled(blocks: Sequence[Block], share: float) -> tuple[Block, ...]:
+    """This share of the rows, weighted to stand for them all. Always the same ones."""
+    if share >= 1:
+        return tuple(blocks)
+    rng, parts = np.random.default_rng(0), []
+    for block in blocks:
+        count = max(1, int(block.size * share))
+        part = block.take(((np.arange(count) + rng.random(count)) * block.size / count).astype(int))
+        parts.append(part.scaled(block.size / count))
+    return tuple(parts)
+
+
+def thinned(blocks: Sequence[Block], most: int) -> tuple[Block, ...]:
+    """At most `most` rows of each group, evenly spread in rank, in one block sorted by group."""
+    if not blocks:
+        return ()
+    if len(blocks) > 1:  # thinning the large ones first keeps the copy small
+        blocks = [thinned([b], most)[0] if b.size >= FULL_BLOCK else b for b in blocks]
+    kept = joined(blocks)
+    assert kept.groups is not None
+    sizes = np.bincount(kept.groups)
+    counts = np.minimum(sizes, most)
+    group = np.repeat(np.arange(len(sizes)), counts)
+    nth = np.arange(len(group)) - (counts.cumsum() - counts)[group]
+    ranks = (sizes.cumsum() - sizes)[group] + (2 * nth + 1) * sizes[group] // (2 * counts[group])
+    return (kept.take(np.lexsort([*kept.values, kept.groups])[ranks]),)

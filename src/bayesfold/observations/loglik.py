@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import partial
 from operator import itemgetter
 from typing import Any
 
@@ -11,9 +12,10 @@ import numpy as np
 from bayesfold.arrays import Floats
 from bayesfold.model.expression import ZERO, Expr, call, every, number, parameter, total
 from bayesfold.model.functions import times
-from bayesfold.observations.kept import Block, joined
-from bayesfold.observations.kernel import RowSum
+from bayesfold.observations.held import Blocks, apart, chained
+from bayesfold.observations.kept import Block, joined, sampled, thinned
 from bayesfold.observations.plan import Plan
+from bayesfold.observations.row_sums import row_sum
 from bayesfold.observations.summary import Summary
 
 GROUP = parameter("#group")  # the position of a group in its summary, as an array of integers
@@ -57,30 +59,24 @@ def log_likelihood(plan: Plan, summary: Summary) -> LogLikelihood:
             terms.append(times(call(squares, group, *form), term.scale.coefficient))
     limits = zip(plan.ceilings, summary.maxima.T, strict=True)
     holds = [for_each_group(most) <= ceiling.limit for ceiling, most in limits]
-    for term, tile in zip([*plan.kept, None], plan.tiles if summary.blocks else (), strict=False):
+    for kept, tile in zip([*plan.kept, None], plan.tiles if summary.blocks else (), strict=False):
         row_sums = call(
-            RowSum(tile, plan.kept_columns, summary.blocks, summary.size), group, *tile.of_point
+            row_sum(tile, plan.kept_columns, summary.blocks, summary.size), group, *tile.of_point
         )
         each = [call(itemgetter(n), row_sums) for n in range(tile.scales)]
-        if term is None:
+        if kept is None:
             holds.append(each[0] <= 0)
         else:
-            terms += map(times, each, (scale.coefficient for scale in term.scales))
+            terms += map(times, each, (scale.coefficient for scale in kept.scales))
     cost = sum(block.size for block in summary.blocks) / max(summary.size, 1)
     return LogLikelihood(total(terms), every(holds), summary.sums[:, 1], cost)
 
 
 def sample_of(summary: Summary, size: int) -> Block | None:
     """About `size` of the kept rows, weighted to stand for them all. Always the same ones."""
-    kept = sum(block.size for block in summary.blocks)
-    if kept <= size:
-        return joined(summary.blocks) if kept else None
-    rng, parts = np.random.default_rng(0), []
-    for block in summary.blocks:
-        count = max(1, block.size * size // kept)
-        part = block.take(((np.arange(count) + rng.random(count)) * block.size / count).astype(int))
-        parts.append(replace(part, counts=part.weights * (block.size / count)))
-    return joined(parts)
+    here, away = apart(summary.blocks)
+    blocks = here + chained(each.sample for each in away)
+    return joined(sampled(blocks, size / sum(block.size for block in blocks))) if blocks else None
 
 
 def own_rows(summary: Summary, most: int) -> Floats:
@@ -88,10 +84,15 @@ def own_rows(summary: Summary, most: int) -> Floats:
 
     A group with fewer than the others repeats its own, and a group with none has NaN.
     """
-    kept = joined(summary.blocks)
+    here, away = apart(summary.blocks)
+    thin, combine = partial(thinned, most=most), partial(_thinned_together, most)
+    [kept] = thin(here + chained(each.fold(thin, combine) for each in away))
     assert kept.groups is not None
     sizes = np.bincount(kept.groups, minlength=summary.size)[:, None]
-    count = min(sizes.max(), most)
+    count = sizes.max()
     ranks = sizes.cumsum(axis=0) - sizes + (2 * np.arange(count) + 1) * sizes // (2 * count)
-    rows = np.lexsort([*kept.values, kept.groups])[np.minimum(ranks, kept.size - 1)]
-    return np.where(sizes > 0, kept.values[:, rows], np.nan)
+    return np.where(sizes > 0, kept.values[:, np.minimum(ranks, kept.size - 1)], np.nan)
+
+
+def _thinned_together(most: int, parts: list[Blocks]) -> Blocks:
+    return thinned(chained(parts), most)

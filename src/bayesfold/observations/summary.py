@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
@@ -10,7 +10,8 @@ import numpy as np
 
 from bayesfold.arrays import Floats, Ints
 from bayesfold.observations.digests import Digests, digests_of
-from bayesfold.observations.kept import Block, appended
+from bayesfold.observations.held import Held
+from bayesfold.observations.kept import GROUP_TYPE, Block, appended, regrouped
 from bayesfold.observations.labels import united
 from bayesfold.observations.plan import Plan
 from bayesfold.observations.segments import Segments
@@ -48,7 +49,7 @@ class Summary:
     maxima: Floats
     squares: tuple[Squares, ...]
     digests: Digests
-    blocks: tuple[Block, ...] = ()
+    blocks: tuple[Block | Held, ...] = ()
     labels: pl.DataFrame | None = None
     skipped: int = 0
     discounted: bool = False
@@ -86,7 +87,8 @@ class Summary:
         blocks: tuple[Block, ...] = ()
         if plan.kept_columns:
             values = np.array([rows.values[name] for name in plan.kept_columns])
-            blocks = (Block(values, rows.counts, rows.groups).distinct(),)
+            groups = None if rows.groups is None else rows.groups.astype(GROUP_TYPE)
+            blocks = (Block(values, rows.counts, groups).distinct(),)
         shaped = np.array(maxima).reshape(len(maxima), segments.count).T
         digests = digests_of(plan.observed, rows.values, rows.counts, segments)
         return cls(count, np.array(sums).T, shaped, tuple(squares), digests, blocks, rows.labels)
@@ -102,6 +104,8 @@ class Summary:
 
     def merged(self, other: Summary) -> Summary:
         """Groups keep their positions here, and new ones follow."""
+        if not other.size:  # it has no labels, so their type must not count
+            return replace(self, skipped=self.skipped + other.skipped)
         first = self
         if self.labels is not None and other.labels is not None:
             labels, position = (
@@ -129,22 +133,18 @@ class Summary:
         source[position] = np.arange(self.size)
         blocks = self.blocks
         if not np.array_equal(position, np.arange(self.size)):
-            blocks = tuple(replace(block, groups=position[block.groups]) for block in blocks)
+            blocks = regrouped(blocks, position)
         return self._take(source, blocks, labels)
 
     def part(self, positions: Ints) -> Summary:
         """These groups, in this order, without labels."""
         moved = np.full(self.size, -1)
         moved[positions] = np.arange(len(positions))
-        blocks = []
-        for block in self.blocks:
-            found = block.take(np.flatnonzero(moved[block.groups] >= 0))
-            groups = moved[found.groups] if len(positions) > 1 else None
-            blocks += [replace(found, groups=groups)] * bool(found.size)
-        return replace(self._take(positions, appended((), tuple(blocks)), None), skipped=0)
+        blocks = appended((), regrouped(self.blocks, moved, grouped=len(positions) > 1))
+        return replace(self._take(positions, blocks, None), skipped=0)
 
     def _take(
-        self, source: Ints, blocks: tuple[Block, ...], labels: pl.DataFrame | None
+        self, source: Ints, blocks: tuple[Block | Held, ...], labels: pl.DataFrame | None
     ) -> Summary:
         return replace(
             self,
@@ -159,7 +159,7 @@ class Summary:
 
     def discount(self, factor: float) -> Summary:
         """Raise the likelihood to the power `factor`. What a row rules out stays out, unless 0."""
-        blocks = tuple(replace(block, counts=block.weights * factor) for block in self.blocks)
+        blocks = tuple(block.scaled(factor) for block in self.blocks)
         return replace(
             self,
             sums=self.sums * factor,
@@ -168,3 +168,16 @@ class Summary:
             blocks=blocks if factor else (),
             discounted=self.discounted or (factor != 1 and bool(self.rows.any())),
         )
+
+
+def merged_in_turn(first: Summary, others: Iterable[Summary]) -> Summary:
+    """A merge costs as much as its groups, so a few new ones wait until they are a fair share."""
+    waiting = [first]
+    for summary in others:
+        while waiting and waiting[-1].size <= 2 * summary.size:
+            summary = waiting.pop().merged(summary)
+        waiting.append(summary)
+    summary = waiting.pop()
+    while waiting:
+        summary = waiting.pop().merged(summary)
+    return summary
