@@ -35,6 +35,7 @@ SPARE_COST = 1e9  # spent on digits that nobody demanded, where there are few ax
 MOST_EFFORT = 15.0  # a small tol multiplies the allowance by up to this
 LEAST_POWER, RANDOM_POWER = 4, 8  # up to the second, Sobol points do not repay their import
 UNSEEN_FACTOR = 10.0  # sds by which a 5% quantile moves, for each unit of mass left out
+BELL_POINTS, MOST_FIRST_POINTS = 64, 16_384  # at least for each bell; at most before a first look
 BATCH_CELLS = 2**21  # coordinates drawn at once
 CLOUD_CELLS = 2**25  # and held in the largest cloud
 
@@ -72,7 +73,9 @@ class Sampled(Posterior):
     def _extend(self, wanted: float) -> None:
         """Tally about this many more points."""
         least = POINTS_FOR_UNIT_ERROR / 16 * self._trial.variance / self._required**2
-        wanted = max(wanted, min(least, 16_384), 4 * self.dimensions**2)
+        # Too few points could agree with one another while all missing a bell or a direction.
+        coverage = max(4 * self.dimensions**2, BELL_POINTS * len(self._trial.proposal.bells))
+        wanted = max(wanted, min(least, MOST_FIRST_POINTS), coverage)
         most = np.log2(BATCH_CELLS / REPLICATES / (self.dimensions + 1))
         power = int(np.clip(np.round(np.log2(wanted / SETS)), LEAST_POWER, most))
         for first in range(0, SETS, REPLICATES):
