@@ -76,7 +76,8 @@ def fit(view: View, aim: float, allowed: float, rng: np.random.Generator) -> Fit
         assert patched is not None
         trial = adapt(view, patched, aim, allowed / 20, rng, trial.fit, MOST_POINTS)
     if diverges.any():
-        trial = replace(trial, proposal=_with_tails(trial.proposal, diverges.any(axis=(1, 2))))
+        heavy = np.asarray(diverges.any(axis=(1, 2)))
+        trial = replace(trial, proposal=_with_tails(trial.proposal, heavy))
     return Fit(trial, diverges, weights)
 
 
@@ -86,7 +87,7 @@ def _with_tails(proposal: Proposal, heavy: Flags) -> Proposal:
     for axis in np.flatnonzero(heavy):
         for width in TAIL_WIDTHS * main.widths[axis]:
             longer = np.vstack([main.frame.T, width * np.eye(len(heavy))[axis]])
-            bells.append(Bell(main.centre, np.linalg.qr(longer, mode="r").T))
+            bells.append(Bell(main.centre, np.linalg.qr(longer).R.T))
     return Proposal.of(bells, np.append(proposal.shares, np.tile(TAIL_WIDTHS**-0.8, heavy.sum())))
 
 
