@@ -65,7 +65,9 @@ class Hypotheses:
         chances = read_prior(prior, normalize)
         self.prior: Floats = np.array(list(chances.values()))
         self.state = read_likelihood(tuple(chances), likelihood, normalize, column)
-        self.sources: tuple[Any, ...] = ()  # fingerprints of the files that were taken in
+        # Fingerprints of the files that were taken in, which beliefs with rows may bring along.
+        beliefs = self.state.beliefs if isinstance(self.state, Rivals) else ()
+        self.sources = tuple(dict.fromkeys(s for each in beliefs for s in each.ledger.sources))
 
     @classmethod
     def of(
