@@ -172,12 +172,12 @@ def run() -> Iterator[Result]:
         ("no stated error past the target", "loose", None),
     ]:
         yield Result(
-            f"calibration: {claim}", tried, "so", tried - verdicts[verdict], goal, "models"
+            f"calibration: {claim}", tried, "passed", tried - verdicts[verdict], goal, "models"
         )
     for name, simulator in SIMULATORS.items():
         chances = uniformity(simulator, SIMULATIONS).values()
         passed = sum(chance > SIGNIFICANCE for chance in chances)
-        yield Result(f"uniform ranks: {name}", len(chances), "so", passed, 1, "parameters")
+        yield Result(f"uniform ranks: {name}", len(chances), "passed", passed, 1, "parameters")
 
 
 if __name__ == "__main__":
