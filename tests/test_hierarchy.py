@@ -7,7 +7,14 @@ import pytest
 from scipy import integrate, special, stats
 
 import bayesfold as bf
-from benchmarks.calibration_hierarchy import gamma_poisson, normal, not_conjugate, true_error
+from benchmarks.calibration_hierarchy import (
+    Case,
+    gamma_poisson,
+    mixture_figures,
+    normal,
+    not_conjugate,
+    true_error,
+)
 
 SCHOOLS = {
     "school": np.array(list("ABCDEFGH")),
@@ -152,7 +159,7 @@ def assert_sampled(belief, exact, evidence):
     truth = np.column_stack(
         [exact.mean, sd, stats.norm.ppf([[0.5, 0.05, 0.95]], exact.mean[:, None], sd[:, None])]
     )
-    assert (np.abs(belief.summary(0.9).drop("parameter").to_numpy() - truth).T <= error * sd).all()
+    assert (error * sd >= np.abs(belief.summary(0.9).drop("parameter").to_numpy() - truth).T).all()
 
 
 def test_many_shared_parameters_are_sampled():
@@ -183,6 +190,21 @@ def test_crossed_indexes():
     assert found.std()[1] == pytest.approx(np.sqrt(exact.cov[6, 6] + 2), rel=0.03)
     wins = np.bincount(exact.rvs(100_000, random_state=0)[:, 4:].argmax(axis=1)) / 100_000
     assert belief.best("b")["probability"].to_numpy() == pytest.approx(wins, abs=0.03)
+
+
+def test_crossed_indexes_with_a_spread_near_zero():
+    rows = crossed_rows(3)
+    prior = "s ~ HalfNormal(1); a[g] ~ Normal(0, s); b[h] ~ Normal(0, 2)"
+    belief = bf.Belief(prior, "y ~ Normal(a[g] + b[h], 1)").update(rows)
+    design = np.hstack([np.eye(4)[rows["g"]], np.eye(3)[rows["h"]]])
+    spreads, step = np.arange(0.01, 5, 0.02), 0.02
+    priors = [np.diag([s**2] * 4 + [4] * 3) for s in spreads]
+    fits, logs = zip(*(gaussian(design, rows["y"], np.ones(24), c) for c in priors), strict=True)
+    logs = np.array(logs) + stats.halfnorm.logpdf(spreads) + np.log(step)
+    first = stats.norm([fit.mean[0] for fit in fits], [fit.cov[0, 0] ** 0.5 for fit in fits])
+    figures = {"a[0]": mixture_figures(first, special.softmax(logs))}
+    assert belief.accuracy.method == "sampling"
+    assert true_error(Case(belief, special.logsumexp(logs), figures)) <= belief.accuracy.error
 
 
 def test_one_index_within_another():

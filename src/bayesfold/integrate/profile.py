@@ -48,7 +48,8 @@ def chain(view: View, mode: Modes) -> Proposal | None:
     if not view.smooth or len(matter) < 2:
         return None
     ends = np.clip(matter[[0, -1]] + [-1, 1], 0, len(SCOUTS) - 1)
-    starts = np.linspace(*points[0].T[ends], BELLS)
+    first, last = points[0].T[ends]
+    starts = np.linspace(first, last, BELLS)
     held = replace(view.take(np.zeros(BELLS, dtype=int)), hints=None).hold(lead, starts[:, lead])
     frame = np.linalg.cholesky((covariance - np.outer(direction, direction))[np.ix_(rest, rest)])
     values = held(starts[:, rest, None])[:, 0]

@@ -29,7 +29,7 @@ from bayesfold.model.program import Program
 from bayesfold.observations.loglik import GROUP, LogLikelihood
 from bayesfold.observations.plan import Plan
 
-LEVELS = np.array([0.5, 0.001, 0.999])
+LEVELS = np.array([0.5, 0.001, 0.999])  # a middle and two ends, to search from
 ROUNDINGS = 32 * EPSILON  # a log evidence is a difference of terms some 30 times larger
 
 

@@ -51,7 +51,7 @@ def contest(
     assert best is not None
     error, chances, extreme = best
     if error > tolerance:
-        fell_short("The chance of being best", error, tolerance)
+        fell_short("The chance of being best", float(error), tolerance)
     return chances, np.maximum(moments.mean - extreme if lowest else extreme - moments.mean, 0)
 
 

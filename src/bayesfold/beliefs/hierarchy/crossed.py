@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -10,14 +11,17 @@ from typing import Any
 import numpy as np
 
 from bayesfold.arrays import Floats
-from bayesfold.beliefs.averages import fell_short
+from bayesfold.beliefs.averages import WORST_ERROR, fell_short
 from bayesfold.beliefs.hierarchy.indexed import Hierarchy
 from bayesfold.beliefs.hierarchy.names import written_out
+from bayesfold.beliefs.hierarchy.standard import Restored, standardised
 from bayesfold.beliefs.methods import integrate_target
 from bayesfold.beliefs.target import ModelTarget
 from bayesfold.errors import DataError, InferenceError
 from bayesfold.integrate.posterior import Law, Posterior
 from bayesfold.integrate.problem import CALL_POINTS
+from bayesfold.integrate.quadrature import MAX_AXES
+from bayesfold.integrate.sampling import HEADROOM, MAX_PARAMETERS
 from bayesfold.model.distributions import Distribution
 from bayesfold.model.expression import ZERO, Expr, call, column, parameter, substitute, total
 from bayesfold.model.functions import equal, where
@@ -37,8 +41,6 @@ class Crossed(Hierarchy):
     """
 
     def __init__(self, model: Model, plan: Plan, summary: Summary, tol: float | None) -> None:
-        from bayesfold.integrate.sampling import MAX_PARAMETERS
-
         super().__init__(model, plan, summary, tol)
         if len(self.names) > MAX_PARAMETERS:
             titles = " and ".join(each.title for each in self.indexed.values())
@@ -88,10 +90,18 @@ class Crossed(Hierarchy):
 
     @cached_property
     def target(self) -> ModelTarget:
-        return _CellsTarget(self)
+        return _CellsTarget(self, self.model, {})
 
     def solve(self) -> Posterior:
+        """Scores suit groups with little data each. Where they fail, natural values may do."""
+        prior, values = standardised(self.model.prior, len(self.shared))
+        limit = HEADROOM * min(self.tol or WORST_ERROR, WORST_ERROR)
         with progress("Integrating") as report:
+            if values and len(self.names) > MAX_AXES:
+                target = _CellsTarget(self, replace(self.model, prior=prior), values)
+                scores = integrate_target(target, self.tol, report)
+                if not scores.failures and scores.first_error[0] <= limit:
+                    return Restored(scores, self.model.prior, values, limit)
             return integrate_target(self.target, self.tol, report)
 
     def predictive(self, law: Distribution, rows: Rows) -> Law:
@@ -133,18 +143,18 @@ def _position(stem: str) -> Expr:
 class _CellsTarget(ModelTarget):
     """The likelihood is a sum over the combinations of labels, which are the summary's lines."""
 
-    def __init__(self, crossed: Crossed) -> None:
+    def __init__(self, crossed: Crossed, model: Model, values: Mapping[Expr, Expr]) -> None:
+        self._natural = [values.get(leaf, leaf) for leaf in map(parameter, crossed.names)]
         self._crossed, plan, summary = crossed, crossed.plan, crossed.summary
         cells = log_likelihood(plan, summary)
         self._cell = Program(crossed.declared.inline(where(cells.holds, cells.varying, -math.inf)))
         first = summary.part(np.arange(1)) if summary.size else Summary.empty(plan)
-        super().__init__(crossed.model, plan, first)  # that line only suggests where to search
+        super().__init__(model, plan, first)  # that line only suggests where to search
         self.cost *= 1 + summary.size / 2
 
     @property
     def log_likelihood(self) -> Expr:
-        names = self._crossed.names
-        return call(self._sum, *map(parameter, names)) if self._crossed.summary.size else ZERO
+        return call(self._sum, *self._natural) if self._crossed.summary.size else ZERO
 
     def _sum(self, *arrays: Any) -> Any:
         crossed, size = self._crossed, self._crossed.summary.size

@@ -29,11 +29,13 @@ class Hierarchy(Inference, ABC):
     """
 
     def __new__(cls, model: Model, *_: Any) -> Hierarchy:
-        from bayesfold.beliefs.hierarchy.collapsed import Collapsed
-        from bayesfold.beliefs.hierarchy.crossed import Crossed
+        if sum(bool(each.index) for each in model.prior.parameters) > 1:
+            from bayesfold.beliefs.hierarchy.crossed import Crossed
 
-        several = sum(bool(each.index) for each in model.prior.parameters) > 1
-        return object.__new__(Crossed if several else Collapsed)
+            return object.__new__(Crossed)
+        from bayesfold.beliefs.hierarchy.collapsed import Collapsed
+
+        return object.__new__(Collapsed)
 
     def __init__(self, model: Model, plan: Plan, summary: Summary, tol: float | None) -> None:
         super().__init__(model, plan, summary, tol)
@@ -70,7 +72,8 @@ class Hierarchy(Inference, ABC):
     @cached_property
     def _scope(self) -> LabelScope:
         plain = self.declared.scope()
-        scope = LabelScope(plain.using, {}, plain.vectors, families := {}, self.leaves)  # type: ignore[var-annotated]
+        families: dict[str, tuple[Index, Expr]] = {}
+        scope = LabelScope(plain.using, {}, plain.vectors, families, self.leaves)
         for name, meaning in plain.known.items():
             columns = {
                 self.indexed[stem].index for stem in meaning.parameters & self.indexed.keys()

@@ -16,7 +16,7 @@ from bayesfold.beliefs.known import Known
 from bayesfold.beliefs.target import log_prior_of
 from bayesfold.errors import InferenceError
 from bayesfold.integrate.integrand import INNOCENT
-from bayesfold.integrate.marginals import Marginals
+from bayesfold.integrate.marginals import CurveLaw, Marginals
 from bayesfold.integrate.nested import integrate
 from bayesfold.integrate.posterior import Law, Moments
 from bayesfold.integrate.problem import Breaks, Goal, Hints, Target, View, Work, quietly
@@ -37,7 +37,7 @@ FLAT = 1e-3  # a log-likelihood that changes less than this over such a range is
 EVALUATIONS = 150  # of the density, in a typical integral
 LINE_COST = 100_000.0  # nanoseconds more where it takes panels
 CURVE_COST = 25_000.0  # nanoseconds to tabulate one density
-SHALLOWER = -14.0  # e-folds
+SHALLOWER = -16.0  # e-folds less of each law's tails, where the tolerance is a sampler's
 SHARE = 0.2  # of the tolerance, for the errors of these integrals
 
 
@@ -154,7 +154,7 @@ class _Pairs(Target):
         [logs] = self.owner.density(
             values | {GROUP.value: self.kinds[members, None], self.owner.axis.name: u}
         )
-        return logs if np.shape(logs) == u.shape else np.full(u.shape, logs)  # type: ignore[no-any-return]
+        return logs if np.shape(logs) == u.shape else np.full(u.shape, logs)
 
     @cached_property
     def _starts(self) -> Floats:
@@ -182,7 +182,7 @@ class _Pairs(Target):
 class _Patched(Law):
     """`base`, but for the `moved` members, which are those of `patch` in order."""
 
-    def __init__(self, base: Law, patch: Law, moved: Flags) -> None:
+    def __init__(self, base: Law, patch: CurveLaw, moved: Flags) -> None:
         self.base, self.patch, self.moved, self.axis = base, patch, moved, patch.axis
         self.positions = np.cumsum(moved) - 1
         self.error = np.where(moved, patch.error[self.positions], 0.0)

@@ -22,6 +22,7 @@ from bayesfold.integrate.problem import CALL_POINTS, quietly
 
 RUNG_COST = 2e10  # nanoseconds: past a figure's first, a rung that would cost more is not climbed
 QUERY_COST = 1_500.0  # nanoseconds to solve for one quantile, for each point
+LEAP = 1.7  # a sample that misses by this factor will not do at twice the size either
 GUESSES = 16  # draws from which a rough location and width are read
 STEP = 0.04  # in widths, between the three places at which a cdf is computed
 PASSES = 6  # of Newton's method, before a bracket is used instead
@@ -62,9 +63,10 @@ class Mixtures:
         Only those that `insist` go on from rules to samples.
         """
         errors, heights = np.full(len(kinds), np.nan), floors.copy()
+        floors, smooth = floors.copy(), attempt == self.moments
         waiting, values = np.ones(len(kinds), dtype=bool), None
         for height, cloud in enumerate(self.ladder):
-            if cloud is self.ladder.askew and attempt != self.moments:
+            if cloud is self.ladder.askew and not smooth:
                 continue
             fresh = np.isnan(errors)
             waiting &= fresh | insist | cloud.smooth_only
@@ -80,6 +82,8 @@ class Mixtures:
                 some = some[better := ~(error >= errors[some])]
                 values[some], errors[some], heights[some] = found[better], error[better], height
             waiting &= ~(errors <= tolerance)
+            if not cloud.smooth_only:
+                floors[rows] = height + 1 + (errors[rows] > LEAP * tolerance)
             if not waiting.any():
                 break
         assert values is not None

@@ -17,7 +17,9 @@ from bayesfold.integrate.problem import Breaks, Target, View, Work, quietly
 from bayesfold.model.expression import parameter, substitute, total
 from bayesfold.model.program import Program
 
-STARTS, FIRST_STARTS, AXIS_STARTS = 64, 8, 6
+STARTS = 64
+FIRST_STARTS = 8  # from the best of these, a dear density is climbed first
+AXIS_STARTS = 6  # along each bounded axis through that mode
 
 
 class SharedTarget(Target):
