@@ -27,7 +27,7 @@ TAIL_ERROR = 0.1  # of a tail's own size: the bound is over ten times the error
 
 
 def blend(stations: Stations, tolerance: float) -> dict[int, CurveLaw]:
-    """The law of each inner axis for which a mixture is accurate."""
+    """The law of each inner axis for which a mixture is accurate. Each step gets `tolerance`."""
     f, first_size = stations.f, len(stations.u)
     found: dict[int, CurveLaw] = {}
     laws: dict[int, list[CurveLaw]] = {axis: [] for axis in f.view.free if axis != f.index}
@@ -51,12 +51,12 @@ def blend(stations: Stations, tolerance: float) -> dict[int, CurveLaw]:
                 continue
             law = mixture.law(tolerance / 2, f.view.work)
             errors = _errors(mixture, law, stations, place, tolerance)
-            if errors.sum() > tolerance:
+            if errors.sum() > 2 * tolerance:
                 cut |= errors >= min(tolerance / 8, errors.max() / 10)
                 continue
             del laws[axis]
             law.error = law.error + errors.sum()
-            found |= {axis: law} if law.error[0] <= 2.5 * tolerance else {}
+            found |= {axis: law} if law.error[0] <= 3.5 * tolerance else {}
         if not laws or len(stations.u) > MAX_GROWTH * first_size:
             break
         stations = stations.refined(cut)

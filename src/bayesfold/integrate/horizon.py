@@ -73,6 +73,7 @@ class Horizon:
             ended |= np.isfinite([self.axis.low, self.axis.high])
         slope = np.where(ended, -np.inf, slopes[..., 0])
         doubt = np.where(ended, 0.0, np.abs(slopes[..., 0] - slopes[..., 1]))
+        slope = np.where(doubt > 0.5, slopes.min(axis=2), slope)  # a jump is not a trend
         return Tails(slope, doubt, np.isinf([self.axis.low, self.axis.high]))
 
 

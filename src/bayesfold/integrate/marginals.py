@@ -15,9 +15,10 @@ from bayesfold.integrate.locate import Survey, locate
 from bayesfold.integrate.nested import along
 from bayesfold.integrate.posterior import Law, Moments
 from bayesfold.integrate.problem import Goal, View, quietly
-from bayesfold.integrate.slices import Sliced, slice_lattices
+from bayesfold.integrate.slices import Sliced, only_members, slice_lattices
 from bayesfold.integrate.smooth import Fit, fit_lattices, rounding
 
+CROSS_FACTOR = 10.0  # quantiles may be off by this many times the gap between two lattices
 LEAST_DEPTH = 12  # e-folds: enough slices to interpolate between
 
 
@@ -96,12 +97,21 @@ class Marginals:
         """The marginals that lattices give."""
         fit, position, pieces = self.fit, self.view.free.index(axis), []
         for rows, each in self._slices(axis):
-            # This lattice is turned another way, so it also checks the first one.
-            error = np.maximum(each.error, 2 * np.abs(each.log_mass - fit.log_mass[rows]))
-            moments = Moments(fit.mean[rows, position], fit.sd[rows, position])
-            pieces.append(
-                Piece(rows, CurveLaw(each.curves, moments, np.maximum(error, fit.error[rows])))
+            # A lattice can meet a sharp edge at the same phase in every slice, and not show it.
+            # But the first lattice was turned another way, so the two check each other.
+            mean, sd = fit.mean[rows, position], fit.sd[rows, position]
+            gap = np.maximum(
+                np.abs(each.log_mass - fit.log_mass[rows]), np.abs(each.mean - mean) / sd
             )
+            error = np.max([each.error, fit.error[rows], CROSS_FACTOR * gap], axis=0)
+            good = error <= 2 * np.maximum(
+                self.goal.take(rows).allowed(fit.log_mass[rows]), fit.error[rows]
+            )
+            if good.any():
+                law = CurveLaw(
+                    only_members(each.curves, good), Moments(mean[good], sd[good]), error[good]
+                )
+                pieces.append(Piece(rows[good], law))
         return pieces
 
     def law(self, axis: int) -> CurveLaw:

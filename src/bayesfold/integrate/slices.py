@@ -28,6 +28,7 @@ class Sliced:
     rows: Ints
     curves: Curves
     log_mass: Floats
+    mean: Floats
     error: Floats
 
 
@@ -42,12 +43,11 @@ def slice_lattices(
         nodes, again = ball(dimensions, round(spacing, 2), depth), []
         step = max(1, BATCH_NODES // len(nodes.keys))
         for rows in (waiting[start : start + step] for start in range(0, len(waiting), step)):
-            curves, log_mass, error = _attempt(
-                view.take(rows), modes.take(rows), axis, nodes, depth
-            )
-            good = error <= allowed[rows]
+            each = _attempt(view.take(rows), modes.take(rows), axis, nodes, depth)
+            good, error = each.error <= allowed[rows], each.error
+            figures = each.log_mass[good], each.mean[good], error[good]
             found += (
-                [Sliced(rows[good], _only(curves, good), log_mass[good], error[good])]
+                [Sliced(rows[good], only_members(each.curves, good), *figures)]
                 if good.any()
                 else []
             )
@@ -79,9 +79,7 @@ def _interpolation(points: int) -> Floats:
     )
 
 
-def _attempt(
-    view: View, modes: Modes, axis: int, first: Nodes, depth: int
-) -> tuple[Curves, Floats, Floats]:
+def _attempt(view: View, modes: Modes, axis: int, first: Nodes, depth: int) -> Sliced:
     failed = np.zeros(len(view), dtype=bool)
     patches = list(flood(view, modes, first, np.full(len(view), depth), False, failed))
     least, most = (f([p.nodes.k[0, end] for p in patches]) for f, end in ((min, 0), (max, -1)))
@@ -95,7 +93,17 @@ def _attempt(
     sums[failed] = np.nan
     curves, error = interpolated(view.target.axes[axis], centre, scale, t, sums, depth)
     cell = modes.log_volumes + first.dimensions * np.log(first.spacing)
-    return curves, modes.values + cell + np.log(sums.sum(axis=1) / 2), error
+    x = curves.axis.natural(
+        np.clip(centre[:, None] + scale[:, None] * np.sinh(t), *curves.axis.reach)
+    )
+    mean = x[:, -least] + (sums * (x - x[:, -least, None])).sum(axis=1) / sums.sum(axis=1)
+    return Sliced(
+        np.arange(len(view)),
+        curves,
+        modes.values + cell + np.log(sums.sum(axis=1) / 2),
+        mean,
+        error,
+    )
 
 
 def interpolated(
@@ -146,7 +154,7 @@ def _between(logs: Floats, owner: Ints, gap: Ints, low: Ints, high: Ints, points
     return result
 
 
-def _only(curves: Curves, kept: np.ndarray) -> Curves:
+def only_members(curves: Curves, kept: np.ndarray) -> Curves:
     if kept.all():
         return curves
     panels = kept[curves.owner]

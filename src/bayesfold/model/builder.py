@@ -256,7 +256,10 @@ class Builder:
         name = self.name_of(node)
         if name not in self.reader.scope.using:
             return np.array([self._number(item) for item in self._items(node)])
-        values = np.asarray(self.reader.scope.using[name])
+        try:
+            values = np.asarray(self.reader.scope.using[name])
+        except ValueError:  # ragged
+            values = np.empty((0, 0))
         numeric = values.ndim == 1 and values.dtype.kind in "biuf" and np.isfinite(values).all()
         if not numeric or not 0 < len(values) <= MAX_CELLS:
             raise self._error(f"{name} must be a list of 1 to {MAX_CELLS:,} finite numbers.")
