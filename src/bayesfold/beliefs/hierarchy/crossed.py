@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from bayesfold.arrays import Floats
-from bayesfold.beliefs.averages import WORST_ERROR, fell_short
+from bayesfold.beliefs.averages import WORST_ERROR, Averager, fell_short
 from bayesfold.beliefs.hierarchy.indexed import Hierarchy
 from bayesfold.beliefs.hierarchy.names import written_out
 from bayesfold.beliefs.hierarchy.standard import Restored, standardised
@@ -103,6 +103,12 @@ class Crossed(Hierarchy):
                 if not scores.failures and scores.first_error[0] <= limit:
                     return Restored(scores, self.model.prior, values, limit)
             return integrate_target(self.target, self.tol, report)
+
+    @cached_property
+    def averager(self) -> Averager:
+        """Where scores were sampled, `target` has the funnel, and is no guide to the tails."""
+        posterior = self.posterior
+        return posterior.averager if isinstance(posterior, Restored) else super().averager
 
     def predictive(self, law: Distribution, rows: Rows) -> Law:
         assert rows.labels is not None

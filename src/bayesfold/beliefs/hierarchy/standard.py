@@ -48,9 +48,9 @@ class Restored(Posterior):
         self.names, self.dimensions = [each.name for each in prior.parameters], scores.dimensions
         leaves = [parameter(name) for name in self.names]
         self._program = Program(*(values.get(leaf, leaf) for leaf in leaves))
-        self._averager = Averager(self.names, self, tolerance)
+        self.averager = Averager(self.names, self, tolerance)
         self._laws = {
-            axis: Joint(Question(leaf.value, leaf, prior), self._averager)
+            axis: Joint(Question(leaf.value, leaf, prior), self.averager)
             for axis, leaf in enumerate(leaves)
             if leaf in values
         }
@@ -66,7 +66,7 @@ class Restored(Posterior):
     def error(self) -> Floats:
         for law in self._laws.values():  # each warns or refuses if it cannot reach the tolerance
             law.quantile(np.zeros(len(CHECKED), dtype=int), CHECKED)
-        return np.maximum(self.scores.error(), self._averager.tolerance)
+        return np.maximum(self.scores.error(), self.averager.tolerance)
 
     def marginal(self, axis: int) -> Law:
         return self._laws.get(axis) or self.scores.marginal(axis)
