@@ -20,7 +20,7 @@ from bayesfold.integrate.fitting import check_defined, fit
 from bayesfold.integrate.importance import natural, weigh
 from bayesfold.integrate.posterior import Law, Moments, Posterior, resample
 from bayesfold.integrate.problem import Target, View, Work, quietly
-from bayesfold.integrate.profile import DEAR
+from bayesfold.integrate.profile import small_clouds
 from bayesfold.integrate.quadrature import MAX_AXES
 from bayesfold.integrate.sampled_law import SampledLaw, sampled_law
 from bayesfold.integrate.tally import SETS, Tally
@@ -181,8 +181,8 @@ class Sampled(Posterior):
 
     def clouds(self) -> Iterator[Cloud]:
         most = int(np.log2(CLOUD_CELLS / REPLICATES / max(self.dimensions, 16)))
-        small = range(7, 10) if self.view.target.cost >= DEAR else ()
-        for power in (*small, *range(10, most, 2), most):
+        yield from small_clouds(self.view, self._trial.proposal)
+        for power in (*range(10, most, 2), most):
             uniforms, replicate = quasi_uniforms(self.dimensions + 1, power)
             yield Cloud(*self._weighted(uniforms), replicate, REPLICATES)
 
