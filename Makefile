@@ -1,7 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test
+BENCH_PYTHON ?= python3.12
+
+.PHONY: demo test bench calibrate
 
 demo: .venv/installed
 	$(BIN)/bayesfold update examples/challenger.toml examples/challenger.csv --prob "b < 0"
@@ -12,6 +14,20 @@ test: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/pytest -q -n 2
+
+bench: .venv-bench/installed
+	.venv-bench/bin/python -m benchmarks speed groups tables streams files breadth
+
+calibrate: .venv/installed-dev
+	$(BIN)/python -m benchmarks.calibration
+	$(BIN)/python -m benchmarks.calibration_sampling
+	$(BIN)/python -m benchmarks.calibration_hierarchy
+
+# The peers need Python 3.12 or later, so they get an environment of their own.
+.venv-bench/installed: pyproject.toml
+	$(BENCH_PYTHON) -m venv .venv-bench
+	.venv-bench/bin/pip install --quiet --editable ".[bench]"
+	touch $@
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

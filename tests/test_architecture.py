@@ -22,7 +22,7 @@ LAYERS = {
 DOORS = {
     "Belief",
     "Groups",
-    "Hypotheses",
+    "Hypotheses", "UpdateTable",
 }  # their methods reach files and plots at the point of use
 
 

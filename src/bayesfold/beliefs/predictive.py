@@ -141,9 +141,11 @@ class Predictive(Law):
     def sd(self) -> Floats:
         mean, variance = self._moments
         total = self.inline(variance + square(mean - VALUE))
-        given, tolerance = self._given(np.arange(self.size), self._mean), self.averager.tolerance
-        found = self.averager.mean("The predicted sd", total, given, lambda _, v: 2 * tolerance * v)
-        return np.where(np.isfinite(self._mean), np.sqrt(found), np.inf)
+        rows, found = np.flatnonzero(np.isfinite(self._mean)), np.full(self.size, np.inf)
+        given, tolerance = self._given(rows, self._mean[rows]), self.averager.tolerance
+        if len(rows):
+            found[rows] = self.averager.mean("The predicted sd", total, given, lambda _, v: 2 * tolerance * v)
+        return np.sqrt(found)
 
     def draw(self, member: int, count: int, rng: np.random.Generator) -> Floats:
         values = self.averager.draw(count, rng)

@@ -101,7 +101,7 @@ def _step(view: View, here: Modes) -> Modes:
     if blind.any():
         frames = _narrowed(frames, blind, offsets)
         rises[blind.any(axis=1)] = 0
-    found = rises @ differences
+    found, size = rises @ differences, np.where(np.isfinite(size), size, 1.0)
     curvatures, directions = _eigen(
         (found[:, dimensions:] / size**2).reshape(count, dimensions, -1)
     )

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from bayesfold.errors import ModelError
+from bayesfold.observations.backlog import Backlog, deferred
 from bayesfold.observations.intake import Intake
 from bayesfold.observations.summary import Rows, Summary
 
@@ -20,7 +21,7 @@ class Ledger:
     `sources` are the command line's records of the files that it has taken in.
     """
 
-    __slots__ = ("_base", "_pending", "_summary", "intake", "sources")
+    __slots__ = ("_backlog", "_base", "_pending", "_summary", "intake", "sources")
 
     def __init__(
         self,
@@ -28,16 +29,19 @@ class Ledger:
         base: Summary,
         sources: tuple[Any, ...] = (),
         pending: tuple[Mapping[str, float], ...] = (),
+        backlog: Backlog | None = None,
     ) -> None:
         self.intake, self._base, self.sources, self._pending = intake, base, sources, pending
-        self._summary = None if pending else base
+        self._backlog = backlog  # only groups have one, and they never have pending rows
+        self._summary = None if pending or backlog else base
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Ledger, (self.intake, self.summary, self.sources)
 
     @property
     def rows(self) -> int:
-        return int(self._base.rows.sum()) + len(self._pending)
+        waiting = self._backlog.waiting.rows.sum() if self._backlog else len(self._pending)
+        return int(self._base.rows.sum() + waiting)
 
     @property
     def discounted(self) -> bool:
@@ -45,6 +49,8 @@ class Ledger:
 
     @property
     def summary(self) -> Summary:
+        if self._summary is None and self._backlog:
+            self._summary = self._base.merged(self._backlog.waiting)
         if self._summary is None:
             values = {n: np.array([row[n] for row in self._pending]) for n in self._pending[0]}
             rows = Rows(values, len(self._pending))
@@ -58,10 +64,12 @@ class Ledger:
         return Ledger(self.intake, self.summary, self.sources, (row,))
 
     def with_summary(self, more: Summary) -> Ledger:
+        if backlog := deferred(self._base, self._backlog, more):
+            return Ledger(self.intake, self._base, self.sources, backlog=backlog)
         return Ledger(self.intake, self.summary.merged(more), self.sources)
 
     def with_sources(self, sources: tuple[Any, ...]) -> Ledger:
-        return Ledger(self.intake, self._base, sources, self._pending)
+        return Ledger(self.intake, self._base, sources, self._pending, self._backlog)
 
     def discount(self, factor: float) -> Ledger:
         if not 0 <= factor <= 1:
