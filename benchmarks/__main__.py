@@ -19,7 +19,10 @@ def amount(value: float, unit: str) -> str:
 
 
 def table(results: Sequence[Result]) -> str:
-    lines = ["| Workload | bayesfold | Peer | Its figure | Ratio | Goal |", "|---|--:|---|--:|--:|---|"]
+    lines = [
+        "| Workload | bayesfold | Peer | Its figure | Ratio | Goal |",
+        "|---|--:|---|--:|--:|---|",
+    ]
     for each in results:
         ratio = f"{each.ratio:,.0f}" if each.ratio >= 100 else f"{each.ratio:.3g}"
         goal = f"{each.goal:g}, {each.verdict.lower()}" if each.goal else ""

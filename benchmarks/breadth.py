@@ -84,7 +84,9 @@ def timings(model: tuple[str, str], count: int) -> dict[str, float]:
         found["save and load"] = fastest(lambda: (belief.save(saved), bf.load(saved)))
         for command in (["update", source, file], ["show", saved], ["predict", saved, new]):
             line = [sys.executable, "-m", "bayesfold", *command]
-            found[f"`bayesfold {command[0]}`"] = fastest(partial(subprocess.run, line, capture_output=True, check=True), 2)
+            found[f"`bayesfold {command[0]}`"] = fastest(
+                partial(subprocess.run, line, capture_output=True, check=True), 2
+            )
     return found
 
 

@@ -17,7 +17,7 @@ from scipy import special, stats
 
 import bayesfold as bf
 from bayesfold.integrate.problem import Work
-from bayesfold.integrate.quadrature import Quadrature
+from bayesfold.integrate.quadrature.solve import Quadrature
 from benchmarks.hard_lines import LINES
 from benchmarks.hard_planes import PLANES
 from benchmarks.hard_refusals import REFUSALS

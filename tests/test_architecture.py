@@ -22,7 +22,8 @@ LAYERS = {
 DOORS = {
     "Belief",
     "Groups",
-    "Hypotheses", "UpdateTable",
+    "Hypotheses",
+    "UpdateTable",
 }  # their methods reach files and plots at the point of use
 
 

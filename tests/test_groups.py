@@ -10,7 +10,7 @@ from polars.testing import assert_frame_equal
 from scipy import stats
 
 import bayesfold as bf
-from bayesfold.beliefs import chunks
+from bayesfold.beliefs.groups import chunks
 
 RATE = bf.Belief("p ~ Beta(1, 1)", "k ~ Binomial(n, p)")
 ARMS = {"arm": ["B", "A", "B"], "n": [40, 100, 60], "k": [7, 10, 10]}

@@ -7,7 +7,7 @@ import pytest
 from scipy import integrate, stats
 
 import bayesfold as bf
-from bayesfold.beliefs import best
+from bayesfold.beliefs.groups import best
 
 RATES = bf.Belief("p ~ Beta(1, 1)", "k ~ Binomial(n, p)").by("g")
 MEANS = bf.Belief("m ~ Flat()", "y ~ Normal(m, s)").by("g")

@@ -12,7 +12,7 @@ import pytest
 from scipy import special, stats
 
 import bayesfold as bf
-from bayesfold.beliefs.hypotheses import Hypotheses
+from bayesfold.beliefs.hypotheses.hypotheses import Hypotheses
 
 SIDES = (4, 6, 8)
 TABLES = {n: dict.fromkeys(range(1, n + 1), 1 / n) for n in SIDES}

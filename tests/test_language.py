@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from scipy import special, stats
 
 import bayesfold as bf
-from bayesfold.integrate.sampling import MAX_PARAMETERS
+from bayesfold.integrate.sampling.solve import MAX_PARAMETERS
 from bayesfold.model import builder, reader, syntax
 from bayesfold.model.distributions import FAMILIES
 

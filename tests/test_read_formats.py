@@ -10,8 +10,8 @@ import xlsxwriter
 from numpy.testing import assert_array_equal
 
 from bayesfold.errors import DataError
-from bayesfold.io import parquet, text
-from bayesfold.io.read import read
+from bayesfold.io.reading import parquet, text
+from bayesfold.io.reading.read import read
 from bayesfold.observations.batches import Needs
 
 Y = Needs(numbers=("y",))

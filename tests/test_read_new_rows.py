@@ -9,10 +9,10 @@ import polars as pl
 import pytest
 
 from bayesfold.errors import DataError
-from bayesfold.io import text
-from bayesfold.io.files import DataFile
-from bayesfold.io.fingerprints import Fingerprint
-from bayesfold.io.read import Files
+from bayesfold.io.reading import text
+from bayesfold.io.reading.files import DataFile
+from bayesfold.io.reading.fingerprints import Fingerprint
+from bayesfold.io.reading.read import Files
 from bayesfold.observations.batches import Needs
 
 

@@ -10,8 +10,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from bayesfold.errors import DataError
-from bayesfold.io import text
-from bayesfold.io.read import read
+from bayesfold.io.reading import text
+from bayesfold.io.reading.read import read
 from bayesfold.observations.batches import Needs
 
 NAN = np.nan

@@ -5,7 +5,7 @@ import pytest
 from scipy import special, stats
 
 import bayesfold as bf
-from bayesfold.integrate.proposal import WARP_SCORES, Bell, Bend, Proposal
+from bayesfold.integrate.sampling.proposal import WARP_SCORES, Bell, Bend, Proposal
 from benchmarks import calibration_sampling as calibration
 
 RNG = np.random.default_rng(0)

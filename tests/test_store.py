@@ -15,7 +15,7 @@ import pytest
 from saved_cases import CASES, FOLDER, ROWS, bend
 
 import bayesfold as bf
-from bayesfold.io.container import packed, unpacked
+from bayesfold.io.saving.container import packed, unpacked
 
 COIN = "p ~ Beta(1, 1)", "y ~ Bernoulli(p)"
 
@@ -224,7 +224,7 @@ def test_a_full_disk_leaves_the_old_file(path):
 
 
 STALLED_SAVE = """
-import sys, time, bayesfold as bf, bayesfold.io.store as store
+import sys, time, bayesfold as bf, bayesfold.io.saving.store as store
 def stalled(document):
     yield bytes(100_000)
     time.sleep(60)

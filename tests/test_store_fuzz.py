@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from saved_cases import CASES, FOLDER
 
 import bayesfold as bf
-from bayesfold.io.container import packed, unpacked
-from bayesfold.io.stored_values import NUMBER_TYPES, TEXT_TYPES
+from bayesfold.io.saving.container import packed, unpacked
+from bayesfold.io.saving.stored_values import NUMBER_TYPES, TEXT_TYPES
 
 NAMES = ["regression", "uniform", "censored", "categorical", "discounted", "using", "hierarchy"]
 NAMES += ["groups", "groups-of-rows", "outcomes", "outcome-function", "models"]

@@ -7,22 +7,22 @@ from bayesfold.errors import AccuracyWarning, BayesfoldError, DataError, Inferen
 
 if TYPE_CHECKING:
     from bayesfold.beliefs.belief import Belief
-    from bayesfold.beliefs.groups import Groups
-    from bayesfold.beliefs.hypotheses import Hypotheses
+    from bayesfold.beliefs.groups.groups import Groups
+    from bayesfold.beliefs.hypotheses.hypotheses import Hypotheses
     from bayesfold.beliefs.marginal import Marginal
     from bayesfold.beliefs.methods import Accuracy
-    from bayesfold.io.read import read
-    from bayesfold.io.store import load
+    from bayesfold.io.reading.read import read
+    from bayesfold.io.saving.store import load
 
 # Imported at first use, so that the command line can start before NumPy and SciPy have.
 _MODULES = {
     "Accuracy": "beliefs.methods",
     "Belief": "beliefs.belief",
-    "Groups": "beliefs.groups",
-    "Hypotheses": "beliefs.hypotheses",
+    "Groups": "beliefs.groups.groups",
+    "Hypotheses": "beliefs.hypotheses.hypotheses",
     "Marginal": "beliefs.marginal",
-    "load": "io.store",
-    "read": "io.read",
+    "load": "io.saving.store",
+    "read": "io.reading.read",
 }
 
 __all__ = [

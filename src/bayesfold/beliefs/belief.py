@@ -12,7 +12,7 @@ from bayesfold.beliefs import questions, revisions
 from bayesfold.beliefs.inference import Inference
 from bayesfold.beliefs.marginal import Marginal, Seed, checked_count, checked_level, generator
 from bayesfold.beliefs.methods import Accuracy, rounded_up, within_limits
-from bayesfold.beliefs.moments import normalise
+from bayesfold.beliefs.posteriors.moments import normalise
 from bayesfold.beliefs.questions import Probability
 from bayesfold.beliefs.stream import STREAM_MARGIN, Followed, Trail
 from bayesfold.errors import InferenceError, ModelError
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     import polars as pl
     from matplotlib.figure import Figure
 
-    from bayesfold.beliefs.groups import Groups
+    from bayesfold.beliefs.groups.groups import Groups
 
 Missing = Literal["raise", "skip"]
 
@@ -254,13 +254,13 @@ class Belief:
 
     def by(self, *columns: str) -> Groups:
         """One independent belief for each label in a column, or each combination in several."""
-        from bayesfold.beliefs.groups import Groups
+        from bayesfold.beliefs.groups.groups import Groups
 
         return Groups.split(self, columns)
 
     def best(self, name: str, lowest: bool = False) -> pl.DataFrame:
         """For an indexed parameter: each label's chance of being best, and its expected loss."""
-        from bayesfold.beliefs.best import best_label
+        from bayesfold.beliefs.groups.best import best_label
 
         return best_label(self.inference, name, lowest)
 
@@ -278,7 +278,7 @@ class Belief:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the belief to a file, atomically, so that `load` can resume it."""
-        from bayesfold.io.store import save
+        from bayesfold.io.saving.store import save
 
         save(self, path)
 

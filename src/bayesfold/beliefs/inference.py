@@ -10,11 +10,11 @@ from typing import TypeVar
 import numpy as np
 
 from bayesfold.arrays import EPSILON, Floats
-from bayesfold.beliefs.averages import WORST_ERROR, Averager
-from bayesfold.beliefs.derived import Joint, Question
-from bayesfold.beliefs.enumerated import all_cells, cell_count
-from bayesfold.beliefs.exact import Exact, closed_form
-from bayesfold.beliefs.known import atoms, axis_for
+from bayesfold.beliefs.laws.averages import WORST_ERROR, Averager
+from bayesfold.beliefs.laws.derived import Joint, Question
+from bayesfold.beliefs.laws.known import atoms, axis_for
+from bayesfold.beliefs.laws.predictive import Predictive
+from bayesfold.beliefs.laws.transformed import Transformed
 from bayesfold.beliefs.methods import (
     JOINT_TARGET,
     LISTED_CELLS,
@@ -24,14 +24,14 @@ from bayesfold.beliefs.methods import (
     rounded_up,
     too_rough,
 )
-from bayesfold.beliefs.predictive import Predictive
-from bayesfold.beliefs.target import ModelTarget
-from bayesfold.beliefs.transformed import Transformed
+from bayesfold.beliefs.posteriors.enumerated import all_cells, cell_count
+from bayesfold.beliefs.posteriors.exact import Exact, closed_form
+from bayesfold.beliefs.posteriors.target import ModelTarget
 from bayesfold.errors import InferenceError
 from bayesfold.integrate.posterior import Law, Moments, Posterior
-from bayesfold.integrate.problem import Exhausted, Work
-from bayesfold.integrate.quadrature import MAX_AXES, Quadrature
-from bayesfold.integrate.sampling import sample
+from bayesfold.integrate.problem import MAX_AXES, Exhausted, Work
+from bayesfold.integrate.quadrature.solve import Quadrature
+from bayesfold.integrate.sampling.solve import sample
 from bayesfold.model.distributions import Distribution
 from bayesfold.model.expression import Expr, every, parameter
 from bayesfold.model.functions import where

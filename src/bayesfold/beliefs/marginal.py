@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from bayesfold.arrays import Floats, Ints
-from bayesfold.beliefs import peaks
+from bayesfold.beliefs.laws import peaks
 from bayesfold.errors import DataError, ModelError, suggestion
 from bayesfold.integrate.posterior import Law, Moments
 from bayesfold.model.syntax import clean_label

@@ -6,14 +6,14 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from bayesfold.beliefs.averages import WORST_ERROR
-from bayesfold.beliefs.enumerated import Enumerated, cell_count
-from bayesfold.beliefs.target import ModelTarget
+from bayesfold.beliefs.laws.averages import WORST_ERROR
+from bayesfold.beliefs.posteriors.enumerated import Enumerated, cell_count
+from bayesfold.beliefs.posteriors.target import ModelTarget
 from bayesfold.errors import ModelError
 from bayesfold.integrate.posterior import Posterior
-from bayesfold.integrate.problem import Exhausted, Work
-from bayesfold.integrate.quadrature import MAX_AXES, Quadrature
-from bayesfold.integrate.sampling import MAX_PARAMETERS, sample
+from bayesfold.integrate.problem import MAX_AXES, Exhausted, Work
+from bayesfold.integrate.quadrature.solve import Quadrature
+from bayesfold.integrate.sampling.solve import MAX_PARAMETERS, sample
 from bayesfold.model.builder import MAX_CELLS
 from bayesfold.model.model import Model
 
@@ -51,7 +51,7 @@ def within_limits(model: Model) -> Model:
     if len(shared) > MAX_PARAMETERS and not model.prior.simplex:
         raise ModelError(
             f"{shared[MAX_PARAMETERS].place}: the prior has {len(shared)} parameters, and the "
-            f"limit is {MAX_PARAMETERS}. For one a group, index it, as in theta[group], or use by(). "
+            f"limit is {MAX_PARAMETERS}. For one a group, write theta[group] or use by(). "
             "For more, use a sampler such as PyMC, NumPyro or Stan."
         )
     return model

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from bayesfold.beliefs.derived import is_event
 from bayesfold.beliefs.inference import Inference
-from bayesfold.beliefs.known import VALUE
+from bayesfold.beliefs.laws.derived import is_event
+from bayesfold.beliefs.laws.known import VALUE
+from bayesfold.beliefs.laws.predictive import SMALLEST_TAIL
 from bayesfold.beliefs.marginal import Marginal
-from bayesfold.beliefs.predictive import SMALLEST_TAIL
 from bayesfold.errors import ModelError, suggestion
 from bayesfold.model.expression import Expr, parameter
 from bayesfold.model.finite import Weighted

@@ -15,11 +15,11 @@ import numpy as np
 from bayesfold.arrays import Floats
 from bayesfold.beliefs.inference import Inference
 from bayesfold.integrate.cloud import RIM_FACTOR
-from bayesfold.integrate.lattice import units
 from bayesfold.integrate.posterior import Moments
 from bayesfold.integrate.problem import quietly
-from bayesfold.integrate.quadrature import Quadrature
-from bayesfold.integrate.waves import Reading, powers_of, read
+from bayesfold.integrate.quadrature.lattice import units
+from bayesfold.integrate.quadrature.solve import Quadrature
+from bayesfold.integrate.quadrature.waves import Reading, powers_of, read
 from bayesfold.model.program import Program
 
 GROWTH = 0.25

@@ -7,8 +7,8 @@ import math
 from typing import TYPE_CHECKING, Any
 
 from bayesfold.beliefs.belief import Belief
-from bayesfold.beliefs.groups import Groups
-from bayesfold.beliefs.hypotheses import Hypotheses
+from bayesfold.beliefs.groups.groups import Groups
+from bayesfold.beliefs.hypotheses.hypotheses import Hypotheses
 from bayesfold.beliefs.questions import FIGURES, Probability
 from bayesfold.cli.requests import Questions
 from bayesfold.errors import InferenceError, ModelError

@@ -7,8 +7,8 @@ from typing import Any
 
 from bayesfold.cli.requests import Outputs
 from bayesfold.errors import DataError
-from bayesfold.io.atomic import located, locked, writing
-from bayesfold.io.store import holds_belief
+from bayesfold.io.saving.atomic import located, locked, writing
+from bayesfold.io.saving.store import holds_belief
 
 PICTURES = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
 

@@ -6,8 +6,8 @@ from pathlib import PurePath
 from typing import Any
 
 from bayesfold.beliefs.belief import Belief
-from bayesfold.beliefs.groups import Groups
-from bayesfold.beliefs.hypotheses import Hypotheses
+from bayesfold.beliefs.groups.groups import Groups
+from bayesfold.beliefs.hypotheses.hypotheses import Hypotheses
 from bayesfold.cli import answers
 from bayesfold.cli.destinations import draw, reserved
 from bayesfold.cli.predictions import predictions
@@ -16,7 +16,7 @@ from bayesfold.cli.terminal import emit, tell
 from bayesfold.errors import ModelError
 from bayesfold.io.cluster_files import connected, take_in_on_workers
 from bayesfold.io.model_files import open_source
-from bayesfold.io.read import Files, read
+from bayesfold.io.reading.read import Files, read
 from bayesfold.io.sources import Reading, new_parts, take_in
 
 

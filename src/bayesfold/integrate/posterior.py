@@ -43,7 +43,7 @@ class Law(ABC):
 
     @property
     def body(self) -> Law:
-        """The same, where tails beyond a probability of 1e-3 need be right only in absolute terms."""
+        """The same, but tails beyond a probability of 1e-3 may be right only in absolute terms."""
         return self
 
     def closed_form(self, member: int) -> str | None:

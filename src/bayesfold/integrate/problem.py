@@ -11,6 +11,7 @@ import numpy as np
 from bayesfold.arrays import EPSILON, Floats, Ints
 from bayesfold.integrate.axes import Axis
 
+MAX_AXES = 4  # quadrature is for up to this many
 DEPTH = 28  # e-folds below its peak, where a density has tail probabilities under 1e-11
 CALL_POINTS = 32_768  # points in one call of a density, so that its temporaries stay in the cache
 CALL_COST = 150_000.0  # nanoseconds of interpreter time that go with each call of a density

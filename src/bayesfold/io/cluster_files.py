@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
-from bayesfold.beliefs.hypotheses import Hypotheses
+from bayesfold.beliefs.hypotheses.hypotheses import Hypotheses
 from bayesfold.errors import BayesfoldError, DataError, ModelError
-from bayesfold.io.read import Files
+from bayesfold.io.reading.read import Files
 from bayesfold.io.sources import Kind, Reading, sources_of, unseen, with_sources
 from bayesfold.observations.intake import Intake, Spread
 from bayesfold.observations.summary import Summary

@@ -8,12 +8,12 @@ from contextlib import contextmanager
 from typing import Any
 
 from bayesfold.beliefs.belief import Belief
-from bayesfold.beliefs.hypotheses import Hypotheses
+from bayesfold.beliefs.hypotheses.hypotheses import Hypotheses
 from bayesfold.errors import BayesfoldError, DataError, ModelError, suggestion
-from bayesfold.io.atomic import located
-from bayesfold.io.container import MAGIC
-from bayesfold.io.files import explained
-from bayesfold.io.store import load
+from bayesfold.io.reading.files import explained
+from bayesfold.io.saving.atomic import located
+from bayesfold.io.saving.container import MAGIC
+from bayesfold.io.saving.store import load
 
 MAX_BYTES = 4 << 20  # room for thousands of hypotheses, and a data file is not read whole
 EXAMPLE = 'prior = "p ~ Beta(1, 1)" and, on the next line, likelihood = "y ~ Bernoulli(p)"'

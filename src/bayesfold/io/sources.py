@@ -4,12 +4,12 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeVar
 
 from bayesfold.beliefs.belief import Belief
-from bayesfold.beliefs.groups import Groups
-from bayesfold.beliefs.hypotheses import Hypotheses
+from bayesfold.beliefs.groups.groups import Groups
+from bayesfold.beliefs.hypotheses.hypotheses import Hypotheses
 from bayesfold.errors import DataError
-from bayesfold.io.files import DataFile, explained
-from bayesfold.io.fingerprints import Fingerprint
-from bayesfold.io.read import Files
+from bayesfold.io.reading.files import DataFile, explained
+from bayesfold.io.reading.fingerprints import Fingerprint
+from bayesfold.io.reading.read import Files
 
 Kind = TypeVar("Kind", bound=Belief | Groups | Hypotheses)
 Repeats = Literal["refuse", "again", "new rows"]

@@ -117,7 +117,8 @@ class Builder:
     def _truncated(self, given: Arguments) -> Distribution:
         base, (low, high) = self.distribution(given["dist"]), self._ends(given)
         if isinstance(base, Truncated):
-            base, low, high = base.base, maximum(base.low, low), minimum(base.high, high)
+            low, high = maximum(base.low, low), minimum(base.high, high)
+            base = base.base
         truncated = Truncated(base, low, high)
         ends, members = (truncated.support.low, truncated.support.high), truncated.support.members
         fixed = [end.value for end in ends if end.is_number]
@@ -201,7 +202,8 @@ class Builder:
         low, high, count = (self._number(given[key]) for key in ("low", "high", "n"))
         if base.support.discrete or not (low < high and 1 <= count <= MAX_CELLS and count % 1 == 0):
             raise self._error(
-                f"Sliced takes a continuous distribution, low < high, and n up to {MAX_CELLS:,}."
+                f"Sliced takes a continuous distribution, low < high, and "
+                f"1 to {MAX_CELLS:,} slices."
             )
         base = base if base.proper else plain("Uniform", number(low), number(high))
         sliced = Sliced(base, low, high, int(count))

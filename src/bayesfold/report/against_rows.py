@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 
 from bayesfold.arrays import Floats
 from bayesfold.beliefs.belief import Belief, Missing
-from bayesfold.beliefs.known import VALUE
+from bayesfold.beliefs.laws.known import VALUE
 from bayesfold.beliefs.marginal import Marginal, checked_level
 from bayesfold.beliefs.questions import observed_named
 from bayesfold.errors import DataError, InferenceError

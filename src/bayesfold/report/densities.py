@@ -11,7 +11,7 @@ from matplotlib.ticker import MaxNLocator
 
 from bayesfold.arrays import Floats
 from bayesfold.beliefs.belief import Belief
-from bayesfold.beliefs.known import VALUE, Known
+from bayesfold.beliefs.laws.known import VALUE, Known
 from bayesfold.beliefs.marginal import Marginal
 from bayesfold.errors import InferenceError, ModelError
 from bayesfold.observations.ledger import Ledger

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from bayesfold.beliefs.groups import OK, Groups
+from bayesfold.beliefs.groups.groups import OK, Groups
 from bayesfold.observations.labels import as_text, titles
 from bayesfold.report.beliefs import figure_cells, interval_header, model_facts
 from bayesfold.report.page import MAX_LINES, Facts, Grid, Page

@@ -21,8 +21,8 @@ from bayesfold.report.tables import most_probable
 
 if TYPE_CHECKING:
     from bayesfold.beliefs.belief import Belief
-    from bayesfold.beliefs.groups import Groups
-    from bayesfold.beliefs.hypotheses import Hypotheses
+    from bayesfold.beliefs.groups.groups import Groups
+    from bayesfold.beliefs.hypotheses.hypotheses import Hypotheses
 
 LINE_INCHES = 0.24
 MAX_MARGINALS = 9  # a belief with more parameters is shown as a forest

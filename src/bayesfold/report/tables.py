@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from bayesfold.beliefs.hypotheses.rivals import Rivals
 from bayesfold.beliefs.revisions import TABLE_COLUMNS
-from bayesfold.beliefs.rivals import Rivals
 from bayesfold.errors import InferenceError
 from bayesfold.report.page import MAX_LINES, Facts, Grid, Page, figure
 
 if TYPE_CHECKING:
     import polars as pl
 
-    from bayesfold.beliefs.hypotheses import Hypotheses
+    from bayesfold.beliefs.hypotheses.hypotheses import Hypotheses
 
 LARGEST_LOG = 700.0  # a double holds the exponential of no more than about this
 

@@ -10,9 +10,6 @@ from functools import cached_property
 import numpy as np
 
 from bayesfold.arrays import Floats, Ints
-from bayesfold.beliefs.averages import WORST_ERROR, Averager
-from bayesfold.beliefs.conjugate import conjugate
-from bayesfold.beliefs.exact import LEAST_ERROR, Exact
 from bayesfold.beliefs.hierarchy.conditionals import Closed, Conditionals
 from bayesfold.beliefs.hierarchy.contest import contest
 from bayesfold.beliefs.hierarchy.indexed import Hierarchy
@@ -25,15 +22,19 @@ from bayesfold.beliefs.hierarchy.names import written_out
 from bayesfold.beliefs.hierarchy.shared import SharedTarget
 from bayesfold.beliefs.hierarchy.shrunken import Member, Shrunken
 from bayesfold.beliefs.inference import Inference
-from bayesfold.beliefs.known import axis_for
+from bayesfold.beliefs.laws.averages import WORST_ERROR, Averager
+from bayesfold.beliefs.laws.known import axis_for
+from bayesfold.beliefs.laws.predictive import Predictive
 from bayesfold.beliefs.methods import JOINT_TARGET, QUADRATURE_COST, TARGETS, Accuracy
-from bayesfold.beliefs.predictive import Predictive
-from bayesfold.beliefs.target import log_prior_of
+from bayesfold.beliefs.posteriors.conjugate import conjugate
+from bayesfold.beliefs.posteriors.exact import LEAST_ERROR, Exact
+from bayesfold.beliefs.posteriors.target import log_prior_of
 from bayesfold.errors import InferenceError
 from bayesfold.integrate.cloud import Cloud
 from bayesfold.integrate.posterior import Law, Moments, Posterior
-from bayesfold.integrate.problem import Exhausted, Work, quietly
-from bayesfold.integrate.quadrature import MAX_AXES, Quadrature, impossible
+from bayesfold.integrate.problem import MAX_AXES, Exhausted, Work, quietly
+from bayesfold.integrate.quadrature.solve import Quadrature
+from bayesfold.integrate.refusals import impossible
 from bayesfold.model.distributions import Distribution
 from bayesfold.model.expression import Expr, call, column, every, parameter, substitute
 from bayesfold.model.functions import where
@@ -94,7 +95,7 @@ class Collapsed(Hierarchy):
                     return Quadrature(target, self.goal, Work(allowed, report))
                 except Exhausted:
                     pass
-            from bayesfold.integrate.sampling import sample
+            from bayesfold.integrate.sampling.solve import sample
 
             return sample(target, self.tol, Work(report=report))
 

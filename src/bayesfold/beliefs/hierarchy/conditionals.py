@@ -15,11 +15,11 @@ from typing import Any
 import numpy as np
 
 from bayesfold.arrays import EPSILON, Floats, Ints
-from bayesfold.beliefs.conjugate import Conjugate
 from bayesfold.beliefs.hierarchy.kinds import Kinds
-from bayesfold.beliefs.known import VALUE, Known, axis_for
-from bayesfold.beliefs.moments import moments_of
-from bayesfold.beliefs.target import ModelTarget
+from bayesfold.beliefs.laws.known import VALUE, Known, axis_for
+from bayesfold.beliefs.posteriors.conjugate import Conjugate
+from bayesfold.beliefs.posteriors.moments import moments_of
+from bayesfold.beliefs.posteriors.target import ModelTarget
 from bayesfold.integrate.posterior import Law, Moments
 from bayesfold.model.distributions import Plain
 from bayesfold.model.expression import column, parameter, substitute

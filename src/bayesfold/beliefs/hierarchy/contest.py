@@ -10,11 +10,11 @@ import numpy as np
 from scipy import special
 
 from bayesfold.arrays import Floats, Ints
-from bayesfold.beliefs.averages import fell_short
 from bayesfold.beliefs.hierarchy.conditionals import Conditionals
 from bayesfold.beliefs.hierarchy.joint import runs, with_levels
 from bayesfold.beliefs.hierarchy.ladder import Ladder
-from bayesfold.beliefs.inversion import invert
+from bayesfold.beliefs.laws.averages import fell_short
+from bayesfold.beliefs.laws.inversion import invert
 from bayesfold.errors import InferenceError
 from bayesfold.integrate.cloud import Cloud
 from bayesfold.integrate.posterior import Law, Moments

@@ -11,17 +11,16 @@ from typing import Any
 import numpy as np
 
 from bayesfold.arrays import Floats
-from bayesfold.beliefs.averages import WORST_ERROR, Averager, fell_short
 from bayesfold.beliefs.hierarchy.indexed import Hierarchy
 from bayesfold.beliefs.hierarchy.names import written_out
 from bayesfold.beliefs.hierarchy.standard import Restored, standardised
+from bayesfold.beliefs.laws.averages import WORST_ERROR, Averager, fell_short
 from bayesfold.beliefs.methods import integrate_target
-from bayesfold.beliefs.target import ModelTarget
+from bayesfold.beliefs.posteriors.target import ModelTarget
 from bayesfold.errors import DataError, InferenceError
 from bayesfold.integrate.posterior import Law, Posterior
-from bayesfold.integrate.problem import CALL_POINTS
-from bayesfold.integrate.quadrature import MAX_AXES
-from bayesfold.integrate.sampling import HEADROOM, MAX_PARAMETERS
+from bayesfold.integrate.problem import CALL_POINTS, MAX_AXES
+from bayesfold.integrate.sampling.solve import HEADROOM, MAX_PARAMETERS
 from bayesfold.model.distributions import Distribution
 from bayesfold.model.expression import ZERO, Expr, call, column, parameter, substitute, total
 from bayesfold.model.functions import equal, where

@@ -12,15 +12,15 @@ import numpy as np
 from bayesfold.arrays import Flags, Floats, Ints
 from bayesfold.beliefs.hierarchy.conditionals import Conditionals
 from bayesfold.beliefs.hierarchy.kinds import Kinds
-from bayesfold.beliefs.known import Known
-from bayesfold.beliefs.target import log_prior_of
+from bayesfold.beliefs.laws.known import Known
+from bayesfold.beliefs.posteriors.target import log_prior_of
 from bayesfold.errors import InferenceError
-from bayesfold.integrate.integrand import INNOCENT
-from bayesfold.integrate.marginals import CurveLaw, Marginals
-from bayesfold.integrate.nested import integrate
 from bayesfold.integrate.posterior import Law, Moments
 from bayesfold.integrate.problem import Breaks, Goal, Hints, Target, View, Work, quietly
-from bayesfold.integrate.quadrature import improper
+from bayesfold.integrate.quadrature.integrand import INNOCENT
+from bayesfold.integrate.quadrature.marginals import CurveLaw, Marginals
+from bayesfold.integrate.quadrature.nested import integrate
+from bayesfold.integrate.refusals import improper
 from bayesfold.model.expression import parameter, substitute
 from bayesfold.model.functions import where
 from bayesfold.model.model import Model

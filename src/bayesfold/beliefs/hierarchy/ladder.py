@@ -12,12 +12,12 @@ from numpy.polynomial import hermite_e
 from bayesfold.arrays import Floats
 from bayesfold.integrate.axes import Axis
 from bayesfold.integrate.cloud import Cloud, quasi_cloud
-from bayesfold.integrate.draws import line_cloud
-from bayesfold.integrate.lattice import ball, flood, stretched
-from bayesfold.integrate.marginals import Marginals
 from bayesfold.integrate.posterior import Posterior
 from bayesfold.integrate.problem import Exhausted, Work, quietly
-from bayesfold.integrate.quadrature import Quadrature
+from bayesfold.integrate.quadrature.draws import line_cloud
+from bayesfold.integrate.quadrature.lattice import ball, flood, stretched
+from bayesfold.integrate.quadrature.marginals import Marginals
+from bayesfold.integrate.quadrature.solve import Quadrature
 
 ORDERS = (3, 4)  # nodes along each axis, in the two rules that check one another
 NEAR_NORMAL = 0.3  # such a rule is offered only if no weight is further than this from a Normal's

@@ -15,7 +15,7 @@ from scipy import special
 from bayesfold.arrays import Flags, Floats, Ints
 from bayesfold.beliefs.hierarchy.conditionals import Conditionals
 from bayesfold.beliefs.hierarchy.ladder import Ladder
-from bayesfold.beliefs.inversion import invert
+from bayesfold.beliefs.laws.inversion import invert
 from bayesfold.integrate.cloud import Cloud
 from bayesfold.integrate.posterior import Law, resample
 from bayesfold.integrate.problem import CALL_POINTS, quietly

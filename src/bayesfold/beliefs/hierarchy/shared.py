@@ -10,7 +10,7 @@ import numpy as np
 
 from bayesfold.arrays import Floats, Ints
 from bayesfold.beliefs.hierarchy.conditionals import Closed, Conditionals
-from bayesfold.beliefs.target import log_prior_of
+from bayesfold.beliefs.posteriors.target import log_prior_of
 from bayesfold.integrate.climb import Modes, climb
 from bayesfold.integrate.locate import first_widths
 from bayesfold.integrate.problem import Breaks, Target, View, Work, quietly

@@ -10,9 +10,9 @@ import numpy as np
 from scipy import special
 
 from bayesfold.arrays import EPSILON, Flags, Floats, Ints
-from bayesfold.beliefs.averages import fell_short
 from bayesfold.beliefs.hierarchy.mixture import Attempt, Climbed, Mixtures
-from bayesfold.beliefs.predictive import SMALLEST_TAIL, TAIL_SHARE
+from bayesfold.beliefs.laws.averages import fell_short
+from bayesfold.beliefs.laws.predictive import SMALLEST_TAIL, TAIL_SHARE
 from bayesfold.integrate.cloud import Cloud
 from bayesfold.integrate.posterior import Law
 from bayesfold.integrate.problem import quietly

@@ -8,8 +8,8 @@ from dataclasses import replace
 import numpy as np
 
 from bayesfold.arrays import Floats
-from bayesfold.beliefs.averages import Averager
-from bayesfold.beliefs.derived import Joint, Question
+from bayesfold.beliefs.laws.averages import Averager
+from bayesfold.beliefs.laws.derived import Joint, Question
 from bayesfold.integrate.cloud import Cloud
 from bayesfold.integrate.posterior import Law, Moments, Posterior
 from bayesfold.model.distributions import Plain, plain

@@ -1,0 +1,1 @@
+"""Independent beliefs, one for each label, computed as one batch."""

@@ -1,0 +1,101 @@
+"""Each group's chance of having the best value of a parameter, and the cost of choosing it."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator
+from functools import cache
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from bayesfold.arrays import Floats, Ints
+from bayesfold.beliefs.groups.chunks import chunks, figures
+from bayesfold.beliefs.groups.race import Race, Runners
+from bayesfold.beliefs.inference import Inference
+from bayesfold.beliefs.laws.known import axis_for
+from bayesfold.errors import AccuracyWarning, InferenceError, ModelError, suggestion
+from bayesfold.integrate.problem import quietly
+from bayesfold.observations.labels import beside, titles
+from bayesfold.observations.ledger import Ledger
+
+if TYPE_CHECKING:
+    import polars as pl
+
+NEGLIGIBLE = 1e-12  # a group with less chance than this is left out of the integral
+MEDIANS = 40  # so many groups all fall below their medians with a negligible chance
+KEPT_GROUPS = 16_384  # the marginals of more contenders are computed again for each pass
+
+
+def best_label(inference: Inference, name: str, lowest: bool) -> pl.DataFrame:
+    if inference.summary.labels is None:
+        raise ModelError(
+            f"best compares groups, and this belief has one {name} for all its rows. Split it "
+            f"first, as in by('arm').best({name!r}), or index the prior, as in {name}[arm] ~ ..."
+        )
+    return inference.best(name, lowest)  # type: ignore[attr-defined,no-any-return]
+
+
+def best_group(
+    ledger: Ledger, tol: float | None, order: Ints, name: str, lowest: bool
+) -> pl.DataFrame:
+    """For the groups at `order`: the labels, `probability` and `expected_loss`."""
+    import polars as pl
+
+    names, labels = ledger.intake.model.names, ledger.summary.labels
+    assert labels is not None
+    if name not in names:
+        hint = suggestion(str(name), names) or f" Those are: {', '.join(names)}."
+        raise ModelError(f"best compares one of the parameters, not {name!r}.{hint}")
+    index, sign = names.index(name), -1 if lowest else 1
+    levels = np.array([NEGLIGIBLE, 0.25, 0.5, 1 - NEGLIGIBLE])
+    levels = 1 - levels if lowest else levels
+    found = figures(ledger, tol, order, levels, range(index, index + 1))
+    standing, results = ~found.failed, np.full((2, len(order)), np.nan)
+    if found.failures:
+        line, reason = next(iter(found.failures.items()))
+        first = f"The first is {titles(labels[order[[line]]])[0]!r}. {reason}"
+        if not standing.any():
+            raise InferenceError(f"No group has a posterior. {first}")
+        count = f"{len(found.failures):,} of {len(order):,} groups have no posterior"
+        message = f"{count}, so best compares only the others. {first}"
+        warnings.warn(message, AccuracyWarning, stacklevel=3)
+    if standing.any():
+        signed = sign * found.values[standing, 0].T
+        results[:, standing] = _compare(ledger, tol, order[standing], index, sign, signed)
+    columns = {"probability": results[0], "expected_loss": results[1]}
+    return beside(labels[order], pl.DataFrame(columns, nan_to_null=True))
+
+
+@quietly
+def _compare(
+    ledger: Ledger, tol: float | None, positions: Ints, index: int, sign: int, signed: Floats
+) -> tuple[Floats, Floats]:
+    """`signed` holds each group's figures, turned so that higher is better."""
+    if len(positions) == 1:
+        return np.ones(1), np.zeros(1)
+    mean, _, low, quartile, median, high = signed
+    leader = int(np.argmax(mean))
+    floor = max(low.max(), np.sort(median)[-MEDIANS] if len(median) >= MEDIANS else -np.inf)
+    contenders = np.union1d(np.flatnonzero(~(high < floor)), [leader])
+
+    def field() -> Iterator[Runners]:
+        start = 0
+        for chunk in chunks(ledger, tol, positions[contenders]):
+            for reason in chunk.failures.values():
+                raise InferenceError(reason)
+            members = chunk.standing
+            yield Runners(chunk.laws[index], members, contenders[start + members])
+            start += len(members)
+
+    prior = ledger.intake.model.prior
+    parameter = prior.parameters[index]
+    axis = axis_for(parameter.distribution, prior.ranges, parameter.name)
+    kept = cache(lambda: list(field())) if len(contenders) <= KEPT_GROUPS else field
+    middle, width = median.max(), (median - quartile)[contenders].max()
+    marks = sign * np.array([middle, middle - width, low[leader], floor, high.max()])
+    chances, loss = Race(kept, axis, sign, leader).run(len(positions), marks)
+    losses = loss + np.where(np.arange(len(mean)) == leader, 0.0, mean[leader] - mean)
+    # The loss is endless if a rival's upper tail has no mean, or the group's own lower tail.
+    soaring, sinking = ~(mean < np.inf), ~(mean > -np.inf)
+    return chances, np.where(sinking | (soaring.sum() > soaring), np.inf, losses)

@@ -1,0 +1,161 @@
+"""Many groups' posteriors, a chunk at a time, so that memory stays bounded."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from bayesfold.arrays import Flags, Floats, Ints
+from bayesfold.beliefs.groups.listed import Listed
+from bayesfold.beliefs.inference import CONSTANT_ROUNDING, Inference
+from bayesfold.beliefs.laws.averages import WORST_ERROR
+from bayesfold.beliefs.methods import (
+    LISTED_CELLS,
+    QUADRATURE_COST,
+    TARGETS,
+    Accuracy,
+    rounded_up,
+    too_rough,
+)
+from bayesfold.beliefs.posteriors.enumerated import cell_count
+from bayesfold.beliefs.posteriors.exact import closed_form
+from bayesfold.beliefs.posteriors.target import ModelTarget
+from bayesfold.errors import InferenceError
+from bayesfold.integrate.posterior import Law, Posterior
+from bayesfold.integrate.problem import MAX_AXES, Exhausted, Work
+from bayesfold.integrate.quadrature.solve import Quadrature
+from bayesfold.observations.ledger import Ledger
+from bayesfold.observations.loglik import log_likelihood
+from bayesfold.observations.summary import Summary
+from bayesfold.progress import progress
+from bayesfold.threads import one_blas_thread
+
+FIRST_CHUNK = 64  # groups; what they cost sets the size of the next chunk
+MAX_INTEGRATED, MAX_EXACT = 1_024, 65_536  # groups in a chunk: some tens of megabytes
+CHUNK_COST = QUADRATURE_COST / 8  # aimed at, so that a chunk dearer than the last still finishes
+STEP = 8  # the most that a chunk grows by, and what it shrinks by when it runs out of work
+
+
+@dataclass(frozen=True, eq=False)
+class Chunk:
+    """Member n of each of the `laws`, one for each parameter, is the group at `positions[n]`.
+
+    Only the members that have no entry in `failures` may be asked about.
+    """
+
+    positions: Ints
+    failures: Mapping[int, str]
+    laws: list[Law] = field(default_factory=list)
+    accuracy: Accuracy | None = None
+
+    @property
+    def standing(self) -> Ints:
+        return np.delete(np.arange(len(self.positions)), list(self.failures))
+
+
+def chunks(ledger: Ledger, tol: float | None, positions: Ints) -> Iterator[Chunk]:
+    """The groups at `positions`, in turn. Chunks shrink until a hard group is on its own."""
+    done, size = 0, FIRST_CHUNK
+    with progress(f"Integrating {len(positions):,} groups") as report, one_blas_thread():
+        while done < len(positions):
+            some = positions[done : done + size]
+            work = Work(QUADRATURE_COST, lambda _: report(done / len(positions)))  # noqa: B023
+            if len(some) == 1:
+                yield _alone(ledger, tol, some)
+            else:
+                try:
+                    chunk = _together(ledger, tol, some, work)
+                except (Exhausted, InferenceError):
+                    size = max(1, len(some) // STEP)
+                    continue
+                yield chunk
+            done += len(some)
+            report(done / len(positions))
+            affordable = max(2, int(len(some) * CHUNK_COST / max(work.spent, 1)))
+            size = min(STEP * len(some), affordable, MAX_INTEGRATED if work.spent else MAX_EXACT)
+
+
+def _alone(ledger: Ledger, tol: float | None, position: Ints) -> Chunk:
+    """With all the work, and every method, that a single belief may use."""
+    intake = ledger.intake
+    inference = Inference(intake.model, intake.plan, ledger.summary.part(position), tol)
+    try:
+        return Chunk(
+            position, {}, list(map(inference.marginal, inference.names)), inference.accuracy
+        )
+    except InferenceError as error:
+        return Chunk(position, {0: str(error)})
+
+
+def _together(ledger: Ledger, tol: float | None, positions: Ints, work: Work) -> Chunk:
+    summary = ledger.summary.part(positions)
+    posterior = _solve(ledger, summary, tol, work)
+    failures = dict(posterior.failures)
+    if len(failures) == len(positions):
+        return Chunk(positions, failures)
+    errors = posterior.error() + CONSTANT_ROUNDING * np.abs(summary.sums[:, 1])
+    for member in np.flatnonzero(~(errors <= (tol or WORST_ERROR))).tolist():
+        failures.setdefault(member, too_rough(ledger.intake.model.names, errors[member], tol))
+    error = np.delete(errors, list(failures)).max(initial=0)
+    laws = [posterior.marginal(axis) for axis in range(posterior.dimensions)]
+    accuracy = Accuracy(posterior.method, rounded_up(float(error)), posterior.evaluations)
+    return Chunk(positions, failures, laws, accuracy)
+
+
+def _solve(ledger: Ledger, summary: Summary, tol: float | None, work: Work) -> Posterior:
+    model, plan = ledger.intake.model, ledger.intake.plan
+    if exact := closed_form(model, plan, summary, log_likelihood(plan, summary)):
+        return exact
+    target = ModelTarget(model, plan, summary)
+    if cell_count(target.axes) <= LISTED_CELLS:
+        return Listed(target, work)
+    if len(target.axes) > MAX_AXES:
+        raise Exhausted
+    return Quadrature(target, min(tol or 1, TARGETS["quadrature"]), work)
+
+
+@dataclass(frozen=True, eq=False)
+class Figures:
+    """`values` is (groups, parameters, figures): the mean, the sd and some quantiles.
+
+    It is NaN for the groups in `failures`. `accuracy` is the worst among the others, if any.
+    """
+
+    values: Floats
+    failures: Mapping[int, str]
+    accuracy: Accuracy | None
+
+    @property
+    def failed(self) -> Flags:
+        flags = np.zeros(len(self.values), dtype=bool)
+        flags[list(self.failures)] = True
+        return flags
+
+
+def figures(
+    ledger: Ledger, tol: float | None, positions: Ints, levels: Floats, axes: range
+) -> Figures:
+    """For the groups at `positions`, in that order, and the parameters at `axes`."""
+    values = np.full((len(positions), len(axes), 2 + len(levels)), np.nan)
+    failures: dict[int, str] = {}
+    accuracies, start = [], 0
+    for chunk in chunks(ledger, tol, positions):
+        members = chunk.standing
+        failures |= {start + member: reason for member, reason in chunk.failures.items()}
+        if len(members) and chunk.accuracy:
+            accuracies.append(chunk.accuracy)
+            for n, law in enumerate(chunk.laws[axis] for axis in axes):
+                quantiles = [law.quantile(members, np.full(len(members), q)) for q in levels]
+                columns = [law.mean()[members], law.sd()[members], *quantiles]
+                values[start + members, n] = np.transpose(columns)
+        start += len(chunk.positions)
+    return Figures(values, dict(sorted(failures.items())), _worst(accuracies))
+
+
+def _worst(each: list[Accuracy]) -> Accuracy | None:
+    if not each:
+        return None
+    method = max((a.method for a in each), key=TARGETS.__getitem__)
+    return Accuracy(method, max(a.error for a in each), sum(a.evaluations for a in each))

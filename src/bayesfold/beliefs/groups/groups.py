@@ -1,0 +1,248 @@
+"""`Groups`: one independent belief for each label."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from bayesfold.arrays import Ints
+from bayesfold.beliefs import questions, revisions
+from bayesfold.beliefs.belief import Belief, Missing
+from bayesfold.beliefs.groups.across import Across, across
+from bayesfold.beliefs.groups.best import best_group
+from bayesfold.beliefs.groups.chunks import Figures, figures
+from bayesfold.beliefs.marginal import Marginal, checked_level
+from bayesfold.beliefs.methods import Accuracy
+from bayesfold.errors import InferenceError, ModelError
+from bayesfold.integrate.problem import MAX_AXES
+from bayesfold.model.model import Model
+from bayesfold.observations.intake import Intake
+from bayesfold.observations.labels import beside, find, in_order
+from bayesfold.observations.ledger import Ledger
+from bayesfold.observations.tables import is_dask_frame
+
+if TYPE_CHECKING:
+    import polars as pl
+    from matplotlib.figure import Figure
+
+OK = "ok"  # the status of a group that has its figures
+
+
+class Groups:
+    """One independent belief for each label, all from the same prior. It never changes.
+
+    `Belief.by` makes one. Updates may bring new labels. A group whose posterior cannot be
+    computed has a `status` that says why and no figures, and the other groups stand.
+
+    Examples
+    --------
+    >>> arms = Belief("p ~ Beta(1, 1)", "sales ~ Binomial(visits, p)").by("arm")
+    >>> arms = arms.update({"arm": ["A", "B"], "visits": [100, 100], "sales": [10, 17]})
+    >>> arms.group("B")["p"].closed_form
+    'Beta(a=18, b=84)'
+    >>> round(arms.prob("p[B] > p[A]"), 2)
+    0.92
+    """
+
+    ledger: Ledger
+    tol: float | None
+    _figures: dict[float, Figures]
+    _beliefs: dict[int, Belief]
+
+    @classmethod
+    def of(cls, ledger: Ledger, tol: float | None) -> Groups:
+        """For the package's own use: groups from their parts."""
+        groups = object.__new__(cls)
+        groups.ledger, groups.tol, groups._figures, groups._beliefs = ledger, tol, {}, {}
+        return groups
+
+    @classmethod
+    def split(cls, belief: Belief, columns: Sequence[Any]) -> Groups:
+        """What `Belief.by` returns. `columns` holds names, or one list of them."""
+        listed = len(columns) == 1 and isinstance(columns[0], list | tuple)
+        keys = tuple(columns[0] if listed else columns)
+        if not keys or not all(isinstance(key, str) for key in keys) or len(set(keys)) < len(keys):
+            raise ModelError("by takes the names of different columns, as in by('arm', 'device').")
+        if belief.rows:
+            raise ModelError(
+                f"This belief already holds {belief.rows:,} row(s), and did not keep their "
+                f"{', '.join(keys)}. Split it before the first update: by(...).update(...)."
+            )
+        intake = Intake(_checked(belief.model), keys)
+        summary = replace(intake.empty(), skipped=belief.skipped)
+        return cls.of(Ledger(intake, summary, belief.ledger.sources), belief.tol)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Groups.of, (self.ledger, self.tol)
+
+    @property
+    def model(self) -> Model:
+        return self.ledger.intake.model
+
+    @property
+    def parameters(self) -> tuple[str, ...]:
+        """The names of each group's parameters."""
+        return self.model.names
+
+    @property
+    def rows(self) -> int:
+        """How many observations all the groups have taken in."""
+        return self.ledger.rows
+
+    @property
+    def skipped(self) -> int:
+        """How many rows were left out because a value or a label was missing."""
+        return self.ledger.summary.skipped
+
+    @property
+    def labels(self) -> pl.DataFrame:
+        """The group columns, with one line for each group, sorted."""
+        return self._labels[self._order]
+
+    @property
+    def _labels(self) -> pl.DataFrame:
+        assert self.ledger.summary.labels is not None
+        return self.ledger.summary.labels
+
+    @cached_property
+    def _order(self) -> Ints:
+        return in_order(self._labels)
+
+    def update(self, data: Any, *, counts: Any = None, missing: Missing = "raise") -> Groups:
+        """Return the groups after these rows. The arguments are those of `Belief.update`."""
+        if is_dask_frame(data):
+            from bayesfold.io.cluster import Partitions
+
+            data = Partitions(data)
+        more = self.ledger.intake.summarise(data, counts, missing)
+        return Groups.of(self.ledger.with_summary(more), self.tol)
+
+    def group(self, *label: Any) -> Belief:
+        """One group's belief. With several group columns, give a value for each."""
+        listed = len(label) == 1 and isinstance(label[0], list | tuple)
+        return self._belief(find(self._labels, label[0] if listed else label))
+
+    def _belief(self, position: int) -> Belief:
+        if position not in self._beliefs:
+            ledger = Ledger(Intake(self.model), self.ledger.summary.part(np.array([position])))
+            self._beliefs[position] = Belief.of(ledger, self.tol)
+        return self._beliefs[position]
+
+    def _across(self, text: str) -> Across:
+        return across(text, self.model, self._labels, lambda n: self._belief(n).inference)
+
+    def __getitem__(self, expression: str) -> Marginal:
+        """The distribution of ``"p[A]"``, or of an expression such as ``"p[B] / p[A] - 1"``.
+
+        With several group columns write ``p[B, mobile]``, and for one of several shares or
+        coefficients, ``share[red, B]``.
+        """
+        return questions.marginal(self._across(expression), expression)
+
+    __iter__ = None  # without this, Python would iterate by calling __getitem__(0)
+
+    def prob(self, event: str) -> questions.Probability:
+        """The probability of an event, such as ``"p[B] > p[A]"``."""
+        return questions.probability(self._across(event), event)
+
+    def _figures_at(self, level: float) -> Figures:
+        if level not in self._figures:
+            levels = np.array([0.5, (1 - level) / 2, (1 + level) / 2])
+            axes = range(len(self.parameters))
+            self._figures[level] = figures(self.ledger, self.tol, self._order, levels, axes)
+        return self._figures[level]
+
+    @property
+    def accuracy(self) -> Accuracy:
+        """The roughest method and the largest error among the groups that have figures."""
+        found = self._figures_at(next(iter(self._figures), 0.95))
+        if found.accuracy is None and found.failures:
+            raise InferenceError(f"No group has a posterior. {found.failures[0]}")
+        return found.accuracy or Accuracy("exact", 0.0, 0)
+
+    def summary(self, level: float = 0.95) -> pl.DataFrame:
+        """A Polars frame with a line for each group and parameter, sorted by label.
+
+        The group columns come first, then ``parameter mean sd median low high rows status``.
+        The status is "ok", or the reason why the group's figures are null.
+        """
+        import polars as pl
+
+        found, names = self._figures_at(checked_level(level)), self.parameters
+        group, name = np.divmod(np.arange(len(self._order) * len(names)), len(names))
+        failed = found.failed
+        reason = np.where(failed, np.cumsum(failed), 0)[group]
+        numbers = pl.DataFrame(
+            dict(zip(questions.FIGURES, found.values.reshape(-1, 5).T, strict=True))
+        )
+        table = numbers.select(
+            pl.Series("parameter", names).gather(name),
+            pl.when(pl.Series(reason == 0)).then(pl.all()).name.keep(),
+            rows=pl.Series(self.ledger.summary.rows[self._order[group]]).cast(pl.Int64),
+            status=pl.Series([OK, *found.failures.values()]).gather(reason),
+        )
+        return beside(self._labels[self._order[group]], table)
+
+    def best(self, name: str, lowest: bool = False) -> pl.DataFrame:
+        """Each group's chance of having the highest value of a parameter, or the `lowest`.
+
+        The frame has the group columns, `probability` and `expected_loss`: how far the group
+        falls short of the best, on average. Groups that tie share the win equally. Groups with
+        no posterior get nulls, and a warning says that only the others were compared.
+        """
+        return best_group(self.ledger, self.tol, self._order, name, lowest)
+
+    def with_prior(self, prior: str) -> Groups:
+        """The same observations under another prior, without reading them again."""
+        ledger = revisions.with_prior(self.ledger, prior)
+        _checked(ledger.intake.model)
+        return Groups.of(ledger, self.tol)
+
+    def discount(self, factor: float) -> Groups:
+        """Scale down the weight of every group's data so far, by a factor from 0 to 1."""
+        return Groups.of(self.ledger.discount(factor), self.tol)
+
+    def plot(self, *names: str, **options: Any) -> Figure:
+        """A forest plot of the named parameters, or of all."""
+        from bayesfold.report.plots import plot_groups
+
+        return plot_groups(self, *names, **options)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the groups to a file, atomically, so that `load` can resume them."""
+        from bayesfold.io.saving.store import save
+
+        save(self, path)
+
+    def __repr__(self) -> str:
+        from bayesfold.report.groups import describe
+        from bayesfold.report.page import as_text
+
+        return as_text(describe(self))
+
+    def _repr_html_(self) -> str:
+        from bayesfold.report.groups import describe
+        from bayesfold.report.page import as_html
+
+        return as_html(describe(self))
+
+
+def _checked(model: Model) -> Model:
+    if model.indexes:
+        raise ModelError(
+            f"This prior already has a parameter for each {model.indexes[0]}, so it cannot be "
+            "split. Use the belief as it is, or take the index out of the prior."
+        )
+    if not model.names:
+        raise ModelError("There is no parameter for each group to learn. Add one to the prior.")
+    if len(model.names) > MAX_AXES and not model.prior.simplex:
+        raise ModelError(
+            f"Each group may have up to {MAX_AXES} parameters, and this model has "
+            f"{len(model.names)}. Update one Belief for each group instead."
+        )
+    return model

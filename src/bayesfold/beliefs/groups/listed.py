@@ -1,0 +1,85 @@
+"""Many groups' posteriors over the same finite set of hypotheses."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+import numpy as np
+
+from bayesfold.arrays import Floats, Ints
+from bayesfold.beliefs.posteriors.enumerated import all_cells
+from bayesfold.beliefs.posteriors.target import ModelTarget
+from bayesfold.integrate.axes import Axis
+from bayesfold.integrate.finite import Update
+from bayesfold.integrate.posterior import Law, Posterior
+from bayesfold.integrate.problem import View, Work, quietly
+from bayesfold.integrate.refusals import impossible
+
+CELL_COST = 200.0  # nanoseconds charged for keeping one probability, which also bounds the memory
+
+
+class Tables(Law):
+    """Rising `values`, with (members, values) `probabilities`."""
+
+    def __init__(self, name: str, values: Floats, probabilities: Floats) -> None:
+        self.values, self.probabilities = values, probabilities
+        self.axis = Axis(name, values[0], values[-1], True, values)
+
+    @cached_property
+    def _tails(self) -> tuple[Floats, Floats]:
+        """Below and above each gap between values, each summed from its own end."""
+        padded = np.pad(self.probabilities, ((0, 0), (1, 1)))
+        return padded[:, :-1].cumsum(axis=1), padded[:, :0:-1].cumsum(axis=1)[:, ::-1]
+
+    def tail(self, members: Ints, x: Floats, upper: bool) -> Floats:
+        return np.minimum(self._tails[upper][members, np.searchsorted(self.values, x, "right")], 1)
+
+    def density(self, members: Ints, x: Floats) -> Floats:
+        nearest = np.searchsorted(self.values[:-1], x)
+        return np.where(self.values[nearest] == x, self.probabilities[members, nearest], 0.0)
+
+    def quantile(self, members: Ints, q: Floats) -> Floats:
+        return np.asarray(self.values[(self._tails[0][members, 1:-1] < q[:, None]).sum(axis=1)])
+
+    def mean(self) -> Floats:
+        return np.asarray(self.probabilities @ self.values)
+
+    def sd(self) -> Floats:
+        squares = (self.values - self.mean()[:, None]) ** 2
+        return np.asarray(np.sqrt((self.probabilities * squares).sum(axis=1)))
+
+
+class Listed(Posterior):
+    """One finite update for each member of the target."""
+
+    method = "exact"
+
+    @quietly
+    def __init__(self, target: ModelTarget, work: Work) -> None:
+        self.axes, self.dimensions = target.axes, len(target.axes)
+        self.cells = all_cells(self.axes)
+        work.charge(0, 0, CELL_COST * target.size * self.cells.shape[1])
+        points = np.array([a.coordinate(x) for a, x in zip(self.axes, self.cells, strict=True)])
+        logs = View.of(target, work)(np.broadcast_to(points, (target.size, *points.shape)))
+        update = Update(np.zeros(1), logs)
+        self.log_mass, self._error = np.asarray(update.log_evidence), np.asarray(update.error)
+        self.weights = np.exp(update.log_posterior)
+        names = ", ".join(target.model.names)
+        undefined = f"The likelihood is undefined at some value of {names}. Narrow the prior."
+        self.failures = {
+            int(member): impossible(names) if self.log_mass[member] == -np.inf else undefined
+            for member in np.flatnonzero(~np.isfinite(self.log_mass))
+        }
+
+    @property
+    def evaluations(self) -> int:
+        return int(self.weights.size)
+
+    def error(self) -> Floats:
+        return self._error
+
+    def marginal(self, axis: int) -> Law:
+        values = [np.unique(each) for each in self.cells]
+        table = self.weights.reshape(-1, *map(len, values))
+        others = tuple(n + 1 for n in range(self.dimensions) if n != axis)
+        return Tables(self.axes[axis].name, values[axis], table.sum(axis=others))

@@ -1,0 +1,1 @@
+"""Named, exclusive and exhaustive models."""

@@ -1,0 +1,132 @@
+"""Predictions averaged over hypotheses: the law of total probability."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+
+from bayesfold.arrays import Floats, Ints
+from bayesfold.beliefs.laws.inversion import invert
+from bayesfold.beliefs.laws.known import Known, atoms
+from bayesfold.beliefs.marginal import Marginal, Seed
+from bayesfold.errors import ModelError
+from bayesfold.integrate.axes import Axis
+from bayesfold.integrate.posterior import Law
+from bayesfold.integrate.problem import quietly
+from bayesfold.model.expression import column
+from bayesfold.model.finite import Weighted
+
+
+class Averaged(Law):
+    """One of `parts`, chosen with probabilities `weights`. A part for one row serves for all."""
+
+    def __init__(self, parts: Sequence[Marginal], weights: Floats) -> None:
+        self.parts, self.weights = parts, weights
+        axes = [part.law.axis for part in parts]
+        listed = [axis.values for axis in axes if axis.values is not None]
+        values = np.unique(np.concatenate(listed)) if len(listed) == len(axes) else None
+        if values is None and any((each % 1).any() for each in listed):
+            raise ModelError(
+                "One model predicts counts and another fractions, which have no common list of "
+                "values. Predict from each, with belief(name).predict()."
+            )
+        low, high = min(axis.low for axis in axes), max(axis.high for axis in axes)
+        self.axis = Axis("", low, high, axes[0].discrete, values)
+
+    def _average(self, ask: Callable[[Law, Ints], Floats], members: Ints) -> Floats:
+        found = [ask(part.law, members * bool(part.shape)) for part in self.parts]
+        return np.asarray(self.weights @ np.array(found))
+
+    def tail(self, members: Ints, x: Floats, upper: bool) -> Floats:
+        return np.minimum(self._average(lambda law, own: law.tail(own, x, upper), members), 1)
+
+    def density(self, members: Ints, x: Floats) -> Floats:
+        return self._average(lambda law, own: law.density(own, x), members)
+
+    def quantile(self, members: Ints, q: Floats) -> Floats:
+        def tail(rows: Ints, x: Floats) -> Floats:
+            found = np.empty(len(rows))
+            for upper in (False, True):
+                if (chosen := (q[rows] > 0.5) == upper).any():
+                    found[chosen] = self.tail(members[rows[chosen]], x[chosen], upper)
+            return found
+
+        # The answer lies among the parts' own quantiles.
+        each = np.array([p.law.quantile(members * bool(p.shape), q) for p in self.parts])
+        return invert(tail, q, self.axis, each[self.weights.argmax()], np.ptp(each, axis=0))
+
+    @quietly
+    def mean(self) -> Floats:
+        return np.asarray(self.weights @ np.broadcast_arrays(*(p.law.mean() for p in self.parts)))
+
+    @quietly
+    def sd(self) -> Floats:
+        mean = self.mean()
+        squares = [part.law.sd() ** 2 + (part.law.mean() - mean) ** 2 for part in self.parts]
+        return np.where(np.isfinite(mean), np.sqrt(self.weights @ np.array(squares)), np.inf)
+
+    def draw(self, member: int, count: int, rng: np.random.Generator) -> Floats:
+        picks, draws = rng.choice(len(self.parts), count, p=self.weights), np.empty(count)
+        for n in np.unique(picks):
+            part, chosen = self.parts[n], picks == n
+            draws[chosen] = part.law.draw(member * bool(part.shape), int(chosen.sum()), rng)
+        return draws
+
+
+class Labelled(Marginal):
+    """Labels that are any objects, which NumPy must not take apart or turn into text."""
+
+    def pmf(self, x: Any) -> Any:
+        if isinstance(x, list | np.ndarray):
+            return np.array([self.pmf(each) for each in x])
+        return self._ask(self._density, self._position(x))
+
+    def sample(self, n: int, rng: Seed = None) -> Any:
+        positions = Marginal(self.name, lambda: self.law).sample(n, rng)
+        return np.fromiter(self.labels, object)[positions.astype(int)]
+
+
+class Unlisted(Marginal):
+    """A function gives any one outcome's probability, but not what the outcomes are."""
+
+    def __init__(self, name: str, chance: Callable[[Any], float]) -> None:
+        super().__init__(name, self._refuse)
+        self._chance = chance
+
+    def _refuse(self) -> NoReturn:
+        raise ModelError(
+            "A likelihood function does not list its outcomes, so only pmf(outcome) is known. "
+            "For more, give each hypothesis a table or a likelihood text."
+        )
+
+    def pmf(self, x: Any) -> Any:
+        several = isinstance(x, list | np.ndarray)
+        return np.array([self.pmf(each) for each in x]) if several else self._chance(x)
+
+    pdf = pmf
+
+
+def over_outcomes(name: str, chances: Mapping[Any, float]) -> Marginal:
+    """Outcomes that are all numbers have a mean and quantiles. Any others are labels."""
+    probabilities = np.array(list(chances.values()))
+    if all(isinstance(o, int | float) and not isinstance(o, bool) for o in chances):
+        return Marginal(name, lambda: atoms(np.array(list(chances), float), probabilities))
+    positions = np.arange(float(len(chances)))
+    return Labelled(name, lambda: atoms(positions, probabilities), labels=tuple(chances))
+
+
+def over_models(parts: Sequence[Marginal], weights: Floats) -> Marginal:
+    """The average of each model's prediction for the same rows."""
+    name, shape = parts[0].name, max(part.shape for part in parts)
+    labels = tuple(dict.fromkeys(label for part in parts for label in part.labels))
+    if not labels:
+        return Marginal(name, lambda: Averaged(parts, weights), shape)
+    size = shape[0] if shape else 1
+    chances = {label: np.zeros(size) for label in labels}
+    for weight, part in zip(weights, parts, strict=True):
+        for label in part.labels:
+            chances[label] += weight * part.pmf(label)
+    law = Weighted(np.arange(float(len(labels))), tuple(map(column, labels)), labels)
+    return Marginal(name, lambda: Known(law, chances, size), shape, labels)

@@ -1,0 +1,231 @@
+"""`Hypotheses`: Bayes' rule over named, exclusive and exhaustive models."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from scipy import special
+
+from bayesfold.arrays import Floats
+from bayesfold.beliefs.belief import Belief, Missing
+from bayesfold.beliefs.hypotheses.outcomes import Outcomes
+from bayesfold.beliefs.hypotheses.rivals import Rivals, under
+from bayesfold.beliefs.hypotheses.stated import read_likelihood, read_prior
+from bayesfold.beliefs.marginal import Marginal
+from bayesfold.beliefs.methods import TARGETS, Accuracy, rounded_up
+from bayesfold.beliefs.revisions import table_of
+from bayesfold.errors import InferenceError, ModelError, suggestion
+from bayesfold.integrate.finite import Update
+from bayesfold.integrate.problem import quietly
+
+if TYPE_CHECKING:
+    import polars as pl
+    from matplotlib.figure import Figure
+
+FAINTEST = 1e-300  # a weight too small for a double is still not zero
+
+
+class Hypotheses:
+    """Named models, of which exactly one is true, given the rows so far. It never changes.
+
+    Parameters
+    ----------
+    prior : mapping or list
+        Each name's probability before any row, or a list of equally likely names.
+    likelihood : mapping or callable
+        For each name: a table ``{outcome: probability}``, a likelihood text with no parameters,
+        or a `Belief`, whose parameters are integrated out. Beliefs may already have seen the same
+        rows, which then count as evidence. Or one function ``(name, outcome) -> probability``.
+    normalize : bool
+        Whether to scale the prior, and each table, to sum to 1.
+    column : str, optional
+        For tables or a function: the column that holds the outcomes. By default "outcome", or
+        a frame's only column.
+
+    Examples
+    --------
+    >>> coins = Hypotheses(["fair", "trick"], {"fair": {"H": 0.5, "T": 0.5}, "trick": {"H": 1}})
+    >>> round(coins.update(["H", "H"])["fair"], 6)
+    0.2
+    """
+
+    def __init__(
+        self,
+        prior: Mapping[Any, float] | Iterable[Any],
+        likelihood: Mapping[Any, Any] | Callable[[Any, Any], float],
+        *,
+        normalize: bool = False,
+        column: str | None = None,
+    ) -> None:
+        chances = read_prior(prior, normalize)
+        self.prior: Floats = np.array(list(chances.values()))
+        self.state = read_likelihood(tuple(chances), likelihood, normalize, column)
+        # Fingerprints of the files that were taken in, which beliefs with rows may bring along.
+        beliefs = self.state.beliefs if isinstance(self.state, Rivals) else ()
+        self.sources = tuple(dict.fromkeys(s for each in beliefs for s in each.ledger.sources))
+
+    @classmethod
+    def of(
+        cls, prior: Floats, state: Outcomes | Rivals, sources: tuple[Any, ...] = ()
+    ) -> Hypotheses:
+        """For the package's own use: hypotheses from their parts, which are all that they hold."""
+        hypotheses = object.__new__(cls)
+        hypotheses.prior, hypotheses.state, hypotheses.sources = prior, state, sources
+        return hypotheses
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Hypotheses.of, (self.prior, self.state, self.sources)
+
+    def update(self, data: Any, *, counts: Any = None, missing: Missing = "raise") -> Hypotheses:
+        """Return the hypotheses after these outcomes or rows, taken as by `Belief.update`."""
+        state = self.state.update(data, counts, missing, self.prior > 0)
+        return self.of(self.prior, state, self.sources)
+
+    def steps(
+        self, data: Any, *, counts: Any = None, missing: Missing = "raise"
+    ) -> Iterator[Hypotheses]:
+        """Yield the hypotheses after each row, in turn."""
+        for state in self.state.steps(data, counts, missing, self.prior > 0):
+            yield self.of(self.prior, state, self.sources)
+
+    @property
+    def names(self) -> tuple[Any, ...]:
+        """The names of the hypotheses."""
+        return self.state.names
+
+    @property
+    def rows(self) -> int:
+        """How many observations they have taken in."""
+        return self.state.rows
+
+    @property
+    def skipped(self) -> int:
+        """How many rows were left out because a value was missing."""
+        return self.state.skipped
+
+    @cached_property
+    @quietly
+    def _update(self) -> Update:
+        return Update(np.log(self.prior), self.state.log_likelihood)
+
+    @cached_property
+    def _posterior(self) -> Floats:
+        relative = self._update.log_numerator - self._update.log_numerator.max()
+        return np.asarray(special.softmax(relative)) if self.rows else self.prior
+
+    @property
+    def log_evidence(self) -> float:
+        """log P(all rows so far), averaged over the hypotheses."""
+        return self._update.log_evidence if self.rows else 0.0
+
+    @cached_property
+    def accuracy(self) -> Accuracy:
+        """The roughest method used, and a bound for each log evidence and each probability."""
+        parts = [Accuracy("exact", 0.0, len(self.names))]
+        if isinstance(state := self.state, Rivals):
+            left = zip(state.beliefs, state.ruled_out, strict=True)
+            parts = [belief.accuracy for belief, reason in left if not reason]
+        return Accuracy(
+            max((part.method for part in parts), key=TARGETS.__getitem__),
+            rounded_up(max(part.error for part in parts) + self._update.error),
+            sum(part.evaluations for part in parts),
+        )
+
+    @cached_property
+    def _positions(self) -> dict[Any, int]:
+        return {name: n for n, name in enumerate(self.names)}
+
+    def _position(self, name: Any) -> int:
+        if name not in self._positions:
+            listed = f" They are {', '.join(map(repr, self.names[:12]))}."
+            hint = suggestion(repr(name), map(repr, self.names)) or listed
+            raise ModelError(f"There is no hypothesis {name!r}.{hint}")
+        return self._positions[name]
+
+    def __getitem__(self, name: Any) -> float:
+        """The probability of a hypothesis."""
+        return float(self._posterior[self._position(name)])
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.names)
+
+    def log_bayes_factor(self, name: Any, other: Any) -> float:
+        """log P(rows | name) - log P(rows | other), which never overflows."""
+        one, two = (float(self._update.log_likelihood[self._position(n)]) for n in (name, other))
+        if one == two == -math.inf:
+            raise InferenceError(
+                f"The rows rule out both {name!r} and {other!r}, so they have no ratio."
+            )
+        return one - two
+
+    @quietly
+    def bayes_factor(self, name: Any, other: Any) -> float:
+        """P(rows | name) / P(rows | other). The prior plays no part."""
+        return float(np.exp(self.log_bayes_factor(name, other)))
+
+    def belief(self, name: Any) -> Belief:
+        """That model's own belief, given the rows so far."""
+        position = self._position(name)
+        with under(name):
+            if not isinstance(self.state, Rivals):
+                raise ModelError("a table or a function has no belief. Read its probability.")
+            if reason := self.state.ruled_out[position]:
+                raise InferenceError(f"it was ruled out, so it has no belief. {reason}")
+        return self.state.beliefs[position]
+
+    def predict(self, given: Any = None, name: str | None = None) -> Marginal:
+        """The distribution of the next observation, averaged over the hypotheses."""
+        possible = self._update.log_numerator > -math.inf
+        return self.state.predict(np.maximum(self._posterior, FAINTEST * possible), given, name)
+
+    @quietly
+    def table(
+        self, data: Any = None, *, counts: Any = None, missing: Missing = "raise"
+    ) -> pl.DataFrame:
+        """The update table, from the first prior over all rows or, with `data`, one step on."""
+        import polars as pl
+
+        update = self._update
+        if data is not None:
+            before = self.state.baseline()
+            after = before.update(data, counts, missing, update.log_posterior > -math.inf)
+            update = Update(update.log_posterior, after.log_likelihood - before.log_likelihood)
+        kinds = {type(name) for name in self.names}
+        plain = len(kinds) == 1 and kinds <= {str, int, float, bool}
+        names = pl.Series(self.names if plain else [str(name) for name in self.names])
+        return table_of({"hypothesis": names}, update)
+
+    def summary(self) -> pl.DataFrame:
+        """Each hypothesis's prior, posterior and log evidence, as a Polars frame."""
+        return self.table().select(
+            "hypothesis", "prior", "posterior", log_evidence="log_likelihood"
+        )
+
+    def plot(self, **options: Any) -> Figure:
+        """Bars of the prior and the posterior. Takes ``ax=``."""
+        from bayesfold.report.plots import plot_hypotheses
+
+        return plot_hypotheses(self, **options)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the hypotheses to a file, atomically, so that `load` can resume them."""
+        from bayesfold.io.saving.store import save
+
+        save(self, path)
+
+    def __repr__(self) -> str:
+        from bayesfold.report.page import as_text
+        from bayesfold.report.tables import describe_hypotheses
+
+        return as_text(describe_hypotheses(self))
+
+    def _repr_html_(self) -> str:
+        from bayesfold.report.page import as_html
+        from bayesfold.report.tables import describe_hypotheses
+
+        return as_html(describe_hypotheses(self))

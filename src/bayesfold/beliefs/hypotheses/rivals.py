@@ -1,0 +1,209 @@
+"""Hypotheses that are whole models of the same rows."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from bayesfold.arrays import Flags, Floats
+from bayesfold.beliefs.belief import Belief
+from bayesfold.beliefs.hypotheses.averaged import over_models
+from bayesfold.beliefs.laws.known import VALUE
+from bayesfold.beliefs.marginal import Marginal
+from bayesfold.beliefs.questions import observed_named
+from bayesfold.errors import BayesfoldError, DataError, ImpossibleRow, ModelError
+from bayesfold.model.likelihood import Observed
+from bayesfold.model.modifiers import Censored
+from bayesfold.model.syntax import quoted
+from bayesfold.observations.batches import Batch, Needs, Source
+from bayesfold.observations.gaps import only_rows
+from bayesfold.observations.ledger import Ledger
+from bayesfold.observations.sifting import Fetched, joint_needs, sifted
+from bayesfold.observations.tables import Table
+
+
+@dataclass(frozen=True, eq=False)
+class Rivals:
+    """One belief for each name. `ruled_out` is "", or says which row that model did not allow.
+
+    A belief that is ruled out takes in no more rows.
+    """
+
+    names: tuple[Any, ...]
+    beliefs: tuple[Belief, ...]
+    ruled_out: tuple[str, ...]
+    rows: int = 0
+    skipped: int = 0
+
+    @property
+    def log_likelihood(self) -> Floats:
+        logs = np.full(len(self.names), -math.inf)
+        for n, (name, belief) in enumerate(zip(self.names, self.beliefs, strict=True)):
+            if not self.ruled_out[n]:
+                with under(name):
+                    logs[n] = belief.log_evidence
+        return logs
+
+    def baseline(self) -> Rivals:
+        """The state from which one more step is measured. Without parameters, the past is moot."""
+        beliefs, reasons = list(self.beliefs), list(self.ruled_out)
+        for n, belief in enumerate(beliefs):
+            if not belief.model.names:
+                intake = belief.ledger.intake
+                beliefs[n], reasons[n] = Belief.of(Ledger(intake, intake.empty()), belief.tol), ""
+        return replace(self, beliefs=tuple(beliefs), ruled_out=tuple(reasons))
+
+    def update(self, data: Any, counts: Any, missing: str, allowed: Flags) -> Rivals:
+        state = self
+        for batch, counted, skipped in self._batches(data, counts, missing):
+            state = state._after(batch, counted, skipped, allowed)
+        return state
+
+    def steps(self, data: Any, counts: Any, missing: str, allowed: Flags) -> Iterator[Rivals]:
+        state = self
+        for batch, counted, skipped in self._batches(data, counts, missing):
+            for row in range(batch.size):
+                one = only_rows(batch, np.array([row]))
+                yield (state := state._after(one, counted, skipped * (row == 0), allowed))
+
+    def _batches(
+        self, data: Any, counts: Any, missing: str
+    ) -> Iterator[tuple[Batch, str | None, int]]:
+        """One pass serves every model, so a row that one must skip is skipped by all."""
+        needs = joint_needs(belief.ledger.intake.needs for belief in self.beliefs)
+        parameters = tuple(name for belief in self.beliefs for name in belief.model.names)
+        return sifted(data, needs, counts, missing, parameters)
+
+    def _after(self, batch: Batch, counted: str | None, skipped: int, allowed: Flags) -> Rivals:
+        beliefs, reasons = list(self.beliefs), list(self.ruled_out)
+        for n, (name, belief) in enumerate(zip(self.names, self.beliefs, strict=True)):
+            with under(name):
+                try:
+                    more = belief.ledger.intake.summarise(Fetched((batch,)), counted)
+                except ImpossibleRow as error:
+                    reasons[n] = reasons[n] or str(error)
+            if not reasons[n]:
+                ledger = belief.ledger.with_summary(replace(more, skipped=skipped))
+                beliefs[n] = Belief.of(ledger, belief.tol)
+        if all(reasons[n] for n in np.flatnonzero(allowed)):
+            last = [n for n in np.flatnonzero(allowed) if not self.ruled_out[n]]
+            raise DataError(
+                "The rows are impossible under every hypothesis that is left. "
+                + " ".join(f"Under {self.names[n]!r}, {reasons[n]}" for n in last[:3])
+            )
+        rows = self.rows + int(batch.numbers[counted].sum() if counted else batch.size)
+        return Rivals(self.names, tuple(beliefs), tuple(reasons), rows, self.skipped + skipped)
+
+    def predict(self, weights: Floats, given: Any, name: str | None) -> Marginal:
+        beliefs = [self.beliefs[n] for n in np.flatnonzero(weights)]
+        needs = joint_needs(_given_needs(belief, name) for belief in beliefs)
+        if given is not None and needs != Needs():
+            given = _reusable(given)
+            # Fetching them together also refuses bare values that two models would read apart.
+            source = given if isinstance(given, Source) else Table(given, {})
+            fetched = Fetched(tuple(source.batches(needs)))
+            given = fetched if source is given else given
+        return over_models([each.predict(given, name) for each in beliefs], weights[weights > 0])
+
+
+def _reusable(data: Any) -> Any:
+    """Iterators as lists, which each model can read in turn."""
+    if isinstance(data, Mapping):
+        return {name: _reusable(column) for name, column in data.items()}
+    return list(data) if isinstance(data, Iterator) else data
+
+
+def _given_needs(belief: Belief, name: str | None) -> Needs:
+    intake, codings = belief.ledger.intake, belief.model.likelihood.codings
+    law = observed_named(intake, name).distribution
+    keys = (law.base if isinstance(law, Censored) else law).log_density(VALUE).columns
+    labels = (*intake.keys, *(codings[key].column for key in codings if key in keys))
+    return Needs(tuple(name for name in intake.needs.numbers if name in keys), labels)
+
+
+@contextmanager
+def under(name: Any) -> Iterator[None]:
+    """Add the hypothesis to the place that a refusal names."""
+    try:
+        yield
+    except BayesfoldError as error:
+        raise type(error)(f"Hypothesis {name!r}: {error}") from None
+
+
+def rivals_of(models: Mapping[Any, Belief | str | Mapping[Any, float]]) -> Rivals:
+    """Refuse models whose evidences are not the probabilities of one and the same event."""
+    beliefs = {}
+    for name, model in models.items():
+        if not isinstance(model, Mapping):
+            with under(name):
+                beliefs[name] = _comparable(Belief("", model) if isinstance(model, str) else model)
+    first, reference = next(iter(beliefs.items()))
+    for name, model in models.items():
+        if isinstance(model, Mapping):
+            with under(name):
+                beliefs[name] = _from_table(model, reference.model.likelihood.observed[0])
+        _check_alike(first, reference, name, beliefs[name])
+    ordered = tuple(beliefs[name] for name in models)
+    return Rivals(tuple(models), ordered, ("",) * len(models), reference.rows, reference.skipped)
+
+
+def _comparable(belief: Belief) -> Belief:
+    if belief.model.prior.improper or belief.ledger.discounted:
+        belief.log_evidence  # noqa: B018  (raises, with the reason)
+    if not belief.model.likelihood.observed:
+        raise ModelError(
+            "a comparison needs a likelihood written as text, which shows what is observed. "
+            "The text can call your own functions and distributions, through using=."
+        )
+    return belief
+
+
+def _from_table(table: Mapping[Any, float], observed: Observed) -> Belief:
+    """A table among whole models, as a model of the column that they observe."""
+    if labels := getattr(observed.distribution, "labels", ()):
+        chances = dict.fromkeys(labels, 0.0) | {str(o): p for o, p in table.items()}
+        law = f"Categorical({json.dumps(chances, ensure_ascii=False)})"
+    else:
+        law = f"Choice([{', '.join(map(str, table))}], {list(table.values())})"
+    return Belief("", f"{quoted(observed.name)} ~ {law}")
+
+
+def _kind(observed: Observed) -> str:
+    law = observed.distribution
+    if getattr(law, "labels", ()):
+        return "a probability of a label"
+    return "a probability" if law.support.discrete else "a density"
+
+
+def _check_alike(name: Any, belief: Belief, other_name: Any, other: Belief) -> None:
+    pair = f"{name!r} and {other_name!r} cannot be compared"
+    ours, theirs = ({o.name: o for o in b.model.likelihood.observed} for b in (belief, other))
+    if ours.keys() != theirs.keys():
+        raise ModelError(
+            f"{pair}: one observes {', '.join(ours)} and the other {', '.join(theirs)}. "
+            "Write both as models of the same columns."
+        )
+    for column in ours:
+        if _kind(ours[column]) != _kind(theirs[column]):
+            raise ModelError(
+                f"{pair}: one gives {column} {_kind(ours[column])} and the other "
+                f"{_kind(theirs[column])}. Use families of one kind."
+            )
+        laws = ours[column].distribution, theirs[column].distribution
+        flags = [(law.right, law.left) if isinstance(law, Censored) else () for law in laws]
+        if flags[0] != flags[1]:
+            raise ModelError(
+                f"{pair}: they censor {column} differently, which sets a probability against a "
+                "density. Give both Censored(...) with the same flags."
+            )
+    if belief.rows != other.rows or belief.ledger.summary.digest != other.ledger.summary.digest:
+        raise ModelError(
+            f"{pair}: they have seen different rows ({belief.rows:,} and {other.rows:,} of them). "
+            "Start from beliefs that have seen none, and update the Hypotheses."
+        )

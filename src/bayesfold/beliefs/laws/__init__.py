@@ -1,0 +1,1 @@
+"""The distribution of one quantity: known, derived from the parameters, or predicted."""

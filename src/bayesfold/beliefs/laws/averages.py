@@ -1,0 +1,195 @@
+"""Posterior averages of expressions, each computed until it is accurate enough."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from bayesfold.arrays import Floats, Ints
+from bayesfold.beliefs.laws.far import Rays, log_size
+from bayesfold.beliefs.posteriors.exact import Exact
+from bayesfold.beliefs.posteriors.target import ModelTarget
+from bayesfold.errors import AccuracyWarning, InferenceError
+from bayesfold.integrate.cloud import Cloud
+from bayesfold.integrate.posterior import Law, Posterior
+from bayesfold.integrate.problem import Exhausted, Goal, View, Work, quietly
+from bayesfold.integrate.quadrature.integrand import INNOCENT
+from bayesfold.integrate.quadrature.nested import integrate
+from bayesfold.model.expression import Expr, call, column, substitute
+from bayesfold.model.functions import exp, times
+from bayesfold.model.program import Program
+from bayesfold.observations.kernel import TILE_CELLS
+from bayesfold.observations.loglik import GROUP, Lookup
+
+WORST_ERROR = 0.03  # past this there is no answer, only a refusal
+INTEGRATE_FROM = 100_000  # points: rather than so large a cloud, integrate afresh where we can
+INTEGRATION_COST = 2e10  # nanoseconds allowed for that
+
+# From some queries' positions and their values so far, to the absolute error allowed in each.
+Allowance = Callable[[Ints, Floats], Floats]
+
+
+def fell_short(what: str, error: float, target: float) -> None:
+    """Say what was reached, or refuse if that is too little."""
+    if not error <= WORST_ERROR:
+        raise InferenceError(
+            f"{what} could not be computed accurately (error {error:.1g}), and may not exist. "
+            "Ask for a quantile, or work from sample()."
+        )
+    message = f"{what} is accurate to {error:.2g}, short of the target {target:.1g}."
+    warnings.warn(message, AccuracyWarning, stacklevel=2)
+
+
+@dataclass
+class Averager:
+    """Averages over a posterior whose axes are the parameters `names`.
+
+    A `target` shows what lies beyond the clouds. If it is `integrable`, what they cannot settle
+    is found as a ratio of two integrals, which also shows when an average does not exist.
+    """
+
+    names: Sequence[str]
+    posterior: Posterior
+    tolerance: float
+    target: Callable[[], ModelTarget] | None = None
+    integrable: bool = True
+    _clouds: list[Cloud] = field(default_factory=list)
+
+    @cached_property
+    def source(self) -> Iterator[Cloud]:
+        return self.posterior.clouds()
+
+    def alone(self, name: str, law: Law, tolerance: float) -> Averager:
+        """For expressions in one parameter, whose own `law` gives finer clouds."""
+        if len(self.names) == 1:
+            return self
+        alone = Exact([law], np.zeros(1), np.zeros(1))
+        return Averager([name], alone, tolerance, self.target, self.integrable)
+
+    def draw(self, count: int, rng: np.random.Generator) -> dict[str, Floats]:
+        return dict(zip(self.names, self.posterior.draw(count, rng), strict=True))
+
+    def clouds(self) -> Iterator[Cloud]:
+        for position in itertools.count():
+            if position == len(self._clouds):
+                self._clouds += itertools.islice(self.source, 1)
+            if position == len(self._clouds):
+                return
+            yield self._clouds[position]
+
+    def values(self, cloud: Cloud) -> dict[str, Floats]:
+        return dict(zip(self.names, cloud.points, strict=True))
+
+    @quietly
+    def mean(
+        self,
+        what: str,
+        expression: Expr,
+        rows: Mapping[str, Floats],
+        allowed: Allowance,
+        logarithm: bool = False,
+    ) -> Floats:
+        """The average of `expression`, or if that is a `logarithm`, of its exponential.
+
+        `rows` gives the expression's columns, with one value for each query.
+        """
+        count = max(map(len, rows.values()), default=1)
+        program = Program(exp(expression) if logarithm else expression)
+        found, errors, waiting = np.zeros(count), np.zeros(count), np.arange(count)
+        integrated = self.target is None or not self.integrable
+        for cloud in self.clouds():
+            step, values = max(1, TILE_CELLS // len(cloud.weights)), self.values(cloud)
+            for start in range(0, len(waiting), step):
+                part = waiting[start : start + step]
+                [cells] = program(values | {name: x[part, None] for name, x in rows.items()})
+                found[part], errors[part] = cloud.average(
+                    np.broadcast_to(cells, (len(part), len(cloud.weights)))
+                )
+            given = {name: x[waiting] for name, x in rows.items()}
+            sizes = np.abs(found[waiting]) + errors[waiting]
+            unseen: Floats = np.zeros(len(waiting))
+            if self.target and cloud.replicates > 1 and not logarithm:
+                unseen, limits = self._rays.beyond(
+                    cloud, list(self.names), expression, given, len(waiting)
+                )
+                found[waiting] = np.where(limits == 0, found[waiting], limits)
+                # An infinite value in the cloud may be no more than an overflow.
+                unseen = np.where(np.isfinite(sizes) | (not self.integrable), unseen, np.inf)
+                errors[waiting] = np.where(
+                    limits == 0, np.nan_to_num(errors[waiting], posinf=0) + unseen, 0
+                )
+            rough = errors[waiting] > np.nan_to_num(allowed(waiting, found[waiting]), posinf=0)
+            last_cloud = (
+                8 * len(cloud.weights) > INTEGRATE_FROM
+                or (2 * unseen > errors[waiting])[rough].any()
+            )
+            waiting, sizes = (
+                waiting[rough],
+                np.where(np.isfinite(sizes) & (sizes > 0), sizes, 1.0)[rough],
+            )
+            if len(waiting) and not integrated and last_cloud:
+                integrated, given = True, {name: x[rough] for name, x in given.items()}
+                needed = np.fmin(
+                    allowed(waiting, found[waiting]) / sizes, self.tolerance if not logarithm else 1
+                )
+                if better := self._ratio(expression, given, logarithm, sizes, needed):
+                    found[waiting], errors[waiting] = better
+                    waiting = waiting[errors[waiting] > allowed(waiting, found[waiting])]
+            if not len(waiting):
+                return found
+            if integrated and np.isinf(errors[waiting]).all():
+                break
+        shortfall = (errors[waiting] / allowed(waiting, found[waiting])).max()
+        fell_short(what, shortfall * self.tolerance, self.tolerance)
+        return found
+
+    @cached_property
+    def _rays(self) -> Rays:
+        assert self.target is not None
+        return Rays.of(self.target())
+
+    def _ratio(
+        self,
+        expression: Expr,
+        rows: Mapping[str, Floats],
+        logarithm: bool,
+        sizes: Floats,
+        needed: Floats,
+    ) -> tuple[Floats, Floats] | None:
+        assert self.target is not None
+        # Member 0 is the posterior itself. A signed value v is (e^a - e^-a) / 2, for a = asinh(v).
+        signs = np.append(0.0, np.repeat([1.0] if logarithm else [1.0, -1.0], len(sizes)))
+        columns = {**rows, "#size": sizes}.items()
+        each = {name: np.append(x[0], np.resize(x, len(signs) - 1)) for name, x in columns}
+        lookups = {column(name): call(Lookup(x), GROUP) for name, x in each.items()}
+        scaled = expression / column("#size")
+        tilt = expression if logarithm else call(_arcsinh, scaled, log_size(scaled))
+        tilt = times(call(Lookup(signs), GROUP), substitute(tilt, lookups))
+        view = View.of(self.target().tilted(tilt, len(signs)), Work(INTEGRATION_COST))
+        try:
+            found = integrate(view, Goal.of(np.clip(needed.min() / 8, 1e-11, 1e-4), len(signs)))
+        except Exhausted:
+            return None
+        logs = np.where(found.blame == INNOCENT, found.log_mass - found.log_mass[0], np.inf)
+        ratios = np.exp(logs[1:])
+        errors = np.where(np.isfinite(ratios), ratios * (found.error[1:] + found.error[0]), 0.0)
+        # A slope shows a divergence only where the posterior's own tail has run its course.
+        unfinished = np.isinf(ratios).any() and np.nanmax(self._rays.log_shares[:, -1]) > -10
+        if np.isnan(ratios).any() or unfinished:
+            return None
+        if logarithm:
+            return ratios, errors
+        above, below = ratios.reshape(2, -1)
+        return sizes * (above - below) / 2, sizes * errors.reshape(2, -1).mean(axis=0)
+
+
+def _arcsinh(value: Floats, log_value: Floats) -> Floats:
+    """Carried on, past overflow, from the logarithm of the value's size."""
+    large = np.copysign(log_value + math.log(2), np.nan_to_num(value, nan=1))
+    return np.where(np.isfinite(value), np.arcsinh(value), large)

@@ -1,0 +1,125 @@
+"""What lies beyond a cloud of points: whether an average gets anything from there, or diverges."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import reduce
+
+import numpy as np
+
+from bayesfold.arrays import Floats
+from bayesfold.integrate.axes import Axis
+from bayesfold.integrate.cloud import Cloud
+from bayesfold.integrate.horizon import Horizon
+from bayesfold.integrate.locate import first_widths, locate
+from bayesfold.integrate.problem import Target, View, Work
+from bayesfold.model.expression import Expr, apply, parameter, substitute, walk
+from bayesfold.model.functions import maximum, where
+from bayesfold.model.operations import EXP_LIMIT
+from bayesfold.model.program import Program
+
+STEPS = 24  # points on each ray, from two widths out to the horizon
+QUERIES = 4_096  # looked at in one call
+
+
+def log_size(root: Expr) -> Expr:
+    """About log |root|, and finite where `root` itself overflows."""
+    sizes: dict[Expr, Expr] = {}
+    for node in walk(root):
+        parts = [sizes[arg] for arg in node.args]
+        match node.op:
+            case "add" | "sub":
+                sizes[node] = reduce(maximum, parts)
+            case "mul" | "times":
+                sizes[node] = parts[0] + parts[1]
+            case "div":
+                sizes[node] = parts[0] - parts[1]
+            case "neg" | "abs" | "square" | "sqrt":
+                sizes[node] = {"square": 2.0, "sqrt": 0.5}.get(node.op, 1.0) * parts[0]
+            case "pow":
+                sizes[node] = node.args[1] * parts[0]
+            case "expm1":
+                sizes[node] = maximum(node.args[0], 0)
+            case "gamma":
+                sizes[node] = apply("lgamma", node.args[0])
+            case "where":
+                sizes[node] = where(node.args[0], *parts[1:])
+            case _:
+                sizes[node] = apply("logabs", node)
+    return sizes[root]
+
+
+@dataclass(frozen=True)
+class Rays:
+    """Points from the mode out to the horizon, along each axis both ways.
+
+    `points` is (axes, rays, STEPS) coordinates, and `log_shares` the mass that each stands for.
+    """
+
+    axes: tuple[Axis, ...]
+    points: Floats
+    log_shares: Floats
+
+    @classmethod
+    def of(cls, target: Target) -> Rays:
+        view = View.of(target, Work())
+        mode = locate(view).best
+        widths = mode.widths[0] if mode.converged[0] else first_widths(view)
+        points = np.tile(mode.points[0, :, None, None], (1, 2 * len(widths), STEPS))
+        lengths = np.empty(points.shape[1:])
+        for n, axis in enumerate(target.axes):
+            centre, own = mode.points[:, n], slice(2 * n, 2 * n + 2)
+            reach = (
+                Horizon.of(axis, centre, widths[n : n + 1], target.delicate).points[0, :, 0]
+                - centre
+            )
+            nearest = np.minimum(2 * widths[n], np.abs(reach) + 1e-300)
+            distances = np.geomspace(nearest, np.abs(reach) + 1e-300, STEPS).T
+            u = centre + np.sign(reach)[:, None] * distances
+            points[n, own] = np.round(u) if axis.discrete else u
+            lengths[own] = np.gradient(distances, axis=1) / widths[n]
+        logs = view(points.reshape(1, len(points), -1)).reshape(lengths.shape)
+        return cls(target.axes, points, logs - mode.values[0] + np.log(lengths / 2.5))
+
+    def beyond(
+        self,
+        cloud: Cloud,
+        names: list[str],
+        expression: Expr,
+        rows: Mapping[str, Floats],
+        count: int,
+    ) -> tuple[Floats, Floats]:
+        """For each query: about how much of the average of `expression` lies outside the cloud,
+        and the average itself where that is plainly infinite, else 0."""
+        inner = cloud.points[:, cloud.weights > 0 if cloud.rim is None else ~cloud.rim]
+        outside = np.zeros(self.log_shares.shape, dtype=bool)
+        for axis, u in zip(self.axes, self.points, strict=True):
+            if axis.name in names:
+                seen = axis.coordinate(inner[names.index(axis.name)])
+                outside |= (u < max(seen.min(), axis.reach[0] + 1)) | (
+                    u > min(seen.max(), axis.reach[1] - 1)
+                )
+        placed = substitute(
+            expression, {parameter(a.name): a.value_of(parameter(a.name)) for a in self.axes}
+        )
+        program, values = (
+            Program(log_size(placed), placed),
+            {a.name: u for a, u in zip(self.axes, self.points, strict=True)},
+        )
+        amounts, limits = np.zeros(count), np.zeros(count)
+        for start in range(0, count, QUERIES):
+            part = slice(start, start + QUERIES)
+            sizes, signed = program(
+                values | {name: x[part, None, None] for name, x in rows.items()}
+            )
+            logs = np.fmax(self.log_shares + sizes, -np.inf)
+            amounts[part] = np.exp(np.where(outside, logs, -np.inf)).sum(axis=(-1, -2))
+            # Only a steep rise to a large value counts. Gentle slopes are left to integration.
+            rising = logs[..., -1] > np.maximum(logs[..., -2], 0) + 1
+            signs = np.broadcast_to(np.nan_to_num(signed, nan=1), logs.shape)[..., -1]
+            limits[part] = np.where(rising, np.copysign(np.inf, signs), 0).sum(axis=-1)
+            # So does an infinite or undefined value, other than by overflow, where there is mass.
+            wild = ~(sizes < np.inf) & (self.log_shares > -EXP_LIMIT) & ~np.isfinite(signed)
+            limits[part] += np.where(wild, signed, 0).sum(axis=(-1, -2))
+        return amounts, limits

@@ -1,0 +1,161 @@
+"""The distribution of the next observation: the likelihood, averaged over the belief."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from functools import cached_property
+
+import numpy as np
+from scipy import special
+
+from bayesfold.arrays import Floats, Ints
+from bayesfold.beliefs.laws.averages import Allowance, Averager
+from bayesfold.beliefs.laws.inversion import invert
+from bayesfold.beliefs.laws.known import VALUE, Known
+from bayesfold.beliefs.posteriors.moments import moments_of
+from bayesfold.errors import ModelError
+from bayesfold.integrate.axes import Axis
+from bayesfold.integrate.posterior import Law, resample
+from bayesfold.integrate.problem import quietly
+from bayesfold.model.distributions import Distribution
+from bayesfold.model.expression import Expr, parameter
+from bayesfold.model.functions import square
+from bayesfold.model.program import Program
+
+TAIL_SHARE, SMALLEST_TAIL = 0.005, 1e-9  # a small probability keeps this share of its own size
+GUESSES = 64  # draws from which a rough location and spread are read
+
+
+class Predictive(Law):
+    """One member for each of `size` new rows, whose other columns have the values `rows`.
+
+    `inline` writes the distribution's expressions in terms of the averager's parameters.
+    """
+
+    def __init__(
+        self,
+        distribution: Distribution,
+        inline: Callable[[Expr], Expr],
+        axis: Axis,
+        averager: Averager,
+        rows: Mapping[str, Floats],
+        size: int,
+    ) -> None:
+        self.distribution, self.inline, self.axis, self.averager = (
+            distribution,
+            inline,
+            axis,
+            averager,
+        )
+        self.rows, self.size = rows, size
+
+    def _given(self, members: Ints, x: Floats) -> dict[str, Floats]:
+        return {name: each[members] for name, each in self.rows.items()} | {VALUE.value: x}
+
+    def _average(self, logarithm: Expr, members: Ints, x: Floats, allowed: Allowance) -> Floats:
+        if not len(members):
+            return x
+        given = self._given(members, x)
+        found = self.averager.mean(
+            "A prediction", self.inline(logarithm), given, allowed, logarithm=True
+        )
+        if np.isnan(found[~np.isnan(x)]).any():
+            raise ModelError(
+                f"The prediction is undefined: the belief allows arguments that "
+                f"{self.distribution.name} does not. Narrow the prior, or add rows."
+            )
+        return found
+
+    def _allowed(self, probability: Floats) -> Floats:
+        return np.minimum(
+            self.averager.tolerance, TAIL_SHARE * np.maximum(probability, SMALLEST_TAIL)
+        )
+
+    def tail(self, members: Ints, x: Floats, upper: bool) -> Floats:
+        tail = self.distribution.log_tail(VALUE, upper)
+        return np.minimum(self._average(tail, members, x, lambda _, found: self._allowed(found)), 1)
+
+    def density(self, members: Ints, x: Floats) -> Floats:
+        unit = np.ones(len(x)) if self.axis.discrete else self._guesses[1][members]
+        density = self.distribution.log_density(VALUE)
+        return self._average(
+            density, members, x, lambda rows, found: self._allowed(found * unit[rows]) / unit[rows]
+        )
+
+    @cached_property
+    @quietly
+    def _guesses(self) -> tuple[Floats, Floats]:
+        """A rough median and sd for each member."""
+        cloud, rng = next(self.averager.clouds()), np.random.default_rng(0)
+        picks = resample(cloud.log_weights, GUESSES, rng)
+        values = {name: x[picks] for name, x in self.averager.values(cloud).items()}
+        values |= {name: x[:, None] for name, x in self.rows.items()}
+        values[VALUE.value] = (np.arange(GUESSES) + 0.5) / GUESSES
+        [draws] = Program(self.inline(self.distribution.guess(VALUE)))(values)
+        draws = np.sort(np.nan_to_num(np.broadcast_to(draws, (self.size, GUESSES))), axis=1)
+        spread = (draws[:, GUESSES * 5 // 6] - draws[:, GUESSES // 6]) / 2
+        return draws[:, GUESSES // 2], np.where(spread > 0, spread, 0.5)
+
+    @quietly
+    def quantile(self, members: Ints, q: Floats) -> Floats:
+        wanted = np.minimum(q, 1 - q)
+
+        def tail(rows: Ints, x: Floats) -> Floats:
+            found = np.empty(len(rows))
+            for upper in (False, True):
+                chosen = (q[rows] > 0.5) == upper
+                goal = wanted[rows[chosen]]
+                # Far from the quantile, it is enough to know on which side it lies.
+                least = np.minimum(
+                    self._allowed(goal), 2 * self.averager.tolerance * np.maximum(goal, 0.05)
+                )
+                found[chosen] = self._average(
+                    self.distribution.log_tail(VALUE, upper),
+                    members[rows[chosen]],
+                    x[chosen],
+                    lambda some, so_far: np.maximum(least[some], np.abs(so_far - goal[some]) / 4),  # noqa: B023
+                )
+            return found
+
+        middle, spread = (each[members] for each in self._guesses)
+        start = middle + spread * special.ndtri(q) * self.axis.linear
+        return invert(tail, q, self.axis, start, spread / 4)
+
+    @cached_property
+    def _moments(self) -> tuple[Expr, Expr]:
+        return moments_of(self.distribution)
+
+    @cached_property
+    def _mean(self) -> Floats:
+        middle, spread = self._guesses
+        offset, allowed = self.inline(self._moments[0]) - VALUE, self.averager.tolerance * spread
+        given = self._given(np.arange(self.size), middle)
+        return middle + self.averager.mean(
+            "The predicted mean", offset, given, lambda rows, _: allowed[rows]
+        )
+
+    def mean(self) -> Floats:
+        return self._mean
+
+    @quietly
+    def sd(self) -> Floats:
+        mean, variance = self._moments
+        total = self.inline(variance + square(mean - VALUE))
+        rows, found = np.flatnonzero(np.isfinite(self._mean)), np.full(self.size, np.inf)
+        given, tolerance = self._given(rows, self._mean[rows]), self.averager.tolerance
+        if len(rows):
+            found[rows] = self.averager.mean(
+                "The predicted sd", total, given, lambda _, v: 2 * tolerance * v
+            )
+        return np.asarray(np.sqrt(found))
+
+    def draw(self, member: int, count: int, rng: np.random.Generator) -> Floats:
+        values = self.averager.draw(count, rng)
+        values |= {name: np.full(count, x[member]) for name, x in self.rows.items()}
+        stand_ins = {
+            name: self.inline(parameter(name))
+            for name in self.distribution.log_inside(VALUE).parameters
+        }
+        found = Program(*stand_ins.values())(values)
+        values |= {name: x + np.zeros(count) for name, x in zip(stand_ins, found, strict=True)}
+        return Known(self.distribution, values, count).quantile(np.arange(count), rng.random(count))

@@ -1,0 +1,219 @@
+"""A model and a summary as a density that the integrators can work on."""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from bayesfold.arrays import EPSILON, Floats, Ints
+from bayesfold.beliefs.laws.known import axis_for
+from bayesfold.beliefs.posteriors.breaks import SMOOTH_PERIODS, BreakFinder
+from bayesfold.beliefs.posteriors.starts import data_starts, interleaved, prior_starts, seen_values
+from bayesfold.beliefs.posteriors.structure import analyse
+from bayesfold.integrate.axes import Axis
+from bayesfold.integrate.problem import Breaks, Target, quietly
+from bayesfold.model.expression import (
+    MINUS_INFINITY,
+    ONE,
+    ZERO,
+    Expr,
+    every,
+    parameter,
+    substitute,
+    total,
+)
+from bayesfold.model.functions import where
+from bayesfold.model.model import Model
+from bayesfold.model.prior import Parameter
+from bayesfold.model.program import Program
+from bayesfold.observations.loglik import GROUP, for_each_group, log_likelihood, sample_of
+from bayesfold.observations.plan import Plan
+from bayesfold.observations.summary import Summary
+
+MARK_COST = 1e6  # the most starts at marks, times rows
+SKETCH_ROWS = 2_000  # the search for modes uses this many rows, once there are twice as many
+POINT_COST, STEP_COST, CELL_COST = 25.0, 1.0, 0.6  # nanoseconds: a point, an operation, a row's
+
+
+def log_prior_of(parameters: Sequence[Parameter]) -> Expr:
+    """The log density, inside each parameter's range. Only what that leaves open is tested."""
+    terms, tests = [], []
+    for each in parameters:
+        law, value = each.distribution, parameter(each.name)
+        terms.append(law.log_inside(value))
+        tests += [c.holds for c in law.conditions(value) if len(c.holds.parameters) > 1]
+    return where(every(tests), total(terms), -math.inf)
+
+
+class ModelTarget(Target):
+    """One density for each group of the summary: its prior times its likelihood.
+
+    `log_density` leaves out `likelihood.constant`.
+    """
+
+    @quietly
+    def __init__(self, model: Model, plan: Plan, summary: Summary) -> None:
+        self.model, self.plan, self.summary, self.size = model, plan, summary, summary.size
+        self.log_prior = log_prior_of(model.prior.parameters)
+        self.structure = structure = analyse(model, self.log_prior)
+        self.likelihood = log_likelihood(plan, summary)
+        self.tilt = ZERO
+        self.simple, self.delicate = structure.simple, structure.opaque
+        self.walled = bool(structure.walls)
+        limits = zip(plan.ceilings, summary.maxima.T, strict=True)
+        walls = [model.inline(each.limit) - for_each_group(most) for each, most in limits]
+        self._finder = BreakFinder(structure, walls, plan, summary)
+        self.axes = bare = tuple(
+            axis_for(p.distribution, model.prior.ranges, p.name) for p in model.prior.parameters
+        )
+        prior = prior_starts(model, bare)
+        self._starts = interleaved(
+            prior, data_starts(prior, bare, *seen_values(model, plan, summary))
+        )
+        self.axes = tuple(self._surveyed(axis, n) for n, axis in enumerate(bare))
+        if structure.marks and self.size == 1:
+            self._starts = np.concatenate(
+                [self._starts, *map(self._at_marks, range(len(bare)))], axis=2
+            )
+        self.nesting = tuple(sorted(range(len(bare)), key=self._ease))
+        self.cost = self.cost_along(self.nesting)
+
+    def cost_along(self, free: tuple[int, ...]) -> float:
+        names = {self.axes[axis].name for axis in free}
+        steps = sum(steps for needed, steps in self._tile_steps if needed & names)
+        return (
+            POINT_COST + STEP_COST * len(self._program) + CELL_COST * steps * self.likelihood.cost
+        )
+
+    @cached_property
+    def _tile_steps(self) -> list[tuple[frozenset[str], int]]:
+        needed = [self.model.inline(total(tile.of_point)).parameters for tile in self.plan.tiles]
+        steps = [len(tile.body) + 1 + len(tile.products) for tile in self.plan.tiles]
+        return list(zip(needed, steps, strict=True))
+
+    def _at_marks(self, position: int) -> Floats:
+        """Starts with one axis at each place where the density may have a narrow peak."""
+        axis, known = (
+            self.axes[position],
+            {n: u[:1] for n, u in enumerate(self._starts[0]) if n != position},
+        )
+        marks = self.breaks(position, np.zeros(1, dtype=int), known).landmarks[0]
+        marks = np.unique(marks[(marks >= axis.reach[0]) & (marks <= axis.reach[1])])
+        if axis.rough or axis.discrete:  # a line will be cut there anyway
+            marks = marks[:0]
+        most = max(int(MARK_COST / max(self.likelihood.cost, 1)), 16)
+        marks = marks[:: len(marks) // most + 1]
+        starts = self._starts[..., np.arange(len(marks)) % 4]
+        starts[0, position] = marks
+        return starts
+
+    def _surveyed(self, axis: Axis, position: int) -> Axis:
+        low, high = self._starts[:, position].min(), self._starts[:, position].max()
+        margin = 0.0 if high > low else max(1.0, 1e-6 * abs(low))
+        axis = replace(axis, span=(float(low - margin), float(high + margin)))
+        structure = self.structure
+        rough = any(axis.name in each.parameters for each in structure.switches)
+        rough |= any(
+            each.name == axis.name and each.distribution.landmarks()
+            for each in self.model.prior.parameters
+        )
+        if not rough and any(axis.name in phase.parameters for phase in structure.phases):
+            typical = {
+                a.name: a.natural(u[:1, None])
+                for a, u in zip(self.axes, self._starts[0], strict=True)
+            }
+            rough = self._finder.periods(axis, typical) > SMOOTH_PERIODS
+        return replace(axis, rough=rough)
+
+    def _ease(self, position: int) -> tuple[bool, ...]:
+        """Sorts the axes that most need a line of their own to the outside."""
+        axis, bend = self.axes[position], self.structure.bends[self.axes[position].name]
+        walled = any(axis.name in wall.parameters for wall in self.structure.walls)
+        return not axis.discrete, not axis.rough, not walled, bend < 3, axis.linear, bend < 2
+
+    @property
+    def log_likelihood(self) -> Expr:
+        """In the parameters' natural values."""
+        return self.model.inline(where(self.likelihood.holds, self.likelihood.varying, -math.inf))
+
+    @cached_property
+    def natural_density(self) -> Expr:
+        # Outside the prior's support the likelihood need not even be defined.
+        inside, possible = self.log_prior, ONE
+        if inside.op == "where" and inside.args[2] is MINUS_INFINITY:
+            possible, inside, _ = inside.args
+        return where(possible, total([inside, self.log_likelihood, self.tilt]), -math.inf)
+
+    @cached_property
+    def _expression(self) -> Expr:
+        coordinates = [(axis, parameter(axis.name)) for axis in self.axes]
+        density = substitute(self.natural_density, {u: axis.value_of(u) for axis, u in coordinates})
+        return total([density, *(axis.log_slope_of(u) for axis, u in coordinates)])
+
+    @cached_property
+    def _program(self) -> Program:
+        return Program(self._expression)
+
+    @cached_property
+    def _magnitude(self) -> Program:
+        def parts(node: Expr) -> list[Expr]:
+            if node.op == "where" and node.args[2].is_number:
+                return parts(node.args[1])
+            return (
+                [p for arg in node.args for p in parts(arg)]
+                if node.op in ("add", "sub")
+                else [node]
+            )
+
+        return Program(*parts(self._expression))
+
+    def _values(self, members: Ints, coordinates: Sequence[Floats]) -> dict[str, Any]:
+        values: dict[str, Any] = {GROUP.value: members[:, None]}
+        return values | {axis.name: u for axis, u in zip(self.axes, coordinates, strict=True)}
+
+    def log_density(self, members: Ints, coordinates: Sequence[Floats]) -> Floats:
+        [values] = self._program(self._values(members, coordinates))
+        shape = len(members), max((u.shape[1] for u in coordinates), default=1)
+        return values if np.shape(values) == shape else np.full(shape, values)
+
+    def rounding(self, members: Ints, coordinates: Sequence[Floats]) -> Floats:
+        sizes = sum(map(np.abs, self._magnitude(self._values(members, coordinates))))
+        return np.asarray(2 * EPSILON * sizes + np.zeros((len(members), 1)))
+
+    def starts(self, members: Ints) -> Floats:
+        return self._starts if self.size == 1 else self._starts[members]
+
+    def breaks(self, axis: int, members: Ints, known: Mapping[int, Floats]) -> Breaks:
+        values = {self.axes[n].name: self.axes[n].natural(u)[:, None] for n, u in known.items()}
+        return self._finder.breaks(self.axes[axis], members, values)
+
+    def sketch(self) -> Target:
+        return self._sketch
+
+    @cached_property
+    def _sketch(self) -> Target:
+        if self.size > 1 or self.walled or self.likelihood.cost < 2 * SKETCH_ROWS:
+            return self
+        block = sample_of(self.summary, SKETCH_ROWS)
+        assert block is not None
+        few = log_likelihood(self.plan, replace(self.summary, blocks=(block,)))
+        return self._but(likelihood=few, cost=self.cost * few.cost / self.likelihood.cost)
+
+    def tilted(self, log_factor: Expr, size: int = 1) -> ModelTarget:
+        """The density times a factor, an expression in the parameters and in GROUP."""
+        return self._but(
+            tilt=log_factor, size=size, simple=False, _starts=np.repeat(self._starts, size, axis=0)
+        )
+
+    def _but(self, **changes: Any) -> ModelTarget:
+        other = copy.copy(self)
+        for name in ("natural_density", "_expression", "_program", "_magnitude", "_sketch"):
+            vars(other).pop(name, None)
+        vars(other).update(changes)
+        return other

@@ -1,0 +1,1 @@
+"""Up to four axes: lattices, and one axis inside another. Start at `solve`."""

@@ -1,0 +1,114 @@
+"""Weighted points from a posterior that quadrature has found."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+from scipy import special
+
+from bayesfold.arrays import Floats
+from bayesfold.integrate.cloud import REPLICATES, Cloud
+from bayesfold.integrate.posterior import Law
+from bayesfold.integrate.problem import Goal, View, Work
+from bayesfold.integrate.quadrature.curves import Curves
+from bayesfold.integrate.quadrature.lattice import stretched
+from bayesfold.integrate.quadrature.marginals import Marginals
+
+WIDENING = 1.15  # a proposal a little wider than the posterior keeps the weights bounded
+SCORE_STEPS = (0.125, 0.01)  # spacings of the rules over normal scores
+LAST_SCORE = 7.5  # a probability of 3e-14
+CURVE_TOLERANCE = 5e-4
+COST_FOR_EACH_DRAW = 2_000.0  # nanoseconds to spend on conditional curves, for each point drawn
+LEAST_COST = 3e8  # but at least this in all
+
+
+def _natural(view: View, coordinates: Floats) -> Floats:
+    return np.array([axis.natural(u) for axis, u in zip(view.axes, coordinates, strict=True)])
+
+
+def lattice_cloud(fitted: Marginals) -> Cloud:
+    view, mode, fit = fitted.view, fitted.survey.best, fitted.fit
+    assert fit.scouts is not None
+    z = np.hstack([patch.nodes.placed[0] for patch in fit.patches])
+    far = fit.scouts.outside[0] & np.isfinite(fit.scouts.log_weights[0])
+    nodes = view.clip(mode.points[..., None] + mode.frames @ z)[0]
+    with np.errstate(divide="ignore"):
+        log_weights = np.log(np.concatenate([patch.weights[0] for patch in fit.patches]))
+    grid = np.concatenate([patch.nodes.k[0] % 2 for patch in fit.patches])
+    known = np.sort(np.concatenate([patch.nodes.keys for patch in fit.patches]))
+    rim = np.concatenate([patch.nodes.borders(known) for patch in fit.patches])
+    return Cloud(
+        _natural(view, np.hstack([nodes, fit.scouts.points[0][:, far]])),
+        np.append(log_weights, fit.scouts.log_weights[0, far]),
+        np.pad(grid, (0, far.sum())),
+        2,
+        np.pad(rim, (0, far.sum()), constant_values=True),
+    )
+
+
+def line_cloud(law: Law) -> Iterator[Cloud]:
+    """The trapezoid rule over normal scores, for a law of one member."""
+    for step in () if law.axis.discrete else SCORE_STEPS:
+        scores = np.arange(-LAST_SCORE, LAST_SCORE + step / 2, step)
+        points = law.quantile(np.zeros(len(scores), dtype=int), special.ndtr(scores))
+        rim = np.abs(scores) > LAST_SCORE - 0.2
+        yield Cloud(points[None], -(scores**2) / 2, np.arange(len(scores)) % 2, 2, rim)
+
+
+def lattice_transport(fitted: Marginals, uniforms: Floats) -> tuple[Floats, Floats]:
+    """Importance sampling from a Normal in the lattice's own, stretched, coordinates."""
+    view, mode, fit = replace(fitted.view, work=Work()), fitted.survey.best, fitted.fit
+    nodes = np.hstack([patch.nodes.t for patch in fit.patches])
+    weights = np.concatenate([patch.weights[0] for patch in fit.patches])
+    factor = WIDENING * np.linalg.cholesky(np.cov(nodes, aweights=weights, ddof=0))
+    scores = special.ndtri(uniforms)
+    z, log_slopes = stretched(np.average(nodes, 1, weights)[:, None] + factor @ scores)
+    points = view.clip(mode.points[..., None] + mode.frames @ z)
+    log_weights = (
+        np.fmax(view(points)[0], -np.inf) - mode.values + log_slopes + (scores**2).sum(axis=0) / 2
+    )
+    return _natural(view, points[0]), log_weights
+
+
+def nested_transport(view: View, outermost: Curves, uniforms: Floats) -> tuple[Floats, Floats]:
+    """Draw one axis after another, each from its density given those before it.
+
+    Each distinct set of earlier values costs one curve. Where that is too dear, points whose
+    uniforms are close share a value, which leaves each point's distribution as it was.
+    """
+    count, order = uniforms.shape[1], view.target.nesting
+    budget = max(COST_FOR_EACH_DRAW * count, LEAST_COST) / (len(order) - 1)
+    coordinates, curves = np.empty_like(uniforms), outermost
+    owner, replicate = np.zeros(count, dtype=int), np.arange(count) * REPLICATES // count
+    for level, axis in enumerate(order[:-1]):
+        coordinates[axis] = curves.quantile_coordinate(owner, uniforms[level])
+        spent, trial = view.work.spent, np.arange(min(count, 16))
+        _conditionals(
+            view.take(owner[trial]).hold(axis, coordinates[axis, trial]), order[level + 1]
+        )
+        affordable = len(trial) * budget / (view.work.spent - spent) * 4
+        if curves.axis.discrete and len(np.unique(coordinates[axis])) * len(view) < affordable:
+            keys = owner + 1j * coordinates[axis]
+        else:
+            sets = REPLICATES if len(view) == 1 else 1
+            cells = (
+                2 ** int(np.log2(max(affordable / len(view) / sets, 1)))
+                if count > affordable
+                else 2**40
+            )
+            keys = (owner * REPLICATES + replicate) + 1j * np.floor(uniforms[level] * cells)
+        _, first, shared = np.unique(keys, return_index=True, return_inverse=True)
+        coordinates[axis] = coordinates[axis, first][shared]
+        view, owner = view.take(owner[first]).hold(axis, coordinates[axis, first]), shared
+        curves = _conditionals(view, order[level + 1])
+    coordinates[order[-1]] = curves.quantile_coordinate(owner, uniforms[-1])
+    natural = np.array(
+        [axis.natural(u) for axis, u in zip(view.target.axes, coordinates, strict=True)]
+    )
+    return natural, np.zeros(count)
+
+
+def _conditionals(view: View, axis: int) -> Curves:
+    return Marginals.of(view, Goal.of(CURVE_TOLERANCE, len(view))).law(axis).curves

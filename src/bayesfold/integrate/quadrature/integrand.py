@@ -1,0 +1,208 @@
+"""A density along one axis, with the axes inside it integrated out."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from bayesfold.arrays import Flags, Floats, Ints
+from bayesfold.integrate.axes import LARGEST_LOG
+from bayesfold.integrate.horizon import Horizon, Tails
+from bayesfold.integrate.locate import Survey, first_widths, noise_at
+from bayesfold.integrate.posterior import Moments
+from bayesfold.integrate.problem import Goal, View
+from bayesfold.integrate.quadrature.curves import Curves
+
+INNOCENT = -1
+RETREATS = 5  # times that a horizon may be moved in
+SLOPE_NOISE = 1e-3  # rounding noise in a log density, past which its slope cannot be measured
+FAULT_DEPTH = 30.0  # a fault met this many e-folds below the peak cannot matter
+
+
+@dataclass(frozen=True)
+class Integral:
+    """Arrays of one shape, but `peak`, the best point found, has the free axes as one more.
+
+    `error` is relative. `blame` is INNOCENT, or 2 * axis + side for an end at which the mass
+    diverges. A NaN `log_mass` means that the density is undefined next to `peak`.
+    """
+
+    log_mass: Floats
+    error: Floats
+    peak: Floats
+    blame: Ints
+
+    @classmethod
+    def blank(cls, shape: tuple[int, ...], axes: int) -> Integral:
+        return cls(
+            np.full(shape, -np.inf),
+            np.zeros(shape),
+            np.zeros((*shape, axes)),
+            np.full(shape, INNOCENT),
+        )
+
+    def fill(self, where: object, other: Integral) -> None:
+        for name, values in vars(other).items():
+            getattr(self, name)[where] = values
+
+
+Integrator = Callable[[View, Goal], Integral]
+
+
+class Stations(ABC):
+    """The nodes of one member's rule: their coordinates, shares of the mass and best points."""
+
+    f: Integrand
+
+    @property
+    @abstractmethod
+    def u(self) -> Floats: ...
+
+    @property
+    @abstractmethod
+    def shares(self) -> Floats: ...
+
+    @property
+    @abstractmethod
+    def peaks(self) -> Floats: ...
+
+    def zone(self, least: float) -> Floats | None:
+        """Cuts that enclose all but the share `least`, where the rule had to search for it."""
+        return None
+
+    @abstractmethod
+    def errors(self, values: Floats) -> Floats:
+        """The error that each piece of the rule adds to the average of (nodes,) `values`."""
+
+    @abstractmethod
+    def refined(self, pieces: Flags) -> Stations: ...
+
+
+@dataclass(frozen=True)
+class Pass:
+    """What integrating along an axis gave, for the members at `rows`.
+
+    Where moments were asked for, `integral.error` also bounds them and the quantiles, in sds.
+    """
+
+    rows: Ints
+    integral: Integral
+    moments: Moments
+    curves: Callable[[], Curves]
+    stations: Stations | None
+
+
+class Integrand:
+    """`centre` and `scale` say roughly where each member's mass lies along the axis `index`.
+
+    `level` is a running estimate of each member's log mass. With `moments`, heights far out are
+    kept accurate enough for the variance, if it exists.
+    """
+
+    def __init__(
+        self, view: View, index: int, survey: Survey, goal: Goal, inner: Integrator, moments: bool
+    ) -> None:
+        self.view, self.index, self.survey = view, index, survey
+        self.goal, self.inner, self.moments = goal, inner, moments
+        self.axis, self.position = view.target.axes[index], view.free.index(index)
+        best, usual = survey.best, first_widths(view)[self.position]
+        self.scale = np.where(best.converged, best.widths[:, self.position], usual)
+        start = best.points[:, self.position]
+        (low, high), room = self.axis.span, 1e6 * self.axis.linear
+        held = np.clip(start, low - room * (high - low), high + room * (high - low))
+        self.centre = np.where(best.converged, start, held)  # other climbs may have run away
+        self.horizon = Horizon.of(self.axis, self.centre, self.scale, view.target.delicate)
+        self.everyone, self.level = np.arange(len(view)), np.full(len(view), -np.inf)
+
+    @cached_property
+    def power(self) -> Ints:
+        """For each member, the highest moment to get right."""
+        if not self.moments:
+            return 0 * self.everyone
+        return np.asarray(np.sum([~self.tails.diverges(k).any(axis=1) for k in (1, 2)], axis=0))
+
+    @cached_property
+    def far(self) -> Floats:
+        """The log density at the horizon, once that is near enough for rounding not to hide it."""
+        far, rows = np.empty((len(self.view), 2, 3)), self.everyone
+        for turn in range(RETREATS, -1, -1):
+            found = self.estimate(rows, self.horizon.points[rows].reshape(-1, 6))
+            far[rows] = found.log_mass.reshape(-1, 2, 3)
+            peaks = found.peak[:, ::3].reshape(2 * len(rows), -1)
+            noise = noise_at(self.view.take(np.repeat(rows, 2)), peaks, self.position)
+            size = np.fmax(1e-9 * np.abs(far[rows, :, 0]), 1)  # a huge value may be noisier
+            blurred = np.zeros((len(self.view), 2), dtype=bool)
+            blurred[rows] = (noise.reshape(-1, 2) > SLOPE_NOISE * size) | np.isnan(far[rows, :, 0])
+            rows = np.flatnonzero(blurred.any(axis=1))
+            if not len(rows) or not turn or self.axis.discrete:
+                break
+            self.horizon = self.horizon.nearer(blurred)
+        members, sides = np.nonzero(self.horizon.tails(far).borderline)
+        if len(members) and len(self.view.free) > 1:
+            points = self.horizon.points[members, sides]
+            far[members, sides] = self._inner(members, points, Goal.of(1e-3, points.size)).log_mass
+        return far
+
+    @cached_property
+    def tails(self) -> Tails:
+        far = self.far
+        return self.horizon.tails(far)
+
+    def estimate(self, owner: Ints, u: Floats) -> Integral:
+        """Rough heights at (n, k) coordinates."""
+        return self._inner(owner, u, Goal.of(0.1, u.size, estimate=True))
+
+    def heights(self, owner: Ints, u: Floats, log_widths: Floats) -> Integral:
+        """At (n, k) coordinates, each of which stands for about that much of the axis."""
+        if len(self.view.free) == 1:
+            return self._inner(owner, u, self.goal)
+        unit = self.scale * np.exp(self.axis.log_slope(self.centre))
+        distance = np.log1p(np.abs(self.offsets(owner, u)) / unit[owner, None])
+        room = self.level + np.log(self.goal.allowed(self.level) / 20)
+        slack = np.fmax(
+            room[owner, None] - log_widths - distance * self.power[owner, None], -np.inf
+        )
+        return self._inner(
+            owner, u, Goal(self.goal.tolerance / 2, slack.ravel(), self.goal.estimate)
+        )
+
+    def _inner(self, owner: Ints, u: Floats, goal: Goal) -> Integral:
+        if len(self.view.free) == 1:
+            logs = self.view.take(owner)(u[:, None])
+            return Integral(logs, np.zeros_like(u), u[..., None], np.full(u.shape, INNOCENT))
+        slices = self.view.take(np.repeat(owner, u.shape[1])).hold(self.index, u.ravel())
+        found = self.inner(slices, goal)
+        peak = np.insert(found.peak, self.position, u.ravel(), axis=1).reshape(*u.shape, -1)
+        logs, error = found.log_mass.reshape(u.shape), np.nan_to_num(found.error).reshape(u.shape)
+        return Integral(logs, error, peak, found.blame.reshape(u.shape))
+
+    def offsets(self, owner: Ints, u: Floats) -> Floats:
+        """Natural values, less the centre's."""
+        u = np.clip(u, *(self.axis.reach if self.axis.linear else (-LARGEST_LOG, LARGEST_LOG)))
+        return np.asarray(self.axis.natural(u) - self.axis.natural(self.centre)[owner, None])
+
+    def scores(
+        self, owner: Ints, u: Floats, shares: Floats, total: Callable[[Floats], Floats]
+    ) -> tuple[Moments, Floats]:
+        """The moments, and each node's size in the highest one that exists, which averages 1.
+
+        `total` sums (n,) values over each member's lines of `u`.
+        """
+        offsets, power = self.offsets(owner, u), self.power[owner, None]
+        mean = total((shares * offsets).sum(axis=1))
+        members = np.cumsum(np.append(False, np.diff(owner) != 0))
+        sizes = np.abs(offsets - mean[members, None])
+        sizes = np.where(power == 2, sizes**2, sizes * power)
+        moment, rows = total((shares * sizes).sum(axis=1)), np.unique(owner)
+        wild = self.tails.diverges(1)[rows]
+        mean = (
+            mean
+            + self.axis.natural(self.centre[rows])
+            + np.where(wild, [-np.inf, np.inf], 0).sum(axis=1)
+        )
+        sd = np.where(self.power[rows] == 2, np.sqrt(moment), np.inf)
+        return Moments(mean, sd), sizes / np.where(moment > 0, moment, np.inf)[members, None]

@@ -1,0 +1,203 @@
+"""Lattices around one mode: two interleaved cubic grids, grown outward while anything matters.
+
+A node's coordinates k are all even or all odd. It lies at t = k * spacing / 2, which is stretched
+to z = STRETCH * sinh(t / STRETCH) and placed at mode + frame @ z. On a smooth density the sum over
+such a grid converges exponentially, and the two grids err in opposite directions.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache, cached_property
+
+import numpy as np
+
+from bayesfold.arrays import Flags, Floats, Ints
+from bayesfold.integrate.climb import Modes
+from bayesfold.integrate.problem import View
+
+STRETCH = 4.0  # the grid is even out to about this many widths, and geometric beyond
+BITS = 14  # for each coordinate in a node's key
+MAX_NODES = {1: 600, 2: 16_000, 3: 60_000, 4: 250_000}  # past these, nesting is quicker...
+DEAR_POINT = (
+    1_000.0  # ...unless a point costs this many nanoseconds, when we go on four times longer
+)
+GROWTH = {1: 8, 2: 4, 3: 2, 4: 1}  # layers added at once: few nodes make interpreter time count
+FARTHEST = 60.0  # in t, which is millions of widths: a tail that long is for the line integrator
+
+
+def most_nodes(view: View) -> int:
+    return MAX_NODES[len(view.free)] * (4 if view.target.cost_along(view.free) > DEAR_POINT else 1)
+
+
+def stretched(t: Floats) -> tuple[Floats, Floats]:
+    """From (..., axes, n) to z and to the log of dz / dt, summed over the axes."""
+    return STRETCH * np.sinh(t / STRETCH), np.log(np.cosh(t / STRETCH)).sum(axis=-2)
+
+
+def unstretched(z: Floats) -> Floats:
+    return np.asarray(STRETCH * np.arcsinh(z / STRETCH))
+
+
+@cache
+def _places(dimensions: int) -> Ints:
+    return np.asarray(1 << (BITS * np.arange(dimensions)[::-1]))
+
+
+@cache
+def _offsets(dimensions: int, layers: int) -> Ints:
+    """The keys' differences to the nodes within that many diagonal steps."""
+    near = np.array(list(itertools.product(range(-layers, layers + 1), repeat=dimensions)))
+    near = near[(near % 2 == near[:, :1] % 2).all(axis=1) & near.any(axis=1)]
+    return np.asarray(near @ _places(dimensions))[:, None]
+
+
+@dataclass(frozen=True, eq=False)
+class Nodes:
+    """Sorted keys, the first coordinate foremost."""
+
+    keys: Ints
+    dimensions: int
+    spacing: float
+
+    @classmethod
+    def at(cls, k: Ints, spacing: float) -> Nodes:
+        return cls(distinct_keys(_places(len(k)) @ (k + (1 << BITS - 1))), len(k), spacing)
+
+    @cached_property
+    def k(self) -> Ints:
+        shifts = BITS * np.arange(self.dimensions)[::-1, None]
+        return np.asarray(((self.keys >> shifts) & ((1 << BITS) - 1)) - (1 << BITS - 1))
+
+    @cached_property
+    def t(self) -> Floats:
+        return np.asarray(self.k * (self.spacing / 2))
+
+    @cached_property
+    def placed(self) -> tuple[Floats, Floats]:
+        return stretched(self.t)
+
+    @cached_property
+    def waves(self) -> Floats:
+        """(nodes, any) signs: all ones, the two grids opposed, then each diagonal alternating."""
+        first, second = np.triu_indices(self.dimensions, 1)
+        diagonals = np.vstack([self.k[first] + self.k[second], self.k[first] - self.k[second]]) // 2
+        return np.asarray(1.0 - 2 * (np.vstack([0 * self.k[:1], self.k[:1], diagonals]) % 2)).T
+
+    @cached_property
+    def rim(self) -> Flags:
+        return self.borders(self.keys)
+
+    def borders(self, known: Ints) -> Flags:
+        """Whether each node has a neighbour that is not among the sorted `known` keys."""
+        return np.asarray(~_among(self.keys + _offsets(self.dimensions, 1), known).all(axis=0))
+
+    def take(self, chosen: Flags) -> Nodes:
+        return Nodes(self.keys[chosen], self.dimensions, self.spacing)
+
+    def grown(self, layers: int) -> Nodes:
+        if layers > 1 and self.dimensions > 2:  # two small steps make far fewer repeats to sort
+            return self.grown(1).grown(layers - 1)
+        near = np.append(self.keys + _offsets(self.dimensions, layers), self.keys)
+        return Nodes(distinct_keys(near), self.dimensions, self.spacing)
+
+    def respaced(self, spacing: float) -> Nodes:
+        """Nodes of a finer lattice that cover the same region."""
+        even = 2 * np.round(self.t / spacing).astype(int)
+        return Nodes.at(even, spacing).grown(
+            2 if self.spacing > 1.4 * spacing or self.dimensions < 3 else 1
+        )
+
+
+def distinct_keys(keys: Ints) -> Ints:
+    keys = np.sort(keys)
+    return np.asarray(keys[np.append(True, keys[1:] != keys[:-1])]) if len(keys) else keys
+
+
+def _among(keys: Ints, known: Ints) -> Flags:
+    return np.asarray(known.take(np.searchsorted(known, keys), mode="clip") == keys)
+
+
+@cache
+def ball(dimensions: int, spacing: float, depth: int) -> Nodes:
+    """The nodes that a Gaussian needs, down to `depth` e-folds below its peak."""
+    radius = np.sqrt(2 * depth + 8.0)
+    most = int(unstretched(np.array(radius)) / spacing) + 1
+    cube = 2 * (np.indices([2 * most + 1] * dimensions).reshape(dimensions, -1) - most)
+    nodes = Nodes.at(np.hstack([cube, cube + 1]), spacing)
+    return nodes.take((nodes.placed[0] ** 2).sum(axis=0) < radius**2).grown(
+        3 if dimensions == 1 else 1
+    )
+
+
+@dataclass(frozen=True)
+class Patch:
+    """Some members' density at some nodes.
+
+    `weights`, shaped (members, nodes), are relative to the mode. `scores`, where moments are
+    wanted, are natural values in widths from the mode, shaped (members, axes, nodes).
+    """
+
+    members: Ints
+    nodes: Nodes
+    weights: Floats
+    scores: Floats | None
+    significant: Flags
+
+
+def units(view: View, modes: Modes) -> tuple[Floats, Floats]:
+    """Each mode's natural value, and its width in natural units. Both (members, axes)."""
+    pairs = [
+        (a.natural(u), np.exp(a.log_slope(u)) + 0 * u)
+        for a, u in zip(view.axes, modes.points.T, strict=True)
+    ]
+    values, slopes = np.array(pairs).transpose(1, 2, 0)
+    return values, slopes * modes.widths
+
+
+def scores_of(view: View, points: Floats, origin: Floats, unit: Floats) -> Floats:
+    natural = np.stack([axis.natural(points[:, n]) for n, axis in enumerate(view.axes)], axis=1)
+    return np.asarray((natural - origin[..., None]) / unit[..., None])
+
+
+def flood(
+    view: View, modes: Modes, first: Nodes, depths: Floats, moments: bool, failed: Flags
+) -> Iterator[Patch]:
+    """Evaluate `first`, then grow from each node that is within `depths` e-folds of the mode.
+
+    Marks in `failed` the members for which a lattice will not do.
+    """
+    members, nodes, known = np.arange(len(view)), first, first.keys
+    origin, unit = units(view, modes) if moments else (modes.points, modes.points)
+    dear = len(view) * view.target.cost_along(view.free) > DEAR_POINT
+    layers = 1 if dear and first.dimensions > 2 else GROWTH[first.dimensions]
+    while True:
+        part, peak = view.take(members), modes.take(members)
+        z, log_slopes = nodes.placed
+        unclipped = peak.points[..., None] + peak.frames @ z
+        points = part.clip(unclipped)
+        values = part(points)
+        weights = np.exp(values + (log_slopes - peak.values[:, None]))
+        scores = scores_of(part, points, origin[members], unit[members]) if moments else None
+        sizes = (
+            weights if scores is None else weights * (1 + np.einsum("man,man->mn", scores, scores))
+        )
+        significant = sizes > np.exp(-depths[members, None])
+        failed[members] |= ~np.isfinite(sizes.sum(axis=1))
+        failed[members] |= (significant & (points != unclipped).any(axis=1)).any(axis=1)
+        if view.target.walled:  # at a cliff a lattice converges slowly, and may not show it
+            failed[members] |= (values == -np.inf).any(axis=1)
+        yield Patch(members, nodes, weights, scores, significant)
+        rim = nodes.rim if nodes is first else nodes.borders(known)
+        open_ended = (significant & rim).any(axis=1) & ~failed[members]
+        if not open_ended.any():
+            return
+        members = members[open_ended]
+        nodes = nodes.take(significant[open_ended].any(axis=0) & rim).grown(layers)
+        nodes = nodes.take(~_among(nodes.keys, known))
+        known = np.sort(np.concatenate([known, nodes.keys]))
+        if len(known) > most_nodes(view) or np.abs(nodes.t).max() > FARTHEST:
+            failed[members] = True
+            return

@@ -1,0 +1,70 @@
+"""Integration over any few axes: a lattice where one fits, else a line with the rest inside it."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from bayesfold.integrate.locate import Survey, locate
+from bayesfold.integrate.posterior import Moments
+from bayesfold.integrate.problem import Goal, View
+from bayesfold.integrate.quadrature.curves import Curves
+from bayesfold.integrate.quadrature.integrand import INNOCENT, Integral, Integrand, Pass
+from bayesfold.integrate.quadrature.ladder import climb_ladders
+from bayesfold.integrate.quadrature.line import integrate_line
+from bayesfold.integrate.quadrature.smooth import fit_lattices, rounding
+
+ESTIMATE_ERROR = 3.0  # what is assumed of a Gaussian's volume, as a relative error
+ESTIMATE_SAFE = 300.0  # it is used only where even this relative error would not matter
+BATCH = 4_096  # members integrated at once
+
+
+def integrate(view: View, goal: Goal) -> Integral:
+    """The mass over all free axes, for each member."""
+    if len(view) > BATCH:
+        found = Integral.blank((len(view),), len(view.free))
+        for start in range(0, len(view), BATCH):
+            batch = slice(start, start + BATCH)
+            found.fill(batch, integrate(view.take(batch), goal.take(batch)))
+        return found
+    survey = locate(view)
+    best, ones = survey.best, np.ones(len(view), dtype=int)
+    found = Integral(best.log_masses, ESTIMATE_ERROR * ones, best.points.copy(), INNOCENT * ones)
+    crude = goal.estimate | (goal.allowed(found.log_mass) > ESTIMATE_SAFE)
+    rows = np.flatnonzero(~(best.converged & crude))
+    if len(rows) and view.smooth:
+        fit = fit_lattices(view.take(rows), survey.take(rows), goal.take(rows), moments=False)
+        found.log_mass[rows], found.error[rows] = fit.log_mass, fit.error
+        rows = rows[~fit.ok]
+    if len(rows):
+        outermost = next(axis for axis in view.target.nesting if axis in view.free)
+        for each in along(view.take(rows), outermost, survey.take(rows), goal.take(rows), False):
+            found.fill(rows[each.rows], each.integral)
+    return found
+
+
+def along(view: View, axis: int, survey: Survey, goal: Goal, moments: bool) -> list[Pass]:
+    """Integrate with `axis` outermost, which also gives its marginal density."""
+    f, noise = Integrand(view, axis, survey, goal, integrate, moments), rounding(view, survey)
+    if moments and len(view) == 1 and (fault := _divergence(f)):
+        return [fault]
+    passes = climb_ladders(f, noise)
+    rows = np.delete(f.everyone, np.concatenate([f.everyone[:0], *(each.rows for each in passes)]))
+    if passes and len(rows):
+        f = Integrand(view.take(rows), axis, survey.take(rows), goal.take(rows), integrate, moments)
+    return [*passes, replace(integrate_line(f, noise[rows]), rows=rows)] if len(rows) else passes
+
+
+def _divergence(f: Integrand) -> Pass | None:
+    """For one member: a pass that only lays the blame, if the mass is plainly infinite."""
+    centre = np.round(f.centre) if f.axis.discrete else f.centre
+    blame = f.estimate(f.everyone, centre[:, None]).blame[0, 0]
+    if blame == INNOCENT:
+        [sides] = f.tails.diverges(0)
+        if not sides.any():
+            return None
+        blame = 2 * f.index + sides[1]
+    nothing = np.full(1, np.nan)
+    found = Integral(np.full(1, np.inf), nothing, f.survey.best.points, np.full(1, blame))
+    return Pass(
+        f.everyone, found, Moments(nothing, nothing), lambda: Curves.gathered(f.axis, 1, []), None
+    )

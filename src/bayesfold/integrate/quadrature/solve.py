@@ -1,0 +1,224 @@
+"""Posteriors of up to four axes: the lattice where it fits, and nested lines where it does not."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from bayesfold.arrays import Floats, Ints
+from bayesfold.integrate.cloud import Cloud
+from bayesfold.integrate.locate import Survey, first_widths
+from bayesfold.integrate.posterior import Moments, Posterior
+from bayesfold.integrate.problem import DEPTH, Goal, Hints, Target, View, Work, quietly
+from bayesfold.integrate.quadrature.blend import blend
+from bayesfold.integrate.quadrature.deepening import SHALLOW_DEPTH, Deepening
+from bayesfold.integrate.quadrature.draws import (
+    lattice_cloud,
+    lattice_transport,
+    line_cloud,
+    nested_transport,
+)
+from bayesfold.integrate.quadrature.integrand import INNOCENT, Integral, Stations
+from bayesfold.integrate.quadrature.marginals import (
+    CurveLaw,
+    Marginals,
+    Piece,
+    gathered,
+    lacking,
+    piece_of,
+)
+from bayesfold.integrate.quadrature.modal import by_modes
+from bayesfold.integrate.quadrature.surrogate import surrogate_for
+from bayesfold.integrate.refusals import impossible, improper, undefined
+from bayesfold.integrate.sampling.solve import sample
+
+SAFETY = 1.5  # on a curved ridge, both grids together may err as much as one alone
+CHEAP_NESTING = 1e9  # nanoseconds spent on the whole posterior
+MAX_HINTS = 6
+ZONE_DEPTH = 1e-15  # panels that hold less than this share are left out of later passes
+
+
+class Quadrature(Posterior):
+    """On a lattice, the moments come at once and each marginal when it is first asked for.
+
+    Otherwise the hardest axis is integrated outermost. The others' marginals are mixtures along
+    it or, failing that, each has a turn outermost. Raises `Exhausted` when `work` runs out.
+    """
+
+    method = "quadrature"
+
+    @quietly
+    def __init__(
+        self,
+        target: Target,
+        tolerance: float,
+        work: Work,
+        members: Ints | None = None,
+        deep: bool = False,
+    ) -> None:
+        view = View.of(target, work, members)
+        self.dimensions, self.tolerance = len(target.axes), tolerance
+        self._shallow = self.dimensions > 2 and tolerance >= 1e-5 and not deep
+        goal = replace(
+            Goal.of(tolerance / 2, len(view)), depth=SHALLOW_DEPTH if self._shallow else DEPTH
+        )
+        self.core = Marginals.of(view, goal)
+        fit = self.core.fit
+        self.log_mass, self._error = fit.log_mass.copy(), SAFETY * fit.error
+        self._mean, self._sd = fit.mean.copy(), fit.sd.copy()
+        self.failures: dict[int, str] = {}
+        self._pieces: dict[int, list[Piece]] = {axis: [] for axis in view.free}
+        self._marginals: dict[int, CurveLaw] = {}
+        if len(view) == 1:
+            self.core = replace(self.core, view=replace(view, hints=_hints(view, self.core.survey)))
+        if len(self.core.hard):
+            self._integrate_hard(self.core.hard)
+
+    def _integrate_hard(self, rows: Ints) -> None:
+        view = self.core.view
+        laws: dict[int, CurveLaw] = {}
+        cheap_ways = len(view) == 1 and self.dimensions > 2
+        if cheap_ways and (found := by_modes(self.core, self.tolerance)):
+            self.log_mass[0], laws = found
+        for turn, axis in enumerate(view.target.nesting):
+            rows = np.setdiff1d(rows, list(self.failures))
+            pieces = [Piece(rows, laws[axis])] if axis in laws else []
+            for each in self.core.passes(rows, axis) if len(rows) and not pieces else ():
+                self.failures |= _faults(view, each.integral, each.rows)
+                if turn == 0:
+                    new = ~self.core.fit.ok[each.rows]
+                    self.log_mass[each.rows[new]] = each.integral.log_mass[new]
+                pieces.append(piece_of(each, self.log_mass[each.rows]))
+                if turn == 0 and len(view) == 1 and not self.failures and each.stations:
+                    self._learn_from(each.stations)
+                    laws = blend(each.stations, self.tolerance / 4) if cheap_ways else {}
+            self._pieces[axis] += pieces
+            for piece in pieces:
+                new, law = ~self.core.fit.ok[piece.rows], piece.law
+                at = piece.rows[new]
+                self._error[at] = np.maximum(self._error[at] if turn else 0, law.error[new])
+                self._mean[at, axis], self._sd[at, axis] = law.mean()[new], law.sd()[new]
+
+    def _learn_from(self, stations: Stations) -> None:
+        """Start later passes from where the first found the mass."""
+        view, survey = self.core.view, self.core.survey
+        assert view.hints is not None
+        levels = np.array([0.5, 0.1, 0.9, 0.3, 0.7, 0.001, 0.999])
+        peaks = stations.peaks[np.searchsorted(np.cumsum(stations.shares)[:-1], levels)]
+        zone = stations.zone(ZONE_DEPTH)
+        zones = {} if zone is None else {stations.f.index: zone}
+        hints = Hints(np.hstack([peaks.T, view.hints.points]), view.hints.widths, zones)
+        if not survey.best.converged[0]:
+            survey = replace(survey, best=replace(survey.best, points=peaks[:1]))
+        self.core = replace(self.core, view=replace(view, hints=hints), survey=survey)
+
+    @property
+    def evaluations(self) -> int:
+        return self.core.view.work.evaluations
+
+    def moments(self, axis: int) -> Moments:
+        return Moments(self._mean[:, axis], self._sd[:, axis])
+
+    def error(self) -> Floats:
+        errors = [self.marginal(axis).error for axis in range(self.dimensions)]
+        return np.asarray(np.max([self._error, *errors], axis=0))
+
+    @property
+    def first_error(self) -> Floats:
+        return self._error
+
+    @quietly
+    def marginal(self, axis: int) -> CurveLaw:
+        if axis not in self._marginals:
+            view, pieces = self.core.view, self._pieces[axis]
+            view.work.renew()
+            if len(lacking(np.flatnonzero(self.core.fit.ok), pieces)):
+                sliced = self._cheap.sliced(axis)
+                rows = lacking(np.flatnonzero(self.core.fit.ok), [*pieces, *sliced])
+                if len(rows):  # the tails are too long for a lattice
+                    self._integrate_hard(rows)
+                pieces = [*pieces, *sliced]
+            law = gathered(view.target.axes[axis], len(view), pieces)
+            law = CurveLaw(law.curves, self.moments(axis), law.error)
+            self._marginals[axis] = (
+                Deepening(law, lambda: self._deep.marginal(axis)) if self._shallow else law
+            )
+        return self._marginals[axis]
+
+    @cached_property
+    def _deep(self) -> Quadrature:
+        view = self.core.view
+        work = Work(4 * view.work.limit)
+        return Quadrature(view.target, self.tolerance, work, view.members, deep=True)
+
+    @cached_property
+    def _cheap(self) -> Marginals:
+        """The same lattice, over a polynomial in place of the density if that is as good."""
+        core, view = self.core, self.core.view
+        found = len(view) == 1 and surrogate_for(
+            view.target, core.survey.best, core.fit, self.tolerance
+        )
+        if not found:
+            return core
+        fit = replace(core.fit, error=core.fit.error + found.error)
+        return replace(core, view=replace(view, target=found), fit=fit)
+
+    @cached_property
+    def nodes(self) -> Cloud | None:
+        """The lattice, with the scouts that found nothing beyond it, if there is one."""
+        return lattice_cloud(self.core) if self.core.fit.ok[0] else None
+
+    @quietly
+    def transport(self, uniforms: Floats) -> tuple[Floats, Floats]:
+        if self.dimensions == 1:
+            return super().transport(uniforms)
+        if self.core.fit.ok[0]:
+            return lattice_transport(self._cheap, uniforms)
+        if self._sampler is not None:
+            return self._sampler.transport(uniforms)
+        view = replace(self.core.view, work=Work())  # the number of points bounds this work
+        return nested_transport(view, self.marginal(view.target.nesting[0]).curves, uniforms)
+
+    @cached_property
+    def _sampler(self) -> Posterior | None:
+        """For joint questions, where nested curves are dear: a sampler that finds the same mass."""
+        view = self.core.view
+        if self.dimensions == 2 and view.work.spent < CHEAP_NESTING:
+            return None
+        found = sample(view.target, None, Work(), spare=False)
+        same = abs(found.log_mass[0] - self.log_mass[0]) < found.first_error[0]
+        return found if same and not found.failures else None
+
+    def clouds(self) -> Iterator[Cloud]:
+        if self.nodes is not None:
+            yield self.nodes
+        if self.dimensions == 1:
+            yield from line_cloud(self.marginal(0))
+        yield from super().clouds()
+
+
+def _hints(view: View, survey: Survey) -> Hints:
+    points = np.vstack([survey.best.points, survey.others.points[: MAX_HINTS - 1]]).T
+    return Hints(points, survey.best.widths[0] if survey.best.converged[0] else first_widths(view))
+
+
+def _faults(view: View, found: Integral, rows: Ints) -> dict[int, str]:
+    axes, failures = view.axes, {}
+    names = ", ".join(axis.name for axis in axes)
+    for member in np.flatnonzero(~np.isfinite(found.log_mass) | (found.blame != INNOCENT)):
+        axis, upper = divmod(found.blame[member], 2)
+        if found.blame[member] != INNOCENT:
+            reason = improper(f"it does not fall off fast enough as {axes[axis].end(upper)}")
+        elif np.isnan(found.log_mass[member]):
+            point = [
+                f"{a.name} = {a.natural(u):.6g}"
+                for a, u in zip(axes, found.peak[member], strict=True)
+            ]
+            reason = undefined(", ".join(point))
+        else:
+            reason = impossible(names)
+        failures[int(rows[member])] = reason
+    return failures

@@ -1,0 +1,22 @@
+"""The reasons for refusing a posterior, in the words that every method uses."""
+
+
+def improper(cause: str) -> str:
+    return (
+        f"The posterior is improper: {cause}. "
+        "Use a proper prior that vanishes faster there, or add rows that pin the parameter down."
+    )
+
+
+def impossible(names: str) -> str:
+    return (
+        f"The rows are impossible together: no value of {names or 'the model'} was found that "
+        "allows them all. Look for a mistaken row, or widen the prior."
+    )
+
+
+def undefined(point: str) -> str:
+    return (
+        f"The density is undefined (NaN) near {point}. An argument is invalid or overflows there: "
+        "narrow the prior, or rewrite the expression."
+    )

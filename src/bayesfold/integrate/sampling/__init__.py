@@ -1,0 +1,1 @@
+"""More axes: importance sampling from a fitted proposal. Start at `solve`."""

@@ -1,0 +1,109 @@
+"""Points from a proposal, weighted to stand for the target."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from bayesfold.arrays import Floats
+from bayesfold.integrate.horizon import DELICATE_FAR
+from bayesfold.integrate.problem import View
+from bayesfold.integrate.sampling.proposal import Proposal
+
+CHUNK = 8_192  # points handled at once, so that they stay in the cache
+
+
+def snapped(view: View, points: Floats) -> Floats:
+    """Every axis is sampled as if continuous: a whole number owns the unit around it."""
+    discrete = np.array([axis.discrete for axis in view.axes])
+    return np.where(discrete[:, None], np.round(points), points) if discrete.any() else points
+
+
+def natural(view: View, points: Floats) -> Floats:
+    inside = view.clip(snapped(view, points))
+    return np.array([axis.natural(u) for axis, u in zip(view.axes, inside, strict=True)])
+
+
+def log_density(view: View, points: Floats) -> Floats:
+    """At (axes, n) points, for a view of one member. It is -inf beyond the axes' reach."""
+    points = snapped(view, points)
+    inside = view.clip(points)
+    values = np.where((inside == points).all(axis=0), view(inside[None])[0], -np.inf)
+    return np.where(values == np.inf, np.nan, values)
+
+
+@dataclass(frozen=True, eq=False)
+class Weighted:
+    """(axes, n) `points`, with the target's density over the proposal's, as logs.
+
+    `controls` are the weights that the proposal's core would get. `undefined` lists the points
+    within the core at which the target is NaN: far outside it, NaN is only overflow.
+    """
+
+    points: Floats
+    log_weights: Floats
+    controls: Floats
+    undefined: Floats
+
+    @cached_property
+    def weights(self) -> Floats:
+        """They sum to 1."""
+        weights = np.exp(self.log_weights - self.log_weights.max())
+        return np.asarray(weights / weights.sum())
+
+    @property
+    def empty(self) -> bool:
+        return not np.isfinite(self.log_weights.max())
+
+    @cached_property
+    def mismatch(self) -> float:
+        """The variance of the weights that the core does not explain: 0 for a perfect fit."""
+        gaps = self.weights - self.controls / self.controls.sum()
+        return np.inf if self.empty else float(len(gaps) * gaps @ gaps)
+
+
+def weigh(view: View, proposal: Proposal, uniforms: Floats) -> Weighted:
+    """From (1 + axes, n) uniforms."""
+    count = uniforms.shape[1]
+    points, (logs, core, whole) = np.empty_like(uniforms[1:]), np.empty((3, count))
+    for start in range(0, count, CHUNK):
+        part = slice(start, start + CHUNK)
+        points[:, part] = placed = proposal.place(uniforms[:, part])
+        core[part], whole[part] = proposal.log_densities(placed)
+        logs[part] = log_density_near(view, proposal, placed)
+    view.work.charge(0, 0, count * proposal.cost)
+    controls = np.exp(core - whole)
+    undefined = points[:, np.isnan(logs) & (controls > 0.5)]
+    return Weighted(points, np.fmax(logs - whole, -np.inf), controls, undefined)
+
+
+def log_density_near(view: View, proposal: Proposal, points: Floats) -> Floats:
+    """As `log_density`, but a delicate target counts as zero far from every bell."""
+    if not view.target.delicate:
+        return log_density(view, points)
+    margins = DELICATE_FAR * proposal.widths
+    low, high = (proposal.centres - margins).min(axis=1), (proposal.centres + margins).max(axis=1)
+    near = ((points > low[:, None]) & (points < high[:, None])).all(axis=0)
+    logs = np.full(len(near), -np.inf)
+    logs[near] = log_density(view, points[:, near])
+    return logs
+
+
+def effective_size(weights: Floats) -> float:
+    """How many unweighted points they are worth."""
+    return float(weights.sum() ** 2 / max(weights @ weights, 1e-300))
+
+
+def tempering_power(log_weights: Floats, size: float, most: float = 1.0) -> float:
+    """The highest power of the weights, up to `most`, that leaves them an effective `size`."""
+    logs = log_weights[np.isfinite(log_weights)] - log_weights.max()
+    if effective_size(np.exp(most * logs)) >= size:
+        return most
+    low, high = -200.0, 0.0
+    for _ in range(14):
+        middle = (low + high) / 2
+        enough = effective_size(np.exp(most * np.exp(middle) * logs)) >= size
+        low, high = (middle, high) if enough else (low, middle)
+    return float(most * np.exp(low))

@@ -1,0 +1,92 @@
+"""Whether the mass and the moments are finite, where the other axes cannot be integrated out."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from bayesfold.arrays import Flags, Floats
+from bayesfold.integrate.climb import Modes, climb
+from bayesfold.integrate.horizon import Horizon, Tails
+from bayesfold.integrate.problem import View
+from bayesfold.integrate.sampling.adaptation import Trial
+from bayesfold.integrate.sampling.importance import log_density, natural
+
+STEADY = 0.3  # two slopes that differ by more are not one power law
+HEAVY = 9.0  # a kurtosis that calls for a closer look; the exponential's, and a Normal's is 3
+POOR = 3.0  # so does a mismatch this large
+SLOW = -12.0  # and a tail that falls no faster than this power with the other axes held still
+
+
+def divergences(view: View, trial: Trial, ends: Floats, allowed: float) -> Flags:
+    """(axes, 3, 2): whether the mass, the mean and the variance diverge on each side.
+
+    Every axis is followed outward in straight lines, from the best bell and from `ends`, shaped
+    (axes, any). Where that or the trial hints at a long tail, the marginal density far out is
+    found by Laplace's approximation, for up to `allowed` nanoseconds in all.
+    """
+    view, deadline = replace(view, target=view.target.sketch()), view.work.spent + allowed
+    bell = trial.proposal.bells[trial.proposal.shares.argmax()]
+    horizons, lines = [], []
+    for n, axis in enumerate(view.axes):
+        centre, width = bell.centre[n], bell.widths[n]
+        if trial.drawn.mismatch > POOR:  # the bell may have run away
+            centre, width = np.clip(centre, *axis.span), min(width, np.ptp(axis.span))
+        horizons.append(
+            Horizon.of(axis, np.array([centre]), np.array([width]), view.target.delicate)
+        )
+        far = horizons[-1].points.ravel()
+        bases = np.column_stack([*[bell.centre] * 3, ends])[..., None].repeat(6, axis=2)
+        if axis.linear and not view.target.delicate:
+            drift = bell.frame @ bell.frame[n] / bell.widths[n] ** 2
+            bases[:, 1] += np.outer(drift * [a.linear for a in view.axes], far - bell.centre[n])
+            bases[:, 2] *= np.where([[a.linear] for a in view.axes], far / bell.centre[n], 1)
+        bases[n] = far
+        lines.append(bases)
+    points = np.stack(lines, axis=1)  # coordinates, axes, lines, places
+    heights = np.fmax(log_density(view, points.reshape(len(points), -1)), -np.inf)
+    heights = heights.reshape(points.shape[1:])
+    tails = [
+        h.tails(each.max(axis=0).reshape(1, 2, 3))
+        for h, each in zip(horizons, heights, strict=True)
+    ]
+    kurtoses = _kurtoses(view, trial)
+    continuous = not any(axis.discrete for axis in view.axes) and len(view.axes) > 1
+    for n in np.argsort(-kurtoses) if continuous and not view.target.delicate else ():
+        slow = ((tails[n].slope > SLOW) & tails[n].unbounded).any() and trial.drawn.mismatch > 0.1
+        suspect = kurtoses[n] > HEAVY or trial.drawn.mismatch > POOR or slow
+        if (suspect and view.work.spent < deadline) or _verdicts(tails[n]).any():
+            starts = points[:, n, heights[n].argmax(axis=0), range(6)]
+            tails[n] = _profiled(view, int(n), horizons[n], starts, bell.widths, tails[n])
+    return np.array([_verdicts(each) for each in tails])
+
+
+def _kurtoses(view: View, trial: Trial) -> Floats:
+    values, weights = natural(view, trial.drawn.points), trial.drawn.weights
+    squares = np.minimum((values - (values @ weights)[:, None]) ** 2, 1e150)
+    return np.asarray(np.nan_to_num(squares**2 @ weights / (squares @ weights) ** 2))
+
+
+def _verdicts(tails: Tails) -> Flags:
+    steady = tails.doubt[0] < STEADY
+    return np.array([tails.diverges(moment)[0] & steady for moment in range(3)])
+
+
+def _profiled(
+    view: View, axis: int, horizon: Horizon, starts: Floats, widths: Floats, lines: Tails
+) -> Tails:
+    """The tails with the other axes at their best, on each side where that is a power law."""
+    held = view.take(np.zeros(6, dtype=int)).hold(axis, starts[axis])
+    points = np.delete(starts, axis, axis=0).T
+    frames = np.tile(np.diag(np.delete(widths, axis)), (6, 1, 1))
+    tops = climb(
+        held, Modes(points, frames, held(points[..., None])[:, 0], np.zeros(6, dtype=bool))
+    )
+    peaked = tops.converged.reshape(2, 3).all(axis=1).repeat(3)
+    found = horizon.tails(np.where(peaked, tops.log_masses, tops.values).reshape(1, 2, 3))
+    # Without the volumes, a narrowing funnel would pass for a level ridge.
+    narrowing = np.diff(tops.log_volumes.reshape(2, 3)).min(axis=1) > 1
+    better = (found.doubt < STEADY) & (peaked[::3] | ~narrowing)
+    slope = np.where(better, found.slope, np.where(narrowing, -np.inf, lines.slope))
+    return replace(lines, slope=slope, doubt=np.where(better, found.doubt, lines.doubt))

@@ -1,0 +1,135 @@
+"""One axis's marginal, as a smooth curve through estimates of its cdf."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from itertools import pairwise
+
+import numpy as np
+from scipy import special
+
+from bayesfold.arrays import Floats, Ints
+from bayesfold.integrate.axes import Axis
+from bayesfold.integrate.cloud import STANDARD_ERRORS
+from bayesfold.integrate.posterior import Law, Moments
+from bayesfold.integrate.problem import quietly
+from bayesfold.integrate.sampling.tally import Estimate
+
+LEVELS = np.linspace(0.05, 0.95, 91)  # the quantiles that the error covers
+FINENESS = 24  # table entries between two knots
+LAST_SCORE = 40.0  # a probability that rounds to 0
+VALLEY = 0.5  # a gap between modes has less than this share of the density on either side
+GAP_FACTOR = 8.0  # there, the error is at most this many times the error in probability
+
+
+@dataclass(frozen=True, eq=False)
+class SampledLaw(Law):
+    """A table of rising coordinates `u`, the normal `scores` of the cdf there, and their `slopes`.
+
+    Past the last probability that was measured, the tails are Normal in the coordinate.
+    """
+
+    axis: Axis
+    known: Moments
+    u: Floats
+    scores: Floats
+    slopes: Floats
+    error: Floats = field(default_factory=lambda: np.zeros(1))
+
+    def _score(self, u: Floats) -> Floats:
+        scores = np.interp(u, self.u, self.scores)
+        low, high = self.axis.reach if self.axis.discrete else (-np.inf, np.inf)
+        return np.where(u <= low, -np.inf, np.where(u >= high, np.inf, scores))
+
+    def tail(self, members: Ints, x: Floats, upper: bool) -> Floats:
+        u = self.axis.coordinate(x)
+        scores = self._score(np.floor(u) + 0.5 if self.axis.discrete else u)
+        return np.asarray(special.ndtr(-scores if upper else scores))
+
+    @quietly
+    def density(self, members: Ints, x: Floats) -> Floats:
+        u = self.axis.coordinate(x)
+        if self.axis.discrete:
+            u = np.floor(u)
+            chances = special.ndtr(self._score(u + 0.5)) - special.ndtr(self._score(u - 0.5))
+            return np.where(self.axis.natural(u) == x, chances, 0.0)
+        heights = np.exp(-(self._score(u) ** 2) / 2 - self.axis.log_slope(u)) / np.sqrt(2 * np.pi)
+        return np.where(np.isfinite(u), heights * np.interp(u, self.u, self.slopes), 0.0)
+
+    @quietly
+    def quantile(self, members: Ints, q: Floats) -> Floats:
+        u = np.interp(special.ndtri(q), self.scores, self.u)
+        u = np.ceil(u - 0.5) if self.axis.discrete else u
+        return np.asarray(self.axis.natural(np.clip(u, *self.axis.reach)))
+
+    def mean(self) -> Floats:
+        return self.known.mean
+
+    def sd(self) -> Floats:
+        return self.known.sd
+
+    def unit(self) -> float:
+        """What errors are measured in: the sd, or a stand-in from the quantiles."""
+        ends = self.quantile(np.zeros(2, dtype=int), LEVELS[[0, -1]])
+        return float(self.known.sd[0] if np.isfinite(self.known.sd[0]) else np.ptp(ends) / 3.29)
+
+    def quantile_error(self, knots: Floats, below: Estimate) -> float:
+        """In sds, or in probability where the law is discrete or has a gap."""
+        doubts = np.hypot(below.error, special.ndtr(self._score(knots)) - below.value)
+        if self.axis.discrete:
+            return float(doubts.max())
+        first = np.zeros(len(LEVELS), dtype=int)
+        doubts = np.interp(np.interp(special.ndtri(LEVELS), self.scores, self.u), knots, doubts)
+        low, high = (self.quantile(first, np.clip(LEVELS + s * doubts, 0, 1)) for s in (-1, 1))
+        shifts = (high - low) / 2 / self.unit()
+        heights = doubts / shifts
+        sides = np.minimum(np.fmax.accumulate(heights), np.fmax.accumulate(heights[::-1])[::-1])
+        beyond = self.density(first[:2], self.quantile(first[:2], np.array([0.02, 0.98])))
+        sides = np.maximum(
+            sides, np.minimum(beyond[(LEVELS > 0.5) * 1] * self.unit(), heights.max())
+        )
+        gaps = heights < VALLEY * sides
+        return float(np.where(gaps, np.minimum(shifts, GAP_FACTOR * doubts), shifts).max())
+
+
+def sampled_law(axis: Axis, known: Moments, knots: Floats, below: Estimate) -> SampledLaw:
+    """The curve bends only at as many knots as it takes to stay within the estimates' noise."""
+    chances = np.clip(below.value, 0, 1)
+    rising = (np.maximum.accumulate(chances) + np.minimum.accumulate(chances[::-1])[::-1]) / 2
+    scores = np.clip(special.ndtri(rising), -LAST_SCORE, LAST_SCORE)
+    if axis.discrete:
+        return SampledLaw(axis, known, knots, scores, np.zeros(len(knots)))
+    measured = np.flatnonzero(np.minimum(rising, 1 - rising) > np.maximum(below.error, 1e-12))
+    inside = slice(measured[0], measured[-1] + 1) if len(measured) > 1 else slice(None)
+    knots, scores = knots[inside], scores[inside]
+    noise = below.error[inside] / STANDARD_ERRORS * np.sqrt(2 * np.pi) * np.exp(scores**2 / 2)
+    u, scores, slopes = _smoothed(knots, scores, noise + 1e-12)
+    # The tails go on at the slope of the last half unit of score.
+    inner = np.interp(scores[[0, -1]] + [0.5, -0.5], scores, u)
+    ends = 0.5 / np.maximum(np.abs(u[[0, -1]] - inner), 1e-300)
+    far = u[[0, -1]] + np.array([-LAST_SCORE, LAST_SCORE]) / ends
+    return SampledLaw(
+        axis,
+        known,
+        np.concatenate([far[:1], u, far[1:]]),
+        np.concatenate([scores[:1] - LAST_SCORE, scores, scores[-1:] + LAST_SCORE]),
+        np.concatenate([ends[:1], ends[:1], slopes[1:-1], ends[1:], ends[1:]]),
+    )
+
+
+def _smoothed(knots: Floats, scores: Floats, noise: Floats) -> tuple[Floats, Floats, Floats]:
+    """A fine table of a monotone cubic, and of its slope."""
+    from scipy.interpolate import PchipInterpolator
+
+    bends = np.unique([0, np.abs(scores).argmin(), len(knots) - 1])
+    while True:
+        curve = PchipInterpolator(knots[bends], scores[bends])
+        misses = np.abs(curve(knots) - scores) / noise
+        worst = [a + misses[a:b].argmax() for a, b in pairwise(bends)]
+        more = np.union1d(bends, [each for each in worst if misses[each] > 1]).astype(int)
+        if len(more) == len(bends):
+            break
+        bends = more
+    steps = np.arange((len(knots) - 1) * FINENESS + 1) / FINENESS
+    u = np.interp(steps, np.arange(len(knots)), knots)
+    return u, curve(u), np.maximum(curve(u, 1), 0)

@@ -1,0 +1,1 @@
+"""Data files as batches of rows. Start at `read`."""

@@ -1,0 +1,132 @@
+"""`read`: data files as a source of rows."""
+
+import io
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import PurePath
+
+from bayesfold.errors import DataError
+from bayesfold.io.reading.cells import NumberColumn, to_labels
+from bayesfold.io.reading.delimited import delimited_tables
+from bayesfold.io.reading.excel import excel_tables
+from bayesfold.io.reading.files import DataFile
+from bayesfold.io.reading.jsonl import jsonl_tables
+from bayesfold.io.reading.parquet import parquet_tables
+from bayesfold.io.reading.tables import Table, names_in, without_totals
+from bayesfold.io.reading.text import (
+    first_new_line,
+    from_line,
+    refuse_half_written_line,
+    text_blocks,
+)
+from bayesfold.observations.batches import Batch, Needs, Source
+from bayesfold.progress import progress
+
+PathName = str | os.PathLike[str]
+
+PARQUET_MAGIC = b"PAR1\x15"  # with the first byte of a page, since PAR1 may be a column's name
+WORKBOOK_MAGICS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")  # xlsx, xlsb and ods; xls
+JSON_SUFFIXES = {".json", ".jsonl", ".ndjson"}
+
+
+def read(
+    *paths: PathName | Iterable[PathName], encoding: str = "utf-8", sheet: str | None = None
+) -> "Files":
+    """Name data files for `update`, which reads the columns that its model needs, in batches.
+
+    Parameters
+    ----------
+    *paths
+        CSV, TSV, Parquet, JSON Lines or Excel files, gzipped or not, or one list of them.
+        "-" is standard input. A path is never a pattern.
+    encoding
+        The encoding of the text files.
+    sheet
+        The name of the sheet to read from workbooks. By default, the one with the model's columns.
+
+    Examples
+    --------
+    >>> import pathlib, tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     path = pathlib.Path(folder, "doses.csv")
+    ...     _ = path.write_text("Patient;Dose\\nA;1,5\\nB;2\\n")
+    ...     [batch.numbers["dose"] for batch in read(path).batches(Needs(numbers=("dose",)))]
+    [array([1.5, 2. ])]
+    """
+    names: list[PathName] = []
+    for given in paths:
+        several = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+        for path in several:
+            if not isinstance(path, str | os.PathLike):
+                raise DataError(
+                    f"read takes paths, not {type(path).__name__}. "
+                    "Pass data that is already in memory straight to update."
+                )
+            names.append(path)
+    if not names:
+        raise DataError("read was given no files. Name at least one.")
+    return Files(tuple(map(DataFile.at, names)), encoding, sheet)
+
+
+@dataclass(frozen=True)
+class Files(Source):
+    """The rows of several files, one after another. Each has its own format and header."""
+
+    files: tuple[DataFile, ...]
+    encoding: str = "utf-8"
+    sheet: str | None = None
+
+    def __post_init__(self) -> None:
+        try:
+            io.TextIOWrapper(io.BytesIO(), self.encoding)
+        except LookupError:
+            raise DataError(
+                f"There is no encoding {self.encoding!r}. Common ones are utf-8, cp1252 and utf-16."
+            ) from None
+        paths = set()
+        for file in self.files:
+            if file.path in paths:
+                raise DataError(f"{file.name} is given twice, which would double its rows.")
+            paths.add(file.path)
+
+    def batches(self, needs: Needs) -> Iterator[Batch]:
+        """Yield every row once, in order."""
+        for file in self.files:
+            with progress(f"Reading {file.name}") as report:
+                readers: list[NumberColumn] = []
+                for table in without_totals(self._tables(file, needs)):
+                    readers = readers or [NumberColumn(n, table.custom) for n in needs.numbers]
+                    columns, place = table.columns, table.place
+                    numbers = {r.name: r.read(columns[r.name], place) for r in readers}
+                    labels = {name: to_labels(columns[name], name, place) for name in needs.labels}
+                    yield Batch(numbers, labels, table.size, place)
+                    report(table.done)
+
+    def _tables(self, file: DataFile, needs: Needs) -> Iterator[Table]:
+        """Read the file in the format that its first bytes show, since a pipe has no name."""
+        names = names_in(needs)
+        with file.open() as stream:
+            start = stream.content.read(64)
+        is_workbook = start.startswith(WORKBOOK_MAGICS)
+        if is_workbook or start.startswith(PARQUET_MAGIC):
+            if file.seen:
+                raise DataError(
+                    f"{file.name} is not a text file, so its new rows cannot be told from the old. "
+                    "Put the new rows in a file of their own."
+                )
+            if is_workbook:
+                yield from excel_tables(file, needs, self.sheet)
+            else:
+                yield from parquet_tables(file, names)
+            file.refuse_if_rewritten()
+            return
+        first_line = first_new_line(file, self.encoding)
+        blocks = text_blocks(file, self.encoding)
+        suffix = PurePath(file.name.lower().removesuffix(".gz")).suffix
+        if suffix in JSON_SUFFIXES or start.lstrip(b"\xef\xbb\xbf \r\n").startswith(b'{"'):
+            yield from jsonl_tables(file.name, from_line(blocks, first_line), names)
+        else:
+            yield from delimited_tables(file.name, blocks, needs, first_line)
+        file.refuse_if_rewritten()
+        refuse_half_written_line(file, self.encoding)

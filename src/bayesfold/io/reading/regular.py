@@ -1,0 +1,95 @@
+"""The fast way through delimited text: blocks in which every line is one complete row.
+
+Asked for only some columns, Polars overlooks surplus cells and can lose rows between stray quotes.
+So a block's shape is checked first, which also makes a row's line number a plain sum.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from bayesfold.io.reading.headers import Row
+from bayesfold.io.reading.text import NEWLINE
+
+if TYPE_CHECKING:
+    import polars as pl
+
+QUOTE = ord('"')
+
+
+def parse_regular(
+    data: bytes, header: Row, positions: Collection[int], numeric: Collection[int]
+) -> dict[int, pl.Series] | None:
+    """Return the columns at `positions`, or None if the block is irregular in any way.
+
+    Those at the `numeric` positions come as floats if they all can, and the rest as text.
+    """
+    if not positions or not _is_rectangle(data, ord(header.separator), len(header.cells)):
+        return None
+    columns = _parse(data, header, positions, numeric) if numeric else None
+    if columns and any(not columns[at].has_nulls() for at in numeric):
+        return columns  # a number in every row: none is empty, and none repeats the header
+    if _has_filler(data, header):
+        return None
+    return columns or _parse(data, header, positions, ())
+
+
+def _is_rectangle(data: bytes, separator: int, width: int) -> bool:
+    """Tell whether each line has `width` cells, with quotes only around whole cells."""
+    codes = np.frombuffer(data, np.uint8)
+    quoted = QUOTE in data
+    if width == 1 and not quoted:
+        return separator not in data
+    is_mark = (codes == separator) | (codes == NEWLINE)
+    if quoted:
+        is_quote = codes == QUOTE
+        quotes = np.flatnonzero(is_quote)
+        is_mark |= is_quote
+        # The block ends with a newline, which at index -1 also stands before its first byte.
+        if not (is_mark[quotes[::2] - 1].all() and is_mark[quotes[1::2] + 1].all()):
+            return False
+    marks = codes.take(np.flatnonzero(is_mark))
+    if quoted:
+        inside = np.logical_xor.accumulate(marks == QUOTE)
+        if (inside & (marks == NEWLINE)).any():
+            return False
+        marks = marks[~inside & (marks != QUOTE)]
+    row = bytes([separator] * (width - 1) + [NEWLINE])
+    return marks.tobytes() == row * (len(marks) // width)
+
+
+def _has_filler(data: bytes, header: Row) -> bool:
+    """Tell whether any line may be empty, or a repeat of the header."""
+    import polars as pl
+
+    gap = rf'[\s"\x{ord(header.separator):02x}]*'
+    words = re.findall(r'[^\s"]+', " ".join(header.cells)) if len(header.cells) > 1 else []
+    repeat = gap.join(pl.escape_regex(word) for word in words)
+    lines = pl.Series([data[:-1].decode()])
+    return bool(lines.str.contains(f"(?m)^{gap}({repeat}{gap})?$").item())
+
+
+def _parse(
+    data: bytes, header: Row, positions: Collection[int], numeric: Collection[int]
+) -> dict[int, pl.Series] | None:
+    import polars as pl
+
+    schema = {
+        str(at): pl.Float64 if at in numeric else pl.String for at in range(len(header.cells))
+    }
+    # Polars takes its layout from the first line, and unpacks text that starts like an archive.
+    first_line = header.separator.join(schema).encode() + b"\n"
+    try:
+        frame = pl.read_csv(
+            first_line + data,
+            separator=header.separator,
+            schema=schema,
+            columns=[str(at) for at in sorted(positions)],
+        )
+    except pl.exceptions.PolarsError:
+        return None
+    return {at: frame[str(at)] for at in positions}

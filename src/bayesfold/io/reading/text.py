@@ -1,0 +1,98 @@
+"""A text file as blocks of whole lines, in UTF-8 and with plain line ends."""
+
+import io
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayesfold.errors import DataError
+from bayesfold.io.reading.files import DataFile
+
+BLOCK_CHARACTERS = 1 << 22  # enough to hide Polars' cost for each call, and memory stays small
+NEWLINE = ord("\n")
+
+
+@dataclass(frozen=True)
+class Block:
+    """Whole lines, the first of which is number `line`. `done` is the fraction of the file read.
+
+    Only a file's last line can lack its newline.
+    """
+
+    data: bytes
+    line: int
+    done: float
+
+    def lines(self) -> list[str]:
+        """Return each line, with its newline."""
+        return io.StringIO(self.data.decode()).readlines()
+
+    @property
+    def next_line(self) -> int:
+        """The number of the line that follows the last newline."""
+        return self.line + int(np.count_nonzero(np.frombuffer(self.data, np.uint8) == NEWLINE))
+
+
+def text_blocks(file: DataFile, encoding: str, size: int | None = None) -> Iterator[Block]:
+    """Yield the whole file, or its first `size` bytes."""
+    line = 1
+    with file.open(size) as stream:
+        # Undecodable bytes are kept until `encode`, whose error tells their place in the block.
+        reader = io.TextIOWrapper(stream.content, encoding, errors="surrogateescape")
+        try:
+            while text := reader.read(BLOCK_CHARACTERS) + reader.readline():
+                block = Block(text.replace("\ufeff", "").encode(), line, stream.done)
+                line = block.next_line
+                yield block
+        except UnicodeError as error:
+            if isinstance(error, UnicodeEncodeError):
+                line += error.object.count("\n", 0, error.start)
+            raise DataError(
+                f"{file.name}, line {line}: this is not {encoding} text. Save the file as UTF-8, "
+                "or name its encoding, such as cp1252 or utf-16, with --encoding (encoding= in "
+                "Python)."
+            ) from None
+
+
+def first_new_line(file: DataFile, encoding: str) -> int:
+    """Return the number of the first line after the bytes already seen."""
+    line, whole = _ending(file, encoding, file.seen)
+    if not whole:
+        raise DataError(
+            f"{file.name}, line {line - 1} has been extended since it was taken in, so the belief "
+            "holds a row that was cut short. Update a belief from before that with the whole file."
+        )
+    return line
+
+
+def refuse_half_written_line(file: DataFile, encoding: str) -> None:
+    """Raise if a pinned file has grown, and was pinned in the middle of a line."""
+    if file.changed():
+        line, whole = _ending(file, encoding, file.size)
+        if not whole:
+            raise DataError(
+                f"{file.name}, line {line - 1} was still being written when it was read. Try again."
+            )
+
+
+def from_line(blocks: Iterable[Block], line: int) -> Iterator[Block]:
+    """Leave out the lines before number `line`, and end the last one with a newline."""
+    for block in blocks:
+        data = block.data if block.data.endswith(b"\n") else block.data + b"\n"
+        if block.line >= line:
+            yield Block(data, block.line, block.done)
+        elif block.next_line >= line and (rest := data.split(b"\n", line - block.line)[-1]):
+            yield Block(rest, line, block.done)
+
+
+def _ending(file: DataFile, encoding: str, size: int) -> tuple[int, bool]:
+    """Return the first line after `size` bytes, and whether the line before it is still whole."""
+    last = Block(b"", 1, 0.0)
+    for block in text_blocks(file, encoding, size) if size else ():
+        last = block
+    unended = last.data.rpartition(b"\n")[2]
+    if not unended:
+        return last.next_line, True
+    now = from_line(text_blocks(file, encoding, file.path.stat().st_size), last.next_line)
+    return last.next_line + 1, next(now).data.startswith(unended + b"\n")

@@ -1,0 +1,1 @@
+"""Beliefs as files of plain data. Start at `store`."""
