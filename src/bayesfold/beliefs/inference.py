@@ -39,7 +39,6 @@ from bayesfold.model.model import Model
 from bayesfold.model.program import evaluate
 from bayesfold.model.ranges import Range
 from bayesfold.model.reader import Scope
-from bayesfold.observations.loglik import log_likelihood
 from bayesfold.observations.plan import Plan
 from bayesfold.observations.summary import Rows, Summary
 from bayesfold.progress import progress
@@ -67,8 +66,7 @@ class Inference:
         return ModelTarget(self.model, self.plan, self.summary)
 
     def solve(self) -> Posterior:
-        likelihood = log_likelihood(self.plan, self.summary)
-        if exact := closed_form(self.model, self.plan, self.summary, likelihood):
+        if exact := closed_form(self.model, self.plan, self.summary):
             return exact
         with progress("Integrating") as report:
             return integrate_target(self.target, self.tol, report, self.margin)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -67,8 +67,7 @@ class Axis:
 
     @cached_property
     def _programs(self) -> tuple[Program, Program]:
-        u = parameter("u")
-        return Program(self.value_of(u)), Program(self.log_slope_of(u))
+        return _programs_of(self.value_of(_U), self.log_slope_of(_U))
 
     def natural(self, u: Any) -> Any:
         return u if self.linear and self.values is None else self._programs[0]({"u": u})[0]
@@ -119,3 +118,11 @@ class Axis:
         if math.isinf(bound):
             return f"{self.name} {'grows' if upper else 'falls towards minus infinity'}"
         return f"{self.name} goes to {bound:g}"
+
+
+_U = parameter("u")
+
+
+@lru_cache(maxsize=64)  # most axes are positive, or from 0 to 1
+def _programs_of(value: Expr, log_slope: Expr) -> tuple[Program, Program]:
+    return Program(value), Program(log_slope)

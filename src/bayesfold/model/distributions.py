@@ -129,7 +129,13 @@ class Plain(Distribution):
         return [Requirement(value, allowed, f"{self.name}'s {n}") for (n, allowed), value in pairs]
 
     def log_inside(self, x: Expr) -> Expr:
-        return self.family.log_density(x, *self.arguments)
+        if x not in self._densities:
+            self._densities[x] = self.family.log_density(x, *self.arguments)
+        return self._densities[x]
+
+    @cached_property
+    def _densities(self) -> dict[Expr, Expr]:
+        return {}
 
     def log_tail_inside(self, x: Expr, upper: bool) -> Expr:
         formula = self.family.log_sf if upper else self.family.log_cdf

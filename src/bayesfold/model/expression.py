@@ -7,9 +7,11 @@ through a probability that has rounded to 0 or 1.
 from __future__ import annotations
 
 import math
+import operator
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import lru_cache, reduce
 from typing import Any
 
 import numpy as np
@@ -122,7 +124,12 @@ Operand = Expr | float
 
 
 def number(value: Operand) -> Expr:
-    return value if isinstance(value, Expr) else Expr("number", (), float(value) + 0.0)
+    return value if isinstance(value, Expr) else _number(float(value) + 0.0)
+
+
+@lru_cache(maxsize=256)  # formulas use the same few numbers again and again
+def _number(value: float) -> Expr:
+    return Expr("number", (), value)
 
 
 def parameter(name: str) -> Expr:
@@ -143,6 +150,8 @@ def apply(op: str, *operands: Operand) -> Expr:
         if arg.op != "number":
             rule = _RULES.get(op)
             return (rule and rule(*args)) or Expr(op, args)
+    if op in _ARITHMETIC:  # Python's floats are quicker, and never raise on these
+        return number(reduce(_ARITHMETIC[op], [arg.value for arg in args]))
     return _fold(KERNELS[op], args)
 
 
@@ -278,6 +287,7 @@ def _where(condition: Expr, a: Expr, b: Expr) -> Expr | None:
     return a if a is b else None
 
 
+_ARITHMETIC = {"add": operator.add, "sub": operator.sub, "mul": operator.mul}
 _RULES: dict[str, Callable[..., Expr | None]] = {
     "add": _add,
     "sub": _sub,

@@ -121,9 +121,10 @@ class Truncated(Distribution):
         below = exp(self.base.log_tail(self._start, upper=False))
         level = below + q * exp(self._log_kept)
         guess = self.base.guess(level)
+        well_within = self._log_kept.is_number and self._log_kept.value > -20
         # Far out in a tail the level rounds to 0 or 1. There the density is nearly exponential.
         for end, side, far in ((self.low, 1, level > 1 - 1e-12), (self.high, -1, level < 1e-290)):
-            if end is not INFINITY and end is not MINUS_INFINITY:
+            if end is not INFINITY and end is not MINUS_INFINITY and not well_within:
                 length = exp(self._log_kept - self.base.log_inside(end))
                 guess = where(far, end - side * length * log(1 - q if side > 0 else q), guess)
         return self.clip(guess)

@@ -20,7 +20,7 @@ TILE_ROWS = 8_192  # so that a tile has several points, and a row is loaded once
 JOB_CELLS = 1_000_000  # about a millisecond: less is not worth handing to a thread
 PREPARED_ROWS = 1_000_000  # past this, functions of the row are recomputed, to save memory
 FEW_ROWS = 24  # with fewer, NumPy's inner loop should run over the points
-MANY_ROWS, FACTORS = 512, 8  # with that many, one log of a product of eight beats eight logs
+MANY_ROWS, FACTORS = 64, 8  # with that many, one log of a product of eight beats eight logs
 LARGE_GROUP = 512  # rows; a group this large fills tiles by itself
 
 
@@ -102,7 +102,7 @@ class RowSum:
         """Return (scales, points)."""
         tile, step = self.tile, max(1, TILE_CELLS // max(rows.shape[1], 1))
         weights, sums = rows[-tile.scales :], np.zeros((tile.scales, points.shape[1]))
-        across = rows.shape[1] < FEW_ROWS and not tile.opaque
+        across = rows.shape[1] < max(FEW_ROWS, min(step, points.shape[1])) and not tile.opaque
         even = rows.shape[1] >= MANY_ROWS and bool((weights == weights[:, :1]).all())
         values = {f"r{n}": row[:, None] if across else row for n, row in enumerate(rows)}
         with np.errstate(all="ignore"):
@@ -113,7 +113,11 @@ class RowSum:
                 for n, (of_point, of_row) in enumerate(tile.products):
                     left, right = part[of_point], rows[of_row]
                     values[f"m{n}"] = right.T @ left if across else left.T @ right
-                found = _log_of_products(tile.factors(values)[0]) if even and tile.factors else None
+                found = (
+                    _log_of_products(tile.factors(values)[0], across)
+                    if even and tile.factors
+                    else None
+                )
                 if found is None:
                     [cells] = tile.body(values)
                     sums[:, start : start + step] = weights @ (cells if across else cells.T)
@@ -163,11 +167,12 @@ class RowSum:
         return [times(weights, cells).sum(axis=0) for weights in rows[-tile.scales :]]
 
 
-def _log_of_products(factors: Floats) -> Floats | None:
-    """Each line's sum of logs, with one log for several factors. None if that loses digits."""
-    whole = factors.shape[1] - factors.shape[1] % FACTORS
-    products = factors[:, :whole].reshape(len(factors), FACTORS, -1).prod(axis=1)
-    sums = np.log(products, out=products).sum(axis=1) + np.log(factors[:, whole:]).sum(axis=1)
+def _log_of_products(factors: Floats, across: bool) -> Floats | None:
+    """Each point's sum of logs, with one log for several rows. None if that loses digits."""
+    factors = factors if across else factors.T
+    whole = len(factors) - len(factors) % FACTORS
+    products = factors[:whole].reshape(FACTORS, -1, factors.shape[1]).prod(axis=0)
+    sums = np.log(products, out=products).sum(axis=0) + np.log(factors[whole:]).sum(axis=0)
     return sums if sums.min() > 1e-4 * whole and sums.max() < np.inf else None
 
 

@@ -27,7 +27,6 @@ from bayesfold.integrate.posterior import Law, Posterior
 from bayesfold.integrate.problem import MAX_AXES, Exhausted, Work
 from bayesfold.integrate.quadrature.solve import Quadrature
 from bayesfold.observations.ledger import Ledger
-from bayesfold.observations.loglik import log_likelihood
 from bayesfold.observations.summary import Summary
 from bayesfold.progress import progress
 from bayesfold.threads import one_blas_thread
@@ -106,7 +105,7 @@ def _together(ledger: Ledger, tol: float | None, positions: Ints, work: Work) ->
 
 def _solve(ledger: Ledger, summary: Summary, tol: float | None, work: Work) -> Posterior:
     model, plan = ledger.intake.model, ledger.intake.plan
-    if exact := closed_form(model, plan, summary, log_likelihood(plan, summary)):
+    if exact := closed_form(model, plan, summary):
         return exact
     target = ModelTarget(model, plan, summary)
     if cell_count(target.axes) <= LISTED_CELLS:

@@ -31,24 +31,23 @@ class Conjugate:
 
 def conjugate(each: Parameter, likelihood: Expr, floor: Expr | None = None) -> Conjugate | None:
     """`floor` is a least value that the rows allow the parameter, if they set one."""
-    law, x = each.distribution, parameter(each.name)
-    data = powers(likelihood, each.name, each.range.low >= 0)
-    prior = powers(law.log_inside(x), each.name, each.range.low >= 0)
-    ends = law.support.low, law.support.high
-    if (
-        data is not None
-        and prior is not None
-        and not each.discrete
-        and all(e.is_number for e in ends)
-    ):
-        data.pop(0, None)
-        prior.pop(0, None)
-        used, low, high = data.keys() | prior.keys(), ends[0].value, ends[1].value
-        if low > 0 and high == math.inf and used == {"log"} and "log" in prior:
-            return _pareto(prior, data, ends[0], ends[0] if floor is None else maximum(floor, low))
-        for span, terms, rule in _RULES:
-            if (low, high) == span and used <= terms and floor is None:
-                return rule(_reader(prior), _reader(data))
+    law, ends = each.distribution, (each.distribution.support.low, each.distribution.support.high)
+    fixed = not each.discrete and all(end.is_number for end in ends)
+    rules = [
+        (terms, rule) for span, terms, rule in _RULES if span == (ends[0].value, ends[1].value)
+    ]
+    power_law = fixed and ends[0].value > 0 and ends[1].value == math.inf
+    if fixed and (power_law or (rules and floor is None)):
+        data = powers(likelihood, each.name, each.range.low >= 0)
+        own = law.log_inside(parameter(each.name))
+        prior = None if data is None else powers(own, each.name, each.range.low >= 0)
+        if data is not None and prior is not None:
+            used = (data.keys() | prior.keys()) - {0}
+            if power_law and used == {"log"} and "log" in prior:
+                return _pareto(prior, data, ends[0], maximum(floor or ends[0], ends[0]))
+            for terms, rule in rules:
+                if used <= terms:
+                    return rule(_reader(prior), _reader(data))
     unseen = each.name not in likelihood.parameters and floor is None
     if unseen and law.proper and law.mean() is not None and not any(e.parameters for e in ends):
         return Conjugate(law, ZERO, ZERO)

@@ -22,7 +22,7 @@ from bayesfold.model.model import Model
 from bayesfold.model.operations import log_rising
 from bayesfold.model.prior import Simplex
 from bayesfold.model.program import Program
-from bayesfold.observations.loglik import GROUP, LogLikelihood, for_each_group
+from bayesfold.observations.loglik import GROUP, LogLikelihood, for_each_group, log_likelihood
 from bayesfold.observations.plan import Plan
 from bayesfold.observations.summary import Summary
 
@@ -139,12 +139,10 @@ def floor_of(name: str, model: Model, plan: Plan, summary: Summary) -> Expr | No
 
 
 @quietly
-def closed_form(
-    model: Model, plan: Plan, summary: Summary, likelihood: LogLikelihood
-) -> Exact | None:
+def closed_form(model: Model, plan: Plan, summary: Summary) -> Exact | None:
     """The exact posterior, if each parameter is conjugate and independent of the others."""
     if model.prior.simplex:
-        return Shares(model.prior.simplex, model.names, likelihood)
+        return Shares(model.prior.simplex, model.names, log_likelihood(plan, summary))
     direct = all(not model.inline(ceiling.limit).args for ceiling in plan.ceilings)
     listable = len(model.names) != 1 and all(
         each.discrete and each.range.high - each.range.low < math.inf
@@ -152,15 +150,13 @@ def closed_form(
     )
     if summary.blocks or not direct or listable:
         return None
-    varying, found = model.inline(likelihood.varying), []
+    varying, found = model.inline(log_likelihood(plan, summary).varying), []
     for each in model.prior.parameters:
         rule = conjugate(each, varying, floor_of(each.name, model, plan, summary))
-        needed = (
-            []
-            if rule is None
-            else [rule.correction, rule.point, *(r.value for r in rule.posterior.requirements())]
-        )
-        if rule is None or any(part.parameters - {GROUP.value} for part in needed):
+        if rule is None:
+            return None
+        needed = [rule.correction, rule.point, *(r.value for r in rule.posterior.requirements())]
+        if any(part.parameters - {GROUP.value} for part in needed):
             return None
         found.append(rule)
     return _posterior(model, found, varying, summary.size)

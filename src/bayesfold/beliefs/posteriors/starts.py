@@ -80,7 +80,7 @@ def data_starts(prior: Floats, axes: Sequence[Axis], values: Floats, spreads: Fl
     """
     count = min(max(values.shape[1], 8), STARTS) if values.shape[1] else 0
     starts = np.repeat(prior[None, :, :count], len(values), axis=0)
-    turn, chance = np.arange(count), np.random.default_rng(0).random((len(axes), count))
+    turn, chance = np.arange(count), _levels(len(axes) + 1)[1:, :count]
     for n, axis in enumerate(axes):
         if count and axis.values is None:
             offered = values[:, (turn + n * (turn >= 4) * 3) % values.shape[1]]

@@ -23,7 +23,9 @@ from bayesfold.integrate.quadrature.waves import read, wave_sums
 
 FIRST_SPACING = {1: 0.6, 2: 0.75, 3: 0.95, 4: 0.95}  # in few dimensions, nodes cost less than tries
 VERY_DEAR_POINT, DEAR_SPACING = 20_000.0, 1.0  # so many rows leave a nearly Gaussian posterior
-FINEST_SPACING = 0.28  # an edge that needs less may be aslant, where no wave would show its error
+# A density that needs a finer spacing than the first has a sharp edge. If that lies aslant, no wave
+# shows its error, so two lattices must agree as well. Past the second, nesting is safer.
+SHARP_SPACING, FINEST_SPACING = 0.5, 0.24
 MARGIN = 4.0  # e-folds below the tolerance at which a node stops mattering
 RIVAL_DEPTH = 30.0  # another mode this many e-folds lighter cannot move even a 1e-9 tail
 BATCH_NODES = 250_000  # members times nodes handled at once
@@ -65,18 +67,20 @@ def fit_lattices(view: View, survey: Survey, goal: Goal, moments: bool) -> Fit:
     while len(waiting) and len(nodes.keys) <= most_nodes(view):
         step = max(1, BATCH_NODES // len(nodes.keys))
         batches = [waiting[start : start + step] for start in range(0, len(waiting), step)]
+        before = fit.log_mass[waiting], fit.mean[waiting], fit.sd[waiting]
         used = [_attempt(view, survey, rows, nodes, depths[rows], moments, fit) for rows in batches]
         allowed = np.maximum(goal.take(waiting).allowed(fit.log_mass[waiting]), noise[waiting] / 4)
-        error = fit.error[waiting]
-        fit.ok[waiting] = error <= allowed
-        again = error > allowed
+        shown = fit.error[waiting]
+        if moments and dimensions > 1 and nodes.spacing < SHARP_SPACING:
+            fit.error[waiting] = np.maximum(shown, _change(fit, waiting, *before) / 2)
+        fit.ok[waiting] = fit.error[waiting] <= allowed
+        again = fit.error[waiting] > allowed
         waiting = waiting[again]
         if len(waiting):
             # The error falls like exp(-constant / spacing).
-            ratios = np.log(np.minimum(error[again], 0.1)) / np.log(allowed[again] / 4)
-            ratio = float(np.clip(np.median(ratios), 0.45, 0.8))
+            ratios = np.log(np.minimum(shown[again], 0.1)) / np.log(allowed[again] / 4)
+            ratio = max(float(np.clip(np.median(ratios), 0.45, 0.85)), finest / nodes.spacing)
             region = Nodes(distinct_keys(np.concatenate(used)), dimensions, nodes.spacing)
-            ratio = max(ratio, finest / nodes.spacing)
             if ratio > 0.9 or not 0 < len(region.keys) <= most_nodes(view) * ratio**dimensions:
                 break
             nodes = region.respaced(nodes.spacing * ratio)
@@ -87,6 +91,12 @@ def fit_lattices(view: View, survey: Survey, goal: Goal, moments: bool) -> Fit:
         fit.ok[passed] = ~fit.scouts.alarmed
     fit.error = fit.error + noise / 2
     return fit
+
+
+def _change(fit: Fit, rows: Ints, log_mass: Floats, mean: Floats, sd: Floats) -> Floats:
+    """How far the figures have moved since the last lattice."""
+    moved = np.maximum(np.abs(fit.mean[rows] - mean), np.abs(fit.sd[rows] - sd)) / fit.sd[rows]
+    return np.asarray(np.maximum(moved.max(axis=1), np.abs(fit.log_mass[rows] - log_mass)))
 
 
 def rounding(view: View, survey: Survey) -> Floats:

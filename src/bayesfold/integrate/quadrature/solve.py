@@ -98,7 +98,13 @@ class Quadrature(Posterior):
             self._pieces[axis] += pieces
             for piece in pieces:
                 new, law = ~self.core.fit.ok[piece.rows], piece.law
-                at = piece.rows[new]
+                at, old = piece.rows[new], piece.rows[~new]
+                moved = np.abs(
+                    [law.mean()[~new] - self._mean[old, axis], law.sd()[~new] - self._sd[old, axis]]
+                )
+                self._error[old] = np.maximum(
+                    self._error[old], SAFETY * moved.max(axis=0) / self._sd[old, axis]
+                )
                 self._error[at] = np.maximum(self._error[at] if turn else 0, law.error[new])
                 self._mean[at, axis], self._sd[at, axis] = law.mean()[new], law.sd()[new]
 
