@@ -48,7 +48,7 @@ def grid_figures(x: Floats, density: Floats) -> Floats:
     return np.array([mean, np.sqrt(weights @ (x - mean) ** 2), *quantiles])
 
 
-def normal(seed: int) -> Case:
+def normal(seed: int, measured: str = "Normal(theta[g], se)") -> Case:
     """Normal groups with known errors. For a third of the seeds, the groups do not differ."""
     rng = np.random.default_rng(seed)
     size, unit = int(rng.choice([4, 8, 30])), 10 ** rng.uniform(-2, 2)
@@ -56,7 +56,7 @@ def normal(seed: int) -> Case:
     y = rng.normal(3 * unit, np.hypot(se, unit * (0, 0.7, 3)[seed % 3]))
     belief = bf.Belief(
         f"mu ~ Normal(0, {10 * unit}); tau ~ HalfCauchy({2 * unit}); theta[g] ~ Normal(mu, tau)",
-        "y ~ Normal(theta[g], se)",
+        f"y ~ {measured}",
     ).update({"g": np.arange(size), "y": y, "se": se})
     step = 0.05
     tau = unit * np.exp(np.arange(-25, 10, step))
@@ -73,6 +73,11 @@ def normal(seed: int) -> Case:
         sd = np.sqrt(pull * tau**2 + pull**2 * variance)
         figures[f"theta[{g}]"] = mixture_figures(stats.norm(y[g] + pull * (mu - y[g]), sd), weights)
     return Case(belief, float(special.logsumexp(logs)), figures)
+
+
+def disguised(seed: int) -> Case:
+    """The same, written so that no closed form is seen: a truncation that takes nothing away."""
+    return normal(seed, "Truncated(Normal(theta[g], se), -1e30)")
 
 
 def gamma_poisson(seed: int) -> Case:
@@ -120,7 +125,7 @@ def not_conjugate(seed: int) -> Case:
     return Case(belief, float(special.logsumexp(logs)), figures)
 
 
-KINDS: list[Callable[[int], Case]] = [normal, gamma_poisson, not_conjugate]
+KINDS: list[Callable[[int], Case]] = [normal, disguised, gamma_poisson, not_conjugate]
 
 
 def true_error(case: Case) -> float:

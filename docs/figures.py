@@ -1,5 +1,6 @@
 """Draw the manual's figures into docs/figures. Run as `python docs/figures.py`."""
 
+import tomllib
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +19,10 @@ def figures() -> dict[str, Figure]:
     before = bf.Belief("mu ~ Normal(275, 10); sigma ~ HalfNormal(15)", "days ~ Normal(mu, sigma)")
     after = before.update(days)
     arms = {"arm": ["A", "A", "B", "B", "C", "C"], "heads": [1, 0] * 3}  # made up
+    examples = Path(__file__).parents[1] / "examples"
+    shuttle = bf.Belief(**tomllib.loads((examples / "challenger.toml").read_text("utf-8")))
     return {
+        "challenger": shuttle.update(bf.read(examples / "challenger.csv")).plot(),
         "disease": patient.update("positive").plot(),
         "slices": coin.update([0]).plot(kind="slices"),
         "marginal": after.plot(),

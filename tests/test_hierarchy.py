@@ -9,6 +9,7 @@ from scipy import integrate, special, stats
 import bayesfold as bf
 from benchmarks.calibration_hierarchy import (
     Case,
+    disguised,
     gamma_poisson,
     mixture_figures,
     normal,
@@ -49,7 +50,14 @@ def known_spread():
 
 @pytest.mark.parametrize(
     ("kind", "seed"),
-    [(normal, 0), (normal, 2), (gamma_poisson, 1), (not_conjugate, 0), (not_conjugate, 1)],
+    [
+        (normal, 0),
+        (normal, 2),
+        (disguised, 0),
+        (gamma_poisson, 1),
+        (not_conjugate, 0),
+        (not_conjugate, 1),
+    ],
 )
 def test_the_stated_error_holds(kind, seed):
     case = kind(seed)

@@ -1,11 +1,14 @@
 """Threads for long NumPy work, which releases the interpreter's lock."""
 
 import os
+import threading
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
-from functools import cache
-from typing import Any, TypeVar
+from functools import cache, wraps
+from typing import Any, ParamSpec, TypeVar
 
+import numpy as np
+
+Given = ParamSpec("Given")
 Job = TypeVar("Job")
 Result = TypeVar("Result")
 
@@ -17,22 +20,44 @@ CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os
 def _libraries() -> Any:
     from threadpoolctl import ThreadpoolController
 
-    return ThreadpoolController()
+    return ThreadpoolController().select(user_api="blas")
 
 
-def one_blas_thread() -> AbstractContextManager[Any]:
-    """Our matrices are small: BLAS threads would only spin, and fight ours for the cores."""
-    limit: AbstractContextManager[Any] = _libraries().limit(limits=1, user_api="blas")
-    return limit
+class _Inside(threading.local):
+    quiet = False
 
 
+_inside = _Inside()
+
+
+def quietly(function: Callable[Given, Result]) -> Callable[Given, Result]:
+    """Run numerical work with NumPy's warnings off, and with one BLAS thread.
+
+    Infinities and NaNs are data to the integrators, which look for them where they matter. Our
+    matrices are small: more BLAS threads would only spin, and on a busy machine slow us tenfold.
+    """
+
+    @wraps(function)
+    def run(*args: Given.args, **options: Given.kwargs) -> Result:
+        if _inside.quiet:
+            return function(*args, **options)
+        _inside.quiet = True
+        try:
+            with np.errstate(all="ignore"), _libraries().limit(limits=1):
+                return function(*args, **options)
+        finally:
+            _inside.quiet = False
+
+    return run
+
+
+@quietly
 def in_threads(work: Callable[[Job], Result], jobs: Sequence[Job]) -> list[Result]:
     """Map `work` over `jobs`, in order. An interrupt stops it after the jobs under way."""
     from concurrent.futures import ThreadPoolExecutor
 
     pool = ThreadPoolExecutor(min(CORES, MAX_THREADS))
     try:
-        with one_blas_thread():
-            return list(pool.map(work, jobs))
+        return list(pool.map(work, jobs))
     finally:
         pool.shutdown(cancel_futures=True)

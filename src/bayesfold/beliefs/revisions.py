@@ -13,7 +13,7 @@ from bayesfold.beliefs.posteriors.moments import normalise
 from bayesfold.beliefs.posteriors.target import ModelTarget
 from bayesfold.errors import InferenceError, ModelError, suggestion
 from bayesfold.integrate.finite import Update
-from bayesfold.integrate.problem import Work, quietly
+from bayesfold.integrate.problem import Work
 from bayesfold.integrate.refusals import impossible
 from bayesfold.model.expression import walk
 from bayesfold.model.model import Model, build_model
@@ -22,6 +22,7 @@ from bayesfold.observations.intake import Intake
 from bayesfold.observations.ledger import Ledger
 from bayesfold.observations.plan import Plan
 from bayesfold.observations.summary import Summary
+from bayesfold.threads import quietly
 
 if TYPE_CHECKING:
     import polars as pl

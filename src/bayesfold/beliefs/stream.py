@@ -16,11 +16,11 @@ from bayesfold.arrays import Floats
 from bayesfold.beliefs.inference import Inference
 from bayesfold.integrate.cloud import RIM_FACTOR
 from bayesfold.integrate.posterior import Moments
-from bayesfold.integrate.problem import quietly
 from bayesfold.integrate.quadrature.lattice import units
 from bayesfold.integrate.quadrature.solve import Quadrature
 from bayesfold.integrate.quadrature.waves import Reading, powers_of, read
 from bayesfold.model.program import Program
+from bayesfold.threads import quietly
 
 GROWTH = 0.25
 USUAL_SURPRISE, MOST_SURPRISE = 4.0, 12.0  # e-folds below a typical row: for one, and in all

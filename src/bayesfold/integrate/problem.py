@@ -16,9 +16,6 @@ DEPTH = 28  # e-folds below its peak, where a density has tail probabilities und
 CALL_POINTS = 32_768  # points in one call of a density, so that its temporaries stay in the cache
 CALL_COST = 150_000.0  # nanoseconds of interpreter time that go with each call of a density
 
-# Infinities and NaNs are data to the integrators, which look for them where they matter.
-quietly = np.errstate(all="ignore")
-
 
 @dataclass(frozen=True)
 class Breaks:

@@ -15,9 +15,9 @@ from bayesfold.beliefs.groups.race import Race, Runners
 from bayesfold.beliefs.inference import Inference
 from bayesfold.beliefs.laws.known import axis_for
 from bayesfold.errors import AccuracyWarning, InferenceError, ModelError, suggestion
-from bayesfold.integrate.problem import quietly
 from bayesfold.observations.labels import beside, titles
 from bayesfold.observations.ledger import Ledger
+from bayesfold.threads import quietly
 
 if TYPE_CHECKING:
     import polars as pl

@@ -29,7 +29,6 @@ from bayesfold.integrate.quadrature.solve import Quadrature
 from bayesfold.observations.ledger import Ledger
 from bayesfold.observations.summary import Summary
 from bayesfold.progress import progress
-from bayesfold.threads import one_blas_thread
 
 FIRST_CHUNK = 64  # groups; what they cost sets the size of the next chunk
 MAX_INTEGRATED, MAX_EXACT = 1_024, 65_536  # groups in a chunk: some tens of megabytes
@@ -57,7 +56,7 @@ class Chunk:
 def chunks(ledger: Ledger, tol: float | None, positions: Ints) -> Iterator[Chunk]:
     """The groups at `positions`, in turn. Chunks shrink until a hard group is on its own."""
     done, size = 0, FIRST_CHUNK
-    with progress(f"Integrating {len(positions):,} groups") as report, one_blas_thread():
+    with progress(f"Integrating {len(positions):,} groups") as report:
         while done < len(positions):
             some = positions[done : done + size]
             work = Work(QUADRATURE_COST, lambda _: report(done / len(positions)))  # noqa: B023

@@ -12,8 +12,9 @@ from bayesfold.beliefs.posteriors.target import ModelTarget
 from bayesfold.integrate.axes import Axis
 from bayesfold.integrate.finite import Update
 from bayesfold.integrate.posterior import Law, Posterior
-from bayesfold.integrate.problem import View, Work, quietly
+from bayesfold.integrate.problem import View, Work
 from bayesfold.integrate.refusals import impossible
+from bayesfold.threads import quietly
 
 CELL_COST = 200.0  # nanoseconds charged for keeping one probability, which also bounds the memory
 

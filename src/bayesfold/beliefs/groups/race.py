@@ -18,7 +18,8 @@ from bayesfold.beliefs.laws.averages import WORST_ERROR, fell_short
 from bayesfold.errors import InferenceError
 from bayesfold.integrate.axes import Axis
 from bayesfold.integrate.posterior import Law
-from bayesfold.integrate.problem import CALL_POINTS, quietly
+from bayesfold.integrate.problem import CALL_POINTS
+from bayesfold.threads import quietly
 
 TOLERANCE = 1e-4
 SCORE_STEP = 0.06  # a cell then misplaces at most dG * d(log G) / 8, or 4e-5 once it is halved

@@ -12,6 +12,7 @@ import numpy as np
 from bayesfold.arrays import Floats, Ints
 from bayesfold.beliefs.hierarchy.conditionals import Closed, Conditionals
 from bayesfold.beliefs.hierarchy.contest import contest
+from bayesfold.beliefs.hierarchy.filtered import Filtered
 from bayesfold.beliefs.hierarchy.indexed import Hierarchy
 from bayesfold.beliefs.hierarchy.integrated import Integrated
 from bayesfold.beliefs.hierarchy.joint import GroupValue, Joint
@@ -32,7 +33,7 @@ from bayesfold.beliefs.posteriors.target import log_prior_of
 from bayesfold.errors import InferenceError
 from bayesfold.integrate.cloud import Cloud
 from bayesfold.integrate.posterior import Law, Moments, Posterior
-from bayesfold.integrate.problem import MAX_AXES, Exhausted, Work, quietly
+from bayesfold.integrate.problem import MAX_AXES, Exhausted, Work
 from bayesfold.integrate.quadrature.solve import Quadrature
 from bayesfold.integrate.refusals import impossible
 from bayesfold.model.distributions import Distribution
@@ -45,10 +46,12 @@ from bayesfold.observations.labels import positions
 from bayesfold.observations.loglik import GROUP, log_likelihood
 from bayesfold.observations.summary import Rows
 from bayesfold.progress import progress
+from bayesfold.threads import quietly
 
 TARGET = 1e-3  # under up to MAX_AXES shared parameters
 SKETCH_KINDS = 200  # the search for the shared parameters' modes uses this many kinds of group
 QUADRATURE_POINTS = 30_000  # allowed however much each costs
+FILTERED_KINDS = 300  # with more, the shared posterior is narrow, and a few points serve
 GROUP_SHARE = 0.85  # of the tolerance, for averaging a group over the shared parameters
 KIND, LEVEL = column("#kind"), parameter("#level")
 
@@ -114,7 +117,12 @@ class Collapsed(Hierarchy):
         if not self.shared:
             self.posterior  # noqa: B018  (it refuses groups that have no posterior)
             return self.groups.law(np.arange(self.groups.kinds.unseen), np.empty((0, 1)))
-        return Shrunken(Mixtures(self.groups, self.ladder), GROUP_SHARE * self.tolerance(1))
+        groups, tolerance = self.groups, GROUP_SHARE * self.tolerance(1)
+        mixtures, axis = Mixtures(groups, self.ladder), groups.axis
+        smooth = not (axis.rough or axis.discrete or groups.joint.walled)
+        if smooth and isinstance(groups, Integrated) and groups.kinds.unseen <= FILTERED_KINDS:
+            return Filtered(mixtures, groups, tolerance)
+        return Shrunken(mixtures, tolerance)
 
     @cached_property
     def _positions(self) -> dict[str, int]:

@@ -18,7 +18,7 @@ from bayesfold.beliefs.laws.inversion import invert
 from bayesfold.errors import InferenceError
 from bayesfold.integrate.cloud import Cloud
 from bayesfold.integrate.posterior import Law, Moments
-from bayesfold.integrate.problem import quietly
+from bayesfold.threads import quietly
 
 CELLS = 100_000  # kinds times points handled at once
 MOST_CELLS = 30_000_000  # past the first, a cloud that makes more than these is not tried

@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
+from scipy import special
 
 from bayesfold.arrays import Flags, Floats, Ints
 from bayesfold.beliefs.hierarchy.conditionals import Conditionals
@@ -15,8 +16,10 @@ from bayesfold.beliefs.hierarchy.kinds import Kinds
 from bayesfold.beliefs.laws.known import Known
 from bayesfold.beliefs.posteriors.target import log_prior_of
 from bayesfold.errors import InferenceError
+from bayesfold.integrate.cloud import RIM_FACTOR
+from bayesfold.integrate.locate import locate
 from bayesfold.integrate.posterior import Law, Moments
-from bayesfold.integrate.problem import Breaks, Goal, Hints, Target, View, Work, quietly
+from bayesfold.integrate.problem import Breaks, Goal, Hints, Target, View, Work
 from bayesfold.integrate.quadrature.integrand import INNOCENT
 from bayesfold.integrate.quadrature.marginals import CurveLaw, Marginals
 from bayesfold.integrate.quadrature.nested import integrate
@@ -27,8 +30,9 @@ from bayesfold.model.model import Model
 from bayesfold.model.program import Program
 from bayesfold.observations.loglik import GROUP, LogLikelihood
 from bayesfold.observations.plan import Plan
-from bayesfold.threads import one_blas_thread
+from bayesfold.threads import quietly
 
+NODES = 2 * np.sinh(np.linspace(-3.7, 3.7, 121))  # in widths: an eighth apart, and out to 40
 OWN_STARTS = 3  # further starts, which the group's rows suggest
 NARROW = 1e-5  # a range this small, relative to its place, leaves a density few digits
 TINY = 1e-12  # and one this small is too far for a climb to narrow its frame
@@ -105,17 +109,41 @@ class Integrated(Conditionals):
                 mean[hard], sd[hard] = each.moments.mean, each.moments.sd
         return Moments(mean, sd), error
 
+    @quietly
+    def nodes(self, kinds: Ints, points: Floats) -> tuple[Floats, Floats, Floats]:
+        """Each pair's law as (k, n, NODES) coordinates and their shares, and (k, n) errors."""
+        pairs, pinned, _ = self._pairs(kinds, points)
+        u = np.repeat(self.axis.coordinate(pairs.guesses[0, pairs.points])[:, None], len(NODES), 1)
+        shares, errors = np.full(u.shape, 1 / len(NODES)), np.zeros(pairs.size)
+        if len(rows := np.flatnonzero(~pinned)):
+            view = pairs.view(rows)
+            survey = locate(view)
+            z, log_slopes = NODES[None], np.log(4 + NODES**2) / 2
+            u[rows] = view.clip(survey.best.points[..., None] + survey.best.frames @ z)[:, 0]
+            found = special.softmax(np.fmax(view(u[rows, None]), -np.inf) + log_slopes, axis=1)
+            shares[rows] = np.nan_to_num(found)
+            swing = np.abs(found @ (-1.0) ** np.arange(len(NODES)))
+            swing += RIM_FACTOR * (found[:, 0] + found[:, -1])
+            errors[rows] = np.where(survey.best.converged, np.nan_to_num(swing, nan=1.0), 1.0)
+            best, others = survey.best.take(survey.owners), survey.others
+            remote = (
+                others.converged & (np.abs(others.points - best.points) > 8 * best.widths)[:, 0]
+            )
+            np.add.at(
+                errors,
+                rows[survey.owners[remote]],
+                np.exp(others.log_masses - best.log_masses)[remote],
+            )
+        shape = len(kinds), points.shape[1], -1
+        return u.reshape(shape), shares.reshape(shape), errors.reshape(shape[:2])
+
     def _marginals(self, pairs: _Pairs, rows: Ints) -> Marginals:
         found = Marginals.of(pairs.view(rows), Goal.of(self.law_error, len(rows)))
         # A sample of the shared parameters says nothing of far tails, so these need none.
         return replace(found, log_shares=SHALLOWER) if self.tolerance > SHARE / 100 else found
 
-    def law(self, kinds: Ints, points: Floats) -> Law:
-        with one_blas_thread():
-            return self._law(kinds, points)
-
     @quietly
-    def _law(self, kinds: Ints, points: Floats) -> Law:
+    def law(self, kinds: Ints, points: Floats) -> Law:
         pairs, pinned, _ = self._pairs(kinds, points)
         unmoved = pinned | (pairs.kinds == self.kinds.unseen)
         if not unmoved.any():

@@ -16,7 +16,7 @@ from bayesfold.beliefs.hierarchy.conditionals import Conditionals
 from bayesfold.beliefs.hierarchy.ladder import Ladder
 from bayesfold.integrate.cloud import REPLICATES, Cloud, quasi_uniforms
 from bayesfold.integrate.posterior import Law, Posterior
-from bayesfold.integrate.problem import quietly
+from bayesfold.threads import quietly
 
 SCORES = np.arange(-7.5, 7.6, 0.25)  # each of a rule's two grids takes every other one
 MOST_POINTS = 2**21  # in a cloud

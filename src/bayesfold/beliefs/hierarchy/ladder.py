@@ -13,11 +13,12 @@ from bayesfold.arrays import Floats
 from bayesfold.integrate.axes import Axis
 from bayesfold.integrate.cloud import Cloud, quasi_cloud
 from bayesfold.integrate.posterior import Posterior
-from bayesfold.integrate.problem import Exhausted, Work, quietly
+from bayesfold.integrate.problem import Exhausted, Work
 from bayesfold.integrate.quadrature.draws import line_cloud
 from bayesfold.integrate.quadrature.lattice import ball, flood, stretched
 from bayesfold.integrate.quadrature.marginals import Marginals
 from bayesfold.integrate.quadrature.solve import Quadrature
+from bayesfold.threads import quietly
 
 ORDERS = (3, 4)  # nodes along each axis, in the two rules that check one another
 NEAR_NORMAL = 0.3  # such a rule is offered only if no weight is further than this from a Normal's
@@ -53,6 +54,12 @@ class Ladder:
     def __iter__(self) -> Iterator[Cloud]:
         self._rungs, fresh = itertools.tee(self._rungs)
         return fresh
+
+    def turned(self) -> Iterator[Cloud]:
+        """The lattices that are lined up with the direction that moves the groups."""
+        rules = itertools.takewhile(lambda cloud: cloud.smooth_only, self)
+        after = itertools.dropwhile(lambda cloud: cloud is not self.askew, rules)
+        return itertools.islice(after, 1, None) if self.askew else iter(())
 
     def _rules(self, posterior: Posterior, place: Place) -> Iterator[Cloud]:
         if not isinstance(posterior, Quadrature):

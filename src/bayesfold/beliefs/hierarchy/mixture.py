@@ -18,7 +18,8 @@ from bayesfold.beliefs.hierarchy.ladder import Ladder
 from bayesfold.beliefs.laws.inversion import invert
 from bayesfold.integrate.cloud import Cloud
 from bayesfold.integrate.posterior import Law, resample
-from bayesfold.integrate.problem import CALL_POINTS, quietly
+from bayesfold.integrate.problem import CALL_POINTS
+from bayesfold.threads import quietly
 
 RUNG_COST = 2e10  # nanoseconds: past a figure's first, a rung that would cost more is not climbed
 QUERY_COST = 1_500.0  # nanoseconds to solve for one quantile, for each point

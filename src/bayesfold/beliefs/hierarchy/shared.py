@@ -13,9 +13,10 @@ from bayesfold.beliefs.hierarchy.conditionals import Closed, Conditionals
 from bayesfold.beliefs.posteriors.target import log_prior_of
 from bayesfold.integrate.climb import Modes, climb
 from bayesfold.integrate.locate import first_widths
-from bayesfold.integrate.problem import Breaks, Target, View, Work, quietly
+from bayesfold.integrate.problem import Breaks, Target, View, Work
 from bayesfold.model.expression import parameter, substitute, total
 from bayesfold.model.program import Program
+from bayesfold.threads import quietly
 
 STARTS = 64
 FIRST_STARTS = 8  # from the best of these, a dear density is climbed first

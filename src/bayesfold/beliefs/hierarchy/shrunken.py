@@ -15,7 +15,7 @@ from bayesfold.beliefs.laws.averages import fell_short
 from bayesfold.beliefs.laws.predictive import SMALLEST_TAIL, TAIL_SHARE
 from bayesfold.integrate.cloud import Cloud
 from bayesfold.integrate.posterior import Law
-from bayesfold.integrate.problem import quietly
+from bayesfold.threads import quietly
 
 LANDMARKS = np.array([0.025, 0.05, 0.35, 0.5, 0.95, 0.975])  # the quantiles that vouch for a cloud
 CENTRAL = 0.0499  # a quantile with more than this on each side is judged in sds

@@ -14,9 +14,9 @@ from bayesfold.beliefs.marginal import Marginal, Seed
 from bayesfold.errors import ModelError
 from bayesfold.integrate.axes import Axis
 from bayesfold.integrate.posterior import Law
-from bayesfold.integrate.problem import quietly
 from bayesfold.model.expression import column
 from bayesfold.model.finite import Weighted
+from bayesfold.threads import quietly
 
 
 class Averaged(Law):

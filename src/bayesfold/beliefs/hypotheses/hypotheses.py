@@ -21,7 +21,7 @@ from bayesfold.beliefs.methods import TARGETS, Accuracy, rounded_up
 from bayesfold.beliefs.revisions import table_of
 from bayesfold.errors import InferenceError, ModelError, suggestion
 from bayesfold.integrate.finite import Update
-from bayesfold.integrate.problem import quietly
+from bayesfold.threads import quietly
 
 if TYPE_CHECKING:
     import polars as pl

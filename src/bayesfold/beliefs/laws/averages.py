@@ -18,7 +18,7 @@ from bayesfold.beliefs.posteriors.target import ModelTarget
 from bayesfold.errors import AccuracyWarning, InferenceError
 from bayesfold.integrate.cloud import Cloud
 from bayesfold.integrate.posterior import Law, Posterior
-from bayesfold.integrate.problem import Exhausted, Goal, View, Work, quietly
+from bayesfold.integrate.problem import Exhausted, Goal, View, Work
 from bayesfold.integrate.quadrature.integrand import INNOCENT
 from bayesfold.integrate.quadrature.nested import integrate
 from bayesfold.model.expression import Expr, call, column, substitute
@@ -26,6 +26,7 @@ from bayesfold.model.functions import exp, times
 from bayesfold.model.program import Program
 from bayesfold.observations.kernel import TILE_CELLS
 from bayesfold.observations.loglik import GROUP, Lookup
+from bayesfold.threads import quietly
 
 WORST_ERROR = 0.03  # past this there is no answer, only a refusal
 INTEGRATE_FROM = 100_000  # points: rather than so large a cloud, integrate afresh where we can

@@ -16,7 +16,6 @@ from bayesfold.errors import ModelError
 from bayesfold.integrate.axes import Axis
 from bayesfold.integrate.cloud import Cloud
 from bayesfold.integrate.posterior import Law
-from bayesfold.integrate.problem import quietly
 from bayesfold.model.expression import Expr, every, total, walk
 from bayesfold.model.functions import equal, square, where
 from bayesfold.model.operations import COMPARISONS
@@ -24,6 +23,7 @@ from bayesfold.model.prior import Prior
 from bayesfold.model.program import Program, evaluate
 from bayesfold.model.ranges import range_of
 from bayesfold.model.validity import may_be_undefined, probes
+from bayesfold.threads import quietly
 
 _WHOLE = frozenset(["<", "<=", "==", "!=", "and", "or", "not"])
 NEIGHBOURS, WINDOWS = np.linspace(-1, 1, 401), (0.4, 0.8, 1.4)  # in normal scores

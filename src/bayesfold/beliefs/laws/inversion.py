@@ -7,7 +7,7 @@ from scipy import special
 
 from bayesfold.arrays import Flags, Floats, Ints
 from bayesfold.integrate.axes import Axis
-from bayesfold.integrate.problem import quietly
+from bayesfold.threads import quietly
 
 MAX_WIDENINGS = 200
 SCORE_TOLERANCE = 1e-11

@@ -12,13 +12,13 @@ from bayesfold.arrays import Floats, Ints, sums_by
 from bayesfold.beliefs.laws.inversion import invert
 from bayesfold.integrate.axes import Axis
 from bayesfold.integrate.posterior import Law
-from bayesfold.integrate.problem import quietly
 from bayesfold.model.distributions import Distribution, Plain
 from bayesfold.model.expression import Expr, column, number
 from bayesfold.model.finite import Choice
 from bayesfold.model.functions import exp
 from bayesfold.model.program import Program
 from bayesfold.model.ranges import Range, range_of
+from bayesfold.threads import quietly
 
 VALUE = column("#value")  # what a density, a tail or a quantile is asked at
 TABLE_SCORES = np.linspace(-7.0, 7.0, 8_193)

@@ -7,7 +7,7 @@ from scipy import special
 
 from bayesfold.arrays import Floats
 from bayesfold.integrate.posterior import Law
-from bayesfold.integrate.problem import quietly
+from bayesfold.threads import quietly
 
 SCORES = np.linspace(-5.5, 5.5, 221)
 ZOOMS = 4  # each narrows the cells that matter sixteenfold

@@ -16,11 +16,11 @@ from bayesfold.beliefs.posteriors.moments import moments_of
 from bayesfold.errors import ModelError
 from bayesfold.integrate.axes import Axis
 from bayesfold.integrate.posterior import Law, resample
-from bayesfold.integrate.problem import quietly
 from bayesfold.model.distributions import Distribution
 from bayesfold.model.expression import Expr, parameter
 from bayesfold.model.functions import square
 from bayesfold.model.program import Program
+from bayesfold.threads import quietly
 
 TAIL_SHARE, SMALLEST_TAIL = 0.005, 1e-9  # a small probability keeps this share of its own size
 GUESSES = 64  # draws from which a rough location and spread are read

@@ -14,9 +14,9 @@ from bayesfold.beliefs.laws.derived import Derived, Question
 from bayesfold.beliefs.laws.inversion import invert, last_before_change
 from bayesfold.beliefs.posteriors.structure import switches_of
 from bayesfold.integrate.posterior import Law
-from bayesfold.integrate.problem import quietly
 from bayesfold.model.expression import Expr
 from bayesfold.model.program import Program
+from bayesfold.threads import quietly
 
 SCORES = np.linspace(-7.9, 7.9, 159)
 ZOOMS, ZOOM_POINTS = 10, 12  # each turning point is closed in on to 1e-10 of a cell

@@ -16,12 +16,13 @@ from bayesfold.integrate.axes import Axis
 from bayesfold.integrate.cloud import Cloud
 from bayesfold.integrate.finite import Update
 from bayesfold.integrate.posterior import Law, Posterior
-from bayesfold.integrate.problem import CALL_POINTS, Work, quietly
+from bayesfold.integrate.problem import CALL_POINTS, Work
 from bayesfold.integrate.refusals import impossible
 from bayesfold.model.builder import MAX_CELLS
 from bayesfold.model.expression import Expr
 from bayesfold.model.program import Program
 from bayesfold.observations.loglik import GROUP
+from bayesfold.threads import quietly
 
 
 def cell_count(axes: Sequence[Axis]) -> float:

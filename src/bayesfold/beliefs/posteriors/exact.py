@@ -13,7 +13,6 @@ from bayesfold.beliefs.laws.known import Known
 from bayesfold.beliefs.posteriors.conjugate import Conjugate, conjugate, powers
 from bayesfold.integrate.cloud import Cloud, quasi_cloud
 from bayesfold.integrate.posterior import CLOUD_POWERS, Law, Posterior
-from bayesfold.integrate.problem import quietly
 from bayesfold.integrate.quadrature.draws import line_cloud
 from bayesfold.integrate.refusals import improper
 from bayesfold.model.distributions import Plain, plain
@@ -25,6 +24,7 @@ from bayesfold.model.program import Program
 from bayesfold.observations.loglik import GROUP, LogLikelihood, for_each_group, log_likelihood
 from bayesfold.observations.plan import Plan
 from bayesfold.observations.summary import Summary
+from bayesfold.threads import quietly
 
 WIDENING = 0.8  # shared out among the dimensions
 LEAST_ERROR = 1e-11  # of SciPy's quantile functions, in sds

@@ -13,7 +13,7 @@ from bayesfold.beliefs.posteriors.expression_target import ExpressionTarget
 from bayesfold.errors import InferenceError
 from bayesfold.integrate.axes import Axis
 from bayesfold.integrate.posterior import Law
-from bayesfold.integrate.problem import Work, quietly
+from bayesfold.integrate.problem import Work
 from bayesfold.integrate.quadrature.solve import Quadrature
 from bayesfold.model.density import Normalised
 from bayesfold.model.distributions import Distribution
@@ -21,6 +21,7 @@ from bayesfold.model.expression import Expr, call, walk
 from bayesfold.model.program import evaluate
 from bayesfold.model.ranges import Range
 from bayesfold.model.supports import Support
+from bayesfold.threads import quietly
 
 LEVELS = np.array([0.5, 0.1, 0.9, 0.001, 0.999])
 MOMENT_TOLERANCE, SHAPE_TOLERANCE = 1e-6, 1e-10

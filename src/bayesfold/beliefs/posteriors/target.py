@@ -17,7 +17,7 @@ from bayesfold.beliefs.posteriors.breaks import SMOOTH_PERIODS, BreakFinder
 from bayesfold.beliefs.posteriors.starts import data_starts, interleaved, prior_starts, seen_values
 from bayesfold.beliefs.posteriors.structure import analyse
 from bayesfold.integrate.axes import Axis
-from bayesfold.integrate.problem import Breaks, Target, quietly
+from bayesfold.integrate.problem import Breaks, Target
 from bayesfold.model.expression import (
     MINUS_INFINITY,
     ONE,
@@ -35,6 +35,7 @@ from bayesfold.model.program import Program
 from bayesfold.observations.loglik import GROUP, for_each_group, log_likelihood, sample_of
 from bayesfold.observations.plan import Plan
 from bayesfold.observations.summary import Summary
+from bayesfold.threads import quietly
 
 MARK_COST = 1e6  # the most starts at marks, times rows
 SKETCH_ROWS = 2_000  # the search for modes uses this many rows, once there are twice as many

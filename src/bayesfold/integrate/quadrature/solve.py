@@ -12,7 +12,7 @@ from bayesfold.arrays import Floats, Ints
 from bayesfold.integrate.cloud import Cloud
 from bayesfold.integrate.locate import Survey, first_widths
 from bayesfold.integrate.posterior import Moments, Posterior
-from bayesfold.integrate.problem import DEPTH, Goal, Hints, Target, View, Work, quietly
+from bayesfold.integrate.problem import DEPTH, Goal, Hints, Target, View, Work
 from bayesfold.integrate.quadrature.blend import blend
 from bayesfold.integrate.quadrature.deepening import SHALLOW_DEPTH, Deepening
 from bayesfold.integrate.quadrature.draws import (
@@ -34,6 +34,7 @@ from bayesfold.integrate.quadrature.modal import by_modes
 from bayesfold.integrate.quadrature.surrogate import surrogate_for
 from bayesfold.integrate.refusals import impossible, improper, undefined
 from bayesfold.integrate.sampling.solve import sample
+from bayesfold.threads import quietly
 
 SAFETY = 1.5  # on a curved ridge, both grids together may err as much as one alone
 CHEAP_NESTING = 1e9  # nanoseconds spent on the whole posterior

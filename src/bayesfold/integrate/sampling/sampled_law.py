@@ -12,8 +12,8 @@ from bayesfold.arrays import Floats, Ints
 from bayesfold.integrate.axes import Axis
 from bayesfold.integrate.cloud import STANDARD_ERRORS
 from bayesfold.integrate.posterior import Law, Moments
-from bayesfold.integrate.problem import quietly
 from bayesfold.integrate.sampling.tally import Estimate
+from bayesfold.threads import quietly
 
 LEVELS = np.linspace(0.05, 0.95, 91)  # the quantiles that the error covers
 FINENESS = 24  # table entries between two knots

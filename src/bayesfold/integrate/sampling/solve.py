@@ -16,14 +16,14 @@ from bayesfold.arrays import Floats
 from bayesfold.errors import InferenceError
 from bayesfold.integrate.cloud import REPLICATES, Cloud, quasi_uniforms
 from bayesfold.integrate.posterior import Law, Moments, Posterior, resample
-from bayesfold.integrate.problem import MAX_AXES, Target, View, Work, quietly
+from bayesfold.integrate.problem import MAX_AXES, Target, View, Work
 from bayesfold.integrate.sampling.adaptation import POINTS_FOR_UNIT_ERROR
 from bayesfold.integrate.sampling.fitting import check_defined, fit
 from bayesfold.integrate.sampling.importance import natural, weigh
 from bayesfold.integrate.sampling.profile import small_clouds
 from bayesfold.integrate.sampling.sampled_law import SampledLaw, sampled_law
 from bayesfold.integrate.sampling.tally import SETS, Tally
-from bayesfold.threads import one_blas_thread
+from bayesfold.threads import quietly
 
 MAX_PARAMETERS = 40  # past this, the weights are too uneven for all but Normal posteriors
 TARGET_ERROR, FEW_AXES_ERROR = 0.03, 1e-4
@@ -44,8 +44,7 @@ def sample(target: Target, tol: float | None, work: Work, spare: bool = True) ->
 
     With `spare`, up to four axes get as near to quadrature's accuracy as a second's work allows.
     """
-    with one_blas_thread():
-        return Sampled(target, tol, work, spare)
+    return Sampled(target, tol, work, spare)
 
 
 class Sampled(Posterior):
@@ -151,8 +150,7 @@ class Sampled(Posterior):
             laws[:] = [law for law, _ in found]
             return float(np.max([error for _, error in found])) + self._floor()
 
-        with one_blas_thread():
-            return laws, self._refine(measure)
+        return laws, self._refine(measure)
 
     @property
     def evaluations(self) -> int:
