@@ -13,8 +13,10 @@ import pytest
 from scipy import stats
 
 import bayesfold as bf
+from bayesfold.beliefs.inference import Inference
 from bayesfold.cli import answers
 from bayesfold.cli.main import run
+from bayesfold.io.reading import files
 
 COMMAND = [sys.executable, "-m", "bayesfold"]
 FILES = {
@@ -143,6 +145,91 @@ def test_no_row_is_taken_in_twice(ok, refused, start):
     assert ok("update s a.csv --save s --json")["rows"] == 10
 
 
+@pytest.mark.parametrize(
+    "start", ["update coin.toml --by arm", "compare coin.toml sharp.toml --data"]
+)
+def test_the_counts_column_is_remembered(ok, refused, capsys, start):
+    for name, count in [("c1", 10), ("c2", 200), ("c3", 3000)]:
+        Path(name).write_text(f"y,arm,n,m\n1,A,{count},7\n")
+    Path("plain.jsonl").write_text('{"y": 1, "arm": "A"}\n')
+    ok(f"{start} c1 --counts n --save s")
+    assert run(["update", "s", "c2", "--save", "s"]) == 0
+    assert "--counts n" in capsys.readouterr().err
+    assert bf.load("s").rows == 210
+    for plain in ("a.csv", "plain.jsonl", "plain.jsonl --skip-missing"):
+        assert "--no-counts" in refused(f"update s {plain} --save s")
+    assert ok("update s a.csv --no-counts --save s --json")["rows"] == 213
+    assert ok("update s c3 --json")["rows"] == 3213
+    assert ok("update s c3 --counts m --save s --json")["rows"] == 220
+    assert ok("update s c1 --again --json")["rows"] == 227
+
+
+def test_a_table_uses_the_remembered_counts(ok):
+    Path("c.csv").write_text("outcome,n\n1,3\n")
+    ok("update two.toml c.csv --counts n --save s")
+    assert ok("table s c.csv --again --json")["table"][0]["likelihood"] == pytest.approx(1 / 8)
+
+
+def test_a_grown_file_is_known_under_any_name(ok, refused, monkeypatch):
+    ok("update coin.toml a.csv b.csv --save s")
+    text, passes, digests = FILES["a.csv"], [], files.digests
+    monkeypatch.setattr(files, "digests", lambda *given: passes.append(1) or digests(*given))
+    for n in (1, 2):
+        Path(f"export{n}").write_text(text := text + "0,1,A\n")
+        assert "--new-rows" in refused(f"update s export{n} --save s")
+        passes.clear()
+        assert ok(f"update s export{n} --new-rows --save s --json")["rows"] == 4 + n
+        assert len(passes) == 1
+    assert "grown" in refused("update coin.toml a.csv export1")
+    assert "grown" in refused("table coin.toml a.csv export1 --slices 2")
+    Path("export2").write_text(FILES["a.csv"] + "0,1,A\n1,1,B\n1,1,B\n")
+    assert "no longer starts with" in refused("update s export2 --new-rows")
+
+
+def test_the_figures_of_expressions(ok):
+    found = ok("update coin.toml a.csv --show 2*p --show 1/(1-p)^3 --level 0.5 --json")
+    law = stats.beta(3, 2, scale=2)
+    figures = law.mean(), law.std(), law.median(), *law.interval(0.5)
+    assert tuple(found["expressions"]["2*p"].values()) == pytest.approx(figures, abs=1e-4)
+    assert found["expressions"]["1/(1-p)^3"]["mean"] is None
+    ok("update coin.toml a.csv --by arm --save s")
+    lift = ok("show s --json --show", "p[B] / p[A] - 1")["expressions"]["p[B] / p[A] - 1"]
+    assert lift["mean"] == pytest.approx(1 / 3 * 3 / 2 - 1, abs=1e-3)
+    assert ok("show s --show 4*p[A]").splitlines()[-1].split()[:2] == ["4*p[A]", "3"]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "show s --prob p>0",
+        "update s b.csv --show p",
+        "update coin.toml a.csv --best p",
+        "update coin.toml a.csv --prob p>0.5 --show q",
+        "update coin.toml a.csv --by arm --show p[C]",
+    ],
+)
+def test_mistaken_questions_are_refused_before_any_integration(ok, refused, monkeypatch, line):
+    ok("compare coin.toml sharp.toml --data a.csv --save s")
+    monkeypatch.setattr(Inference, "solve", lambda _: pytest.fail("It was integrated."))
+    assert "Error" in refused(line)
+
+
+def test_bayes_factors_and_a_posterior_near_one(ok):
+    for name, chance in [("likely", 0.5), ("rare", 0.000005)]:
+        Path(name).write_text(f'prior = ""\nlikelihood = "y ~ Bernoulli({chance})"')
+    lines = [line.split() for line in ok("compare likely rare --data b.csv").splitlines()]
+    assert ["likely", "0.5", "1", "-", "1e-05", "-0.693147", "1"] in lines
+    assert ["rare", "0.5", "1e-05", "-12.206073", "1e-05"] in lines
+    found = ok("compare likely rare --data b.csv --json")["hypotheses"]
+    assert found["rare"]["bayes_factor"] == pytest.approx(1e-5)
+
+
+def test_a_prediction_without_a_mean_says_so(ok):
+    Path("m.toml").write_text('prior = "r ~ Gamma(1, 1)"\nlikelihood = "y ~ Exponential(r)"')
+    assert "Use the median" in ok("predict m.toml")
+    assert "Note" not in ok("predict coin.toml")
+
+
 def test_nothing_is_overwritten_unasked(ok, refused):
     ok("update coin.toml a.csv --save s")
     assert "--overwrite" in refused("update coin.toml b.csv --save s")
@@ -160,7 +247,7 @@ def test_commands_at_once_all_land(ok):
     ok("show coin.toml --save s")
     commands = []
     for n in range(1, 5):
-        Path(f"{n}.csv").write_text("y\n" + "1\n" * 2**n)
+        Path(f"{n}.csv").write_text("y,day\n" + f"1,{n}\n" * 2**n)
         line = [*COMMAND, "update", "s", f"{n}.csv", "--save", "s"]
         commands.append(subprocess.Popen(line, stdout=subprocess.DEVNULL))
     assert [command.wait() for command in commands] == [0] * 4
@@ -222,6 +309,8 @@ def test_compared_beliefs_remember_their_files(ok, refused):
         ("show coin.toml --lowest", "--best"),
         ("show coin.toml --plot picture", ".png"),
         ("show two.toml --prob fair", "Leave them out"),
+        ("show two.toml --show fair", "Leave them out"),
+        ("update coin.toml a.csv --counts x --no-counts", "Give one"),
         ("show two.toml --by arm", "cannot be split"),
         ("table coin.toml", "--slices p=20"),
         ("table flat.toml --slices 4", "--slices m=LOW:HIGH"),

@@ -186,7 +186,6 @@ def test_accuracy_is_that_of_the_roughest_model():
     [
         (FLAT, "z ~ Bernoulli(0.5)", "one observes y and the other z"),
         (FLAT, "y ~ Normal(0, 1)", "a probability and the other a density"),
-        ("y ~ Exponential(1)", "y ~ Censored(Exponential(1), right=c)", "censor y differently"),
         (FLAT.update([1, 0]), FIRM.update([1, 1]), "different rows"),
         (FLAT.update(1), "y ~ Bernoulli(0.5)", "different rows"),
         (FLAT.update(1).discount(0.5), FLAT.update(1), "discounted"),
@@ -237,3 +236,38 @@ def test_names_stay_text_in_reports():
     assert "<b>" not in odd._repr_html_() + odd.table()._repr_html_()
     assert "\x1b" not in repr(odd) + repr(odd.table())
     assert "-0.693147" in repr(odd)
+
+
+def test_censoring_is_compared_row_by_row():
+    rows, right = {"y": [1, 2], "c": [0, 1]}, "y ~ Censored(Exponential(1), right=c)"
+
+    def against(other):
+        return Hypotheses(["a", "b"], {"a": right, "b": other})
+
+    same = against("y ~ Censored(Exponential(2), observed=1 - c)").update(rows)
+    assert same.log_bayes_factor("a", "b") == pytest.approx(3 - math.log(2))
+    for other in ("y ~ Exponential(2)", "y ~ Censored(Exponential(2), left=c)"):
+        assert against(other).update({"y": [1], "c": [0]}).rows == 1
+        with pytest.raises(bf.ModelError, match="censor the rows differently"):
+            against(other).update(rows)
+        seen = {"a": bf.Belief("", right).update(rows), "b": bf.Belief("", other).update(rows)}
+        with pytest.raises(bf.ModelError, match="censored them differently"):
+            Hypotheses(["a", "b"], seen)
+
+
+def test_a_prediction_may_not_rest_on_another_observed_column(tmp_path):
+    def models(mean):
+        texts = {n: f"x ~ Normal({n}, 1); y ~ Normal({n} + {mean}, 1)" for n in (0, 4)}
+        return Hypotheses([0, 4], texts)
+
+    with pytest.raises(bf.ModelError, match="y needs x"):
+        models("x").predict({"x": 4}, "y")
+    assert models("x").predict(name="x").mean() == pytest.approx(2)
+    (both := tmp_path / "both.csv").write_text("x,t\n4,1\n")
+    (one := tmp_path / "one.csv").write_text("t\n1\n")
+    for given in ({"x": 4, "t": 1}, [{"x": 4, "t": 1}], pl.read_csv(both), bf.read(both)):
+        for mean in ("t", "1"):
+            with pytest.raises(bf.ModelError, match="y is given x"):
+                models(mean).predict(given, "y")
+    for given in ({"t": 1}, 1, iter([1]), bf.read(one)):
+        assert models("t").predict(given, "y").mean() == pytest.approx(3)

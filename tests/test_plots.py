@@ -172,3 +172,27 @@ bayesfold.Belief("a ~ Normal(0, 1)").plot()._repr_png_()
 assert dict.__eq__(before, matplotlib.rcParams) and "matplotlib.pyplot" not in sys.modules
 """
     assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0
+
+
+def test_an_expression_across_groups():
+    means = FLAT.by("arm").update({"arm": ["A", "B"], "y": [1, 3]})
+    [ax] = means.plot("mu[B] - mu[A]").axes
+    x, density = line(ax, "posterior")
+    assert density == pytest.approx(stats.norm.pdf(x, 2, np.sqrt(2)), abs=1e-3)
+    assert ax.get_xlabel() == "mu[B] - mu[A]"
+
+
+@pytest.mark.parametrize("mean", ["b * x", "b * x * one"])
+def test_rows_that_are_alike_share_one_prediction(mean, monkeypatch):
+    shapes, predict = [], bf.Belief.predict
+
+    def watched(*arguments):
+        shapes.append((found := predict(*arguments)).shape)
+        return found
+
+    monkeypatch.setattr(bf.Belief, "predict", watched)
+    rows = {"x": [3, 1, 2] * 100, "one": [1] * 300, "y": np.arange(300)}
+    belief = bf.Belief("b ~ Normal(2, 1)", f"y ~ Normal({mean}, 1)")
+    [ax] = belief.plot(kind="predictive", data=rows).axes
+    assert shapes == [(3,)]
+    assert np.unique(line(ax, "median")[1].round(4)).tolist() == [2, 4, 6]

@@ -1,15 +1,17 @@
-"""A belief's report, with the answers to --prob and --best, as text or as JSON."""
+"""A belief's report, with the answers to --show, --prob and --best, as text or as JSON."""
 
 from __future__ import annotations
 
 import json
 import math
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from bayesfold.beliefs.belief import Belief
 from bayesfold.beliefs.groups.groups import Groups
 from bayesfold.beliefs.hypotheses.hypotheses import Hypotheses
-from bayesfold.beliefs.questions import FIGURES, Probability
+from bayesfold.beliefs.marginal import Marginal
+from bayesfold.beliefs.questions import FIGURES, Probability, expression_of
 from bayesfold.cli.requests import Questions
 from bayesfold.errors import InferenceError, ModelError
 from bayesfold.observations.labels import titles
@@ -22,9 +24,24 @@ if TYPE_CHECKING:
 BEST_FLOOR = 1e-3  # the accuracy promised for events in several parameters
 
 
+def refuse_unsuited(belief: Belief | Groups | Hypotheses, questions: Questions) -> None:
+    """Refuse the questions that no rows could make answerable."""
+    name = questions.best
+    if isinstance(belief, Hypotheses):
+        if questions.expressions or questions.events or name is not None:
+            raise ModelError(
+                "--show, --prob and --best ask about parameters. Leave them out: the report gives "
+                "each hypothesis's probability."
+            )
+    elif name is not None and isinstance(belief, Belief) and not belief.model.indexes:
+        raise ModelError(
+            f"--best compares groups. Add --by COLUMN, or index the prior: {name}[COLUMN] ~ ..."
+        )
+
+
 def report(belief: Belief | Groups | Hypotheses, questions: Questions, as_json: bool) -> str:
+    shown, chances, best = _asked(belief, questions)
     accuracy = belief.accuracy  # a posterior that cannot be computed is refused here
-    chances, best = _asked(belief, questions)
     if as_json:
         found = {
             "rows": belief.rows,
@@ -33,9 +50,15 @@ def report(belief: Belief | Groups | Hypotheses, questions: Questions, as_json: 
             "accuracy": {"method": accuracy.method, "error": accuracy.error},
             **_figures(belief, questions.level),
         }
+        keyed = {text: dict(zip(FIGURES, line, strict=True)) for text, line in shown.items()}
+        found |= {"expressions": keyed} if shown else {}
         found |= {"probabilities": chances} if chances else {}
         return json_text(found | ({} if best is None else {"best": best.to_dicts()}))
     page = [*_page(belief, questions.level)]
+    if shown:
+        lines = [[text, *beliefs.figure_cells(*line)] for text, line in shown.items()]
+        page.append(Grid(["expression", *beliefs.interval_header(questions.level)], lines))
+        page += moments_note(list(shown.values()))
     if chances:
         page.append(Facts([(f"P({event})", [beliefs.chance(p)]) for event, p in chances.items()]))
     return as_text(page if best is None else [*page, _best_grid(best, questions)])
@@ -45,6 +68,18 @@ def table(frame: Any, as_json: bool) -> str:
     if as_json:
         return json_text({"log_evidence": frame.log_evidence, "table": frame.to_dicts()})
     return as_text(tables.describe_table(frame))
+
+
+def figures_of(law: Marginal, level: float) -> list[Any]:
+    """The values of `FIGURES`."""
+    return [law.mean(), law.std(), law.median(), *law.interval(level)]
+
+
+def moments_note(lines: Sequence[Sequence[float]]) -> list[str]:
+    """A line of advice, if any of these lines of `FIGURES` lacks a mean or an sd."""
+    if all(math.isfinite(mean) and math.isfinite(sd) for mean, sd, *_ in lines):
+        return []
+    return ["Note: a mean or sd of inf or none does not exist. Use the median and the interval."]
 
 
 def json_text(found: Any) -> str:
@@ -62,21 +97,16 @@ def _finite(value: Any) -> Any:
 
 def _asked(
     belief: Belief | Groups | Hypotheses, questions: Questions
-) -> tuple[dict[str, Probability], pl.DataFrame | None]:
+) -> tuple[dict[str, list[float]], dict[str, Probability], pl.DataFrame | None]:
     if isinstance(belief, Hypotheses):
-        if questions.events or questions.best is not None:
-            raise ModelError(
-                "--prob and --best ask about parameters. Leave them out: the report gives each "
-                "hypothesis's probability."
-            )
-        return {}, None
-    name = questions.best
-    if name is not None and isinstance(belief, Belief) and not belief.model.indexes:
-        raise ModelError(
-            f"--best compares groups. Add --by COLUMN, or index the prior: {name}[COLUMN] ~ ..."
-        )
+        return {}, {}, None
+    if isinstance(belief, Belief):  # a slip in any text is refused before the first is integrated
+        for text in (*questions.expressions, *questions.events):
+            expression_of(belief.inference, text)
     chances = {event: belief.prob(event) for event in questions.events}
-    return chances, None if name is None else belief.best(name, lowest=questions.lowest)
+    shown = {text: figures_of(belief[text], questions.level) for text in questions.expressions}
+    name = questions.best
+    return shown, chances, None if name is None else belief.best(name, lowest=questions.lowest)
 
 
 def _page(belief: Belief | Groups | Hypotheses, level: float) -> Page:
@@ -115,6 +145,8 @@ def _log_evidence(belief: Belief | Groups | Hypotheses) -> float | None:
 def _figures(belief: Belief | Groups | Hypotheses, level: float) -> dict[str, Any]:
     if isinstance(belief, Hypotheses):
         summary = belief.summary()
+        logs = summary["log_evidence"]
+        summary = summary.with_columns(bayes_factor=(logs - logs.max()).exp())
         return {"parameters": {}, "hypotheses": _keyed(summary[:, 0], summary[:, 1:])}
     summary = belief.summary(level)
     if isinstance(belief, Belief):

@@ -44,6 +44,7 @@ def update(
     best: o.Best = None,
     lowest: o.Lowest = False,
     events: o.Events = None,
+    expressions: o.Expressions = None,
     save: o.Save = None,
     overwrite: o.Overwrite = False,
     plot: o.Plot = None,
@@ -51,6 +52,7 @@ def update(
     level: o.Level = 0.95,
     tol: o.Tol = None,
     counts: o.Counts = None,
+    no_counts: o.NoCounts = False,
     skip_missing: o.SkipMissing = False,
     encoding: o.Encoding = "utf-8",
     sheet: o.Sheet = None,
@@ -61,8 +63,10 @@ def update(
     """Take in data files, and report the posterior."""
     from bayesfold.cli import jobs
 
-    rows = Rows(tuple(data), encoding, sheet, counts, skip_missing, again, new_rows, scheduler)
-    questions = Questions(level, tuple(events or ()), best, lowest)
+    rows = Rows(
+        tuple(data), encoding, sheet, counts, no_counts, skip_missing, again, new_rows, scheduler
+    )
+    questions = Questions(level, tuple(events or ()), best, lowest, tuple(expressions or ()))
     jobs.update(source, by or [], tol, rows, questions, Outputs(as_json, plot, save, overwrite))
 
 
@@ -73,6 +77,7 @@ def show(
     best: o.Best = None,
     lowest: o.Lowest = False,
     events: o.Events = None,
+    expressions: o.Expressions = None,
     save: o.Save = None,
     overwrite: o.Overwrite = False,
     plot: o.Plot = None,
@@ -83,7 +88,7 @@ def show(
     """Report a belief, with no new data."""
     from bayesfold.cli import jobs
 
-    questions = Questions(level, tuple(events or ()), best, lowest)
+    questions = Questions(level, tuple(events or ()), best, lowest, tuple(expressions or ()))
     jobs.update(source, by or [], tol, Rows(), questions, Outputs(as_json, plot, save, overwrite))
 
 
@@ -113,6 +118,7 @@ def table(
     plot: o.Plot = None,
     as_json: o.Json = False,
     counts: o.Counts = None,
+    no_counts: o.NoCounts = False,
     skip_missing: o.SkipMissing = False,
     encoding: o.Encoding = "utf-8",
     sheet: o.Sheet = None,
@@ -122,7 +128,9 @@ def table(
     """Work Bayes' rule as a table, a line for each hypothesis."""
     from bayesfold.cli import jobs
 
-    rows = Rows(tuple(data or ()), encoding, sheet, counts, skip_missing, again, new_rows)
+    rows = Rows(
+        tuple(data or ()), encoding, sheet, counts, no_counts, skip_missing, again, new_rows
+    )
     jobs.table(source, slices or [], rows, Outputs(as_json, plot))
 
 
@@ -136,6 +144,7 @@ def compare(
     as_json: o.Json = False,
     tol: o.Tol = None,
     counts: o.Counts = None,
+    no_counts: o.NoCounts = False,
     skip_missing: o.SkipMissing = False,
     encoding: o.Encoding = "utf-8",
     sheet: o.Sheet = None,
@@ -145,5 +154,7 @@ def compare(
     """Weigh equally likely models by their evidence."""
     from bayesfold.cli import jobs
 
-    rows = Rows(tuple(data or ()), encoding, sheet, counts, skip_missing, again, new_rows)
+    rows = Rows(
+        tuple(data or ()), encoding, sheet, counts, no_counts, skip_missing, again, new_rows
+    )
     jobs.compare(models, tol, rows, Outputs(as_json, plot, save, overwrite))

@@ -1,7 +1,7 @@
 """What each command does."""
 
-from collections.abc import Sequence
-from contextlib import nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from pathlib import PurePath
 from typing import Any
 
@@ -13,11 +13,11 @@ from bayesfold.cli.destinations import draw, reserved
 from bayesfold.cli.predictions import predictions
 from bayesfold.cli.requests import Outputs, Questions, Rows
 from bayesfold.cli.terminal import emit, tell
-from bayesfold.errors import ModelError
+from bayesfold.errors import DataError, ModelError
 from bayesfold.io.cluster_files import connected, take_in_on_workers
 from bayesfold.io.model_files import open_source
 from bayesfold.io.reading.read import Files, read
-from bayesfold.io.sources import Reading, new_parts, take_in
+from bayesfold.io.sources import Reading, new_parts, remembered_counts, take_in
 
 
 def update(
@@ -32,7 +32,9 @@ def update(
     cluster = nullcontext() if rows.scheduler is None else connected(rows.scheduler)
     with cluster, reserved(outputs, source, rows.paths) as in_place:
         opened = open_source(source, tol)
-        belief = _updated(_split(opened, by, source), files, rows, outputs)
+        belief = _split(opened, by, source)
+        answers.refuse_unsuited(belief, questions)
+        belief = _updated(belief, files, rows, outputs)
         unchanged = in_place and belief is opened and tol is None
         text = _finish(belief, questions, outputs, save=not unchanged)
     emit(text)
@@ -74,11 +76,10 @@ def table(source: str, slices: Sequence[str], rows: Rows, outputs: Outputs) -> N
     with reserved(outputs, source, rows.paths):
         belief = _sliced(_ungrouped(source, None, "table"), slices)
         files = files and new_parts(belief, files, rows.repeats)
-        frame = belief.table(files, counts=rows.counts, missing=rows.missing)
+        with _counts(belief, rows) as counts:
+            frame = belief.table(files, counts=counts, missing=rows.missing)
         if outputs.plot is not None:
-            after = (
-                belief.update(files, counts=rows.counts, missing=rows.missing) if files else belief
-            )
+            after = belief.update(files, counts=counts, missing=rows.missing) if files else belief
             draw(after, outputs.plot)
     emit(answers.table(frame, outputs.as_json))
 
@@ -87,14 +88,34 @@ def _files(rows: Rows) -> Files | None:
     return read(rows.paths, encoding=rows.encoding, sheet=rows.sheet) if rows.paths else None
 
 
+@contextmanager
+def _counts(belief: Any, rows: Rows) -> Iterator[str | None]:
+    """The counts column to read with: the one that was named, or else the belief's last."""
+    column = remembered_counts(belief)
+    if column is None or rows.counts is not None or rows.no_counts or not rows.paths:
+        yield rows.counts
+        return
+    tell(f"Note: using --counts {column}, as for earlier files.")
+    try:
+        yield column
+    except DataError as error:
+        if f"no column {column}." not in str(error):
+            raise
+        raise DataError(
+            f"{error} Earlier files had their counts in {column}. If these rows count once each, "
+            "add --no-counts. If another column has their counts, name it with --counts."
+        ) from None
+
+
 def _updated(belief: Any, files: Files | None, rows: Rows, outputs: Outputs) -> Any:
     if files is None:
         return belief
-    reading = Reading(rows.counts, rows.missing, rows.repeats)
-    if rows.scheduler is None:
-        after = take_in(belief, files, reading, remember=outputs.save is not None)
-    else:
-        after = take_in_on_workers(belief, files, reading)
+    with _counts(belief, rows) as counts:
+        reading = Reading(counts, rows.missing, rows.repeats)
+        if rows.scheduler is None:
+            after = take_in(belief, files, reading, remember=outputs.save is not None)
+        else:
+            after = take_in_on_workers(belief, files, reading)
     if after is belief:
         tell("Note: there are no new rows, so the belief is unchanged.")
     return after

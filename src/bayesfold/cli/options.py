@@ -30,6 +30,10 @@ Lowest = Annotated[bool, _option("--lowest", None, "For --best, lowest is best."
 Events = Annotated[
     list[str] | None, _option("--prob", "EVENT", 'The chance of, say, "b < 0". Repeatable.')
 ]
+Expressions = Annotated[
+    list[str] | None,
+    _option("--show", "EXPR", 'The figures of, say, "p[B] / p[A] - 1". Repeatable.'),
+]
 Level = Annotated[float, _option("--level", "LEVEL", "The probability within each interval.")]
 Tol = Annotated[float | None, _option("--tol", "ERROR", "The largest acceptable error.")]
 Name = Annotated[
@@ -51,6 +55,9 @@ Json = Annotated[bool, _option("--json", None, "Print JSON, with every line and 
 
 Counts = Annotated[
     str | None, _option("--counts", "COLUMN", "The column that says how often a row was seen.")
+]
+NoCounts = Annotated[
+    bool, _option("--no-counts", None, "Count each row once, though earlier files had --counts.")
 ]
 SkipMissing = Annotated[
     bool, _option("--skip-missing", None, "Leave incomplete rows out, and count them.")

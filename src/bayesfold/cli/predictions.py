@@ -8,7 +8,7 @@ import numpy as np
 
 from bayesfold.beliefs.marginal import Marginal
 from bayesfold.beliefs.questions import FIGURES
-from bayesfold.cli.answers import json_text
+from bayesfold.cli.answers import figures_of, json_text, moments_note
 from bayesfold.errors import DataError, ModelError
 from bayesfold.observations.batches import Batch, Needs, Source
 from bayesfold.report.beliefs import figure_cells, interval_header
@@ -60,13 +60,14 @@ def predictions(
         [*map(_cell, row), law.name, *(map(figure, line) if law.labels else figure_cells(*line))]
         for row, line in zip(rows, lines, strict=True)
     ]
-    return as_text([Grid([*given.columns, "predicted", *header], cells, len(given.columns) + 1)])
+    grid = Grid([*given.columns, "predicted", *header], cells, len(given.columns) + 1)
+    return as_text([grid] if law.labels else [grid, *moments_note(lines)])
 
 
 def _columns(law: Marginal, level: float) -> list[Any]:
     if law.labels:
         return [law.pmf(label) for label in law.labels]
-    return [law.mean(), law.std(), law.median(), *law.interval(level)]
+    return figures_of(law, level)
 
 
 def _nested(figures: dict[str, float], law: Marginal) -> dict[str, Any]:

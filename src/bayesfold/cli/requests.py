@@ -14,6 +14,7 @@ class Rows:
     encoding: str = "utf-8"
     sheet: str | None = None
     counts: str | None = None
+    no_counts: bool = False
     skip_missing: bool = False
     again: bool = False
     new_rows: bool = False
@@ -22,6 +23,8 @@ class Rows:
     def __post_init__(self) -> None:
         if self.again and self.new_rows:
             raise DataError("--again takes a whole file and --new-rows only its end. Give one.")
+        if self.no_counts and self.counts is not None:
+            raise DataError("--counts weighs the rows and --no-counts counts each once. Give one.")
         if self.paths.count("-") > 1:
             raise DataError("Standard input can be read only once. Give - once.")
 
@@ -42,6 +45,7 @@ class Questions:
     events: tuple[str, ...] = ()
     best: str | None = None
     lowest: bool = False
+    expressions: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if not 0 < self.level < 1:

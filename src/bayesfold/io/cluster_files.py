@@ -10,7 +10,7 @@ from typing import Any
 from bayesfold.beliefs.hypotheses.hypotheses import Hypotheses
 from bayesfold.errors import BayesfoldError, DataError, ModelError
 from bayesfold.io.reading.read import Files
-from bayesfold.io.sources import Kind, Reading, sources_of, unseen, with_sources
+from bayesfold.io.sources import Kind, Reading, recorded, sources_of, unseen, with_sources
 from bayesfold.observations.intake import Intake, Spread
 from bayesfold.observations.summary import Summary
 
@@ -44,7 +44,7 @@ def take_in_on_workers(belief: Kind, files: Files, reading: Reading) -> Kind:
     known, new = sources_of(belief), []
     for whole in files.files:
         # The fingerprint also lets a worker tell whether it sees the same file.
-        file = unseen(whole.pinned(), known, reading.repeats)
+        file = unseen(whole, known, reading.repeats)
         assert file.fingerprint is not None
         if file.fingerprint.path is None:
             raise DataError(
@@ -54,7 +54,7 @@ def take_in_on_workers(belief: Kind, files: Files, reading: Reading) -> Kind:
         batches = replace(files, files=(file,)).batches(belief.ledger.intake.needs)
         if file.seen < file.size and any(batch.size for batch in batches):
             new.append(file)
-            known = tuple(dict.fromkeys([*known, file.fingerprint]))
+            known = recorded(known, file, reading.counts)
     if not new:
         return belief
     spread = _OnWorkers(tuple(replace(files, files=(file,)) for file in new))

@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from bayesfold.arrays import Floats
+from bayesfold.arrays import Floats, Ints
 from bayesfold.beliefs.belief import Belief, Missing
 from bayesfold.beliefs.laws.known import VALUE
 from bayesfold.beliefs.marginal import Marginal, checked_level
@@ -159,19 +159,30 @@ def _histogram(ax: Axes, predicted: Marginal, seen: Floats, weights: Floats) -> 
     ax.set(xlabel=text(predicted.name), ylabel="probability" if predicted.discrete else "density")
 
 
+def _alike(batch: Batch, along: list[str]) -> tuple[Ints, Ints]:
+    """The first row of each kind that has its own prediction, and the kind of every row."""
+    columns: list[Any] = [*(batch.numbers[name] for name in along), *batch.labels.values()]
+    firsts: dict[tuple[Any, ...], int] = {}
+    rows = [firsts.setdefault(tuple(each[n] for each in columns), n) for n in range(batch.size)]
+    return np.unique(rows, return_inverse=True)
+
+
 def _by_row(ax: Axes, belief: Belief, observed: Observed, batch: Batch, level: float) -> None:
     """Each row has its own prediction: along its one other column, or else in rank order."""
     law, values = observed.distribution, belief.ledger.intake.values(batch)
     others = (law.base if isinstance(law, Censored) else law).log_density(VALUE).columns
     along = [name for name in batch.numbers if name in others]
-    curve = len(along) == 1 and not batch.labels
     seen = values[observed.value.value]
-    order = np.argsort(values[along[0]] if curve else seen, kind="stable")
-    shown = order[np.unique(np.linspace(0, batch.size - 1, MAX_PREDICTED).astype(int))]
-    predicted = belief.predict(Fetched((only_rows(batch, shown),)), observed.name)
+    distinct = np.unique(values[along[0]], return_index=True)[1] if len(along) == 1 else seen[:0]
+    labelled = belief.ledger.intake.keys or others & belief.model.likelihood.codings.keys()
+    curve = len(distinct) > 1 and not labelled
+    order = distinct if curve else np.argsort(seen, kind="stable")
+    shown = order[np.unique(np.linspace(0, len(order) - 1, MAX_PREDICTED).astype(int))]
+    firsts, alike = _alike(only_rows(batch, shown), along)
+    predicted = belief.predict(Fetched((only_rows(batch, shown[firsts]),)), observed.name)
     centre = predicted.mean() if predicted.discrete else predicted.median()
     centre, low, high = (
-        each + np.zeros(len(shown)) for each in (centre, *predicted.interval(level))
+        (each + np.zeros(len(firsts)))[alike] for each in (centre, *predicted.interval(level))
     )
     band: dict[str, Any] = {"color": POSTERIOR, "alpha": 0.2, "label": f"{percent(level)} interval"}
     if curve:

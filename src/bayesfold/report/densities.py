@@ -98,6 +98,16 @@ def plot_marginals(
     for name, panel in zip(names, axes, strict=True):
         prior = prior_of(belief, name) if belief.rows else None
         _draw(panel, belief[name], prior, level, span, bool(belief.rows))
+        legend(panel, "no proper prior to draw" if belief.rows and prior is None else None)
+    return figure
+
+
+def plot_posteriors(marginals: Sequence[Marginal], level: float, ax: Axes | None) -> Figure:
+    """A panel for each posterior, with the central interval shaded."""
+    figure, axes = panels(len(marginals), ax)
+    for marginal, panel in zip(marginals, axes, strict=True):
+        _draw(panel, marginal, None, level, None, updated=True)
+        legend(panel)
     return figure
 
 
@@ -166,7 +176,6 @@ def _draw(
     elif not decades:
         ax.locator_params("x", nbins=6)  # a narrow posterior has long numbers
     ax.set(xlabel=text(marginal.name), ylabel=unit)
-    legend(ax, "no proper prior to draw" if updated and prior is None else None)
 
 
 def plot_slices(

@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from bayesfold.errors import ModelError, suggestion
 from bayesfold.report.against_rows import plot_predictive, plot_steps
 from bayesfold.report.canvas import POSTERIOR, PRIOR, legend, panels, percent, text
-from bayesfold.report.densities import plot_marginals, plot_slices
+from bayesfold.report.densities import plot_marginals, plot_posteriors, plot_slices
 from bayesfold.report.page import MAX_LINES
 from bayesfold.report.pairs import plot_joint
 from bayesfold.report.tables import most_probable
@@ -66,12 +66,11 @@ def plot_forest(belief: Belief, *names: str, level: float = 0.95, ax: Axes | Non
 
 
 def plot_groups(groups: Groups, *names: str, level: float = 0.95, ax: Axes | None = None) -> Figure:
-    """A forest of the groups, with a panel for each of the named parameters, or of all."""
-    summary = groups.summary(level)
-    known = summary["parameter"].unique(maintain_order=True).to_list()
-    for name in (name for name in names if name not in known):
-        raise ModelError(f"The groups have no parameter {name}. They have {', '.join(known)}.")
-    return forest(summary.filter(pl.col("parameter").is_in(names or known)), level=level, ax=ax)
+    """A forest for each of the named parameters, or of all. Or a density for each expression."""
+    if not set(names) <= set(groups.parameters):
+        return plot_posteriors([groups[name] for name in names], level, ax)
+    chosen = pl.col("parameter").is_in(names or groups.parameters)
+    return forest(groups.summary(level).filter(chosen), level=level, ax=ax)
 
 
 def forest(summary: pl.DataFrame, *, level: float = 0.95, ax: Axes | None = None) -> Figure:

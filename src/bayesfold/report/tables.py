@@ -6,6 +6,7 @@ import math
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from scipy import special
 
 from bayesfold.beliefs.hypotheses.rivals import Rivals
 from bayesfold.beliefs.revisions import TABLE_COLUMNS
@@ -66,16 +67,27 @@ def describe_hypotheses(hypotheses: Hypotheses) -> Page:
         return [facts, str(error)]
     places = min(max(-math.floor(math.log10(accuracy.error)) - 1, 2), 6)
     total, lines = hypotheses.log_evidence, []
+    compared, best = isinstance(hypotheses.state, Rivals), summary["log_evidence"].to_numpy().max()
     for name, prior, _, own in most_probable(summary).rows():
         posterior = from_log(math.log(prior) + own - total if prior else -math.inf)
-        lines.append([_cell(name), figure(prior), posterior, f"{own:.{places}f}"])
-    header = ["hypothesis", "prior", "posterior", "log evidence"]
+        posterior = _nearly_one(summary, total) if posterior == "1" else posterior
+        factor = [from_log(own - best)] * compared
+        lines.append([_cell(name), figure(prior), posterior, f"{own:.{places}f}", *factor])
+    header = ["hypothesis", "prior", "posterior", "log evidence", *["Bayes factor"] * compared]
     method = f"{accuracy.method}, error at most {accuracy.error:.2g}"
     return [
         facts,
         Grid(header, lines, more=len(summary) - len(lines)),
         Facts([("log evidence", [f"{total:.{places}f}"]), ("accuracy", [method])]),
     ]
+
+
+def _nearly_one(summary: pl.DataFrame, log_evidence: float) -> str:
+    """The leader's posterior as 1 less all the others', so that only certainty reads as 1."""
+    logs = (summary["prior"].log() + summary["log_evidence"]).sort().to_numpy()[:-1]
+    if not np.isfinite(logs).any():
+        return "1"
+    return f"1 - {from_log(float(special.logsumexp(logs)) - log_evidence)}"
 
 
 def _models(hypotheses: Hypotheses) -> list[tuple[str, list[str]]]:

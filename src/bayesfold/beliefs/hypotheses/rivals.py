@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -82,15 +82,24 @@ class Rivals:
 
     def _after(self, batch: Batch, counted: str | None, skipped: int, allowed: Flags) -> Rivals:
         beliefs, reasons = list(self.beliefs), list(self.ruled_out)
+        readings: dict[int, Any] = {}
         for n, (name, belief) in enumerate(zip(self.names, self.beliefs, strict=True)):
             with under(name):
                 try:
                     more = belief.ledger.intake.summarise(Fetched((batch,)), counted)
+                    readings.setdefault(more.digest, name)
                 except ImpossibleRow as error:
                     reasons[n] = reasons[n] or str(error)
             if not reasons[n]:
                 ledger = belief.ledger.with_summary(replace(more, skipped=skipped))
                 beliefs[n] = Belief.of(ledger, belief.tol)
+        if len(readings) > 1:  # the values are the same for all, so it is their censoring
+            one, other, *_ = readings.values()
+            raise ModelError(
+                f"{one!r} and {other!r} cannot be compared: they censor the rows differently, at "
+                f"or after {batch.place(0)}, which sets a probability against a density. Give "
+                "both Censored(...) with flags that agree on every row."
+            )
         if all(reasons[n] for n in np.flatnonzero(allowed)):
             last = [n for n in np.flatnonzero(allowed) if not self.ruled_out[n]]
             raise DataError(
@@ -103,8 +112,9 @@ class Rivals:
     def predict(self, weights: Floats, given: Any, name: str | None) -> Marginal:
         beliefs = [self.beliefs[n] for n in np.flatnonzero(weights)]
         needs = joint_needs(_given_needs(belief, name) for belief in beliefs)
+        given = _reusable(given)
+        _refuse_other_observed(beliefs[0], name, needs, given)
         if given is not None and needs != Needs():
-            given = _reusable(given)
             # Fetching them together also refuses bare values that two models would read apart.
             source = given if isinstance(given, Source) else Table(given, {})
             fetched = Fetched(tuple(source.batches(needs)))
@@ -117,6 +127,30 @@ def _reusable(data: Any) -> Any:
     if isinstance(data, Mapping):
         return {name: _reusable(column) for name, column in data.items()}
     return list(data) if isinstance(data, Iterator) else data
+
+
+def _refuse_other_observed(belief: Belief, name: str | None, needs: Needs, given: Any) -> None:
+    """Part of a row is evidence too, so the weights from before it would be wrong."""
+    target = observed_named(belief.ledger.intake, name).name
+    for other in (each.name for each in belief.model.likelihood.observed if each.name != target):
+        needed = other in (*needs.numbers, *needs.labels)
+        if needed or _holds(given, joint_needs([needs, Needs(labels=(other,))])):
+            remedy = "Predict" if needed else f"Leave {other} out, or predict"
+            raise ModelError(
+                f"This prediction of {target} {'needs' if needed else 'is given'} {other}, which "
+                "the models also observe, so its value would change their probabilities. "
+                f"{remedy} from one model: belief(name).predict(...)."
+            )
+
+
+def _holds(given: Any, needs: Needs) -> bool:
+    """Only reading shows which columns a file has."""
+    if given is None:
+        return False
+    source = given if isinstance(given, Source) else Table(given, {})
+    with suppress(DataError):
+        return any(batch.size for batch in source.batches(needs))
+    return False
 
 
 def _given_needs(belief: Belief, name: str | None) -> Needs:
@@ -195,15 +229,9 @@ def _check_alike(name: Any, belief: Belief, other_name: Any, other: Belief) -> N
                 f"{pair}: one gives {column} {_kind(ours[column])} and the other "
                 f"{_kind(theirs[column])}. Use families of one kind."
             )
-        laws = ours[column].distribution, theirs[column].distribution
-        flags = [(law.right, law.left) if isinstance(law, Censored) else () for law in laws]
-        if flags[0] != flags[1]:
-            raise ModelError(
-                f"{pair}: they censor {column} differently, which sets a probability against a "
-                "density. Give both Censored(...) with the same flags."
-            )
     if belief.rows != other.rows or belief.ledger.summary.digest != other.ledger.summary.digest:
         raise ModelError(
-            f"{pair}: they have seen different rows ({belief.rows:,} and {other.rows:,} of them). "
-            "Start from beliefs that have seen none, and update the Hypotheses."
+            f"{pair}: they have seen different rows ({belief.rows:,} and {other.rows:,} of them), "
+            "or censored them differently. Start from beliefs that have seen none, and update "
+            "the Hypotheses."
         )

@@ -10,14 +10,14 @@ import sys
 import tempfile
 import weakref
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, Any, cast
 
 from bayesfold.errors import DataError
-from bayesfold.io.reading.fingerprints import Fingerprint, digest
+from bayesfold.io.reading.fingerprints import Fingerprint, digest, digests
 
 GZIP_MAGIC = b"\x1f\x8b"
 
@@ -27,12 +27,14 @@ class DataFile:
     """A file to read. With a `fingerprint`, exactly the bytes that it describes are read.
 
     `name` is for messages. The rows in the first `seen` bytes are left out.
+    `begins_with` is the longest earlier file whose bytes are the first of this one, or all of it.
     """
 
     name: str
     path: Path
     fingerprint: Fingerprint | None = None
     seen: int = 0
+    begins_with: Fingerprint | None = None
     _stamp: tuple[int, ...] = ()
     _spool: _Spool | None = None
 
@@ -55,14 +57,20 @@ class DataFile:
                     spool = _Spool(file)
         return cls(name, spool.path, _spool=spool)
 
-    def pinned(self) -> DataFile:
-        """Fingerprint the file as it is now. Rows appended from now on are not read."""
+    def pinned(self, earlier: Sequence[Fingerprint] = ()) -> DataFile:
+        """Fingerprint the file as it is now. Rows appended from now on are not read.
+
+        The same pass over its bytes compares it with all the `earlier` files.
+        """
         with explained(self.name):
             stamp = _stamp(self.path)
             size = self.path.stat().st_size
-            origin = None if self._spool else str(self.path)
-            fingerprint = Fingerprint(origin, size, digest(self.path, size))
-        return replace(self, fingerprint=fingerprint, _stamp=stamp)
+            sizes = sorted({size, *(each.size for each in earlier if each.size < size)})
+            starts = dict(digests(self.path, sizes))
+        fingerprint = Fingerprint(None if self._spool else str(self.path), size, starts[size])
+        found = [each for each in earlier if starts.get(each.size) == each.sha256]
+        longest = max(reversed(found), key=lambda each: each.size, default=None)
+        return replace(self, fingerprint=fingerprint, begins_with=longest, _stamp=stamp)
 
     def after(self, seen: int) -> DataFile:
         """Leave out the rows in the first `seen` bytes: the size in an earlier fingerprint."""

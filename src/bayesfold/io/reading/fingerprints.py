@@ -10,25 +10,19 @@ HASH_BYTES = 1 << 20  # read at a time: small enough to stay in the cache
 
 @dataclass(frozen=True)
 class Fingerprint:
-    """A file's resolved path (None for a pipe), its length in bytes and their SHA-256."""
+    """A file's resolved path (None for a pipe), its length in bytes and their SHA-256.
+
+    `counts` is the column that said how often each row was seen, if it was taken in with one.
+    """
 
     path: str | None
     size: int
     sha256: str
+    counts: str | None = None
 
     def same_bytes(self, other: "Fingerprint") -> bool:
         """Tell whether two files have the same content, whatever their names."""
         return (self.size, self.sha256) == (other.size, other.sha256)
-
-    def known_start(self, earlier: Iterable["Fingerprint"]) -> int:
-        """The length of the longest earlier file that is this one before it grew, or else 0."""
-        if self.path is None:
-            return 0
-        shorter = {
-            (e.size, e.sha256) for e in earlier if e.path == self.path and e.size < self.size
-        }
-        starts = digests(Path(self.path), sorted({size for size, _ in shorter}))
-        return max((size for size, _ in shorter.intersection(starts)), default=0)
 
 
 def digests(path: Path, sizes: Iterable[int]) -> Iterator[tuple[int, str]]:

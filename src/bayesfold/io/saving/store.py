@@ -79,7 +79,12 @@ def load(
     try:
         document = unpacked(data, name)
         files = tuple(
-            Fingerprint(field(f, "path", str, None), count(f, "size"), field(f, "sha256", str))
+            Fingerprint(
+                field(f, "path", str, None),
+                count(f, "size"),
+                field(f, "sha256", str),
+                field(f, "counts", str, None),
+            )
             for f in field(document, "files", list)
         )
         return with_sources(restore_belief(document, supplied), files)
