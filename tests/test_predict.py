@@ -130,3 +130,25 @@ def test_several_observed_columns():
     assert after.predict(name="b").mean() == pytest.approx(2, abs=1e-9)
     with pytest.raises(bf.ModelError, match="name="):
         after.predict()
+
+
+@pytest.mark.parametrize("second", ["z ~ Normal(m, 1)", "z ~ Normal(m + y, 1)"])
+def test_another_observed_column_is_not_silently_dropped(second):
+    belief = bf.Belief("m ~ Normal(0, 1)", f"y ~ Normal(m, 1); {second}")
+    with pytest.raises(bf.ModelError, match="y is observed too"):
+        belief.predict({"y": 5}, "z")
+
+
+def test_an_observed_covariate_with_parameters_of_its_own_is_allowed():
+    belief = bf.Belief(
+        "m ~ Normal(0, 1); a ~ Normal(2, 1)", "y ~ Normal(m, 1); z ~ Normal(a + y, 1)"
+    )
+    assert belief.predict({"y": 5}, "z").mean() == pytest.approx(7, abs=1e-3)
+
+
+def test_series_with_different_indexes_are_refused():
+    import pandas as pd
+
+    x = pd.Series([1.0, 2.0, 3.0])
+    with pytest.raises(bf.DataError, match="different pandas indexes"):
+        bf.Belief("b ~ Normal(0, 1)", "y ~ Normal(b * x, 1)").update({"x": x, "y": x[::-1]})

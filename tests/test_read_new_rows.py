@@ -40,12 +40,15 @@ def test_fingerprints_tell_copies_from_appended_rows(path):
     old = pinned(path, b"y\n1\n").fingerprint
     assert old == Fingerprint(str(path.resolve()), 4, hashlib.sha256(b"y\n1\n").hexdigest())
     assert pinned(path.with_name("copy"), b"y\n1\n").fingerprint.same_bytes(old)
-    assert not old.known_start([old])
-    longer = pinned(path, b"y\n1\n2\n").fingerprint
-    assert longer.known_start([old]) == old.size
-    assert not longer.same_bytes(old)
-    assert not pinned(path.with_name("other"), b"y\n1\n2\n").fingerprint.known_start([old])
-    assert not pinned(path, b"y\n3\n2\n").fingerprint.known_start([old])
+    for name, content, start in [
+        ("log", b"y\n1\n2\n", old),
+        ("other", b"y\n1\n2\n", old),
+        ("log", b"y\n3\n2\n", None),
+        ("log", b"y\n", None),
+    ]:
+        file = pinned(path.with_name(name), content).pinned([old])
+        assert file.begins_with == start
+        assert not file.fingerprint.same_bytes(old)
 
 
 @pytest.mark.parametrize(

@@ -18,6 +18,8 @@ from bayesfold.model.finite import Weighted
 from bayesfold.model.likelihood import Observed
 from bayesfold.model.model import read_expression
 from bayesfold.model.modifiers import Censored
+from bayesfold.observations.batches import Needs
+from bayesfold.observations.given import also_holds, reusable
 from bayesfold.observations.intake import Intake
 
 FIGURES = ("mean", "sd", "median", "low", "high")
@@ -95,8 +97,40 @@ def observed_named(intake: Intake, name: str | None) -> Observed:
     return observed[name]
 
 
+def given_needs(intake: Intake, name: str | None) -> Needs:
+    """The columns that a prediction of `name` reads."""
+    law, codings = observed_named(intake, name).distribution, intake.model.likelihood.codings
+    keys = (law.base if isinstance(law, Censored) else law).log_density(VALUE).columns
+    labels = (*intake.keys, *(codings[key].column for key in codings if key in keys))
+    return Needs(tuple(name for name in intake.needs.numbers if name in keys), labels)
+
+
+def _refuse_evidence(intake: Intake, target: Observed, given: Any) -> None:
+    """Another observed column is evidence, which the posterior has not seen.
+
+    It may serve as a covariate if its own statement has no parameter in common with the target's.
+    """
+    needs, unknowns = given_needs(intake, target.name), _parameters(target)
+    for other in intake.model.likelihood.observed:
+        if other is target or not unknowns & _parameters(other):
+            continue
+        if other.name in (*needs.numbers, *needs.labels) or also_holds(given, needs, other.name):
+            raise ModelError(
+                f"{other.name} is observed too, and shares a parameter with {target.name}, so its "
+                f"value would change the belief that predicts {target.name}. Leave {other.name} "
+                "out of the new rows, or predict from a model that does not observe it."
+            )
+
+
+def _parameters(observed: Observed) -> frozenset[str]:
+    return observed.distribution.log_density(VALUE).parameters
+
+
 def prediction(inference: Inference, intake: Intake, given: Any, name: str | None) -> Marginal:
     observed = observed_named(intake, name)
+    if len(intake.model.likelihood.observed) > 1:
+        given = reusable(given)
+        _refuse_evidence(intake, observed, given)
     law = observed.distribution
     law = law.base if isinstance(law, Censored) else law
     rows, many = intake.given(given, law.log_density(VALUE).columns - {VALUE.value}, observed.name)

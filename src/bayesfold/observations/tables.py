@@ -79,11 +79,24 @@ class Table(Source):
                 hint = suggestion(name, others) or f" {self._misspelt([name])}".rstrip()
                 listed = ", ".join(map(str, present[:20])) or "none"
                 raise DataError(f"The data have no column {name}; they have {listed}.{hint}")
-        return {name: data[name] for name in wanted}
+        columns = {name: data[name] for name in wanted}
+        _refuse_unaligned(columns)
+        return columns
 
     def _misspelt(self, names: list[str]) -> str:
         hints = [(name, suggestion(name, self.parameters)) for name in names]
         return " ".join(f"{name} is not in the prior.{hint}" for name, hint in hints if hint)
+
+
+def _refuse_unaligned(columns: Mapping[str, Any]) -> None:
+    """We pair values by position, where pandas would pair them by index."""
+    indexes = [(name, each.index) for name, each in columns.items() if hasattr(each, "iloc")]
+    for name, index in indexes[1:]:
+        if len(index) == len(indexes[0][1]) and not index.equals(indexes[0][1]):
+            raise DataError(
+                f"The columns {indexes[0][0]} and {name} have different pandas indexes, so it is "
+                "unclear which values share a row. Join them in a DataFrame first."
+            )
 
 
 def is_dask_frame(data: Any) -> bool:

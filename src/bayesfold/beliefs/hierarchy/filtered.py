@@ -91,10 +91,10 @@ class Filtered(Shrunken):
                 counts += sums_by(keys.ravel() + shift, (weights * share).ravel(), len(counts))
         histograms = counts.reshape(len(kinds), 2, -1)
         histograms /= histograms.sum(axis=2, keepdims=True)
-        below, errors = zip(*(_smoothed(histograms, each) for each in BANDWIDTHS), strict=True)
+        below, gaps = zip(*(_smoothed(histograms, each) for each in BANDWIDTHS), strict=True)
         tables: list[_Table | None] = []
-        for n, best in enumerate(np.nan_to_num(errors, nan=np.inf).argmin(axis=0)):
-            cdf, error = below[best][n], errors[best][n] + 3 * doubt[n]
+        for n, best in enumerate(np.nan_to_num(gaps, nan=np.inf).argmin(axis=0)):
+            cdf, error = below[best][n], gaps[best][n] + 3 * doubt[n]
             kept = (cdf > BODY / 4) & (cdf < 1 - BODY / 4)
             good = (
                 error <= self.tolerance
@@ -124,7 +124,7 @@ class Filtered(Shrunken):
             kinds, np.split(order, starts[1:]), self._tabled(kinds), strict=False
         ):
             if tabled:
-                found[rows] = read(*self._of(kind[None]), x[rows])
+                found[rows] = read(self._of(kind[None])[0], x[rows])
         return found
 
     def quantile(self, members: Ints, q: Floats) -> Floats:

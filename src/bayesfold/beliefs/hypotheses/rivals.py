@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,15 +14,14 @@ import numpy as np
 from bayesfold.arrays import Flags, Floats
 from bayesfold.beliefs.belief import Belief
 from bayesfold.beliefs.hypotheses.averaged import over_models
-from bayesfold.beliefs.laws.known import VALUE
 from bayesfold.beliefs.marginal import Marginal
-from bayesfold.beliefs.questions import observed_named
+from bayesfold.beliefs.questions import given_needs, observed_named
 from bayesfold.errors import BayesfoldError, DataError, ImpossibleRow, ModelError
 from bayesfold.model.likelihood import Observed
-from bayesfold.model.modifiers import Censored
 from bayesfold.model.syntax import quoted
 from bayesfold.observations.batches import Batch, Needs, Source
 from bayesfold.observations.gaps import only_rows
+from bayesfold.observations.given import also_holds, reusable
 from bayesfold.observations.ledger import Ledger
 from bayesfold.observations.sifting import Fetched, joint_needs, sifted
 from bayesfold.observations.tables import Table
@@ -111,8 +110,8 @@ class Rivals:
 
     def predict(self, weights: Floats, given: Any, name: str | None) -> Marginal:
         beliefs = [self.beliefs[n] for n in np.flatnonzero(weights)]
-        needs = joint_needs(_given_needs(belief, name) for belief in beliefs)
-        given = _reusable(given)
+        needs = joint_needs(given_needs(belief.ledger.intake, name) for belief in beliefs)
+        given = reusable(given)
         _refuse_other_observed(beliefs[0], name, needs, given)
         if given is not None and needs != Needs():
             # Fetching them together also refuses bare values that two models would read apart.
@@ -122,43 +121,18 @@ class Rivals:
         return over_models([each.predict(given, name) for each in beliefs], weights[weights > 0])
 
 
-def _reusable(data: Any) -> Any:
-    """Iterators as lists, which each model can read in turn."""
-    if isinstance(data, Mapping):
-        return {name: _reusable(column) for name, column in data.items()}
-    return list(data) if isinstance(data, Iterator) else data
-
-
 def _refuse_other_observed(belief: Belief, name: str | None, needs: Needs, given: Any) -> None:
     """Part of a row is evidence too, so the weights from before it would be wrong."""
     target = observed_named(belief.ledger.intake, name).name
     for other in (each.name for each in belief.model.likelihood.observed if each.name != target):
         needed = other in (*needs.numbers, *needs.labels)
-        if needed or _holds(given, joint_needs([needs, Needs(labels=(other,))])):
+        if needed or also_holds(given, needs, other):
             remedy = "Predict" if needed else f"Leave {other} out, or predict"
             raise ModelError(
                 f"This prediction of {target} {'needs' if needed else 'is given'} {other}, which "
                 "the models also observe, so its value would change their probabilities. "
                 f"{remedy} from one model: belief(name).predict(...)."
             )
-
-
-def _holds(given: Any, needs: Needs) -> bool:
-    """Only reading shows which columns a file has."""
-    if given is None:
-        return False
-    source = given if isinstance(given, Source) else Table(given, {})
-    with suppress(DataError):
-        return any(batch.size for batch in source.batches(needs))
-    return False
-
-
-def _given_needs(belief: Belief, name: str | None) -> Needs:
-    intake, codings = belief.ledger.intake, belief.model.likelihood.codings
-    law = observed_named(intake, name).distribution
-    keys = (law.base if isinstance(law, Censored) else law).log_density(VALUE).columns
-    labels = (*intake.keys, *(codings[key].column for key in codings if key in keys))
-    return Needs(tuple(name for name in intake.needs.numbers if name in keys), labels)
 
 
 @contextmanager

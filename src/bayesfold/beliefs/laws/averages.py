@@ -30,7 +30,7 @@ from bayesfold.threads import quietly
 
 WORST_ERROR = 0.03  # past this there is no answer, only a refusal
 INTEGRATE_FROM = 100_000  # points: rather than so large a cloud, integrate afresh where we can
-INTEGRATION_COST = 2e10  # nanoseconds allowed for that
+INTEGRATION_COST = 3e9  # nanoseconds allowed for that
 
 # From some queries' positions and their values so far, to the absolute error allowed in each.
 Allowance = Callable[[Ints, Floats], Floats]

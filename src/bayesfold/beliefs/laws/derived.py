@@ -142,9 +142,8 @@ class Derived(Law):
             self.averager.tolerance,
         )
         what = f"The sd of {self.question.text}"
-        return np.sqrt(
-            self.averager.mean(what, deviation, {}, lambda _, variance: 2 * tolerance * variance)
-        )
+        variance = self.averager.mean(what, deviation, {}, lambda _, found: 2 * tolerance * found)
+        return np.asarray(np.sqrt(variance))
 
 
 @dataclass(frozen=True)
