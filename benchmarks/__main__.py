@@ -43,7 +43,7 @@ def chart(results: Sequence[Result]) -> None:
     axes.scatter(theirs, lines, color="#D55E00", marker="s", label="the faster sampler")
     for line, each in zip(lines, shown, strict=True):
         place = max(each.ours, each.theirs), line
-        axes.annotate(f"{each.ratio:,.0f}x {each.peer}", place, (7, -3), textcoords="offset points")
+        axes.annotate(f"{each.ratio:.3g}x {each.peer}", place, (7, -3), textcoords="offset points")
     axes.set(xscale="log", xlabel="seconds", xlim=(min(ours) / 2, max(theirs) * 30))
     axes.set_yticks(lines, [each.workload for each in shown])
     axes.spines[["top", "right"]].set_visible(False)

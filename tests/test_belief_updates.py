@@ -302,3 +302,9 @@ def test_a_long_stream_of_single_rows_loses_none():
     for each in y:
         belief = belief.update(each)
     assert belief["p"].closed_form == "Beta(a=251, b=751)"
+
+
+def test_a_label_that_never_matches_shows_in_the_report():
+    belief = bf.Belief("b ~ Normal(0, 1)", "y ~ Normal(b * (arm == 'traeted'), 1)")
+    after = belief.update({"y": [1, 2], "arm": ["treated", "control"]})
+    assert "0 where arm is 'traeted'" in str(after)

@@ -203,7 +203,7 @@ class Builder:
         if base.support.discrete or not (low < high and 1 <= count <= MAX_CELLS and count % 1 == 0):
             raise self._error(
                 f"Sliced takes a continuous distribution, low < high, and "
-                f"1 to {MAX_CELLS:,} slices."
+                f"from 1 up to {MAX_CELLS:,} slices."
             )
         base = base if base.proper else plain("Uniform", number(low), number(high))
         sliced = Sliced(base, low, high, int(count))

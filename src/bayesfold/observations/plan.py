@@ -6,8 +6,8 @@ import math
 from dataclasses import dataclass
 from functools import cached_property
 
-from bayesfold.model.expression import ONE, ZERO, Expr, every, total
-from bayesfold.model.functions import times, where
+from bayesfold.model.expression import ONE, ZERO, Expr, column, every, total
+from bayesfold.model.functions import equal, times, where
 from bayesfold.model.likelihood import Likelihood
 from bayesfold.model.modifiers import Censored
 from bayesfold.model.program import Program
@@ -37,7 +37,8 @@ class Ceiling:
 class Plan:
     """A row's log density is `constant` plus all the terms, where the ceilings and `fits` hold.
 
-    `fits` has the conditions that do not reduce to a maximum. `tallies` are counted for reports.
+    `fits` has the conditions that do not reduce to a maximum. Reports count the rows that are
+    `censored`, and those that `match` each label that the model tests for.
     """
 
     constant: Expr
@@ -46,8 +47,13 @@ class Plan:
     kept: tuple[KeptTerm, ...]
     ceilings: tuple[Ceiling, ...]
     fits: tuple[Expr, ...]
-    tallies: dict[str, Expr]
+    censored: dict[str, Expr]
+    match: dict[str, Expr]
     observed: Program
+
+    @cached_property
+    def tallies(self) -> dict[str, Expr]:
+        return self.censored | self.match
 
     @cached_property
     def summed(self) -> tuple[Expr, ...]:
@@ -91,7 +97,7 @@ def make_plan(likelihood: Likelihood) -> Plan:
             if coefficient.parameters:
                 sums.append(Product(total(part for part in parts if part.parameters), row))
     ceilings, fits = [], []
-    tallies: dict[str, Expr] = {}
+    censored: dict[str, Expr] = {}
     for observed in likelihood.observed:
         law = observed.distribution
         for condition in law.conditions(observed.value):
@@ -101,7 +107,7 @@ def make_plan(likelihood: Likelihood) -> Plan:
                 fits += [] if ceiling else [condition.holds]
         if isinstance(law, Censored):
             flags = {"right-censored": law.right, "left-censored": law.left}
-            tallies |= {f"{observed.name} {k}": f for k, f in flags.items() if f is not ZERO}
+            censored |= {f"with {observed.name} {k}": f for k, f in flags.items() if f is not ZERO}
     terms = tuple(KeptTerm(mixed, tuple(scales)) for mixed, scales in kept.items())
     seen = Program(*observed_values(likelihood))
     return Plan(
@@ -111,7 +117,12 @@ def make_plan(likelihood: Likelihood) -> Plan:
         terms,
         tuple(ceilings),
         tuple(fits),
-        tallies,
+        censored,
+        {
+            f"where {key}": equal(column(key), 0)
+            for key, coding in likelihood.codings.items()
+            if len(coding.labels) == 1
+        },
         seen,
     )
 

@@ -17,9 +17,9 @@ def model_facts(ledger: Ledger) -> list[tuple[str, Sequence[str]]]:
     model, plan, summary = ledger.intake.model, ledger.intake.plan, ledger.summary
     tallies = summary.sums[:, len(plan.summed) - len(plan.tallies) :].sum(axis=0)
     notes = [f"{count:,.10g} {name}" for name, count in zip(plan.tallies, tallies, strict=True)]
-    notes += [f"{ledger.rows - tallies.sum():,.0f} observed exactly"] * bool(
-        notes and not summary.discounted
-    )
+    if plan.censored and not summary.discounted:
+        exact = ledger.rows - tallies[: len(plan.censored)].sum()
+        notes.insert(len(plan.censored), f"{exact:,.0f} observed exactly")
     notes += [f"{summary.skipped:,} skipped for a missing value"] * bool(summary.skipped)
     notes += [f"discounted to a weight of {summary.sums[:, 0].sum():,.6g}"] * summary.discounted
     rows = f"{ledger.rows:,}" + (f" ({', '.join(notes)})" if notes else "")
