@@ -58,6 +58,10 @@ class Inference:
         self.names = model.names
         self._marginals: dict[str, Law] = {}
 
+    @cached_property
+    def name_set(self) -> frozenset[str]:
+        return frozenset(self.names)
+
     def scope(self) -> Scope:
         return self.model.scope()
 

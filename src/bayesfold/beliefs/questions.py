@@ -32,7 +32,7 @@ class Probability(float):
 
 
 def expression_of(inference: Inference, text: str) -> Expr:
-    if isinstance(text, str) and text in inference.names:
+    if isinstance(text, str) and text in inference.name_set:
         return parameter(text)
     return read_expression(text, inference.scope())
 

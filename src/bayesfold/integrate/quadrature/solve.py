@@ -37,6 +37,8 @@ from bayesfold.integrate.sampling.solve import sample
 from bayesfold.threads import quietly
 
 SAFETY = 1.5  # on a curved ridge, both grids together may err as much as one alone
+CLOUD_COST = 1e10  # nanoseconds: no dearer cloud is made, and the error reached is stated
+CLOUD_GROWTH = 8  # each cloud has at most this many times the points of the last
 CHEAP_NESTING = 1e9  # nanoseconds spent on the whole posterior
 MAX_HINTS = 6
 ZONE_DEPTH = 1e-15  # panels that hold less than this share are left out of later passes
@@ -204,7 +206,12 @@ class Quadrature(Posterior):
             yield self.nodes
         if self.dimensions == 1:
             yield from line_cloud(self.marginal(0))
-        yield from super().clouds()
+        for cloud in super().clouds():
+            yield cloud
+            weighed = self._cheap if self.core.fit.ok[0] else self.core
+            cost = CLOUD_GROWTH * len(cloud.weights) * weighed.view.target.cost
+            if self.dimensions > 1 and cost > CLOUD_COST:
+                return
 
 
 def _hints(view: View, survey: Survey) -> Hints:
