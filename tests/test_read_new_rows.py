@@ -63,7 +63,7 @@ def test_fingerprints_tell_copies_from_appended_rows(path):
         (b"y\n1", b"\n", {}),
         (b"y\n1", b"", {}),
         (b'{"y": 1}\n', b'{"y": 2}\n', {2: 2}),
-        (gzip.compress(b"y\n1\n"), gzip.compress(b"2\n"), {3: 2}),
+        (gzip.compress(b"y\n1\n", mtime=0), gzip.compress(b"2\n", mtime=0), {3: 2}),
     ],
 )
 def test_only_appended_rows_are_read(path, old, added, expected):

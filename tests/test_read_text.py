@@ -65,7 +65,7 @@ def lines(batches):
         ('arm,"a\nnote",y\nA,"one,\n\n""two""",1.5\nB,,2\n', [3, 6]),
         ('arm,y,part\nA,1.5,5" nail\nB,2,6" nail\n', [2, 3]),
         ("id,arm,y,x,x\n#1,A,1.5,0,0\n#2,B,2,0,0\n", [2, 3]),
-        (gzip.compress(b"arm,y\nA,1.5\nB,2\n"), [2, 3]),
+        (gzip.compress(b"arm,y\nA,1.5\nB,2\n", mtime=0), [2, 3]),
     ],
 )
 def test_layout_changes_nothing(batches, content, expected_lines):
@@ -122,7 +122,7 @@ def test_numbers(batches, content, expected):
         ("Title\nday,yy\n1,2\n", "line 2: there is no column y. Did you mean yy. .*: day, yy"),
         ("1\n2\n", "Add a first line that names the columns"),
         (b"x,y\na,1\n\xe9,2\n", "line 3: this is not utf-8 text.*--encoding"),
-        (gzip.compress(b"y\n1\n2\n")[:-9], "damaged gzip"),
+        (gzip.compress(b"y\n1\n2\n", mtime=0)[:-9], "damaged gzip"),
     ],
 )
 def test_refusals(batches, content, message):
