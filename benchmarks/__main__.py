@@ -54,7 +54,7 @@ def chart(results: Sequence[Result]) -> None:
 def publish(suite: str, text: str) -> None:
     page = DOCS / "benchmarks.md"
     between = re.compile(rf"(?<=<!-- {suite} -->\n).*?(?=<!-- end -->)", re.DOTALL)
-    page.write_text(between.sub(lambda _: text + "\n", page.read_text("utf-8")), "utf-8")
+    page.write_text(between.sub(lambda _: text + "\n", page.read_text("utf-8"), 1), "utf-8")
 
 
 def main(suites: Sequence[str]) -> None:

@@ -25,6 +25,7 @@ CHECKED = {  # the parameters whose means and effective sizes count
     "robust": ["mu", "sigma", "nu"],
     "logistic": ["beta"],
     "binomials": ["mu", "tau"],
+    "betas": ["mu", "size"],
 }
 
 
@@ -80,6 +81,10 @@ def pymc_model(kind: str, d: Columns) -> Any:
         elif kind == "logistic":
             logits = pm.math.dot(design(d), pm.Normal("beta", 0, 2.5, shape=8))
             pm.Bernoulli("y", logit_p=logits, observed=d["y"])
+        elif kind == "betas":
+            mu, size = pm.Beta("mu", 2, 2), pm.Gamma("size", 2, 0.1)
+            theta = pm.Beta("theta", mu * size, (1 - mu) * size, shape=len(d["k"]))
+            pm.Binomial("k", d["n"], theta, observed=d["k"])
         else:
             mu, tau = pm.Normal("mu", 0, 2), pm.HalfNormal("tau", 1)
             theta = pm.Normal("theta", mu, tau, shape=len(d["k"]))
@@ -125,6 +130,10 @@ def numpyro_model(kind: str, d: Columns) -> None:
     elif kind == "logistic":
         beta = sample("beta", dist.Normal(0, 2.5).expand([8]))
         sample("y", dist.Bernoulli(logits=beta @ design(d).T), obs=d["y"])
+    elif kind == "betas":
+        mu, size = sample("mu", dist.Beta(2, 2)), sample("size", dist.Gamma(2, 0.1))
+        theta = sample("theta", dist.Beta(mu * size, (1 - mu) * size).expand([len(d["k"])]))
+        sample("k", dist.Binomial(d["n"], theta), obs=d["k"])
     else:  # centred, which suits groups with this much data
         mu, tau = sample("mu", dist.Normal(0, 2)), sample("tau", dist.HalfNormal(1))
         theta = sample("theta", dist.Normal(mu, tau).expand([len(d["k"])]))

@@ -48,6 +48,10 @@ MODELS = {
         "mu ~ Normal(0, 2); tau ~ HalfNormal(1); theta[group] ~ Normal(mu, tau)",
         "k ~ Binomial(n, logistic(theta[group]))",
     ),
+    "betas": (
+        "mu ~ Beta(2, 2); size ~ Gamma(2, 0.1); theta[group] ~ Beta(mu * size, (1 - mu) * size)",
+        "k ~ Binomial(n, theta[group])",
+    ),
 }
 
 WORKLOADS = {
@@ -60,7 +64,8 @@ WORKLOADS = {
     "normal_1m": Workload("normal, 1,000,000 rows", "normal", 1_000_000, 100),
     "robust_100k": Workload("Student-t, 100,000 rows", "robust", 100_000, 200),
     "logistic_50k": Workload("logistic, 50,000 rows", "logistic", 50_000, 40),
-    "binomials_10k": Workload("binomial hierarchy, 10,000 groups", "binomials", 10_000, 10),
+    "betas_10k": Workload("beta-binomial hierarchy, 10,000 groups", "betas", 10_000, 10),
+    "binomials_10k": Workload("logit-normal hierarchy, 10,000 groups", "binomials", 10_000, 10),
 }
 
 
@@ -84,7 +89,7 @@ def make_data(kind: str, rows: int) -> Columns:
             x = np.column_stack([np.ones(rows), rng.normal(size=(rows, 7))])
             chances = 1 / (1 + np.exp(-x @ [-0.5, 1.0, -1.0, 0.5, -0.25, 0.0, 0.75, 1.5]))
             return {f"x{n}": x[:, n].copy() for n in range(8)} | {"y": rng.binomial(1, chances)}
-        case "binomials":
+        case "binomials" | "betas":
             trials, logits = rng.integers(10, 200, rows), rng.normal(-1.0, 0.6, rows)
             successes = rng.binomial(trials, 1 / (1 + np.exp(-logits)))
             return {"group": np.arange(rows), "n": trials, "k": successes}
