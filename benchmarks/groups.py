@@ -4,6 +4,7 @@ import resource
 import sys
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from multiprocessing import get_context
 
 import numpy as np
@@ -11,7 +12,9 @@ import polars as pl
 from scipy import stats
 
 import bayesfold as bf
+from benchmarks.speed import answer
 from benchmarks.timing import Result, fastest, show
+from benchmarks.workloads import WORKLOADS, make_data
 
 CONJUGATE_GROUPS, INTEGRATED_GROUPS = 1_000_000, 100_000
 LOOPED_GROUPS = 200  # the loop is timed on this many, and scaled up
@@ -58,11 +61,23 @@ def integrated() -> list[Result]:
     ]
 
 
+def growth() -> Iterator[Result]:
+    """A ratio of 1 means that a hierarchy's time is linear in its groups."""
+    for workload in WORKLOADS["betas_10k"], WORKLOADS["binomials_10k"]:
+        small, large = (
+            fastest(partial(answer, workload, make_data(workload.kind, groups)))
+            for groups in (10_000, 100_000)
+        )
+        title = workload.title.replace("10,000", "100,000")
+        yield Result(title, large, "10,000 groups, scaled up", 10 * small, 0.8)
+
+
 def run() -> Iterator[Result]:
     # A process of its own, so that the peak memory is this workload's alone.
     with ProcessPoolExecutor(1, get_context("forkserver")) as pool:
         yield from pool.submit(integrated).result()
     yield conjugate()
+    yield from growth()
 
 
 if __name__ == "__main__":

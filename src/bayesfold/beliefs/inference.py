@@ -95,9 +95,14 @@ class Inference:
                 raise InferenceError(self.posterior.failures[0]) from None
             return ask()
 
+    @cached_property
+    def _constant(self) -> float:
+        """The part of the log likelihood that no parameter touches."""
+        return float(self.summary.sums[:, 1].sum())
+
     def _judge(self, errors: Floats) -> float:
         """The belief's error, given the integrator's. Refuses one that is too large."""
-        error = float(errors.max() + CONSTANT_ROUNDING * np.abs(self.summary.sums[:, 1].sum()))
+        error = float(errors.max() + CONSTANT_ROUNDING * abs(self._constant))
         if not error <= (WORST_ERROR if self.tol is None else self.tol):
             raise InferenceError(too_rough(self.model.names, error, self.tol))
         return rounded_up(error)
@@ -110,7 +115,7 @@ class Inference:
     @property
     def log_mass(self) -> float:
         """The log evidence, if the prior is proper."""
-        return float(self.posterior.log_mass[0] + self.summary.sums[:, 1].sum())
+        return float(self.posterior.log_mass[0] + self._constant)
 
     def moments(self, name: str) -> Moments | None:
         """A parameter's moments, which may come more cheaply than its whole marginal."""
