@@ -101,16 +101,16 @@ def given_needs(intake: Intake, name: str | None) -> Needs:
     """The columns that a prediction of `name` reads."""
     law, codings = observed_named(intake, name).distribution, intake.model.likelihood.codings
     keys = (law.base if isinstance(law, Censored) else law).log_density(VALUE).columns
-    labels = (*intake.keys, *(codings[key].column for key in codings if key in keys))
-    return Needs(tuple(name for name in intake.needs.numbers if name in keys), labels)
+    labels = dict.fromkeys([*intake.keys, *(codings[k].column for k in codings if k in keys)])
+    return Needs(tuple(name for name in intake.needs.numbers if name in keys), tuple(labels))
 
 
-def _refuse_evidence(intake: Intake, target: Observed, given: Any) -> None:
+def _refuse_evidence(intake: Intake, target: Observed, needs: Needs, given: Any) -> None:
     """Another observed column is evidence, which the posterior has not seen.
 
     It may serve as a covariate if its own statement has no parameter in common with the target's.
     """
-    needs, unknowns = given_needs(intake, target.name), _parameters(target)
+    unknowns = _parameters(target)
     for other in intake.model.likelihood.observed:
         if other is target or not unknowns & _parameters(other):
             continue
@@ -127,13 +127,13 @@ def _parameters(observed: Observed) -> frozenset[str]:
 
 
 def prediction(inference: Inference, intake: Intake, given: Any, name: str | None) -> Marginal:
-    observed = observed_named(intake, name)
+    observed, needs = observed_named(intake, name), given_needs(intake, name)
     if len(intake.model.likelihood.observed) > 1:
         given = reusable(given)
-        _refuse_evidence(intake, observed, given)
+        _refuse_evidence(intake, observed, needs, given)
     law = observed.distribution
     law = law.base if isinstance(law, Censored) else law
-    rows, many = intake.given(given, law.log_density(VALUE).columns - {VALUE.value}, observed.name)
+    rows, many = intake.given(given, needs, observed.name)
     found = inference.predictive(law, rows)
     labels = law.labels if isinstance(law, Weighted) else ()
     return Marginal(observed.name, lambda: found, (rows.size,) * many, labels)

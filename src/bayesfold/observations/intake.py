@@ -111,13 +111,9 @@ class Intake:
                     skipped * (n == batch.size - 1),
                 )
 
-    def given(self, data: Any, keys: frozenset[str], target: str) -> tuple[Rows, bool]:
-        """New rows with the columns that these leaves read, and whether they count as several."""
-        codings = self.model.likelihood.codings
-        numbers = tuple(name for name in self.needs.numbers if name in keys)
-        labels = tuple(
-            dict.fromkeys([*self.keys, *(codings[k].column for k in codings if k in keys)])
-        )
+    def given(self, data: Any, needs: Needs, target: str) -> tuple[Rows, bool]:
+        """New rows with the columns that a prediction `needs`, and whether they are several."""
+        numbers, labels = needs.numbers, needs.labels
         if not numbers and not labels:
             return Rows({}, 1), False
         if data is None:
@@ -126,9 +122,7 @@ class Intake:
                 f"A prediction of {target} needs its other columns. Pass given={{{example}}}."
             )
         source = data if isinstance(data, Source) else Table(data, {}, self.model.names)
-        batch = concatenated(
-            [complete(each, skip=False) for each in source.batches(Needs(numbers, labels))]
-        )
+        batch = concatenated([complete(each, skip=False) for each in source.batches(needs)])
         if not batch.size:
             raise DataError(f"There are no rows to predict {target} for. Give at least one.")
         cells = (
