@@ -196,3 +196,10 @@ def test_rows_that_are_alike_share_one_prediction(mean, monkeypatch):
     [ax] = belief.plot(kind="predictive", data=rows).axes
     assert shapes == [(3,)]
     assert np.unique(line(ax, "median")[1].round(4)).tolist() == [2, 4, 6]
+
+
+def test_a_predictive_plot_of_one_of_two_observed_columns():
+    belief = bf.Belief("b ~ Normal(0, 1)", "y ~ Normal(b * x, 1); z ~ Normal(b, 1)")
+    data = {"x": [0, 1, 2], "y": [0.1, 1, 2.2], "z": [0, 1, 1]}
+    [panel] = belief.plot("y", kind="predictive", data=data).axes
+    assert panel.get_ylabel() == "y"

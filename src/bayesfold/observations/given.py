@@ -6,7 +6,7 @@ from typing import Any
 
 from bayesfold.errors import DataError
 from bayesfold.observations.batches import Needs, Source
-from bayesfold.observations.sifting import joint_needs
+from bayesfold.observations.sifting import Fetched, joint_needs
 from bayesfold.observations.tables import Table
 
 
@@ -18,8 +18,11 @@ def reusable(data: Any) -> Any:
 
 
 def also_holds(given: Any, needs: Needs, column: str) -> bool:
-    """Whether `given` has `column` as well as `needs`. Only reading shows what a file has."""
-    if given is None:
+    """Whether `given` has `column` as well as `needs`. Only reading shows what a file has.
+
+    Rows that we fetched ourselves, for a plot or for several models, offer no evidence.
+    """
+    if given is None or isinstance(given, Fetched):
         return False
     source = given if isinstance(given, Source) else Table(given, {})
     with suppress(DataError):
