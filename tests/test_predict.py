@@ -132,9 +132,21 @@ def test_several_observed_columns():
         after.predict()
 
 
-@pytest.mark.parametrize("second", ["z ~ Normal(m, 1)", "z ~ Normal(m + y, 1)"])
-def test_another_observed_column_is_not_silently_dropped(second):
-    belief = bf.Belief("m ~ Normal(0, 1)", f"y ~ Normal(m, 1); {second}")
+@pytest.mark.parametrize(
+    ("second", "likelihood"),
+    [
+        ("", "y ~ Normal(m, 1); z ~ Normal(m, 1)"),
+        ("", "y ~ Normal(m, 1); z ~ Normal(m + y, 1)"),
+        ("a = 2 * m", "y ~ Normal(m, 1); z ~ Normal(a, 1)"),
+        ("a ~ Normal(m, 1)", "y ~ Normal(m, 1); z ~ Normal(a, 1)"),
+        ("a ~ Uniform(m, m + 1)", "y ~ Normal(m, 1); z ~ Normal(a, 1)"),
+        ("a ~ Normal(0, 1)", "y ~ Normal(m, 1); z ~ Normal(a, 1); w ~ Normal(a + m, 1)"),
+        ("", "z ~ Normal(m, 1); y ~ Normal(z, 1)"),
+        ("", "z ~ Normal(m, 1); w ~ Normal(z, 1); y ~ Normal(w, 1)"),
+    ],
+)
+def test_another_observed_column_is_not_silently_dropped(second, likelihood):
+    belief = bf.Belief(f"m ~ Normal(0, 1); {second}", likelihood)
     with pytest.raises(bf.ModelError, match="y is observed too"):
         belief.predict({"y": 5}, "z")
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,10 +13,11 @@ from bayesfold.beliefs.laws.known import VALUE
 from bayesfold.beliefs.laws.predictive import SMALLEST_TAIL
 from bayesfold.beliefs.marginal import Marginal
 from bayesfold.errors import ModelError, suggestion
+from bayesfold.model.distributions import Distribution
 from bayesfold.model.expression import Expr, parameter
 from bayesfold.model.finite import Weighted
 from bayesfold.model.likelihood import Observed
-from bayesfold.model.model import read_expression
+from bayesfold.model.model import Model, read_expression
 from bayesfold.model.modifiers import Censored
 from bayesfold.observations.batches import Needs
 from bayesfold.observations.given import also_holds, reusable
@@ -105,32 +106,45 @@ def given_needs(intake: Intake, name: str | None) -> Needs:
     return Needs(tuple(name for name in intake.needs.numbers if name in keys), tuple(labels))
 
 
-def _refuse_evidence(intake: Intake, target: Observed, needs: Needs, given: Any) -> None:
+def also_observed(intake: Intake, name: str | None, needs: Needs, given: Any) -> list[Observed]:
+    """The other observed columns that a prediction of `name` reads or is given."""
+    target, read = observed_named(intake, name), (*needs.numbers, *needs.labels)
+    others = (each for each in intake.model.likelihood.observed if each is not target)
+    return [each for each in others if each.name in read or also_holds(given, needs, each.name)]
+
+
+def _refuse_evidence(model: Model, target: Observed, others: Sequence[Observed]) -> None:
     """Another observed column is evidence, which the posterior has not seen.
 
-    It may serve as a covariate if its own statement has no parameter in common with the target's.
+    It may serve as a covariate if no chain of statements links its unknowns to the target's.
     """
-    unknowns = _parameters(target)
-    for other in intake.model.likelihood.observed:
-        if other is target or not unknowns & _parameters(other):
-            continue
-        if other.name in (*needs.numbers, *needs.labels) or also_holds(given, needs, other.name):
+    unseen = {each.name for each in model.likelihood.observed} - {each.name for each in others}
+    codings = model.likelihood.codings
+
+    def unknowns(law: Distribution, value: Expr) -> set[str]:
+        density = model.inline(law.log_density(value))
+        columns = {codings[key].column if key in codings else key for key in density.columns}
+        return (columns & unseen) | density.parameters
+
+    statements = [unknowns(each.distribution, each.value) for each in model.likelihood.observed]
+    statements += [unknowns(p.distribution, parameter(p.name)) for p in model.prior.parameters]
+    linked = unknowns(target.distribution, target.value)
+    for _ in statements:
+        linked = linked.union(*(each for each in statements if each & linked))
+    for other in others:
+        if linked & unknowns(other.distribution, other.value):
             raise ModelError(
-                f"{other.name} is observed too, and shares a parameter with {target.name}, so its "
-                f"value would change the belief that predicts {target.name}. Leave {other.name} "
-                "out of the new rows, or predict from a model that does not observe it."
+                f"{other.name} is observed too, and is linked to {target.name}, so its value "
+                f"would change the belief that predicts {target.name}. Leave {other.name} out of "
+                "the new rows, or predict from a model that does not observe it."
             )
-
-
-def _parameters(observed: Observed) -> frozenset[str]:
-    return observed.distribution.log_density(VALUE).parameters
 
 
 def prediction(inference: Inference, intake: Intake, given: Any, name: str | None) -> Marginal:
     observed, needs = observed_named(intake, name), given_needs(intake, name)
     if len(intake.model.likelihood.observed) > 1:
         given = reusable(given)
-        _refuse_evidence(intake, observed, needs, given)
+        _refuse_evidence(intake.model, observed, also_observed(intake, name, needs, given))
     law = observed.distribution
     law = law.base if isinstance(law, Censored) else law
     rows, many = intake.given(given, needs, observed.name)

@@ -15,13 +15,13 @@ from bayesfold.arrays import Flags, Floats
 from bayesfold.beliefs.belief import Belief
 from bayesfold.beliefs.hypotheses.averaged import over_models
 from bayesfold.beliefs.marginal import Marginal
-from bayesfold.beliefs.questions import given_needs, observed_named
+from bayesfold.beliefs.questions import also_observed, given_needs, observed_named
 from bayesfold.errors import BayesfoldError, DataError, ImpossibleRow, ModelError
 from bayesfold.model.likelihood import Observed
 from bayesfold.model.syntax import quoted
 from bayesfold.observations.batches import Batch, Needs, Source
 from bayesfold.observations.gaps import only_rows
-from bayesfold.observations.given import also_holds, reusable
+from bayesfold.observations.given import reusable
 from bayesfold.observations.ledger import Ledger
 from bayesfold.observations.sifting import Fetched, joint_needs, sifted
 from bayesfold.observations.tables import Table
@@ -123,16 +123,16 @@ class Rivals:
 
 def _refuse_other_observed(belief: Belief, name: str | None, needs: Needs, given: Any) -> None:
     """Part of a row is evidence too, so the weights from before it would be wrong."""
-    target = observed_named(belief.ledger.intake, name).name
-    for other in (each.name for each in belief.model.likelihood.observed if each.name != target):
+    intake = belief.ledger.intake
+    if others := also_observed(intake, name, needs, given):
+        target, other = observed_named(intake, name).name, others[0].name
         needed = other in (*needs.numbers, *needs.labels)
-        if needed or also_holds(given, needs, other):
-            remedy = "Predict" if needed else f"Leave {other} out, or predict"
-            raise ModelError(
-                f"This prediction of {target} {'needs' if needed else 'is given'} {other}, which "
-                "the models also observe, so its value would change their probabilities. "
-                f"{remedy} from one model: belief(name).predict(...)."
-            )
+        remedy = "Predict" if needed else f"Leave {other} out, or predict"
+        raise ModelError(
+            f"This prediction of {target} {'needs' if needed else 'is given'} {other}, which "
+            "the models also observe, so its value would change their probabilities. "
+            f"{remedy} from one model: belief(name).predict(...)."
+        )
 
 
 @contextmanager
