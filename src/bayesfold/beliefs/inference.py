@@ -89,7 +89,7 @@ class Inference:
             return ask()
         except Exhausted:
             assert isinstance(self.posterior, Quadrature)
-            self.posterior = sample(self.posterior.core.view.target, self.tol, Work())
+            self.posterior = sample(self.posterior.target, self.tol, Work())
             vars(self).pop("averager", None)
             if self.posterior.failures:
                 raise InferenceError(self.posterior.failures[0]) from None

@@ -60,11 +60,12 @@ class Followed:
     @quietly
     def of(cls, inference: Inference) -> Followed | None:
         posterior, model = inference.posterior, inference.model
-        if model.indexes or not isinstance(posterior, Quadrature) or posterior.nodes is None:
+        if model.indexes or not isinstance(posterior, Quadrature) or len(posterior.core.hard):
             return None
         if not inference.target.simple or inference.target.walled:
             return None
         cloud, core, rows = posterior.nodes, posterior.core, float(inference.summary.rows[0])
+        assert cloud is not None
         origin, unit = (each[0] for each in units(core.view, core.survey.best))
         waves = np.vstack([patch.nodes.waves for patch in core.fit.patches])
         scouts = np.zeros((len(cloud.weights) - len(waves), waves.shape[1]))

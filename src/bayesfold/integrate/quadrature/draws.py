@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 from scipy import special
 
-from bayesfold.arrays import Floats
+from bayesfold.arrays import EPSILON, Flags, Floats, Ints
 from bayesfold.integrate.cloud import REPLICATES, Cloud
+from bayesfold.integrate.finite import log_sum
 from bayesfold.integrate.posterior import Law
 from bayesfold.integrate.problem import Goal, View, Work
 from bayesfold.integrate.quadrature.curves import Curves
 from bayesfold.integrate.quadrature.lattice import stretched
-from bayesfold.integrate.quadrature.marginals import Marginals
+from bayesfold.integrate.quadrature.marginals import Marginals, shares_of
 
 WIDENING = 1.15  # a proposal a little wider than the posterior keeps the weights bounded
+LEVELLING = 0.5  # a light mode may lie far out, and so count for more than its mass
 SCORE_STEPS = (0.125, 0.01)  # spacings of the rules over normal scores
 LAST_SCORE = 7.5  # a probability of 3e-14
 CURVE_TOLERANCE = 5e-4
@@ -28,7 +30,13 @@ def _natural(view: View, coordinates: Floats) -> Floats:
     return np.array([axis.natural(u) for axis, u in zip(view.axes, coordinates, strict=True)])
 
 
-def lattice_cloud(fitted: Marginals) -> Cloud:
+def lattice_cloud(lattices: Sequence[Marginals]) -> Cloud:
+    """The nodes, with the scouts that found nothing beyond them."""
+    points, log_weights, grid, rim = map(np.hstack, zip(*map(_nodes, lattices), strict=True))
+    return Cloud(points, log_weights, grid, 2, rim)
+
+
+def _nodes(fitted: Marginals) -> tuple[Floats, Floats, Ints, Flags]:
     view, mode, fit = fitted.view, fitted.survey.best, fitted.fit
     assert fit.scouts is not None
     z = np.hstack([patch.nodes.placed[0] for patch in fit.patches])
@@ -36,14 +44,14 @@ def lattice_cloud(fitted: Marginals) -> Cloud:
     nodes = view.clip(mode.points[..., None] + mode.frames @ z)[0]
     with np.errstate(divide="ignore"):
         log_weights = np.log(np.concatenate([patch.weights[0] for patch in fit.patches]))
+    log_scale = fitted.log_shares - log_sum(log_weights)
     grid = np.concatenate([patch.nodes.k[0] % 2 for patch in fit.patches])
     known = np.sort(np.concatenate([patch.nodes.keys for patch in fit.patches]))
     rim = np.concatenate([patch.nodes.borders(known) for patch in fit.patches])
-    return Cloud(
+    return (
         _natural(view, np.hstack([nodes, fit.scouts.points[0][:, far]])),
-        np.append(log_weights, fit.scouts.log_weights[0, far]),
+        np.append(log_weights, fit.scouts.log_weights[0, far]) + log_scale,
         np.pad(grid, (0, far.sum())),
-        2,
         np.pad(rim, (0, far.sum()), constant_values=True),
     )
 
@@ -57,7 +65,22 @@ def line_cloud(law: Law) -> Iterator[Cloud]:
         yield Cloud(points[None], -(scores**2) / 2, np.arange(len(scores)) % 2, 2, rim)
 
 
-def lattice_transport(fitted: Marginals, uniforms: Floats) -> tuple[Floats, Floats]:
+def lattice_transport(lattices: Sequence[Marginals], uniforms: Floats) -> tuple[Floats, Floats]:
+    """The first uniform also picks the lattice. Light ones get more than their share of points."""
+    chances = shares_of(lattices) ** LEVELLING
+    chances /= chances.sum()
+    starts = np.cumsum(chances) - chances
+    picks = np.searchsorted(starts[1:], uniforms[0])
+    first = np.clip((uniforms[0] - starts[picks]) / chances[picks], EPSILON, 1 - EPSILON)
+    uniforms = np.vstack([first, uniforms[1:]])
+    points, log_weights = np.empty_like(uniforms), -np.log(chances[picks])
+    for n in np.unique(picks):
+        points[:, picks == n], logs = _weighed_draws(lattices[n], uniforms[:, picks == n])
+        log_weights[picks == n] += logs
+    return points, log_weights
+
+
+def _weighed_draws(fitted: Marginals, uniforms: Floats) -> tuple[Floats, Floats]:
     """Importance sampling from a Normal in the lattice's own, stretched, coordinates."""
     view, mode, fit = replace(fitted.view, work=Work()), fitted.survey.best, fitted.fit
     nodes = np.hstack([patch.nodes.t for patch in fit.patches])
@@ -66,10 +89,9 @@ def lattice_transport(fitted: Marginals, uniforms: Floats) -> tuple[Floats, Floa
     scores = special.ndtri(uniforms)
     z, log_slopes = stretched(np.average(nodes, 1, weights)[:, None] + factor @ scores)
     points = view.clip(mode.points[..., None] + mode.frames @ z)
-    log_weights = (
-        np.fmax(view(points)[0], -np.inf) - mode.values + log_slopes + (scores**2).sum(axis=0) / 2
-    )
-    return _natural(view, points[0]), log_weights
+    log_proposal = -(scores**2).sum(axis=0) / 2 - log_slopes - np.log(factor.diagonal()).sum()
+    log_density = np.fmax(view(points)[0], -np.inf) - fit.log_mass + fitted.log_shares
+    return _natural(view, points[0]), log_density + mode.log_volumes - log_proposal
 
 
 def nested_transport(view: View, outermost: Curves, uniforms: Floats) -> tuple[Floats, Floats]:

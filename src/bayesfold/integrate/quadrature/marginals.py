@@ -122,6 +122,11 @@ class Marginals:
         return gathered(self.view.target.axes[axis], len(self.view), pieces)
 
 
+def shares_of(parts: Sequence[Marginals]) -> Floats:
+    """Each one's share of the mass, where they are the parts of one density."""
+    return np.asarray(np.exp(np.array([each.log_shares for each in parts])))
+
+
 def lacking(rows: Ints, pieces: Sequence[Piece]) -> Ints:
     return np.setdiff1d(rows, np.concatenate([rows[:0], *(piece.rows for piece in pieces)]))
 

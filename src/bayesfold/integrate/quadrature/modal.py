@@ -12,27 +12,24 @@ from bayesfold.integrate.climb import Modes
 from bayesfold.integrate.finite import log_sum
 from bayesfold.integrate.locate import Survey, joined_modes
 from bayesfold.integrate.problem import Target, View
-from bayesfold.integrate.quadrature.marginals import CurveLaw, Marginals
+from bayesfold.integrate.quadrature.marginals import CurveLaw, Marginals, shares_of
 from bayesfold.integrate.quadrature.mixture import Mixture
 from bayesfold.integrate.quadrature.smooth import RIVAL_DEPTH
 
 MAX_MODES = 8
 SOFTNESS = 6.0  # widths: a mode's claim falls off from here like a power, not a Gaussian
 FIRMNESS = 20.0  # that power
+CLAIM_COST = 30.0  # nanoseconds for one claim at one point
 
 
 class Parts(Target):
     """Member k is the density times mode k's claim on each point. The claims sum to 1."""
 
-    def __init__(self, view: View, modes: Modes) -> None:
-        whole = view.target
-        self.whole, self.member, self.modes = whole, view.members[0], modes
+    def __init__(self, whole: Target, member: int, modes: Modes) -> None:
+        self.whole, self.member, self.modes = whole, member, modes
         self.axes, self.nesting, self.size = whole.axes, whole.nesting, len(modes.values)
-        self.walled, self.delicate, self.cost = (
-            whole.walled,
-            whole.delicate,
-            whole.cost + 30 * self.size,
-        )
+        self.walled, self.delicate = whole.walled, whole.delicate
+        self.cost = whole.cost + CLAIM_COST * self.size
         self._whiteners = np.linalg.inv(modes.frames) / SOFTNESS
 
     def log_density(self, members: Ints, coordinates: Sequence[Floats]) -> Floats:
@@ -47,6 +44,9 @@ class Parts(Target):
         own = table[np.arange(len(members)), :, members] - log_sum(table)
         return np.asarray(self.whole.log_density(0 * members + self.member, coordinates) + own)
 
+    def sketch(self) -> Target:
+        return Parts(self.whole.sketch(), self.member, self.modes)
+
     def rounding(self, members: Ints, coordinates: Sequence[Floats]) -> Floats:
         return self.whole.rounding(0 * members + self.member, coordinates)
 
@@ -54,28 +54,43 @@ class Parts(Target):
         return self.modes.points[members, :, None]
 
 
-def by_modes(core: Marginals, tolerance: float) -> tuple[float, dict[int, CurveLaw]] | None:
-    """For a view of one member: its log mass and each axis's law, if every mode fits a lattice."""
-    view, survey = core.view, core.survey
+def heavy_modes(view: View, survey: Survey) -> Modes:
+    """For a view of one member: the smooth modes that matter, the heaviest first.
+
+    There are none if lattices cannot do the whole job.
+    """
     found = joined_modes(survey.best, survey.others)
-    distance = np.log1p((((found.points - found.points[0]) / found.widths[0]) ** 2).sum(axis=1))
-    weight = found.log_masses + distance - found.log_masses[0]
+    weight = found.log_masses + _leverage(found) - found.log_masses[0]
     heavy = np.flatnonzero(found.converged & (weight > -RIVAL_DEPTH))
-    if not (view.smooth and found.converged[0] and 1 < len(heavy) <= MAX_MODES):
-        return None
-    modes, none = found.take(heavy), np.zeros(0, dtype=int)
-    scouts = np.hstack([survey.scouts[0], found.points.T])
-    parts = View.of(Parts(view, modes), view.work)
-    goal = replace(core.goal, slack=found.log_masses[0] - distance[heavy] + np.log(tolerance / 8))
-    each = Marginals.of(
-        parts, goal, Survey(modes, modes.take(none), none, np.tile(scouts, (len(heavy), 1, 1)))
-    )
-    if len(each.hard):
-        return None
-    log_mass = log_sum(each.fit.log_mass)
-    weights = np.exp(each.fit.log_mass - log_mass)
-    each = replace(each, log_shares=np.log(weights))
-    laws = {
-        axis: Mixture([each.law(axis)], weights).law(tolerance / 2, view.work) for axis in view.free
-    }
-    return log_mass, laws
+    usable = view.smooth and found.converged[0] and len(heavy) <= MAX_MODES
+    return found.take(heavy if usable else heavy[:0])
+
+
+def _leverage(modes: Modes) -> Floats:
+    """The log of how much more each mode counts in the variances than in the mass."""
+    return np.asarray(np.log1p((((modes.points - modes.points[0]) / modes.widths[0]) ** 2).sum(1)))
+
+
+def mode_lattices(core: Marginals, tolerance: float) -> list[Marginals]:
+    """For a view of one member: each mode's part, if there are several and all fit lattices."""
+    view, survey = core.view, core.survey
+    if len((modes := heavy_modes(view, survey)).values) < 2:
+        return []
+    parts = View.of(Parts(view.target, view.members[0], modes), view.work)
+    scouts = np.hstack([survey.scouts[0], survey.best.points.T, survey.others.points.T])[None]
+    slack = modes.log_masses[0] - _leverage(modes) + np.log(tolerance / 8)
+    goal, lattices = replace(core.goal, slack=slack), []
+    for n in range(len(parts)):
+        own = slice(n, n + 1)
+        alone = Survey(modes.take(own), modes.take(slice(0)), view.members[:0], scouts)
+        lattices.append(Marginals.of(parts.take(own), goal.take(own), alone))
+        if len(lattices[-1].hard):
+            return []
+    logs = np.array([each.fit.log_mass[0] for each in lattices])
+    shares = logs - log_sum(logs)
+    return [replace(each, log_shares=share) for each, share in zip(lattices, shares, strict=True)]
+
+
+def mixed_law(lattices: Sequence[Marginals], axis: int, tolerance: float) -> CurveLaw:
+    mixture = Mixture([each.law(axis) for each in lattices], shares_of(lattices))
+    return mixture.law(tolerance / 2, lattices[0].view.work)

@@ -10,7 +10,8 @@ import numpy as np
 
 from bayesfold.arrays import Floats, Ints
 from bayesfold.integrate.cloud import Cloud
-from bayesfold.integrate.locate import Survey, first_widths
+from bayesfold.integrate.finite import log_sum
+from bayesfold.integrate.locate import Survey, first_widths, locate
 from bayesfold.integrate.posterior import Moments, Posterior
 from bayesfold.integrate.problem import DEPTH, Goal, Hints, Target, View, Work
 from bayesfold.integrate.quadrature.blend import blend
@@ -21,7 +22,7 @@ from bayesfold.integrate.quadrature.draws import (
     line_cloud,
     nested_transport,
 )
-from bayesfold.integrate.quadrature.integrand import INNOCENT, Integral, Stations
+from bayesfold.integrate.quadrature.integrand import INNOCENT, Integral, Pass, Stations
 from bayesfold.integrate.quadrature.marginals import (
     CurveLaw,
     Marginals,
@@ -30,8 +31,8 @@ from bayesfold.integrate.quadrature.marginals import (
     lacking,
     piece_of,
 )
-from bayesfold.integrate.quadrature.modal import by_modes
-from bayesfold.integrate.quadrature.surrogate import surrogate_for
+from bayesfold.integrate.quadrature.modal import heavy_modes, mixed_law, mode_lattices
+from bayesfold.integrate.quadrature.surrogate import Surrogate
 from bayesfold.integrate.refusals import impossible, improper, undefined
 from bayesfold.integrate.sampling.solve import sample
 from bayesfold.threads import quietly
@@ -68,7 +69,10 @@ class Quadrature(Posterior):
         goal = replace(
             Goal.of(tolerance / 2, len(view)), depth=SHALLOW_DEPTH if self._shallow else DEPTH
         )
-        self.core = Marginals.of(view, goal)
+        survey = locate(view)
+        cheap = Surrogate.of(view, heavy_modes(view, survey), tolerance) if len(view) == 1 else None
+        self.target, view = target, replace(view, target=cheap or target)
+        self.core = Marginals.of(view, goal, survey)
         fit = self.core.fit
         self.log_mass, self._error = fit.log_mass.copy(), SAFETY * fit.error
         self._mean, self._sd = fit.mean.copy(), fit.sd.copy()
@@ -77,6 +81,9 @@ class Quadrature(Posterior):
         self._marginals: dict[int, CurveLaw] = {}
         if len(view) == 1:
             self.core = replace(self.core, view=replace(view, hints=_hints(view, self.core.survey)))
+        self._lattices = [self.core] if len(view) == 1 and fit.ok[0] else []
+        if len(view) == 1 and not fit.ok[0] and (self.dimensions > 2 or cheap):
+            self._lattices = mode_lattices(self.core, tolerance)
         if len(self.core.hard):
             self._integrate_hard(self.core.hard)
 
@@ -84,12 +91,13 @@ class Quadrature(Posterior):
         view = self.core.view
         laws: dict[int, CurveLaw] = {}
         cheap_ways = len(view) == 1 and self.dimensions > 2
-        if cheap_ways and (found := by_modes(self.core, self.tolerance)):
-            self.log_mass[0], laws = found
+        if len(self._lattices) > 1:
+            self.log_mass[0] = log_sum(np.array([each.fit.log_mass[0] for each in self._lattices]))
+            laws = {axis: mixed_law(self._lattices, axis, self.tolerance) for axis in view.free}
         for turn, axis in enumerate(view.target.nesting):
             rows = np.setdiff1d(rows, list(self.failures))
             pieces = [Piece(rows, laws[axis])] if axis in laws else []
-            for each in self.core.passes(rows, axis) if len(rows) and not pieces else ():
+            for each in self._passes(rows, axis) if len(rows) and not pieces else ():
                 self.failures |= _faults(view, each.integral, each.rows)
                 if turn == 0:
                     new = ~self.core.fit.ok[each.rows]
@@ -110,6 +118,11 @@ class Quadrature(Posterior):
                 )
                 self._error[at] = np.maximum(self._error[at] if turn else 0, law.error[new])
                 self._mean[at, axis], self._sd[at, axis] = law.mean()[new], law.sd()[new]
+
+    def _passes(self, rows: Ints, axis: int) -> list[Pass]:
+        """Lines run far from the modes, where a surrogate is no help."""
+        view = replace(self.core.view, target=self.target)
+        return replace(self.core, view=view).passes(rows, axis)
 
     def _learn_from(self, stations: Stations) -> None:
         """Start later passes from where the first found the mass."""
@@ -145,7 +158,7 @@ class Quadrature(Posterior):
             view, pieces = self.core.view, self._pieces[axis]
             view.work.renew()
             if len(lacking(np.flatnonzero(self.core.fit.ok), pieces)):
-                sliced = self._cheap.sliced(axis)
+                sliced = self.core.sliced(axis)
                 rows = lacking(np.flatnonzero(self.core.fit.ok), [*pieces, *sliced])
                 if len(rows):  # the tails are too long for a lattice
                     self._integrate_hard(rows)
@@ -161,43 +174,31 @@ class Quadrature(Posterior):
     def _deep(self) -> Quadrature:
         view = self.core.view
         work = Work(4 * view.work.limit)
-        return Quadrature(view.target, self.tolerance, work, view.members, deep=True)
-
-    @cached_property
-    def _cheap(self) -> Marginals:
-        """The same lattice, over a polynomial in place of the density if that is as good."""
-        core, view = self.core, self.core.view
-        found = len(view) == 1 and surrogate_for(
-            view.target, core.survey.best, core.fit, self.tolerance
-        )
-        if not found:
-            return core
-        fit = replace(core.fit, error=core.fit.error + found.error)
-        return replace(core, view=replace(view, target=found), fit=fit)
+        return Quadrature(self.target, self.tolerance, work, view.members, deep=True)
 
     @cached_property
     def nodes(self) -> Cloud | None:
-        """The lattice, with the scouts that found nothing beyond it, if there is one."""
-        return lattice_cloud(self.core) if self.core.fit.ok[0] else None
+        """The points of the lattices, if there are any."""
+        return lattice_cloud(self._lattices) if self._lattices else None
 
     @quietly
     def transport(self, uniforms: Floats) -> tuple[Floats, Floats]:
         if self.dimensions == 1:
             return super().transport(uniforms)
-        if self.core.fit.ok[0]:
-            return lattice_transport(self._cheap, uniforms)
+        if self._lattices:
+            return lattice_transport(self._lattices, uniforms)
         if self._sampler is not None:
             return self._sampler.transport(uniforms)
-        view = replace(self.core.view, work=Work())  # the number of points bounds this work
+        # The number of points bounds this work.
+        view = replace(self.core.view, target=self.target, work=Work())
         return nested_transport(view, self.marginal(view.target.nesting[0]).curves, uniforms)
 
     @cached_property
     def _sampler(self) -> Posterior | None:
         """For joint questions, where nested curves are dear: a sampler that finds the same mass."""
-        view = self.core.view
-        if self.dimensions == 2 and view.work.spent < CHEAP_NESTING:
+        if self.dimensions == 2 and self.core.view.work.spent < CHEAP_NESTING:
             return None
-        found = sample(view.target, None, Work(), spare=False)
+        found = sample(self.target, None, Work(), spare=False)
         same = abs(found.log_mass[0] - self.log_mass[0]) < found.first_error[0]
         return found if same and not found.failures else None
 
@@ -208,8 +209,8 @@ class Quadrature(Posterior):
             yield from line_cloud(self.marginal(0))
         for cloud in super().clouds():
             yield cloud
-            weighed = self._cheap if self.core.fit.ok[0] else self.core
-            cost = CLOUD_GROWTH * len(cloud.weights) * weighed.view.target.cost
+            weighed = self._lattices[0].view.target if self._lattices else self.target
+            cost = CLOUD_GROWTH * len(cloud.weights) * weighed.cost
             if self.dimensions > 1 and cost > CLOUD_COST:
                 return
 

@@ -1,81 +1,164 @@
-"""A polynomial that stands in for a costly log density, once a lattice has shown it to be smooth.
+"""Polynomials that stand in for a costly log density around its modes.
 
-With many rows the log density is nearly quadratic, so a low degree matches it to many digits, and
-marginals and draws need no further pass over the rows.
+With many rows the log density is nearly quadratic, so a low degree matches it to many digits. A
+hundred passes over the rows then serve for the lattice, the marginals and every later question.
 """
 
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
 from bayesfold.arrays import Floats, Ints
 from bayesfold.integrate.climb import Modes
-from bayesfold.integrate.problem import Target
-from bayesfold.integrate.quadrature.smooth import Fit
+from bayesfold.integrate.problem import Target, View
 
-WORTH_IT = 1_000.0  # nanoseconds for a point, above which a polynomial is the cheaper
-DEGREES = (5, 8)
-NODES_FOR_EACH_TERM = 5  # so that the misfit at the nodes speaks for the points between them
-RIM_MISFIT = 2e-3  # at the outermost nodes, so that far tails keep 1% of their size
-BLOCK = 2_048  # points whose monomials are held at once
+RADIUS = 10.5  # in widths: past the outermost node of a lattice for the farthest tails
+DEGREES = (4, 5, 6, 8, 10)
+POINTS_FOR_EACH_TERM, RIM_POINTS = 2, 4  # the second is for each axis
+TERM_COST = 2.0  # nanoseconds for one term at one point
+LEAST_GAIN, LEAST_COST = 8.0, 2_000.0  # a point must cost this many times a polynomial's, and this
+LENIENCE = 0.25  # the misfit may grow by this power of the density's fall
+LENIENT_DEPTH = 44.0  # e-folds, past which it may grow no more
+ERROR_FACTOR = 2.0  # from the worst misfit to a bound on the error that it leaves in any figure
+SHARE = 0.125  # of the tolerance, for the polynomials
+NOISE_FACTOR = 8.0  # rounding alone leaves misfits of up to this many times its own size
+HOPELESS = 0.01  # a misfit that higher degrees will not mend
+BLOCK = 2_048  # points whose terms are held at once
+
+
+@cache
+def _powers(dimensions: int, degree: int) -> Ints:
+    every = itertools.product(range(degree + 1), repeat=dimensions)
+    return np.array([each for each in every if sum(each) <= degree]).T
+
+
+def _terms(z: Floats, degree: int) -> Floats:
+    """(axes, points) to (terms, points)."""
+    bases, powers = np.polynomial.hermite_e.hermevander(z / 2, degree).mT, _powers(len(z), degree)
+    terms = bases[0][powers[0]]
+    for basis, each in zip(bases[1:], powers[1:], strict=True):
+        terms *= basis[each]
+    return np.asarray(terms)
+
+
+@dataclass(frozen=True)
+class _Design:
+    """Points `z`, in widths from a mode, and the least-squares fit to values there.
+
+    Each degree's points begin with those of the degree before.
+    """
+
+    z: Floats
+    to_coefficients: Floats
+    to_misfits: Floats  # each point's misfit when it is left out of the fit
+
+
+@cache
+def _design(dimensions: int, degree: int) -> _Design:
+    lower = [each for each in DEGREES if each < degree]
+    rng = np.random.default_rng(degree)
+    z = _design(dimensions, lower[-1]).z if lower else np.empty((dimensions, 0))
+    rim = 0 if lower else RIM_POINTS * dimensions
+    count = POINTS_FOR_EACH_TERM * _powers(dimensions, degree).shape[1] + RIM_POINTS * dimensions
+    more = rng.normal(size=(dimensions, count - z.shape[1]))
+    levels = (np.arange(more.shape[1] - rim) + 0.5) / (more.shape[1] - rim)
+    radii = np.append(np.full(rim, RADIUS), (3 + 0.7 * degree) * levels ** (1.3 / dimensions))
+    z = np.hstack([z, more / np.linalg.norm(more, axis=0) * radii])
+    weights = np.exp(-LENIENCE * np.minimum((z**2).sum(axis=0) / 2, LENIENT_DEPTH))
+    q, r = np.linalg.qr((_terms(z, degree) * weights).T)
+    leftover = np.eye(count) - q @ q.T
+    misfits = leftover * weights / (np.diag(leftover) * weights)[:, None]
+    return _Design(z, np.linalg.solve(r, q.T * weights), misfits)
+
+
+@dataclass(frozen=True)
+class _Polynomial:
+    """Around one mode. `error` bounds what it does to any figure, with the rounding there."""
+
+    centre: Floats
+    whitener: Floats
+    top: float
+    degree: int
+    coefficients: Floats
+    error: float
+
+    def __call__(self, z: Floats) -> Floats:
+        blocks = (z[:, start : start + BLOCK] for start in range(0, z.shape[1], BLOCK))
+        rest = np.concatenate([self.coefficients @ _terms(each, self.degree) for each in blocks])
+        return np.asarray(self.top + (rest - (z**2).sum(axis=0) / 2))
+
+
+def _fitted(view: View, mode: Modes, tolerance: float) -> _Polynomial | None:
+    """Raise the degree until the fit is good, hopeless, or no longer much cheaper."""
+    dimensions, top, logs = len(view.free), float(mode.values[0]), np.empty(0)
+    noise = view.rounding(mode.points)[0]
+    for degree in DEGREES:
+        if LEAST_GAIN * TERM_COST * math.comb(degree + dimensions, degree) > view.target.cost:
+            break
+        design = _design(dimensions, degree)
+        points = mode.points[..., None] + mode.frames @ design.z[:, len(logs) :]
+        if (view.clip(points) != points).any():
+            break
+        logs = np.append(logs, view(points)[0] - top)
+        rest = logs + (design.z**2).sum(axis=0) / 2
+        weights = np.exp(LENIENCE * np.maximum(logs, -LENIENT_DEPTH))
+        error = ERROR_FACTOR * np.abs(design.to_misfits @ rest * weights).max()
+        if error <= max(SHARE * tolerance, NOISE_FACTOR * noise):
+            coefficients, whitener = design.to_coefficients @ rest, np.linalg.inv(mode.frames[0])
+            return _Polynomial(mode.points.T, whitener, top, degree, coefficients, error + noise)
+        if not error < HOPELESS:
+            break
+    return None
 
 
 class Surrogate(Target):
-    """`error` is how far it may move a quantile, in sds. It is inf if the fit is poor."""
+    """The one member of `view`, with a polynomial in its place within RADIUS of each mode."""
 
-    def __init__(self, target: Target, mode: Modes, z: Floats, logs: Floats, degree: int) -> None:
-        self.axes, self.nesting, self.simple = target.axes, target.nesting, True
-        self.mode, self.whitener = mode, np.linalg.inv(mode.frames[0])
-        self.radius = float(np.sqrt((z**2).sum(axis=0).max()))
-        every = itertools.product(range(degree + 1), repeat=len(z))
-        self.powers = np.array([each for each in every if sum(each) <= degree]).T
-        self.cost, self.error = 30.0 + 2 * self.powers.shape[1], np.inf
-        if z.shape[1] < NODES_FOR_EACH_TERM * self.powers.shape[1]:
-            return
-        terms, rest = self._terms(z), logs + (z**2).sum(axis=0) / 2
-        weighted = terms * np.exp(logs / 3)
-        self.coefficients = np.linalg.solve(weighted @ terms.T, weighted @ rest)
-        misfit, weights = np.abs(self.coefficients @ terms - rest), np.exp(logs)
-        if misfit.max() < RIM_MISFIT:
-            self.error = 4 * float(misfit @ weights / weights.sum())
+    def __init__(self, view: View, polynomials: Sequence[_Polynomial]) -> None:
+        whole = view.target
+        self.view, self.polynomials, self.axes = view, polynomials, whole.axes
+        self.nesting, self.simple, self.delicate = whole.nesting, whole.simple, whole.delicate
+        self.cost = TERM_COST * max(len(each.coefficients) for each in polynomials)
 
-    def _terms(self, z: Floats) -> Floats:
-        bases = np.polynomial.chebyshev.chebvander(z / self.radius, self.powers.max()).mT
-        terms = bases[0][self.powers[0]]
-        for basis, powers in zip(bases[1:], self.powers[1:], strict=True):
-            terms *= basis[powers]
-        return np.asarray(terms)
+    @classmethod
+    def of(cls, view: View, modes: Modes, tolerance: float) -> Surrogate | None:
+        """For a view of one member, if it is costly and the first of `modes` has a good fit."""
+        if view.target.cost < LEAST_COST or view.target.walled:
+            return None
+        found = []
+        for n in range(len(modes.values)):
+            if polynomial := _fitted(view, modes.take(slice(n, n + 1)), tolerance):
+                found.append(polynomial)
+            elif not found:
+                break
+        return cls(view, found) if found else None
 
     def log_density(self, members: Ints, coordinates: Sequence[Floats]) -> Floats:
-        points = np.array(np.broadcast_arrays(*coordinates))
-        z = self.whitener @ (points.reshape(len(points), -1) - self.mode.points.T)
-        squares = (z**2).sum(axis=0)
-        # A polynomial turns wild outside its nodes, where nothing is left to get right.
-        inside = z * np.minimum(1.15 * self.radius / np.sqrt(squares + 1e-300), 1)
-        rest = [
-            self.coefficients @ self._terms(inside[:, n : n + BLOCK])
-            for n in range(0, len(squares), BLOCK)
-        ]
-        return np.asarray(self.mode.values[0] + np.concatenate(rest) - squares / 2).reshape(
-            points.shape[1:]
-        )
+        shape = len(members), max(u.shape[1] for u in coordinates)
+        points = np.array([np.broadcast_to(u, shape).ravel() for u in coordinates])
+        values, far = np.empty(points.shape[1]), np.arange(points.shape[1])
+        for polynomial in self.polynomials:
+            z = polynomial.whitener @ (points[:, far] - polynomial.centre)
+            if (near := (z**2).sum(axis=0) < RADIUS**2).any():
+                values[far[near]], far = polynomial(z[:, near]), far[~near]
+        if len(far):
+            whole = self.view.target
+            self.view.work.spent += len(far) * whole.cost
+            values[far] = whole.log_density(self.view.members, list(points[:, None, far]))[0]
+        return values.reshape(shape)
+
+    def rounding(self, members: Ints, coordinates: Sequence[Floats]) -> Floats:
+        """The misfit counts as noise, half of which goes into every stated error."""
+        return np.full((len(members), 1), 2 * max(each.error for each in self.polynomials))
 
     def starts(self, members: Ints) -> Floats:
-        return self.mode.points[..., None]
+        return self.view.target.starts(self.view.members)
 
-
-def surrogate_for(target: Target, mode: Modes, fit: Fit, tolerance: float) -> Surrogate | None:
-    """For one member whose lattice is `fit`: a stand-in, if one is cheaper and accurate enough."""
-    if target.cost < WORTH_IT:
-        return None
-    z = np.hstack([patch.nodes.placed[0] for patch in fit.patches])
-    logs = np.concatenate([np.log(p.weights[0]) - p.nodes.placed[1] for p in fit.patches])
-    kept = logs > -30
-    for degree in DEGREES:
-        found = Surrogate(target, mode, z[:, kept], logs[kept], degree)
-        if found.error < tolerance / 10 and found.cost < target.cost / 2:
-            return found
-    return None
+    def sketch(self) -> Target:
+        return self.view.target.sketch()

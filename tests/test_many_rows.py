@@ -1,0 +1,108 @@
+"""Costly densities, for which polynomials stand in, and posteriors with several modes."""
+
+import itertools
+
+import numpy as np
+import pytest
+from scipy import special, stats
+
+import bayesfold as bf
+from bayesfold.integrate.quadrature.surrogate import Surrogate
+
+ROBUST = "m ~ Normal(0, 10); s ~ HalfNormal(5)", "y ~ StudentT(3, m, s)"
+MIXTURE = (
+    "w ~ Beta(2, 2); a ~ Normal(-1, 3); b ~ Normal(1, 3)",
+    "y ~ Mixture([w, 1 - w], [Normal(a, 1), Normal(b, 1)])",
+)
+
+
+def stood_in(belief):
+    return isinstance(belief.inference.posterior.core.view.target, Surrogate)
+
+
+def hermite(log_density, centres, widths, order):
+    """Gauss-Hermite points around each centre, their shares of the mass, and its logarithm."""
+    nodes, weights = np.polynomial.hermite_e.hermegauss(order)
+    cube = np.array(list(itertools.product(range(order), repeat=len(widths))))
+    offsets = nodes[cube] * widths
+    points = np.vstack([centre + offsets for centre in centres])
+    cells = (np.log(weights) + nodes**2 / 2)[cube].sum(axis=1) + np.log(widths).sum()
+    logs = np.array([log_density(*point) for point in points]) + np.tile(cells, len(centres))
+    return points.T, special.softmax(logs), special.logsumexp(logs)
+
+
+def agrees(belief, points, shares, log_evidence):
+    error = belief.accuracy.error
+    assert belief.accuracy.method == "quadrature"
+    assert error <= (belief.tol or 1e-4)
+    assert belief.log_evidence == pytest.approx(log_evidence, abs=error)
+    for name, x in zip(belief.parameters, points, strict=True):
+        sd = np.sqrt(shares @ (x - shares @ x) ** 2)
+        assert belief[name].mean() == pytest.approx(shares @ x, abs=error * sd)
+        assert belief[name].std() == pytest.approx(sd, abs=error * sd)
+
+
+@pytest.mark.parametrize("tol", [None, 1e-7])
+@pytest.mark.parametrize("rows", [3_000, 30_000])
+def test_one_mode(rows, tol):
+    y = 1 + 2 * np.random.default_rng(rows).standard_t(3, rows)
+    belief = bf.Belief(*ROBUST, tol=tol).update(y)
+
+    def log_density(m, s):
+        prior = stats.norm.logpdf(m, 0, 10) + stats.halfnorm.logpdf(s, 0, 5)
+        return prior + stats.t.logpdf(y, 3, m, s).sum()
+
+    centre, widths = np.array([(belief[n].mean(), belief[n].std()) for n in "ms"]).T
+    agrees(belief, *hermite(log_density, [centre], widths, 12))
+    assert stood_in(belief)
+
+
+def test_far_tails_keep_their_size():
+    y = 1 + 2 * np.random.default_rng(1).standard_t(3, 5_000)
+    belief = bf.Belief("s ~ HalfNormal(5)", "y ~ StudentT(3, 1, s)").update(y)
+    s = belief["s"].mean() + belief["s"].std() * np.linspace(-9, 9, 901)
+    logs = [stats.t.logpdf(y, 3, 1, each).sum() - each**2 / 50 for each in s]
+    shares, edge = special.softmax(logs), (s[749] + s[750]) / 2
+    assert belief["s"].sf(edge) == pytest.approx(shares[750:].sum(), rel=0.01)
+    assert shares[750:].sum() < 1e-7
+    assert stood_in(belief)
+
+
+def test_a_cliff_near_the_mode_is_not_smoothed_away():
+    y = np.random.default_rng(2).standard_t(3, 5_000)
+    smooth = bf.Belief("m ~ Normal(0, 10)", "y ~ StudentT(3, m, 1)").update(y)["m"]
+    edge = smooth.ppf(0.998)
+
+    def log_likelihood(m, y):
+        return np.where(m < edge, -2 * np.log1p((y - m) ** 2 / 3), -np.inf)
+
+    belief = bf.Belief("m ~ Normal(0, 10)", log_likelihood=log_likelihood).update(y)
+    allowed = (belief.accuracy.error + 1e-4) * smooth.std()
+    assert belief["m"].ppf(0.9) == pytest.approx(smooth.ppf(0.9 * 0.998), abs=allowed)
+    assert not stood_in(belief)
+
+
+@pytest.mark.parametrize("rows", [300, 6_000])
+def test_joint_questions_weigh_every_mode(rows):
+    rng = np.random.default_rng(3)
+    y = rng.normal(np.where(rng.random(rows) < 0.4, -3, 3))
+    belief = bf.Belief(*MIXTURE).update(y)
+
+    def log_density(w, a, b):
+        prior = np.log(6 * w * (1 - w)) + stats.norm.logpdf([a, b], [-1, 1], 3).sum()
+        parts = w * np.exp(-((y - a) ** 2) / 2) + (1 - w) * np.exp(-((y - b) ** 2) / 2)
+        return prior + np.log(parts / np.sqrt(2 * np.pi)).sum()
+
+    w, low, high = np.mean(y < 0), y[y < 0].mean(), y[y > 0].mean()
+    widths = np.array([0.49, 1.45, 1.45]) / np.sqrt(rows)
+    points, shares, evidence = hermite(log_density, [(w, low, high), (1 - w, high, low)], widths, 9)
+    agrees(belief, points, shares, evidence)
+    w, a, b = points
+    assert belief.prob("a < b") == pytest.approx(shares @ (a < b), abs=1e-3)
+    assert belief["w * a"].mean() == pytest.approx(shares @ (w * a), abs=1e-3)
+    assert belief.predict().cdf(-2) == pytest.approx(
+        shares @ (w * special.ndtr(-2 - a) + (1 - w) * special.ndtr(-2 - b)), abs=1e-3
+    )
+    draws = belief.sample(4_000)
+    assert (draws["a"] < draws["b"]).mean() == pytest.approx(shares @ (a < b), abs=0.03)
+    assert stood_in(belief) or rows < 1_000
