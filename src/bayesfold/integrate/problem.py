@@ -179,16 +179,18 @@ class Goal:
 
     An integral that is a small part of a larger one may be cruder: `slack` is the log of the
     absolute error that would not matter there. With `estimate`, a Gaussian's volume will do.
-    Marginal densities are to be right down to `depth` e-folds below their peak.
+    Marginal densities are to be right down to `depth` e-folds below their peak. If `hasty`,
+    a density counts as zero where a climb stopped short below the slack.
     """
 
     tolerance: float
     slack: Floats
     estimate: bool = False
     depth: int = DEPTH
+    hasty: bool = False
 
     TAIL_TOLERANCE = 3e-3  # tail probabilities keep 1% of their size...
-    TAIL_DEPTH = 13.0  # ...until they are this many e-folds below the slack
+    BODY_DEPTH = 15  # ...for as many e-folds below the slack as `depth` exceeds this
 
     @classmethod
     def of(cls, tolerance: float, size: int, estimate: bool = False) -> Goal:
@@ -197,9 +199,13 @@ class Goal:
     def take(self, rows: Ints | slice) -> Goal:
         return replace(self, slack=self.slack[rows])
 
+    @property
+    def tail_depth(self) -> int:
+        return max(self.depth - self.BODY_DEPTH, 0)
+
     def allowed(self, log_mass: Floats) -> Floats:
         room = np.minimum(np.nan_to_num(self.slack - log_mass, nan=-np.inf), 50)
         tails = np.maximum(
-            np.minimum(np.exp(room), self.TAIL_TOLERANCE), np.exp(room - self.TAIL_DEPTH)
+            np.minimum(np.exp(room), self.TAIL_TOLERANCE), np.exp(room - self.tail_depth)
         )
         return np.asarray(np.maximum(tails, self.tolerance))

@@ -20,6 +20,7 @@ from bayesfold.integrate.quadrature.curves import Curves
 INNOCENT = -1
 RETREATS = 5  # times that a horizon may be moved in
 SLOPE_NOISE = 1e-3  # rounding noise in a log density, past which its slope cannot be measured
+LOST_DEPTH = 1e4  # e-folds below the peak, which no slice's volume can make up
 FAULT_DEPTH = 30.0  # a fault met this many e-folds below the peak cannot matter
 
 
@@ -100,14 +101,22 @@ class Integrand:
     """`centre` and `scale` say roughly where each member's mass lies along the axis `index`.
 
     `level` is a running estimate of each member's log mass. With `moments`, heights far out are
-    kept accurate enough for the variance, if it exists.
+    kept accurate enough for the variance, if it exists. A rule that sees for itself the mass die
+    away can be `hasty` at the horizon, where the slices are hardest and most often empty.
     """
 
     def __init__(
-        self, view: View, index: int, survey: Survey, goal: Goal, inner: Integrator, moments: bool
+        self,
+        view: View,
+        index: int,
+        survey: Survey,
+        goal: Goal,
+        inner: Integrator,
+        moments: bool,
+        hasty: bool = False,
     ) -> None:
         self.view, self.index, self.survey = view, index, survey
-        self.goal, self.inner, self.moments = goal, inner, moments
+        self.goal, self.inner, self.moments, self.hasty = goal, inner, moments, hasty
         self.axis, self.position = view.target.axes[index], view.free.index(index)
         best, usual = survey.best, first_widths(view)[self.position]
         self.scale = np.where(best.converged, best.widths[:, self.position], usual)
@@ -130,7 +139,9 @@ class Integrand:
         """The log density at the horizon, once that is near enough for rounding not to hide it."""
         far, rows = np.empty((len(self.view), 2, 3)), self.everyone
         for turn in range(RETREATS, -1, -1):
-            found = self.estimate(rows, self.horizon.points[rows].reshape(-1, 6))
+            floor = self.survey.best.values[rows] - (LOST_DEPTH if self.hasty else np.inf)
+            goal = Goal(0.1, np.repeat(floor, 6), estimate=True, hasty=self.hasty)
+            found = self._inner(rows, self.horizon.points[rows].reshape(-1, 6), goal)
             far[rows] = found.log_mass.reshape(-1, 2, 3)
             peaks = found.peak[:, ::3].reshape(2 * len(rows), -1)
             noise = noise_at(self.view.take(np.repeat(rows, 2)), peaks, self.position)
@@ -166,9 +177,9 @@ class Integrand:
         slack = np.fmax(
             room[owner, None] - log_widths - distance * self.power[owner, None], -np.inf
         )
-        return self._inner(
-            owner, u, Goal(self.goal.tolerance / 2, slack.ravel(), self.goal.estimate)
-        )
+        depth = self.goal.depth if self.moments else 0  # only a marginal has tails to get right
+        goal = Goal(self.goal.tolerance / 2, slack.ravel(), self.goal.estimate, depth)
+        return self._inner(owner, u, goal)
 
     def _inner(self, owner: Ints, u: Floats, goal: Goal) -> Integral:
         if len(self.view.free) == 1:

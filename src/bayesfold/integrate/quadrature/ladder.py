@@ -13,6 +13,7 @@ import numpy as np
 
 from bayesfold.arrays import Flags, Floats, Ints
 from bayesfold.integrate.posterior import Moments
+from bayesfold.integrate.problem import View
 from bayesfold.integrate.quadrature.curves import Curves
 from bayesfold.integrate.quadrature.integrand import INNOCENT, Integral, Integrand, Pass, Stations
 from bayesfold.integrate.quadrature.slices import interpolated
@@ -168,6 +169,11 @@ class Ladder(Stations):
         return self.halved()
 
 
+def takes_ladders(view: View, axis: int) -> bool:
+    outer = view.target.axes[axis]
+    return not (outer.rough or outer.discrete or view.target.walled) and len(view.free) > 1
+
+
 def climb_ladders(f: Integrand, noise: Floats) -> list[Pass]:
     """The members for which a ladder is accurate."""
     rows = np.flatnonzero(_suitable(f))
@@ -203,10 +209,9 @@ def climb_ladders(f: Integrand, noise: Floats) -> list[Pass]:
 
 
 def _suitable(f: Integrand) -> Flags:
-    """The axis must be smooth, and any other mode must lie where the first rungs can see it."""
-    view, best, others, owners = f.view, f.survey.best, f.survey.others, f.survey.owners
-    smooth = not (f.axis.rough or f.axis.discrete or view.target.walled) and len(view.free) > 1
-    suitable = np.full(len(view), smooth)
+    """Any other mode must lie where the first rungs can see it."""
+    best, others, owners = f.survey.best, f.survey.others, f.survey.owners
+    suitable = np.ones(len(f.view), dtype=bool)
     if f.moments:
         suitable &= ~f.tails.diverges(0).any(axis=1)
     z = (others.points[:, f.position] - f.centre[owners]) / f.scale[owners]

@@ -102,7 +102,7 @@ class Line(Stations):
             tail = np.maximum(np.minimum(below, 1 - below - masses), SMALLEST_TAIL)
             cut |= ~self.resolved & (self.plain_errors > TAIL_ERROR * tail)
         low, high = self.panels.low, self.panels.high
-        lowest = np.maximum(f.level - PEAK_DEPTH, f.goal.slack - f.goal.TAIL_DEPTH)
+        lowest = np.maximum(f.level - PEAK_DEPTH, f.goal.slack - f.goal.tail_depth)
         hidden = replace(self.panels, logs=self.logs).hidden_peaks() + np.log(high - low)
         cut = (cut | (hidden > lowest[owner])) & self.track.rule.divisible(low, high)
         if cut.any():

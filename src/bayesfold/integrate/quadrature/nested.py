@@ -9,7 +9,7 @@ from bayesfold.integrate.posterior import Moments
 from bayesfold.integrate.problem import Goal, View
 from bayesfold.integrate.quadrature.curves import Curves
 from bayesfold.integrate.quadrature.integrand import INNOCENT, Integral, Integrand, Pass
-from bayesfold.integrate.quadrature.ladder import climb_ladders
+from bayesfold.integrate.quadrature.ladder import climb_ladders, takes_ladders
 from bayesfold.integrate.quadrature.line import integrate_line
 from bayesfold.integrate.quadrature.smooth import fit_lattices, rounding
 
@@ -30,7 +30,9 @@ def integrate(view: View, goal: Goal) -> Integral:
     best, ones = survey.best, np.ones(len(view), dtype=int)
     found = Integral(best.log_masses, ESTIMATE_ERROR * ones, best.points.copy(), INNOCENT * ones)
     crude = goal.estimate | (goal.allowed(found.log_mass) > ESTIMATE_SAFE)
-    rows = np.flatnonzero(~(best.converged & crude))
+    lost = goal.hasty & ~best.converged & (best.values < goal.slack)
+    found.log_mass[lost] = -np.inf
+    rows = np.flatnonzero(~(best.converged & crude) & ~lost)
     if len(rows) and view.smooth:
         fit = fit_lattices(view.take(rows), survey.take(rows), goal.take(rows), moments=False)
         found.log_mass[rows], found.error[rows] = fit.log_mass, fit.error
@@ -44,18 +46,25 @@ def integrate(view: View, goal: Goal) -> Integral:
 
 def along(view: View, axis: int, survey: Survey, goal: Goal, moments: bool) -> list[Pass]:
     """Integrate with `axis` outermost, which also gives its marginal density."""
-    f, noise = Integrand(view, axis, survey, goal, integrate, moments), rounding(view, survey)
-    if moments and len(view) == 1 and (fault := _divergence(f)):
+    noise, rows, passes = rounding(view, survey), np.arange(len(view)), []
+    if takes_ladders(view, axis):
+        f = Integrand(view, axis, survey, goal, integrate, moments, hasty=True)
+        if fault := _divergence(f):
+            return [fault]
+        passes = climb_ladders(f, noise)
+        rows = np.delete(rows, np.concatenate([rows[:0], *(each.rows for each in passes)]))
+    if not len(rows):
+        return passes
+    f = Integrand(view.take(rows), axis, survey.take(rows), goal.take(rows), integrate, moments)
+    if len(view) == 1 and (fault := _divergence(f)):
         return [fault]
-    passes = climb_ladders(f, noise)
-    rows = np.delete(f.everyone, np.concatenate([f.everyone[:0], *(each.rows for each in passes)]))
-    if passes and len(rows):
-        f = Integrand(view.take(rows), axis, survey.take(rows), goal.take(rows), integrate, moments)
-    return [*passes, replace(integrate_line(f, noise[rows]), rows=rows)] if len(rows) else passes
+    return [*passes, replace(integrate_line(f, noise[rows]), rows=rows)]
 
 
 def _divergence(f: Integrand) -> Pass | None:
     """For one member: a pass that only lays the blame, if the mass is plainly infinite."""
+    if len(f.view) > 1 or not f.moments:
+        return None
     centre = np.round(f.centre) if f.axis.discrete else f.centre
     blame = f.estimate(f.everyone, centre[:, None]).blame[0, 0]
     if blame == INNOCENT:
