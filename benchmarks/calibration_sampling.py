@@ -18,6 +18,7 @@ from benchmarks.timing import Result, show
 MODELS = 180
 LEVELS = np.array([0.05, 0.25, 0.5, 0.75, 0.95])
 GAP_DENSITY = 0.1  # in 1 / sd. A quantile between peaks, with less, is judged in probability
+TABLE_CELLS = 4_000_000  # a mixture of few Normals gets a finer grid: it may be sampled to 1e-6
 ALLOWED_MISSES = 0.02  # of the models may pass their stated error, or be refused
 
 
@@ -64,7 +65,8 @@ def _tabled(law: stats.rv_continuous) -> Known:
 def _normals(weights: Floats, means: Floats, sds: Floats) -> Known:
     matter = weights > 1e-10 * weights.max()
     weights, means, sds = weights[matter], means[matter], sds[matter]
-    x = np.linspace((means - 6 * sds).min(), (means + 6 * sds).max(), 4_001)
+    count = int(np.clip(TABLE_CELLS // len(means), 4_001, 100_001))
+    x = np.linspace((means - 6 * sds).min(), (means + 6 * sds).max(), count)
     return Known(x, stats.norm.pdf(x[:, None], means, sds) @ weights)
 
 

@@ -15,11 +15,13 @@ from bayesfold.integrate.sampling.importance import Weighted, effective_size, te
 from bayesfold.integrate.sampling.proposal import Proposal
 from bayesfold.integrate.sampling.warping import bent, warped
 
-POINTS_FOR_UNIT_ERROR = 110.0  # (5 standard errors of a 5% quantile, in sds) squared
-FIRST_POINTS, MOST_POINTS = 128, 32_768  # in one trial
+# Independent draws for an error of 1 sd: (5 standard errors of a mean, of a 5% quantile) squared.
+MOMENT_POINTS, QUANTILE_POINTS = 25.0, 110.0
+FIRST_POINTS, SECOND_POINTS, MOST_POINTS = 128, 512, 32_768  # in one trial
 CLOSE = 0.7  # with less mismatch, the bells need only a polish
 POOR = 5.0  # with more, the mismatch itself is badly measured
 PAYBACK = 16  # go on while the final run would take this many times the points of a trial
+TRIAL_OVERHEAD = 256  # points that cost as much as the rest of a small trial
 PATIENCE = 3  # rounds at full size without a gain
 SHAPING_POINTS = 4_096  # with fewer, bells are only moved
 MOVING_COST, WARPING_COST = 10.0, 100.0  # nanoseconds for each bell, point and coordinate
@@ -88,12 +90,15 @@ def adapt(
     leapt = count == MOST_POINTS
     while not latest.drawn.empty and view.work.spent < deadline:
         # Just after a leap, the bells have been fitted to points that missed much of the mass.
-        if POINTS_FOR_UNIT_ERROR * best.variance / aim**2 < PAYBACK * count and not leapt:
+        if (
+            QUANTILE_POINTS * best.variance / aim**2 < PAYBACK * (count + TRIAL_OVERHEAD)
+            and not leapt
+        ):
             break
         # While the bells are still on their way to the mass, many small steps are best.
         travelling = latest.power < 0.7 and count >= SHAPING_POINTS and not idle
         larger = count < MOST_POINTS and not travelling
-        count = min(count * (1 + larger), MOST_POINTS) if count > 512 else 1_024
+        count = int(np.clip(count * (1 + larger), SECOND_POINTS, MOST_POINTS))
         options = [tried(*each) for each in _options(view, latest, idle)]
         latest = min(options, key=lambda trial: trial.log_price(view))
         gain = best.log_price(view) - latest.log_price(view)

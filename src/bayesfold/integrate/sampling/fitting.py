@@ -8,14 +8,14 @@ import numpy as np
 
 from bayesfold.arrays import Flags, Floats
 from bayesfold.errors import InferenceError
-from bayesfold.integrate import refusals
 from bayesfold.integrate.finite import log_sum
 from bayesfold.integrate.problem import View
 from bayesfold.integrate.refusals import impossible, improper
 from bayesfold.integrate.sampling.adaptation import MOST_POINTS, Trial, adapt
-from bayesfold.integrate.sampling.importance import natural
+from bayesfold.integrate.sampling.importance import check_defined, log_weights_at
 from bayesfold.integrate.sampling.modes import MAX_MODES, Search, search
 from bayesfold.integrate.sampling.outskirts import divergences
+from bayesfold.integrate.sampling.pinning import pinned
 from bayesfold.integrate.sampling.profile import DEAR, chained
 from bayesfold.integrate.sampling.proposal import Bell, Proposal
 from bayesfold.integrate.sampling.shaping import MAX_BELLS, mixture
@@ -61,14 +61,33 @@ def fit(view: View, aim: float, allowed: float, rng: np.random.Generator) -> Fit
     for axis, upper in np.argwhere(diverges[:, 0]):
         end = view.axes[axis].end(upper)
         raise InferenceError(improper(f"it does not fall off fast enough as {end}"))
-    weights = np.empty(0)
+    if trial.proposal.normal and trial.drawn.mismatch < SNUG:
+        return Fit(_with_tails(trial, diverges), diverges, np.empty(0))
+    return _audited(view, trial, diverges, aim, allowed, deadline, rng)
+
+
+def refit(view: View, old: Fit, aim: float, allowed: float, rng: np.random.Generator) -> Fit:
+    """A more patient fit, for when the `old` one has proved too poor to reach the aim."""
+    deadline = view.work.spent + allowed
+    trial = adapt(view, old.trial.proposal, aim / 3, allowed / 2, rng, old.trial.fit, MOST_POINTS)
+    return _audited(view, trial, old.diverges, aim / 3, allowed, deadline, rng)
+
+
+def _audited(
+    view: View,
+    trial: Trial,
+    diverges: Flags,
+    aim: float,
+    allowed: float,
+    deadline: float,
+    rng: np.random.Generator,
+) -> Fit:
+    """Let particles roam, and add bells wherever they find mass that the proposal neglects."""
+    weights: Floats = np.empty(0)
     for repair in range(REPAIRS + 1):
-        if trial.proposal.normal and trial.drawn.mismatch < SNUG and not repair:
-            break
         if (roaming := swarm(view, trial.proposal, AUDIT_MOVES, allowed / 25, rng)) is None:
             break
-        logs = trial.drawn.log_weights
-        weights = np.exp(roaming.gain - log_sum(logs) + np.log(len(logs)))
+        weights = _weights_at(view, trial, roaming.points)
         spent = view.work.spent > deadline or len(trial.proposal.bells) > MAX_BELLS
         if weights.mean() < UNEVEN or repair == REPAIRS or spent:
             break
@@ -76,20 +95,27 @@ def fit(view: View, aim: float, allowed: float, rng: np.random.Generator) -> Fit
         patched = _joined([trial.proposal, roaming.covered()])
         assert patched is not None
         trial = adapt(view, patched, aim, allowed / 20, rng, trial.fit, MOST_POINTS)
-    if diverges.any():
-        heavy = np.asarray(diverges.any(axis=(1, 2)))
-        trial = replace(trial, proposal=_with_tails(trial.proposal, heavy))
-    return Fit(trial, diverges, weights)
+    return Fit(_with_tails(trial, diverges), diverges, weights)
 
 
-def _with_tails(proposal: Proposal, heavy: Flags) -> Proposal:
-    """Add ever longer bells along the `heavy` axes: a fitted direction is too inexact far out."""
-    main, bells = proposal.bells[proposal.shares.argmax()], list(proposal.bells)
-    for axis in np.flatnonzero(heavy):
+def _weights_at(view: View, trial: Trial, points: Floats) -> Floats:
+    """The weights that these points would get, relative to the mean weight."""
+    mean = log_sum(trial.drawn.log_weights) - np.log(len(trial.drawn.log_weights))
+    return np.asarray(np.exp(log_weights_at(view, trial.proposal, points) - mean))
+
+
+def _with_tails(trial: Trial, diverges: Flags) -> Trial:
+    """Add ever longer bells along heavy-tailed axes: a fitted direction is too inexact far out."""
+    heavy, main = np.flatnonzero(diverges.any(axis=(1, 2))), trial.proposal.main
+    bells, free = list(trial.proposal.bells), ~main.pinned
+    for axis in heavy:
         for width in TAIL_WIDTHS * main.widths[axis]:
-            longer = np.vstack([main.frame.T, width * np.eye(len(heavy))[axis]])
-            bells.append(Bell(main.centre, np.linalg.qr(longer).R.T))
-    return Proposal.of(bells, np.append(proposal.shares, np.tile(TAIL_WIDTHS**-0.8, heavy.sum())))
+            longer = np.column_stack([main.frame, width * np.eye(len(free))[axis]])
+            frame = np.zeros_like(main.frame)
+            frame[free] = np.linalg.qr(longer[free].T).R.T
+            bells.append(Bell(main.centre, frame))
+    masses = np.append(trial.proposal.shares, np.tile(TAIL_WIDTHS**-0.8, len(heavy)))
+    return replace(trial, proposal=Proposal.of(bells, masses)) if len(heavy) else trial
 
 
 def _first_trial(
@@ -108,16 +134,12 @@ def _first_trial(
         start = trial.proposal
     rough = replace(view, target=view.target.sketch())
     particles = swarm(rough, broad(view), EXPLORING_MOVES, allowed / 8, rng)
+    if particles and (cells := pinned(view, allowed / 4)):
+        trial = adapt(view, cells, aim, allowed / 5, rng)
+        if _weights_at(view, trial, particles.points).mean() < UNEVEN:  # it covers them too
+            return trial
     start = _joined([start, particles.covered() if particles else None])
     return adapt(view, start, aim, allowed / 5, rng) if start else None
-
-
-def check_defined(view: View, undefined: Floats) -> None:
-    """Refuse if there are any of these (axes, n) points, at which the density is NaN."""
-    if undefined.size:
-        values = zip(view.axes, natural(view, undefined[:, :1])[:, 0], strict=True)
-        point = ", ".join(f"{axis.name} = {x:.6g}" for axis, x in values)
-        raise InferenceError(refusals.undefined(point))
 
 
 def _over_modes(found: Search) -> Proposal | None:

@@ -8,10 +8,13 @@ from functools import cached_property
 import numpy as np
 
 from bayesfold.arrays import Floats
+from bayesfold.errors import InferenceError
+from bayesfold.integrate import refusals
 from bayesfold.integrate.horizon import DELICATE_FAR
 from bayesfold.integrate.problem import View
 from bayesfold.integrate.sampling.proposal import Proposal
 
+CORE_EDGE = 0.1  # the core ends where its weights fall to this part of their usual size
 CHUNK = 8_192  # points handled at once, so that they stay in the cache
 
 
@@ -61,7 +64,7 @@ class Weighted:
     def mismatch(self) -> float:
         """The variance of the weights that the core does not explain: 0 for a perfect fit."""
         gaps = self.weights - self.controls / self.controls.sum()
-        return np.inf if self.empty else float(len(gaps) * gaps @ gaps)
+        return np.inf if self.empty else float(len(gaps) * (gaps @ gaps))
 
 
 def weigh(view: View, proposal: Proposal, uniforms: Floats) -> Weighted:
@@ -75,7 +78,8 @@ def weigh(view: View, proposal: Proposal, uniforms: Floats) -> Weighted:
         logs[part] = log_density_near(view, proposal, placed)
     view.work.charge(0, 0, count * proposal.cost)
     controls = np.exp(core - whole)
-    undefined = points[:, np.isnan(logs) & (controls > 0.5)]
+    usual = (proposal.shares / proposal.draws)[proposal.picks(uniforms[0])]
+    undefined = points[:, np.isnan(logs) & (controls > CORE_EDGE * usual)]
     return Weighted(points, np.fmax(logs - whole, -np.inf), controls, undefined)
 
 
@@ -83,12 +87,26 @@ def log_density_near(view: View, proposal: Proposal, points: Floats) -> Floats:
     """As `log_density`, but a delicate target counts as zero far from every bell."""
     if not view.target.delicate:
         return log_density(view, points)
-    margins = DELICATE_FAR * proposal.widths
+    margins = np.where(proposal.widths > 0, DELICATE_FAR * proposal.widths, 0.5)
     low, high = (proposal.centres - margins).min(axis=1), (proposal.centres + margins).max(axis=1)
     near = ((points > low[:, None]) & (points < high[:, None])).all(axis=0)
     logs = np.full(len(near), -np.inf)
     logs[near] = log_density(view, points[:, near])
     return logs
+
+
+def log_weights_at(view: View, proposal: Proposal, points: Floats) -> Floats:
+    """What (axes, n) points from elsewhere would weigh, had the proposal drawn them."""
+    logs = log_density(view, points) - proposal.log_densities(points)[1]
+    return np.asarray(np.fmax(logs, -np.inf))
+
+
+def check_defined(view: View, undefined: Floats) -> None:
+    """Refuse if there are any of these (axes, n) points, at which the density is NaN."""
+    if undefined.size:
+        values = zip(view.axes, natural(view, undefined[:, :1])[:, 0], strict=True)
+        point = ", ".join(f"{axis.name} = {x:.6g}" for axis, x in values)
+        raise InferenceError(refusals.undefined(point))
 
 
 def effective_size(weights: Floats) -> float:

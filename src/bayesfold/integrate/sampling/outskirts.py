@@ -27,7 +27,7 @@ def divergences(view: View, trial: Trial, ends: Floats, allowed: float) -> Flags
     found by Laplace's approximation, for up to `allowed` nanoseconds in all.
     """
     view, deadline = replace(view, target=view.target.sketch()), view.work.spent + allowed
-    bell = trial.proposal.bells[trial.proposal.shares.argmax()]
+    bell = trial.proposal.main
     horizons, lines = [], []
     for n, axis in enumerate(view.axes):
         centre, width = bell.centre[n], bell.widths[n]

@@ -53,7 +53,7 @@ class SampledLaw(Law):
             u = np.floor(u)
             chances = special.ndtr(self._score(u + 0.5)) - special.ndtr(self._score(u - 0.5))
             return np.where(self.axis.natural(u) == x, chances, 0.0)
-        heights = np.exp(-(self._score(u) ** 2) / 2 - self.axis.log_slope(u)) / np.sqrt(2 * np.pi)
+        heights = _normal_density(self._score(u)) * np.exp(-self.axis.log_slope(u))
         return np.where(np.isfinite(u), heights * np.interp(u, self.u, self.slopes), 0.0)
 
     @quietly
@@ -73,12 +73,18 @@ class SampledLaw(Law):
         ends = self.quantile(np.zeros(2, dtype=int), LEVELS[[0, -1]])
         return float(self.known.sd[0] if np.isfinite(self.known.sd[0]) else np.ptp(ends) / 3.29)
 
+    def _guesswork(self, knots: Floats) -> Floats:
+        """Nothing is measured between knots. This is how unevenly the curve bulges there."""
+        scores = self._score(knots)
+        bulges = self._score((knots[1:] + knots[:-1]) / 2) - (scores[1:] + scores[:-1]) / 2
+        return np.asarray(np.pad(np.abs(np.diff(bulges)), 1) * _normal_density(scores))
+
     def quantile_error(self, knots: Floats, below: Estimate) -> float:
         """In sds, or in probability where the law is discrete or has a gap."""
         doubts = np.hypot(below.error, special.ndtr(self._score(knots)) - below.value)
         if self.axis.discrete:
             return float(doubts.max())
-        first = np.zeros(len(LEVELS), dtype=int)
+        first, doubts = np.zeros(len(LEVELS), dtype=int), np.hypot(doubts, self._guesswork(knots))
         doubts = np.interp(np.interp(special.ndtri(LEVELS), self.scores, self.u), knots, doubts)
         low, high = (self.quantile(first, np.clip(LEVELS + s * doubts, 0, 1)) for s in (-1, 1))
         shifts = (high - low) / 2 / self.unit()
@@ -92,6 +98,10 @@ class SampledLaw(Law):
         return float(np.where(gaps, np.minimum(shifts, GAP_FACTOR * doubts), shifts).max())
 
 
+def _normal_density(scores: Floats) -> Floats:
+    return np.asarray(np.exp(-(scores**2) / 2) / np.sqrt(2 * np.pi))
+
+
 def sampled_law(axis: Axis, known: Moments, knots: Floats, below: Estimate) -> SampledLaw:
     """The curve bends only at as many knots as it takes to stay within the estimates' noise."""
     chances = np.clip(below.value, 0, 1)
@@ -102,7 +112,7 @@ def sampled_law(axis: Axis, known: Moments, knots: Floats, below: Estimate) -> S
     measured = np.flatnonzero(np.minimum(rising, 1 - rising) > np.maximum(below.error, 1e-12))
     inside = slice(measured[0], measured[-1] + 1) if len(measured) > 1 else slice(None)
     knots, scores = knots[inside], scores[inside]
-    noise = below.error[inside] / STANDARD_ERRORS * np.sqrt(2 * np.pi) * np.exp(scores**2 / 2)
+    noise = below.error[inside] / STANDARD_ERRORS / _normal_density(scores)
     u, scores, slopes = _smoothed(knots, scores, noise + 1e-12)
     # The tails go on at the slope of the last half unit of score.
     inner = np.interp(scores[[0, -1]] + [0.5, -0.5], scores, u)

@@ -11,7 +11,6 @@ from bayesfold.integrate.sampling.importance import Weighted, effective_size
 from bayesfold.integrate.sampling.proposal import Bell, Proposal
 
 MAX_BELLS = 48  # splitting stops here: every bell adds to the cost of every point
-LEAST_SHARE = 0.03  # is spread evenly over the bells, so that a faint mode is still measured
 FAINT = 1e-10  # a bell with less of the mass is dropped
 BOLDEST = 3.0  # the most by which a step is lengthened: more would only enlarge its noise
 SPLIT_GAIN = 0.02  # in log density for each point: less does not pay for another bell
@@ -20,30 +19,30 @@ Fitter = Callable[[Bell, Floats, Floats], Bell]  # from a bell, points and weigh
 
 
 def mixture(bells: list[Bell], masses: Floats) -> Proposal:
-    kept = np.flatnonzero(masses > FAINT * masses.sum())
-    shares = np.maximum(masses[kept] / masses.sum(), LEAST_SHARE / len(kept))
-    return Proposal.of([bells[k] for k in kept], shares)
-
-
-def _moments(scores: Floats, weights: Floats, inertia: float) -> tuple[Floats, Floats]:
-    """The mean and covariance, drawn towards 0 and the identity by `inertia` imaginary points."""
-    size = effective_size(weights)
-    trust = size / (size + inertia)
-    weights = weights * (trust / max(weights.sum(), 1e-300))
-    mean = scores @ weights
-    second = (scores * weights) @ scores.T + (1 - trust) * np.eye(len(scores))
-    return mean, second - np.outer(mean, mean)
-
-
-def _root(covariance: Floats, power: float = 0.5) -> Floats:
-    values, vectors = np.linalg.eigh(covariance)
-    return np.asarray((vectors * np.clip(values, 1e-8, 1e8) ** power) @ vectors.T)
+    # Pinned bells after the first, however faint, make up all of a discrete axis's variance.
+    rest = max(masses.sum() - masses.max(), FAINT * masses.sum())
+    kept = np.flatnonzero(masses > FAINT * rest)
+    return Proposal.of([bells[k] for k in kept], masses[kept])
 
 
 def moved(bell: Bell, points: Floats, weights: Floats) -> Bell:
-    """The Normal bell that fits the points."""
-    mean, covariance = _moments(bell.whiten(points), weights, len(points) + 2)
-    return Bell(bell.centre + bell.frame @ mean, bell.frame @ _root(covariance))
+    """The Normal bell that fits the points, and a few imaginary ones that hold it where it was."""
+    scores, size = bell.whiten(points), effective_size(weights)
+    trust = size / (size + len(scores) + 2)
+    weights = trust * _normalised(weights)
+    mean = scores @ weights
+    second = (scores * weights) @ scores.T + (1 - trust) * np.eye(len(scores))
+    return _reshaped(bell, mean, *np.linalg.eigh(second - np.outer(mean, mean)))
+
+
+def _normalised(weights: Floats) -> Floats:
+    return np.asarray(weights / max(weights.sum(), 1e-300))
+
+
+def _reshaped(bell: Bell, mean: Floats, variances: Floats, directions: Floats) -> Bell:
+    """The bell with this mean, and these variances along these directions, in its own scores."""
+    change = (directions * np.sqrt(np.clip(variances, 1e-8, 1e8))) @ directions.T
+    return Bell(bell.centre + bell.frame @ mean, bell.frame @ change)
 
 
 def stretched(bell: Bell, points: Floats, weights: Floats, power: float) -> Bell:
@@ -52,13 +51,44 @@ def stretched(bell: Bell, points: Floats, weights: Floats, power: float) -> Bell
     Flattened weights show a part of the way to go. Too wide a bell is soon put right and too
     narrow a one is not, so the rest is made up where the bell is clearly growing.
     """
-    mean, covariance = _moments(bell.whiten(points), weights, len(points) + 2)
-    values, vectors = np.linalg.eigh(covariance)
-    logs, boldness = np.log(np.clip(values, 1e-8, 1e8)), min(1 / power, BOLDEST)
-    noise = np.log1p(np.sqrt(len(points) / max(effective_size(weights), 1)))
-    logs += (boldness - 1) * np.clip(logs - noise, 0, 1)
-    change = (vectors * np.exp(logs / 2)) @ vectors.T
-    return Bell(bell.centre + bell.frame @ mean * boldness**0.5, bell.frame @ change)
+    scores, size = bell.whiten(points), effective_size(weights)
+    trust = size / (size + len(scores) + 2)
+    mean, variances, directions = _clear_change(scores, trust * _normalised(weights))
+    boldness, noise = min(1 / power, BOLDEST), 1 + np.sqrt(len(scores) / max(size, 1))
+    variances *= np.clip(variances / noise, 1, np.e) ** (boldness - 1)
+    return _reshaped(bell, mean * boldness**0.5, variances, directions)
+
+
+def _clear_change(scores: Floats, pulls: Floats) -> tuple[Floats, Floats, Floats]:
+    """The mean, variances and directions to which points pull a standard Normal, less the noise.
+
+    The centre, the size and the shape each move only as far as their change stands out from
+    chance, as in the James-Stein estimator. In many dimensions, chance would soon ruin a bell.
+    """
+    eye, mean, radii = np.eye(len(scores)), scores @ pulls, (scores**2).mean(axis=0)
+    change = (scores * pulls) @ scores.T - pulls.sum() * eye - np.outer(mean, mean)
+    size = np.trace(change) / len(eye)
+    shape, directions = np.linalg.eigh(change - size * eye)
+    squares = pulls**2
+    mean_noise, size_noise = squares @ radii, squares @ (radii - 1) ** 2
+    shape_noise = (len(eye) - 1) * squares @ radii**2
+    # One direction can stand out alone: chance spreads the eigenvalues only to twice their root
+    # mean square, and by what a few heavy points do along their own lines.
+    lone_noise = 4 * shape_noise + ((directions.T @ scores) ** 2 - 1) ** 2 @ squares
+    shape *= np.maximum(
+        _signal(shape @ shape / len(eye), shape_noise), _signal(shape**2, lone_noise)
+    )
+    variances = 1 + size * _signal(size**2, size_noise) + shape
+    return (
+        mean * _signal(mean @ mean / len(eye), mean_noise),
+        np.maximum(variances, 0.01),
+        directions,
+    )
+
+
+def _signal(square: Floats | float, noise: Floats | float) -> Floats:
+    """The share of a squared change that is more than its noise."""
+    return np.asarray(np.fmax(1 - noise / square, 0))
 
 
 def _memberships(proposal: Proposal, points: Floats) -> Floats:
@@ -89,11 +119,8 @@ def polished(proposal: Proposal, drawn: Weighted) -> Proposal:
     """
     memberships, bells = _memberships(proposal, drawn.points), []
     for bell, each in zip(proposal.bells, memberships, strict=True):
-        scores, inertia = bell.whiten(drawn.points), proposal.dimensions + 2
-        mean, covariance = _moments(scores, each * drawn.weights, inertia)
-        own_mean, own_covariance = _moments(scores, each * drawn.controls, inertia)
-        change = _root(covariance) @ _root(own_covariance, -0.5)
-        bells.append(Bell(bell.centre + bell.frame @ (mean - own_mean), bell.frame @ change))
+        pulls = _normalised(each * drawn.weights) - _normalised(each * drawn.controls)
+        bells.append(_reshaped(bell, *_clear_change(bell.whiten(drawn.points), pulls)))
     luck = memberships @ drawn.controls / proposal.shares
     return mixture(bells, memberships @ drawn.weights / np.maximum(luck, 1e-3 * luck.mean()))
 
@@ -126,7 +153,7 @@ def split(proposal: Proposal, points: Floats, weights: Floats) -> Proposal:
 
 def _halves(bell: Bell, points: Floats, weights: Floats) -> tuple[float, list[Bell], Floats]:
     """The best cut through the centre: its gain in log density, the two bells, their shares."""
-    size, dimensions = effective_size(weights), len(points)
+    size, dimensions = effective_size(weights), bell.rank
     best: tuple[float, list[Bell], Floats] = 0.0, [], np.empty(0)
     if size < 8 * dimensions:
         return best
@@ -135,7 +162,7 @@ def _halves(bell: Bell, points: Floats, weights: Floats) -> tuple[float, list[Be
     tilted = scores * (weights * np.einsum("an,an->n", scores, scores))
     # Funnels and bends show in the third moments, and twin peaks and long tails in the fourth.
     fourth = np.linalg.eigh(tilted @ scores.T)[1]
-    axes = bell.frame / bell.widths[:, None]
+    axes = bell.directions
     along = axes @ scores
     oddness = 4 * (along**2 * along @ weights) ** 2 + ((along**2) ** 2 @ weights - 3) ** 2
     for direction in (tilted.sum(axis=1), fourth[:, 0], fourth[:, -1], axes[oddness.argmax()]):

@@ -6,8 +6,8 @@ Every answer then comes from fresh points, in independent sets whose disagreemen
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from dataclasses import replace
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -17,26 +17,19 @@ from bayesfold.errors import InferenceError
 from bayesfold.integrate.cloud import REPLICATES, Cloud, quasi_uniforms
 from bayesfold.integrate.posterior import Law, Moments, Posterior, resample
 from bayesfold.integrate.problem import MAX_AXES, Target, View, Work
-from bayesfold.integrate.sampling.adaptation import POINTS_FOR_UNIT_ERROR
-from bayesfold.integrate.sampling.fitting import check_defined, fit
+from bayesfold.integrate.sampling.adaptation import MOMENT_POINTS, QUANTILE_POINTS
 from bayesfold.integrate.sampling.importance import natural, weigh
 from bayesfold.integrate.sampling.profile import small_clouds
+from bayesfold.integrate.sampling.run import Run
 from bayesfold.integrate.sampling.sampled_law import SampledLaw, sampled_law
-from bayesfold.integrate.sampling.tally import SETS, Tally
 from bayesfold.threads import quietly
 
 MAX_PARAMETERS = 40  # past this, the weights are too uneven for all but Normal posteriors
 TARGET_ERROR, FEW_AXES_ERROR = 0.03, 1e-4
 HEADROOM = 0.97  # so that rounding the error up does not pass the target
-ALLOWED_COST = 4e9  # nanoseconds, by the integrators' own clock
-ALLOWED_POINTS = 400_000  # allowed however much each costs, so that big data is no obstacle
-SPARE_COST = 1e9  # spent on digits that nobody demanded, where there are few axes
-MOST_EFFORT = 15.0  # a small tol multiplies the allowance by up to this
-LEAST_POWER, RANDOM_POWER = 4, 8  # up to the second, Sobol points do not repay their import
-UNSEEN_FACTOR = 10.0  # sds by which a 5% quantile moves, for each unit of mass left out
-BELL_POINTS, MOST_FIRST_POINTS = 64, 16_384  # at least for each bell; at most before a first look
-BATCH_CELLS = 2**21  # coordinates drawn at once
-CLOUD_CELLS = 2**25  # and held in the largest cloud
+MOST_EFFORT = 15.0  # a small tol multiplies the allowance of work by up to this
+LAW_COST = 3e6  # nanoseconds to lay a curve through one axis's estimates
+CLOUD_CELLS = 2**25  # coordinates held in the largest cloud
 
 
 def sample(target: Target, tol: float | None, work: Work, spare: bool = True) -> Posterior:
@@ -47,6 +40,22 @@ def sample(target: Target, tol: float | None, work: Work, spare: bool = True) ->
     return Sampled(target, tol, work, spare)
 
 
+@dataclass(frozen=True)
+class Figures:
+    """The log mass, and each axis's mean, sd and unit of error. `error` bounds them all."""
+
+    log_mass: Floats
+    mean: Floats
+    sd: Floats
+    units: Floats
+    error: float
+
+    def distance(self, other: Figures) -> float:
+        """The largest difference between the figures that exist."""
+        gaps = np.array([self.mean - other.mean, self.sd - other.sd]) / other.units
+        return float(np.fmax.reduce(np.abs(np.append(gaps, self.log_mass - other.log_mass))))
+
+
 class Sampled(Posterior):
     """The mass and the moments come at once, and the marginals when one is first asked for."""
 
@@ -55,88 +64,44 @@ class Sampled(Posterior):
     @quietly
     def __init__(self, target: Target, tol: float | None, work: Work, spare: bool) -> None:
         self.view, self.dimensions = View.of(target, work), len(target.axes)
-        self._required = HEADROOM * min(tol or TARGET_ERROR, TARGET_ERROR)
-        self._aim = min(
-            self._required, FEW_AXES_ERROR if spare and self.dimensions <= MAX_AXES else 1
-        )
-        self._allowed = max(ALLOWED_COST, ALLOWED_POINTS * target.cost)
-        effort = min(HEADROOM * TARGET_ERROR / self._required, MOST_EFFORT)
-        self._began, self._deadline = work.spent, work.spent + effort * self._allowed
-        self._rng, self._batches = np.random.default_rng(0), 0
         self.log_mass, self._error = np.full(1, np.nan), np.full(1, np.inf)
+        tol = min(tol or TARGET_ERROR, TARGET_ERROR)
+        required, effort = HEADROOM * tol, min(TARGET_ERROR / tol, MOST_EFFORT)
+        few = spare and self.dimensions <= MAX_AXES
+        wished = min(required, FEW_AXES_ERROR) if few else required
         try:
-            self._fit = fit(self.view, max(self._aim, self._required / 5), self._allowed, self._rng)
-            self._trial = self._fit.trial
-            self._tally = Tally(self.view, self._trial.proposal)
-            self._extend(1)
-            self._error = np.array([self._refine(self._moment_error)])
+            self._run = Run(self.view, required, wished, effort)
+            self._error[0] = self._run.refine(self._measure_moments, MOMENT_POINTS)
         except InferenceError as failure:
             self.failures = {0: str(failure)}
+            return
+        # The run goes on for the marginals, but answers must not depend on the order of asking.
+        self.log_mass, self._trial = self._first.log_mass, self._run.fit.trial
 
-    def _extend(self, wanted: float) -> None:
-        """Tally about this many more points."""
-        least = POINTS_FOR_UNIT_ERROR / 16 * self._trial.variance / self._required**2
-        # Too few points could agree with one another while all missing a bell or a direction.
-        coverage = max(4 * self.dimensions**2, BELL_POINTS * len(self._trial.proposal.bells))
-        wanted = max(wanted, min(least, MOST_FIRST_POINTS), coverage)
-        most = np.log2(BATCH_CELLS / REPLICATES / (self.dimensions + 1))
-        power = int(np.clip(np.round(np.log2(wanted / SETS)), LEAST_POWER, most))
-        for first in range(0, SETS, REPLICATES):
-            self._batches += 1
-            if power > RANDOM_POWER:
-                uniforms, sets = quasi_uniforms(self.dimensions + 1, power, self._batches)
-            else:
-                sets = np.repeat(np.arange(REPLICATES), 2**power)
-                uniforms = self._rng.random((self.dimensions + 1, len(sets)))
-            drawn = weigh(self.view, self._trial.proposal, uniforms)
-            check_defined(self.view, drawn.undefined)
-            self._tally.add(drawn, first + sets)
+    def _measure_moments(self) -> float:
+        self._first = self._figures()
+        return self._first.error
 
-    def _refine(self, measure: Callable[[], float]) -> float:
-        """Add points until `measure` is content or the work runs out. Return its last word."""
-        work = self.view.work
-        while not (error := measure()) <= self._aim:
-            spare = work.spent - self._began < SPARE_COST
-            if work.spent > self._deadline or (error <= self._required and not spare):
-                break
-            goal = self._aim if spare else self._required
-            self._extend(
-                self._tally.count * np.clip(np.fmin((error / goal) ** 2 - 0.8, 3), 0.25, 3)
-            )
-        return error
-
-    def _moment_error(self) -> float:
-        mass, (mean, variance) = self._tally.log_mass(), self._tally.moments()
-        self.log_mass, sd = mass.value, np.sqrt(np.maximum(variance.value, 0))
-        low, high = self._fit.diverges[:, 1].T
-        wild = self._fit.diverges[:, 2].any(axis=1)
-        self._mean = mean.value + np.where(low, -np.inf, 0) + np.where(high, np.inf, 0)
-        self._sd = np.where(wild, np.inf, sd)
-        units = self._sd.copy()
+    def _figures(self) -> Figures:
+        tally, diverges = self._run.tally, self._run.fit.diverges
+        mass, (mean, variance) = tally.log_mass(), tally.moments()
+        (low, high), wild = diverges[:, 1].T, diverges[:, 2].any(axis=1)
+        means = mean.value + np.where(low, -np.inf, 0) + np.where(high, np.inf, 0)
+        sds = np.where(wild, np.inf, np.sqrt(np.maximum(variance.value, 0)))
+        units = sds.copy()
         for axis in np.flatnonzero(wild):
-            units[axis] = self._law(int(axis))[0].unit()
+            units[axis] = self._law(int(axis), Moments(means[[axis]], sds[[axis]]))[0].unit()
         errors = [
             np.where(low | high | (mean.error == 0), 0, mean.error / units),
-            np.where(wild | (variance.error == 0), 0, variance.error / (2 * sd**2)),
+            np.where(wild | (variance.error == 0), 0, variance.error / (2 * sds**2)),
             mass.error,
         ]
-        return float(np.concatenate(errors).max()) + self._floor()
+        return Figures(mass.value, means, sds, units, float(np.concatenate(errors).max()))
 
-    def _floor(self) -> float:
-        """What the sets cannot show: rounding, and mass that hardly a point has reached."""
-        unseen = self._fit.stray_weights > self._tally.count / SETS
-        return self._rounding + UNSEEN_FACTOR * float(unseen.sum()) / max(len(unseen), 1)
-
-    @cached_property
-    def _rounding(self) -> float:
-        """The noise in the log density: from its terms, and from the points' last bits."""
-        bell = self._trial.proposal.bells[self._trial.proposal.shares.argmax()]
-        steps = [axis.resolution(u) for axis, u in zip(self.view.axes, bell.centre, strict=True)]
-        return float(self.view.rounding(bell.centre[None])[0] + (steps / bell.widths).sum())
-
-    def _law(self, axis: int) -> tuple[SampledLaw, float]:
-        knots, below = self._tally.knots[axis], self._tally.below(axis)
-        law = sampled_law(self.view.axes[axis], self.moments(axis), knots, below)
+    def _law(self, axis: int, known: Moments) -> tuple[SampledLaw, float]:
+        """The marginal as the tally has it now, and the error of its quantiles."""
+        knots, below = self._run.tally.knots[axis], self._run.tally.below(axis)
+        law = sampled_law(self.view.axes[axis], known, knots, below)
         return law, law.quantile_error(knots, below)
 
     @cached_property
@@ -145,12 +110,14 @@ class Sampled(Posterior):
         laws: list[SampledLaw] = []
 
         def measure() -> float:
-            self.view.work.charge(0, 0, 3e6 * self.dimensions)
-            found = [self._law(axis) for axis in range(self.dimensions)]
+            self.view.work.charge(0, 0, LAW_COST * self.dimensions)
+            found = [self._law(axis, self.moments(axis)) for axis in range(self.dimensions)]
             laws[:] = [law for law, _ in found]
-            return float(np.max([error for _, error in found])) + self._floor()
+            return float(np.max([error for _, error in found]))
 
-        return laws, self._refine(measure)
+        error = self._run.refine(measure, QUANTILE_POINTS)
+        # The further points are also a test of the figures that came from the first ones.
+        return laws, float(np.maximum(error, self._first.distance(self._figures())))
 
     @property
     def evaluations(self) -> int:
@@ -166,7 +133,7 @@ class Sampled(Posterior):
         return np.asarray(np.maximum(self._error, self._marginals[1]))
 
     def moments(self, axis: int) -> Moments:
-        return Moments(self._mean[[axis]], self._sd[[axis]])
+        return Moments(self._first.mean[[axis]], self._first.sd[[axis]])
 
     def marginal(self, axis: int) -> Law:
         laws, error = self._marginals

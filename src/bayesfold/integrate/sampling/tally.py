@@ -7,11 +7,12 @@ only measure how the target differs from it, which takes far fewer of them.
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy import special
 
-from bayesfold.arrays import Floats, Ints
+from bayesfold.arrays import Floats
 from bayesfold.integrate.axes import Axis
 from bayesfold.integrate.cloud import REPLICATES, STANDARD_ERRORS
 from bayesfold.integrate.problem import View
@@ -22,6 +23,7 @@ SETS = 2 * REPLICATES
 KNOT_SCORES = 2 * np.sinh(np.linspace(-3, 3, 255))  # in a bell's widths: 0.05 apart, out to 20
 RULE_SCORES = np.arange(-12, 12.01, 0.05)  # the trapezoid rule for a Normal's moments
 RULE_WEIGHTS = special.softmax(-(RULE_SCORES**2) / 2)
+WAITING_CELLS = 2**20  # coordinates that may wait unsorted: 8 MB
 TALLY_COST = 30.0  # nanoseconds for each coordinate of a point
 
 
@@ -38,35 +40,54 @@ class Tally:
 
     def __init__(self, view: View, proposal: Proposal) -> None:
         self.view, self.proposal = view, proposal
-        layouts = zip(view.axes, proposal.centres, proposal.widths, strict=True)
-        self.knots = [_knots(*each) for each in layouts]
-        self.origin = natural(view, proposal.centres[:, [proposal.shares.argmax()]])
+        self.origin = natural(view, proposal.main.centre[:, None])
         self.count, self.level = 0, -np.inf  # the target's sums are in units of exp(level)
+        self.heaviest = proposal.main.centre[:, None]  # the point whose log weight is `level`
         self.masses = np.zeros((2, SETS))
         self.powers = np.zeros((2, 2, proposal.dimensions, SETS))
-        self.cells = [np.zeros((2, len(knots) + 1, SETS)) for knots in self.knots]
+        # Sorting points between the knots is slow, and only quantiles need it, so it waits.
+        self._unsorted: list[Weighted] = []
+        self._cells: list[Floats] = []
 
-    def add(self, drawn: Weighted, sets: Ints) -> None:
-        """Take in points, with the number of each one's set, in rising order."""
+    def add(self, drawn: Weighted) -> None:
+        """Take in as many points for each set, one set after another."""
         self.view.work.charge(0, 0, TALLY_COST * drawn.points.size)
         if (top := drawn.log_weights.max()) > self.level:
-            for sums in (self.masses, self.powers, *self.cells):
+            for sums in (self.masses, self.powers, *self._cells):
                 sums[0] *= np.exp(self.level - top)
-            self.level = top
-        weights = np.array(
-            [np.exp(np.fmax(drawn.log_weights - self.level, -np.inf)), drawn.controls]
-        )
+            self.level, self.heaviest = top, drawn.points[:, [drawn.log_weights.argmax()]]
+        weights = self._weights(drawn).reshape(2, SETS, -1)
         offsets = natural(self.view, drawn.points) - self.origin
-        self.count += len(sets)
-        for each in range(sets[0], sets[-1] + 1):
-            part = slice(*np.searchsorted(sets, [each, each + 1]))
-            self.masses[:, each] += weights[:, part].sum(axis=1)
-            self.powers[:, 0, :, each] += weights[:, part] @ offsets[:, part].T
-            self.powers[:, 1, :, each] += weights[:, part] @ (offsets[:, part] ** 2).T
-        for knots, cells, line in zip(self.knots, self.cells, drawn.points, strict=True):
-            keys = np.searchsorted(knots, line) * SETS + sets
-            for sums, kind in zip(cells, weights, strict=True):
-                sums += np.bincount(keys, kind, sums.size).reshape(sums.shape)
+        offsets = offsets.reshape(len(offsets), SETS, -1)
+        self.count += len(drawn.controls)
+        self.masses += weights.sum(axis=2)
+        self.powers[:, 0] += np.einsum("ksn,asn->kas", weights, offsets)
+        self.powers[:, 1] += np.einsum("ksn,asn->kas", weights, offsets**2)
+        self._unsorted.append(drawn)
+        if self.count * len(offsets) > WAITING_CELLS:
+            self._sort()
+
+    def _weights(self, drawn: Weighted) -> Floats:
+        return np.array([np.exp(np.fmax(drawn.log_weights - self.level, -np.inf)), drawn.controls])
+
+    @cached_property
+    def knots(self) -> list[Floats]:
+        layouts = zip(self.view.axes, self.proposal.centres, self.proposal.widths, strict=True)
+        return [_knots(*each) for each in layouts]
+
+    def _sort(self) -> None:
+        """Add the weights of the waiting points to the cells between the knots."""
+        self._cells = self._cells or [np.zeros((2, len(k) + 1, SETS)) for k in self.knots]
+        while self._unsorted:
+            drawn = self._unsorted.pop()
+            weights, sets = (
+                self._weights(drawn),
+                np.arange(SETS).repeat(len(drawn.controls) // SETS),
+            )
+            for knots, cells, line in zip(self.knots, self._cells, drawn.points, strict=True):
+                keys = np.searchsorted(knots, line) * SETS + sets
+                for sums, kind in zip(cells, weights, strict=True):
+                    sums += np.bincount(keys, kind, sums.size).reshape(sums.shape)
 
     def log_mass(self) -> Estimate:
         means = self.masses.sum(axis=1) / self.count
@@ -87,14 +108,20 @@ class Tally:
         errors = np.where(sound, _bound(slips[0] - slips[1]), np.inf)
         return _better(plain, Estimate(means[0] - means[1] + known, errors))
 
+    @cached_property
+    def _core_moments(self) -> Floats:
+        """(2, axes): the core's mean offset from the origin, and its mean square."""
+        proposal = self.proposal
+        nodes = proposal.centres[..., None] + proposal.widths[..., None] * RULE_SCORES
+        offsets = natural(self.view, nodes.reshape(len(nodes), -1)) - self.origin
+        known = np.array([offsets, offsets**2]) @ np.kron(proposal.shares, RULE_WEIGHTS)
+        # The rule cannot follow the steps that a bell's width covers on a discrete axis.
+        discrete = np.array([axis.discrete for axis in self.view.axes])
+        return np.where(discrete & proposal.widths.any(axis=1), np.nan, known)
+
     def moments(self) -> tuple[Estimate, Estimate]:
         """Each axis's mean and variance."""
-        proposal, known = self.proposal, np.full((2, self.proposal.dimensions), np.nan)
-        for n, axis in enumerate(self.view.axes):
-            if not axis.discrete:
-                u = proposal.centres[n, :, None] + proposal.widths[n, :, None] * RULE_SCORES
-                offsets = axis.natural(np.clip(u, *axis.reach)) - self.origin[n]
-                known[:, n] = np.array([offsets, offsets**2]) @ RULE_WEIGHTS @ proposal.shares
+        known = self._core_moments
         shift = self._average(self.powers[:, 0], known[0])
         about = shift.value[:, None]
         squares = (
@@ -105,9 +132,10 @@ class Tally:
 
     def below(self, axis: int) -> Estimate:
         """The probability below each of the axis's knots."""
+        self._sort()
         proposal = self.proposal
         scores = (self.knots[axis][:, None] - proposal.centres[axis]) / proposal.widths[axis]
-        sums = np.cumsum(self.cells[axis], axis=1)[:, :-1]
+        sums = np.cumsum(self._cells[axis], axis=1)[:, :-1]
         return self._average(sums, special.ndtr(scores) @ proposal.shares)
 
 

@@ -14,7 +14,7 @@ from bayesfold.integrate.locate import starts_of
 from bayesfold.integrate.posterior import resample
 from bayesfold.integrate.problem import View
 from bayesfold.integrate.sampling.importance import log_density_near, tempering_power
-from bayesfold.integrate.sampling.proposal import Bell, Proposal
+from bayesfold.integrate.sampling.proposal import NOWHERE, Bell, Proposal
 from bayesfold.integrate.sampling.shaping import moved, refitted, split
 
 MOST_PARTICLES, FEWEST_PARTICLES = 4_096, 256
@@ -53,7 +53,8 @@ class Swarm:
     def _measured(self, points: Floats) -> tuple[Floats, Floats]:
         self.view.work.charge(0, 0, points.shape[1] * self.start.cost)
         base = self.start.log_densities(points)[1]
-        return base, np.fmax(log_density_near(self.view, self.start, points) - base, -np.inf)
+        gain = np.fmax(log_density_near(self.view, self.start, points) - base, -np.inf)
+        return base, np.where(base > NOWHERE / 2, gain, -np.inf)
 
     def cool(self, power: float) -> None:
         """Raise the power, in steps that leave most of the particles alive."""
@@ -82,7 +83,8 @@ class Swarm:
 
     def covered(self) -> Proposal:
         """Bells over the particles."""
-        points, weights, bell = self.points, np.ones(self.count), self.start.bells[0]
+        points, weights, main = self.points, np.ones(self.count), self.start.main
+        bell = Bell(main.centre, np.column_stack([main.frame, np.eye(len(points))[:, main.pinned]]))
         for _ in range(8):  # a bell shrinks only so far in one step
             bell = moved(bell, points, weights)
         found = Proposal.of([bell], np.ones(1))

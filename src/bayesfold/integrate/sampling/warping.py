@@ -35,7 +35,7 @@ def warped(bell: Bell, points: Floats, weights: Floats) -> Bell:
 def bent(bell: Bell, points: Floats, weights: Floats) -> Bell:
     """A bell in which the one axis that most sways the others sets their centres and widths."""
     bell = moved(bell, points, weights)
-    if _too_few(points, weights) or len(points) == 1:
+    if _too_few(points, weights) or bell.rank == 1:
         return bell
     weights, scores = weights / weights.sum(), bell.whiten(points)
     turn = _swayed(bell, scores, weights)
@@ -61,7 +61,7 @@ def bent(bell: Bell, points: Floats, weights: Floats) -> Bell:
 
 def _swayed(bell: Bell, scores: Floats, weights: Floats) -> Floats:
     """Turn white scores so that the swaying axis comes first, then the directions it stretches."""
-    axes = bell.frame / bell.widths[:, None]
+    axes = bell.directions
     along = axes @ scores
     skews = along**2 * along @ weights
     stretching = along @ (weights * (scores**2).sum(axis=0)) - skews
