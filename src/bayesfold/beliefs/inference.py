@@ -14,6 +14,7 @@ from bayesfold.beliefs.laws.averages import WORST_ERROR, Averager
 from bayesfold.beliefs.laws.derived import Joint, Question
 from bayesfold.beliefs.laws.known import atoms, axis_for
 from bayesfold.beliefs.laws.predictive import Predictive
+from bayesfold.beliefs.laws.ties import merged, with_ties
 from bayesfold.beliefs.laws.transformed import Transformed
 from bayesfold.beliefs.methods import (
     JOINT_TARGET,
@@ -155,7 +156,11 @@ class Inference:
         """The distribution of an expression in the parameters."""
         if expression.op == "parameter":
             return self.marginal(expression.value)
-        question, averager = Question(text, expression, self.model.prior), self.averager
+        prior = self.model.prior
+        expression = with_ties(
+            expression, {each.name for each in prior.parameters if each.discrete}
+        )
+        question, averager = Question(text, expression, prior), self.averager
         if not expression.parameters:
             return atoms(question.checked(np.array([expression.value])), np.ones(1))
         if len(expression.parameters) == 1:
@@ -165,11 +170,11 @@ class Inference:
                 [cells] = all_cells([base.axis])
                 chances = base.density(np.zeros(len(cells), dtype=int), cells)
                 values = evaluate(expression, {name: cells[chances > 0]})
-                return atoms(question.checked(values), chances[chances > 0])
+                return atoms(merged(question.checked(values)), chances[chances > 0])
             return Transformed(question, averager.alone(name, base, self.tolerance(1)), base)
         if self.posterior.method == "exact" and (cloud := next(averager.clouds())).replicates == 1:
             values = evaluate(expression, averager.values(cloud))[cloud.weights > 0]
-            return atoms(question.checked(values), cloud.weights[cloud.weights > 0])
+            return atoms(merged(question.checked(values)), cloud.weights[cloud.weights > 0])
         return Joint(question, averager)
 
     def predictive(self, law: Distribution, rows: Rows) -> Law:

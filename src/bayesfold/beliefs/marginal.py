@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from bayesfold.arrays import Floats, Ints
 from bayesfold.beliefs.laws import peaks
+from bayesfold.beliefs.laws.ties import snapped
 from bayesfold.errors import DataError, ModelError, suggestion
 from bayesfold.integrate.posterior import Law, Moments
 from bayesfold.model.syntax import clean_label
@@ -145,13 +146,23 @@ class Marginal:
         return texts.index(text)
 
     def _density(self, members: Ints, x: Floats) -> Floats:
-        return _between(x, np.isfinite(x), np.zeros(len(x)), members, self.law.density)
+        return _between(
+            self._snapped(x), np.isfinite(x), np.zeros(len(x)), members, self.law.density
+        )
+
+    def _snapped(self, x: Floats) -> Floats:
+        listed = self.law.axis.values
+        return x if listed is None else snapped(x, listed)
 
     def _tail(self, x: ArrayLike, upper: bool) -> Any:
         def tail(members: Ints, x: Floats) -> Floats:
             outside = ((x < 0) == upper) * 1.0
             return _between(
-                x, np.isfinite(x), outside, members, lambda m, at: self.law.tail(m, at, upper)
+                x,
+                np.isfinite(x),
+                outside,
+                members,
+                lambda m, at: self.law.tail(m, self._snapped(at), upper),
             )
 
         self._numeric("cdf")

@@ -13,6 +13,7 @@ from bayesfold.arrays import Flags, Floats, Ints
 REPLICATES = 8
 STANDARD_ERRORS = 4.0  # Student's t with 7 degrees of freedom passes this once in 200 times
 RIM_FACTOR = 10.0  # what lies beyond a rule's rim, as a multiple of what lies on it, at most
+UNSEEN_POINTS = 5.0  # a region due this many points gets none once in 150 times
 SOBOL_BITS = 30
 
 
@@ -39,6 +40,13 @@ class Cloud:
         """They sum to 1."""
         weights = np.exp(self.log_weights - self.log_weights.max())
         return np.asarray(weights / weights.sum())
+
+    @cached_property
+    def unseen_share(self) -> float:
+        """The most mass that may lie where there are no points."""
+        if self.rim is not None:
+            return RIM_FACTOR * float(self.weights[self.rim].sum())
+        return UNSEEN_POINTS * float(self.weights @ self.weights)
 
     @cached_property
     def _shares(self) -> Floats:

@@ -15,6 +15,7 @@ BATCH_STARTS = 24  # for each of many simple densities, where more would be most
 CLIMBS, INNER_CLIMBS = 24, 3  # further climbs, after the one from the best start
 PATH = np.array([0.2, 0.5, 0.8])  # where to look for a valley between a start and the mode
 BITS = 16.0  # a step of this many last bits shows how sharp a peak is
+ASKEW = 1e-3  # in widths: nodes placed from a mode then miss special values, such as an exact zero
 SAME = 1.0  # squared distance, in widths, within which two climbs found one mode
 
 
@@ -105,6 +106,9 @@ def locate(view: View) -> Survey:
         modes, owners = distinct_modes(climb(view.take(owners), modes), owners)
     # A peak that is a few bits wide is where a climb ran away, as it does to a scale of zero.
     modes = replace(modes, converged=modes.converged & (blur(view, modes) < 0.03))
+    if not view.fixed:
+        askew = modes.frames @ (ASKEW * np.sin(1.0 + np.arange(len(view.free))))
+        modes = replace(modes, points=modes.points + np.where(modes.converged[:, None], askew, 0))
     leads = np.append(True, owners[1:] != owners[:-1])
     rest = np.flatnonzero(~leads)
     return Survey(modes.take(np.flatnonzero(leads)), modes.take(rest), owners[rest], starts)

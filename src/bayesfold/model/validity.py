@@ -68,11 +68,17 @@ def find_witness(
     values = {name: x[:, None] for name, x in points.items()} | dict(rows or {})
     nodes = list(walk(value))
     *steps, result = np.broadcast_arrays(possible[:, None], *Program(*nodes)(values))[1:]
-    overflowed = np.any([np.isinf(step) for step in steps], axis=0)
+    value_of = dict(zip(nodes, steps, strict=False))
+    lost = [np.isinf(step) for step in steps]
+    lost += [
+        (step == 0) & (value_of[node.args[0]] != 0)
+        for node, step in value_of.items()
+        if node.op in ("exp", "pow")
+    ]
     with np.errstate(invalid="ignore"):
         invalid = (result < allowed.low.value - ROUNDING) | (result > allowed.high.value + ROUNDING)
         invalid |= allowed.whole & (np.floor(result) < result)
-    invalid |= np.isnan(result) & ~overflowed
+    invalid |= np.isnan(result) & ~np.any(lost, axis=0)  # an overflow or underflow proves nothing
     if allowed.open_low:  # zero may be an underflow, unless nothing is continuous
         ends = _reaches_its_ends(value, prior)
         invalid |= result <= allowed.low.value if ends else result < allowed.low.value

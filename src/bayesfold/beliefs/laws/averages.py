@@ -30,6 +30,8 @@ from bayesfold.threads import quietly
 
 WORST_ERROR = 0.03  # past this there is no answer, only a refusal
 INTEGRATE_FROM = 100_000  # points: rather than so large a cloud, integrate afresh where we can
+UNTOUCHED = 0.1  # a relative error this large shows that a cloud has missed what matters
+UNDERFLOW = 1e-100  # below about this, the squares that make an error estimate are lost
 INTEGRATION_COST = 3e9  # nanoseconds allowed for that
 
 # From some queries' positions and their values so far, to the absolute error allowed in each.
@@ -45,6 +47,17 @@ def fell_short(what: str, error: float, target: float) -> None:
         )
     message = f"{what} is accurate to {error:.2g}, short of the target {target:.1g}."
     warnings.warn(message, AccuracyWarning, stacklevel=2)
+
+
+@dataclass(frozen=True)
+class _Estimate:
+    """What one cloud says of each query. `unseen` bounds what lies outside the cloud, and `size`
+    is a finite, positive scale for the value."""
+
+    value: Floats
+    error: Floats
+    unseen: Floats
+    size: Floats
 
 
 @dataclass
@@ -101,54 +114,63 @@ class Averager:
         `rows` gives the expression's columns, with one value for each query.
         """
         count = max(map(len, rows.values()), default=1)
-        program = Program(exp(expression) if logarithm else expression)
         found, errors, waiting = np.zeros(count), np.zeros(count), np.arange(count)
-        integrated = self.target is None or not self.integrable
+        may_integrate = self.target is not None and self.integrable
         for cloud in self.clouds():
-            step, values = max(1, TILE_CELLS // len(cloud.weights)), self.values(cloud)
-            for start in range(0, len(waiting), step):
-                part = waiting[start : start + step]
-                [cells] = program(values | {name: x[part, None] for name, x in rows.items()})
-                found[part], errors[part] = cloud.average(
-                    np.broadcast_to(cells, (len(part), len(cloud.weights)))
-                )
             given = {name: x[waiting] for name, x in rows.items()}
-            sizes = np.abs(found[waiting]) + errors[waiting]
-            unseen: Floats = np.zeros(len(waiting))
-            if self.target and cloud.replicates > 1 and not logarithm:
-                unseen, limits = self._rays.beyond(
-                    cloud, list(self.names), expression, given, len(waiting)
-                )
-                found[waiting] = np.where(limits == 0, found[waiting], limits)
-                # An infinite value in the cloud may be no more than an overflow.
-                unseen = np.where(np.isfinite(sizes) | (not self.integrable), unseen, np.inf)
-                errors[waiting] = np.where(
-                    limits == 0, np.nan_to_num(errors[waiting], posinf=0) + unseen, 0
-                )
-            rough = errors[waiting] > np.nan_to_num(allowed(waiting, found[waiting]), posinf=0)
-            last_cloud = (
-                8 * len(cloud.weights) > INTEGRATE_FROM
-                or (2 * unseen > errors[waiting])[rough].any()
+            guess = self._estimate(cloud, expression, given, len(waiting), logarithm)
+            found[waiting], errors[waiting] = guess.value, guess.error + guess.unseen
+            room = np.nan_to_num(allowed(waiting, guess.value), posinf=0)
+            rough = errors[waiting] > room
+            waiting = waiting[rough]
+            # A larger cloud would be too dear, or would still not reach far enough.
+            last = (
+                8 * len(cloud.weights) > INTEGRATE_FROM or (guess.unseen > guess.error)[rough].any()
             )
-            waiting, sizes = (
-                waiting[rough],
-                np.where(np.isfinite(sizes) & (sizes > 0), sizes, 1.0)[rough],
-            )
-            if len(waiting) and not integrated and last_cloud:
-                integrated, given = True, {name: x[rough] for name, x in given.items()}
-                needed = np.fmin(
-                    allowed(waiting, found[waiting]) / sizes, self.tolerance if not logarithm else 1
-                )
-                if better := self._ratio(expression, given, logarithm, sizes, needed):
+            if len(waiting) and may_integrate and last:
+                may_integrate, given = False, {name: x[rough] for name, x in given.items()}
+                if better := self._ratio(
+                    expression, given, logarithm, guess.size[rough], room[rough]
+                ):
                     found[waiting], errors[waiting] = better
                     waiting = waiting[errors[waiting] > allowed(waiting, found[waiting])]
             if not len(waiting):
                 return found
-            if integrated and np.isinf(errors[waiting]).all():
+            if not may_integrate and np.isinf(errors[waiting]).all():
                 break
         shortfall = (errors[waiting] / allowed(waiting, found[waiting])).max()
         fell_short(what, shortfall * self.tolerance, self.tolerance)
         return found
+
+    def _estimate(
+        self,
+        cloud: Cloud,
+        expression: Expr,
+        rows: Mapping[str, Floats],
+        count: int,
+        logarithm: bool,
+    ) -> _Estimate:
+        program = Program(exp(expression) if logarithm else expression)
+        step, values = max(1, TILE_CELLS // len(cloud.weights)), self.values(cloud)
+        found, errors = np.zeros((2, count))
+        unseen: Floats = np.zeros(count)
+        for start in range(0, count, step):
+            part = slice(start, start + step)
+            [cells] = program(values | {name: x[part, None] for name, x in rows.items()})
+            shape = len(found[part]), len(cloud.weights)
+            found[part], errors[part] = cloud.average(np.broadcast_to(cells, shape))
+        sizes = np.abs(found) + errors
+        if self.target and cloud.replicates > 1 and not logarithm:
+            unseen, limits = self._rays.beyond(cloud, list(self.names), expression, rows, count)
+            # An infinite value in the cloud may be no more than an overflow.
+            unseen = np.where(np.isfinite(sizes) | (not self.integrable), unseen, np.inf)
+            errors, unseen = np.where(limits == 0, [np.nan_to_num(errors, posinf=0), unseen], 0)
+            found = np.where(limits == 0, found, limits)
+        elif self.target and self.integrable and cloud.replicates > 1:
+            # A probability that the cloud hardly touches may come from anywhere outside it.
+            unseen = np.where(errors >= UNTOUCHED * found - UNDERFLOW, cloud.unseen_share, 0.0)
+        sizes = np.where(np.isfinite(sizes) & (sizes > 0), sizes, 1.0)
+        return _Estimate(found, errors, unseen, sizes)
 
     @cached_property
     def _rays(self) -> Rays:
@@ -161,8 +183,9 @@ class Averager:
         rows: Mapping[str, Floats],
         logarithm: bool,
         sizes: Floats,
-        needed: Floats,
+        room: Floats,
     ) -> tuple[Floats, Floats] | None:
+        """The averages as ratios of integrals, to within `room`, and their errors."""
         assert self.target is not None
         # Member 0 is the posterior itself. A signed value v is (e^a - e^-a) / 2, for a = asinh(v).
         signs = np.append(0.0, np.repeat([1.0] if logarithm else [1.0, -1.0], len(sizes)))
@@ -173,8 +196,12 @@ class Averager:
         tilt = expression if logarithm else call(_arcsinh, scaled, log_size(scaled))
         tilt = times(call(Lookup(signs), GROUP), substitute(tilt, lookups))
         view = View.of(self.target().tilted(tilt, len(signs)), Work(INTEGRATION_COST))
+        needed = self.tolerance if logarithm else np.fmin((room / sizes).min(), self.tolerance)
+        slack = np.full(len(signs), -np.inf)
+        if logarithm:  # a probability far below its room needs no digits
+            slack[1:] = self.posterior.log_mass[0] + np.log(room / 100)
         try:
-            found = integrate(view, Goal.of(np.clip(needed.min() / 8, 1e-11, 1e-4), len(signs)))
+            found = integrate(view, Goal(np.clip(needed / 8, 1e-11, 1e-4), slack, depth=0))
         except Exhausted:
             return None
         logs = np.where(found.blame == INNOCENT, found.log_mass - found.log_mass[0], np.inf)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 
@@ -11,27 +11,28 @@ import numpy as np
 from scipy import special
 
 from bayesfold.arrays import Floats, Ints
-from bayesfold.beliefs.laws.averages import Averager, fell_short
-from bayesfold.errors import ModelError
+from bayesfold.beliefs.laws.averages import WORST_ERROR, Averager, fell_short
+from bayesfold.beliefs.laws.poles import has_pole
+from bayesfold.errors import InferenceError, ModelError
 from bayesfold.integrate.axes import Axis
 from bayesfold.integrate.cloud import Cloud
-from bayesfold.integrate.posterior import Law
-from bayesfold.model.expression import Expr, every, total, walk
+from bayesfold.integrate.posterior import Law, resample
+from bayesfold.model.expression import Expr, every, walk
 from bayesfold.model.functions import equal, square, where
 from bayesfold.model.operations import COMPARISONS
 from bayesfold.model.prior import Prior
 from bayesfold.model.program import Program, evaluate
 from bayesfold.model.ranges import range_of
-from bayesfold.model.validity import may_be_undefined, probes
+from bayesfold.model.validity import may_be_undefined
 from bayesfold.threads import quietly
 
 _WHOLE = frozenset(["<", "<=", "==", "!=", "and", "or", "not"])
 NEIGHBOURS, WINDOWS = np.linspace(-1, 1, 401), (0.4, 0.8, 1.4)  # in normal scores
 DENSITY_POINTS = 500_000  # a density is a derivative, so it needs a larger cloud than a cdf
 DENSITY_STEP, DENSITY_WINDOW = 0.01, 0.3  # in normal scores
-GAP_FACTOR = (
-    30.0  # a quantile that moves more sds than this for each unit of probability is in a gap
-)
+GAP_FACTOR = 30.0  # in a gap, a quantile moves more sds than this for each unit of probability
+TYPICAL_POINTS = 8  # from which to look for a pole
+SMALLEST = 1e-300  # nearer to zero than this, a value has lost its digits
 
 
 def is_event(node: Expr) -> bool:
@@ -81,30 +82,22 @@ class Question:
             )
         return values
 
-    @cached_property
-    def has_pole(self) -> bool:
-        """Whether it divides by something that passes through zero, which leaves no mean."""
-        nodes = list(walk(self.expression))
-        if any(
-            node.op in ("where", "arctan", "logistic", "Phi", "log", "minimum", "maximum", *_WHOLE)
-            for node in nodes
-        ):
-            return False  # these may tame a pole, so leave it to the numbers
-        divisors = [node.args[1] for node in nodes if node.op == "div"]
-        divisors += [
-            n.args[0]
-            for n in nodes
-            if n.op == "pow" and n.args[1].is_number and n.args[1].value <= -1
-        ]
-        divisors = [d.args[0] if d.op in ("square", "abs") else d for d in divisors]
-        known = self.prior.ranges
-        signed = [d for d in divisors if range_of(d, known).low < 0 < range_of(d, known).high]
-        smooth = {each.name for each in self.prior.parameters if not each.discrete}
-        signed = [d for d in signed if d.parameters & smooth and d.parameters <= known.keys()]
-        if not signed:
-            return False
-        points, possible = probes(self.prior, total(signed).parameters)
-        return any(x[possible].min() < 0 < x[possible].max() for x in Program(*signed)(points))
+    def bounds(self) -> Iterator[tuple[str, float, float]]:
+        """Each finite bound of a continuous parameter, with the nearest value that has digits."""
+        for each in self.prior.parameters:
+            if each.name in self.expression.parameters and not each.discrete:
+                for bound, inward in zip(each.range, (1, -1), strict=True):
+                    if math.isfinite(bound):
+                        yield each.name, bound, bound + inward * max(math.ulp(bound), SMALLEST)
+
+    def finite(self, quantiles: Floats) -> Floats:
+        """Of a continuous quantity, an infinite quantile can only be an overflow."""
+        if not self.axis.discrete and np.isinf(quantiles).any():
+            raise InferenceError(
+                f"A quantile of {self.text!r} lies where a parameter is too near its bound, or the "
+                "value too large, for the computer's numbers. Use a less extreme prior."
+            )
+        return quantiles
 
 
 class Derived(Law):
@@ -116,9 +109,11 @@ class Derived(Law):
     @cached_property
     def _mean(self) -> Floats:
         question, averager = self.question, self.averager
-        if question.has_pole:
-            return np.array([np.nan])
         cloud = next(averager.clouds())
+        picks = resample(cloud.log_weights, TYPICAL_POINTS, np.random.default_rng(0))
+        typical = {name: x[picks] for name, x in averager.values(cloud).items()}
+        if has_pole(question.expression, question.prior, typical):
+            return np.array([np.nan])
         values = question.checked(
             evaluate(question.expression, averager.values(cloud)) + 0 * cloud.weights
         )
@@ -130,6 +125,19 @@ class Derived(Law):
         return middle + averager.mean(
             f"The mean of {question.text}", offset, {}, lambda *_: allowed
         )
+
+    def check_decided(self, undecided: Sequence[tuple[str, float, float]]) -> None:
+        """Values that round to a bound all tie there. Each entry has the chance that it tells."""
+        text, tolerance = self.question.text, self.averager.tolerance
+        if (error := sum(chance for *_, chance in undecided)) > WORST_ERROR:
+            name, bound, _ = max(undecided, key=lambda each: each[2])
+            raise InferenceError(
+                f"{text!r} cannot be decided: {name} is often too near {bound:g} for a computer to "
+                "tell its values apart. Use a less extreme prior, such as Beta(0.5, 0.5) or "
+                "Gamma(0.5, 0.001)."
+            )
+        if error > tolerance:
+            fell_short(f"A probability of {text}", error, tolerance)
 
     def mean(self) -> Floats:
         return self._mean
@@ -230,14 +238,25 @@ class Joint(Derived):
         return ranked
 
     def tail(self, members: Ints, x: Floats, upper: bool) -> Floats:
+        self.check_decided(list(self._undecided(x)))
         below = self._settled("A probability", lambda ranked: ranked.cdf(x)[1]).cdf(x)[0]
         return 1 - below if upper else below
+
+    def _undecided(self, x: Floats) -> Iterator[tuple[str, float, float]]:
+        cloud = next(self._levels()).cloud
+        values, program = self.averager.values(cloud), Program(self.question.expression)
+        for name, bound, inside in self.question.bounds():
+            if (stuck := np.abs(values.get(name, np.nan) - bound) < abs(inside - bound)).any():
+                there = {each: value[stuck] for each, value in values.items()}
+                moved = there | {name: np.full(stuck.sum(), inside)}
+                before, after = (program(at)[0] <= x[:, None] for at in (there, moved))
+                yield name, bound, ((before != after) @ cloud.weights[stuck]).max(initial=0)
 
     @quietly
     def quantile(self, members: Ints, q: Floats) -> Floats:
         discrete = self.axis.discrete
         ranked = self._settled("A quantile", lambda each: each.best_quantile(q, discrete)[1])
-        return ranked.best_quantile(q, discrete)[0]
+        return self.question.finite(ranked.best_quantile(q, discrete)[0])
 
     @quietly
     def density(self, members: Ints, x: Floats) -> Floats:

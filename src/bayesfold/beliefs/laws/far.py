@@ -93,13 +93,12 @@ class Rays:
         """For each query: about how much of the average of `expression` lies outside the cloud,
         and the average itself where that is plainly infinite, else 0."""
         inner = cloud.points[:, cloud.weights > 0 if cloud.rim is None else ~cloud.rim]
-        outside = np.zeros(self.log_shares.shape, dtype=bool)
+        outside, blurred = np.zeros((2, *self.log_shares.shape), dtype=bool)
         for axis, u in zip(self.axes, self.points, strict=True):
             if axis.name in names:
                 seen = axis.coordinate(inner[names.index(axis.name)])
-                outside |= (u < max(seen.min(), axis.reach[0] + 1)) | (
-                    u > min(seen.max(), axis.reach[1] - 1)
-                )
+                outside |= (u < seen.min()) | (u > seen.max())
+                blurred |= (u < axis.reach[0] + 1) | (u > axis.reach[1] - 1)
         placed = substitute(
             expression, {parameter(a.name): a.value_of(parameter(a.name)) for a in self.axes}
         )
@@ -113,8 +112,12 @@ class Rays:
             sizes, signed = program(
                 values | {name: x[part, None, None] for name, x in rows.items()}
             )
+            sizes = np.where(np.isfinite(signed), np.log(np.abs(signed)), sizes)
             logs = np.fmax(self.log_shares + sizes, -np.inf)
-            amounts[part] = np.exp(np.where(outside, logs, -np.inf)).sum(axis=(-1, -2))
+            # The cloud has values that round to a bound, but misses how the expression goes on.
+            drift = np.log(np.abs(np.diff(signed + np.zeros_like(logs), prepend=0)))
+            missed = np.where(blurred, np.fmin(logs, self.log_shares + drift), -np.inf)
+            amounts[part] = np.exp(np.where(outside, logs, missed)).sum(axis=(-1, -2))
             # Only a steep rise to a large value counts. Gentle slopes are left to integration.
             rising = logs[..., -1] > np.maximum(logs[..., -2], 0) + 1
             signs = np.broadcast_to(np.nan_to_num(signed, nan=1), logs.shape)[..., -1]

@@ -31,7 +31,7 @@ def listed(law: Law, member: int, tail: float = 1e-8) -> tuple[Floats, Floats] |
         if some[-1] - some[0] > MAX_LISTED:
             return None
         values = np.arange(some[0], some[-1] + 1) if (some % 1 == 0).all() else some
-    return values, law.density(np.full(len(values), member), values)
+    return values, law.body.density(np.full(len(values), member), values)
 
 
 class _Profile:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Mapping
 from functools import cached_property
 
@@ -17,12 +18,13 @@ from bayesfold.errors import ModelError
 from bayesfold.integrate.axes import Axis
 from bayesfold.integrate.posterior import Law, resample
 from bayesfold.model.distributions import Distribution
-from bayesfold.model.expression import Expr, parameter
+from bayesfold.model.expression import Expr, every, parameter
 from bayesfold.model.functions import square
-from bayesfold.model.program import Program
+from bayesfold.model.program import Program, evaluate
 from bayesfold.threads import quietly
 
 TAIL_SHARE, SMALLEST_TAIL = 0.005, 1e-9  # a small probability keeps this share of its own size
+BODY_TAIL = 1e-3
 GUESSES = 64  # draws from which a rough location and spread are read
 
 
@@ -31,6 +33,8 @@ class Predictive(Law):
 
     `inline` writes the distribution's expressions in terms of the averager's parameters.
     """
+
+    smallest_tail = SMALLEST_TAIL
 
     def __init__(
         self,
@@ -41,23 +45,39 @@ class Predictive(Law):
         rows: Mapping[str, Floats],
         size: int,
     ) -> None:
-        self.distribution, self.inline, self.axis, self.averager = (
-            distribution,
-            inline,
-            axis,
-            averager,
-        )
-        self.rows, self.size = rows, size
+        self.distribution, self.inline, self.axis = distribution, inline, axis
+        self.averager, self.rows, self.size = averager, rows, size
+
+    @cached_property
+    def body(self) -> Law:
+        body = copy.copy(self)
+        body.smallest_tail = BODY_TAIL
+        return body
 
     def _given(self, members: Ints, x: Floats) -> dict[str, Floats]:
         return {name: each[members] for name, each in self.rows.items()} | {VALUE.value: x}
 
-    def _average(self, logarithm: Expr, members: Ints, x: Floats, allowed: Allowance) -> Floats:
+    def _average(self, upper: bool | None, members: Ints, x: Floats, allowed: Allowance) -> Floats:
+        """The upper or the lower tail, or for None the density."""
         if not len(members):
             return x
+        law, support = self.distribution, self.distribution.support
+        if upper is None:
+            logarithm, possible = law.log_density(VALUE), [c.holds for c in law.conditions(VALUE)]
+        else:
+            above_low = support.low <= VALUE if support.discrete else support.low < VALUE
+            logarithm = law.log_tail(VALUE, upper)
+            possible = [support.high > VALUE if upper else above_low]
         given = self._given(members, x)
+        # Where no value of the parameters allows x, a zero is exact and needs no second look.
+        ruled_out = 1 - evaluate(every(each for each in possible if not each.parameters), given)
+        ruled_out = np.broadcast_to(ruled_out, len(x))
         found = self.averager.mean(
-            "A prediction", self.inline(logarithm), given, allowed, logarithm=True
+            "A prediction",
+            self.inline(logarithm),
+            given,
+            lambda rows, so_far: allowed(rows, so_far) + ruled_out[rows],
+            logarithm=True,
         )
         if np.isnan(found[~np.isnan(x)]).any():
             raise ModelError(
@@ -68,18 +88,18 @@ class Predictive(Law):
 
     def _allowed(self, probability: Floats) -> Floats:
         return np.minimum(
-            self.averager.tolerance, TAIL_SHARE * np.maximum(probability, SMALLEST_TAIL)
+            self.averager.tolerance, TAIL_SHARE * np.maximum(probability, self.smallest_tail)
         )
 
     def tail(self, members: Ints, x: Floats, upper: bool) -> Floats:
-        tail = self.distribution.log_tail(VALUE, upper)
-        return np.minimum(self._average(tail, members, x, lambda _, found: self._allowed(found)), 1)
+        return np.minimum(
+            self._average(upper, members, x, lambda _, found: self._allowed(found)), 1
+        )
 
     def density(self, members: Ints, x: Floats) -> Floats:
         unit = np.ones(len(x)) if self.axis.discrete else self._guesses[1][members]
-        density = self.distribution.log_density(VALUE)
         return self._average(
-            density, members, x, lambda rows, found: self._allowed(found * unit[rows]) / unit[rows]
+            None, members, x, lambda rows, found: self._allowed(found * unit[rows]) / unit[rows]
         )
 
     @cached_property
@@ -110,7 +130,7 @@ class Predictive(Law):
                     self._allowed(goal), 2 * self.averager.tolerance * np.maximum(goal, 0.05)
                 )
                 found[chosen] = self._average(
-                    self.distribution.log_tail(VALUE, upper),
+                    upper,
                     members[rows[chosen]],
                     x[chosen],
                     lambda some, so_far: np.maximum(least[some], np.abs(so_far - goal[some]) / 4),  # noqa: B023

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cached_property
 
 import numpy as np
@@ -21,6 +21,7 @@ from bayesfold.threads import quietly
 SCORES = np.linspace(-7.9, 7.9, 159)
 ZOOMS, ZOOM_POINTS = 10, 12  # each turning point is closed in on to 1e-10 of a cell
 MAX_KNOTS = 200_000
+NUDGE = 1e-9  # of the parameter's spread: enough to step off a single point
 
 
 class Transformed(Derived):
@@ -62,12 +63,13 @@ class Transformed(Derived):
         x = _with_turns(self.function, x)
         values = self.function(x)
         undefined = np.isnan(values)
-        if undefined.any():  # that is a fault only where the parameter may really lie
+        if undefined.any():  # a fault only where the parameter may really lie, and not for 0 / 0
+            beside = self.function(x[undefined] + NUDGE * np.ptp(x[len(x) // 4 : -len(x) // 4]))
             zeros = np.zeros(undefined.sum(), dtype=int)
             tails = np.minimum(
                 *(self.base.tail(zeros, x[undefined], upper) for upper in (False, True))
             )
-            self.question.checked(values[undefined][tails > 1e-12])
+            self.question.checked(beside[tails > 1e-12])
         return x[~undefined], values[~undefined]
 
     def _crossings(self, levels: Floats) -> tuple[Ints, Floats, Floats]:
@@ -82,8 +84,16 @@ class Transformed(Derived):
         )
         return query, places, np.where(values[cell] > levels[query], -1.0, 1.0)
 
+    def _undecided(self, x: Floats) -> Iterator[tuple[str, float, float]]:
+        for name, bound, inside in self.question.bounds():
+            values = self.function(np.array([bound, inside]))
+            if np.diff(values <= x[:, None]).any():
+                first, upper = np.zeros(1, dtype=int), inside < bound
+                yield name, bound, self.base.body.tail(first, np.array([inside]), upper)[0]
+
     @quietly
     def tail(self, members: Ints, x: Floats, upper: bool) -> Floats:
+        self.check_decided(list(self._undecided(x)))
         query, places, upward = self._crossings(x)
         # Sum from both ends towards the median, so that a small probability keeps its digits.
         median = self.base.quantile(np.zeros(1, dtype=int), np.array([0.5]))
@@ -116,7 +126,8 @@ class Transformed(Derived):
         values = self._knots[1]
         rises = np.diff(values[np.isfinite(values)])
         if (rises >= 0).all() or ((rises <= 0).all() and not self.axis.discrete):
-            return self.function(self.base.quantile(members, q if (rises >= 0).all() else 1 - q))
+            x = self.base.quantile(members, q if (rises >= 0).all() else 1 - q)
+            return self.question.finite(self.function(x))
         if self.axis.discrete:
             levels = np.unique(values)
             return np.asarray(

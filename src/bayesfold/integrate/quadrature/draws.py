@@ -11,6 +11,7 @@ from scipy import special
 from bayesfold.arrays import EPSILON, Flags, Floats, Ints
 from bayesfold.integrate.cloud import REPLICATES, Cloud
 from bayesfold.integrate.finite import log_sum
+from bayesfold.integrate.locate import ASKEW
 from bayesfold.integrate.posterior import Law
 from bayesfold.integrate.problem import Goal, View, Work
 from bayesfold.integrate.quadrature.curves import Curves
@@ -59,7 +60,7 @@ def _nodes(fitted: Marginals) -> tuple[Floats, Floats, Ints, Flags]:
 def line_cloud(law: Law) -> Iterator[Cloud]:
     """The trapezoid rule over normal scores, for a law of one member."""
     for step in () if law.axis.discrete else SCORE_STEPS:
-        scores = np.arange(-LAST_SCORE, LAST_SCORE + step / 2, step)
+        scores = np.arange(-LAST_SCORE, LAST_SCORE + step / 2, step) + ASKEW
         points = law.quantile(np.zeros(len(scores), dtype=int), special.ndtr(scores))
         rim = np.abs(scores) > LAST_SCORE - 0.2
         yield Cloud(points[None], -(scores**2) / 2, np.arange(len(scores)) % 2, 2, rim)

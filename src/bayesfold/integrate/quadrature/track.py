@@ -109,6 +109,7 @@ class Track:
             )
             found = Integral.blank(t.shape, len(f.view.free))
             found = replace(found, log_mass=logs, error=self.tails.doubt[end][:, None] * excess)
+            found.peak[:] = f.survey.best.points[owner, None]
             if near.any():
                 found.fill(near, f.heights(owner[near], u[near], log_slopes[near]))
         return replace(found, log_mass=found.log_mass + log_slopes)
