@@ -1,6 +1,7 @@
 """How often does sampling's true error pass its stated one?
 
 Seeded random models of 5 to 30 parameters, each with an answer that needs no sampling.
+A number on the command line is the first seed.
 """
 
 import itertools
@@ -19,6 +20,7 @@ MODELS = 180
 LEVELS = np.array([0.05, 0.25, 0.5, 0.75, 0.95])
 GAP_DENSITY = 0.1  # in 1 / sd. A quantile between peaks, with less, is judged in probability
 TABLE_CELLS = 4_000_000  # a mixture of few Normals gets a finer grid: it may be sampled to 1e-6
+SPREADS = {"LogNormal(0, 0.7)": stats.lognorm(0.7), "HalfCauchy(1)": stats.halfcauchy()}
 ALLOWED_MISSES = 0.02  # of the models may pass their stated error, or be refused
 
 
@@ -193,21 +195,22 @@ def mixture(rng: np.random.Generator, size: int) -> Problem:
     return Problem(belief, special.logsumexp(logs), dict.fromkeys("abc", known))
 
 
-def funnel(rng: np.random.Generator, size: int) -> Problem:
+def funnel(rng: np.random.Generator, size: int, spread: str = "LogNormal(0, 0.7)") -> Problem:
     """Effects under an unknown spread, written out one by one."""
     count, noise = min(size - 1, 12), rng.choice([0.5, 1.0])
     y = rng.normal(0, np.hypot(1, noise), count)
-    tau = np.linspace(0.002, 40, 10_000)
+    tau = (np.arange(40_000) + 0.5) / 1_000
     logs = stats.norm.logpdf(y[:, None], 0, np.hypot(tau, noise)).sum(axis=0)
-    logs += stats.lognorm.logpdf(tau, 0.7)
-    kept, weights = (tau**2 / (tau**2 + noise**2))[::5], special.softmax(logs)
-    known = {"b[x1]": _normals(weights[::5], kept * y[0], noise * np.sqrt(kept))}
-    prior = f"tau ~ LogNormal(0, 0.7); b{{x1...x{count}}} ~ Normal(0, tau)"
+    logs += SPREADS[spread].logpdf(tau)
+    weights, coarse = special.softmax(logs), tau.reshape(-1, 20).mean(axis=1)
+    kept = coarse**2 / (coarse**2 + noise**2)
+    first = _normals(weights.reshape(-1, 20).sum(axis=1), kept * y[0], noise * np.sqrt(kept))
+    prior = f"tau ~ {spread}; b{{x1...x{count}}} ~ Normal(0, tau)"
     belief = bf.Belief(prior, f"y ~ Normal(dot(b), {noise})")
     return Problem(
         belief.update(_columns(np.eye(count)) | {"y": y}),
         special.logsumexp(logs) + np.log(tau[1] - tau[0]),
-        known | {"tau": Known(tau, weights)},
+        {"b[x1]": first, "tau": Known(tau, weights)},
     )
 
 
@@ -239,9 +242,9 @@ def problem(seed: int) -> Problem:
     return KINDS[seed % len(KINDS)](rng, int(rng.integers(5, 31)))
 
 
-def run() -> Iterator[Result]:
+def run(first: int = 0) -> Iterator[Result]:
     ratios, refused = [], 0
-    for seed in range(MODELS):
+    for seed in range(first, first + MODELS):
         each = problem(seed)
         try:
             ratios.append(each.error() / each.belief.accuracy.error)
@@ -257,4 +260,4 @@ def run() -> Iterator[Result]:
 
 
 if __name__ == "__main__":
-    show(run())
+    show(run(*map(int, sys.argv[1:])))

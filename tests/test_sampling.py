@@ -1,10 +1,14 @@
 """Posteriors of more than four parameters, against answers that need no sampling."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy import special, stats
 
 import bayesfold as bf
+from bayesfold.integrate.sampling.adaptation import tried
+from bayesfold.integrate.sampling.fitting import Fitting
 from bayesfold.integrate.sampling.proposal import WARP_SCORES, Bell, Bend, Proposal
 from benchmarks import calibration_sampling as calibration
 
@@ -31,6 +35,43 @@ def test_tol_buys_digits():
     finer = bf.Belief.of(problem.belief.ledger, 0.004)
     error = calibration.Problem(finer, problem.log_evidence, problem.marginals).error()
     assert error <= finer.accuracy.error <= 0.004
+
+
+def test_a_funnel_whose_peak_is_at_zero_spread():
+    problem = calibration.funnel(np.random.default_rng(3), 13, "HalfCauchy(1)")
+    assert problem.belief.accuracy.method == "sampling"
+    assert problem.error() <= problem.belief.accuracy.error <= 0.03
+
+
+def test_faint_values_of_a_discrete_parameter_set_its_sd():
+    time, values = np.arange(30), np.arange(5, 26)
+    y = ROWS["y"] + 6 * (time >= 12)
+    prior = "k ~ DiscreteUniform(5, 25); b{x1...x5} ~ Normal(0, 2)"
+    belief = bf.Belief(prior, "y ~ Normal(dot(b) + 6 * (time >= k), 1)")
+    belief = belief.update(ROWS | {"y": y, "time": time})
+    rows = stats.multivariate_normal(cov=np.eye(30) + 4 * DESIGN @ DESIGN.T)
+    chances = special.softmax(rows.logpdf(y - 6 * (time >= values[:, None])))
+    sd = np.sqrt(chances @ (values - chances @ values) ** 2)
+    assert belief.accuracy.method == "sampling"
+    assert belief["k"].std() == pytest.approx(sd, rel=0.03)
+    assert sd < 0.05
+
+
+def test_a_proposal_that_proves_hopeless_is_fitted_again(monkeypatch):
+    fitted = Fitting.first
+
+    def too_narrow(fitting):
+        found = fitted(fitting)
+        bell = found.trial.proposal.main
+        narrow = Proposal.of([Bell(bell.centre, bell.frame * [0.1, 0.1, 0.1, 1, 1])], np.ones(1))
+        return replace(found, trial=tried(fitting.view, narrow, fitting.rng))
+
+    monkeypatch.setattr(Fitting, "first", too_narrow)
+    belief = regression()
+    assert belief.accuracy.method == "sampling"
+    assert belief.accuracy.evaluations < 2_000_000  # the narrow bell alone needs far more
+    means = [belief[name].mean() for name in belief.parameters]
+    assert np.abs((means - MEANS) / np.sqrt(np.diag(COVARIANCE))).max() <= belief.accuracy.error
 
 
 def test_a_marginal_has_every_method():
@@ -109,7 +150,8 @@ def test_a_proposal_draws_from_its_own_density():
     warp = np.tile(np.where(WARP_SCORES > 0, 2, 0.5) * WARP_SCORES, (3, 1))
     bend = Bend(*rng.normal(0, 0.1, (2, 2, 9)))
     bells = [Bell(np.ones(3), np.eye(3) + 0.3), Bell(np.zeros(3), np.eye(3), warp, bend)]
-    proposal = Proposal.of(bells, np.array([1.0, 2.0]))
+    pinned = Bell(np.array([0.0, 1, 0]), np.array([[1, 0.3], [0, 0], [0.3, 1]]))
+    proposal = Proposal.of([*bells, pinned], np.array([1.0, 2.0, 0.5]))
     points = proposal.place(rng.random((4, 400_000)))
     # Any density over the proposal's averages 1. A wide one tests the heavy tails.
     for width in (1, 4):

@@ -62,31 +62,29 @@ class Trial:
         if self.drawn.empty:
             return np.inf
         log_variance = np.log(self.variance)
-        if (
-            self.drawn.mismatch > POOR
-        ):  # a few weights carry all, so judge by the rest, as if log-Normal
+        if self.drawn.mismatch > POOR:
+            # A few weights carry all, so judge by the rest, as if they were log-Normal.
             loss = np.log(len(self.softened) / effective_size(self.softened))
             log_variance = max(np.log(2) + loss / self.power, (log_variance + loss) / 2)
         return float(log_variance + np.log(view.target.cost + self.proposal.cost))
 
 
-def adapt(
+def tried(
     view: View,
     proposal: Proposal,
-    aim: float,
-    allowed: float,
     rng: np.random.Generator,
+    count: int | None = None,
     fit: shaping.Fitter = shaping.moved,
-    count: int = FIRST_POINTS,
 ) -> Trial:
+    """On `count` points, or by default on a few for each bell."""
+    count = count or min(FIRST_POINTS * len(proposal.bells), MOST_POINTS)
+    return Trial(proposal, fit, weigh(view, proposal, rng.random((len(view.axes) + 1, count))))
+
+
+def adapt(view: View, first: Trial, aim: float, allowed: float, rng: np.random.Generator) -> Trial:
     """The best proposal found for an error of `aim`, in about `allowed` nanoseconds."""
-
-    def tried(proposal: Proposal, fit: shaping.Fitter) -> Trial:
-        return Trial(proposal, fit, weigh(view, proposal, rng.random((len(view.axes) + 1, count))))
-
-    deadline, idle = view.work.spent + allowed, 0
-    count = min(count * len(proposal.bells), MOST_POINTS)
-    best = latest = tried(proposal, fit)
+    deadline, count = view.work.spent + allowed, len(first.drawn.controls)
+    best, latest, idle = first, first, 0
     leapt = count == MOST_POINTS
     while not latest.drawn.empty and view.work.spent < deadline:
         # Just after a leap, the bells have been fitted to points that missed much of the mass.
@@ -99,7 +97,7 @@ def adapt(
         travelling = latest.power < 0.7 and count >= SHAPING_POINTS and not idle
         larger = count < MOST_POINTS and not travelling
         count = int(np.clip(count * (1 + larger), SECOND_POINTS, MOST_POINTS))
-        options = [tried(*each) for each in _options(view, latest, idle)]
+        options = [tried(view, each, rng, count, fit) for each, fit in _options(view, latest, idle)]
         latest = min(options, key=lambda trial: trial.log_price(view))
         gain = best.log_price(view) - latest.log_price(view)
         idle, leapt = 0 if gain > 0.2 else idle + 1, best.drawn.mismatch > POOR

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,19 +12,18 @@ from bayesfold.errors import InferenceError
 from bayesfold.integrate.finite import log_sum
 from bayesfold.integrate.problem import View
 from bayesfold.integrate.refusals import impossible, improper
-from bayesfold.integrate.sampling.adaptation import MOST_POINTS, Trial, adapt
+from bayesfold.integrate.sampling.adaptation import MOST_POINTS, Trial, adapt, tried
+from bayesfold.integrate.sampling.chain import chains
 from bayesfold.integrate.sampling.importance import check_defined, log_weights_at
 from bayesfold.integrate.sampling.modes import MAX_MODES, Search, search
 from bayesfold.integrate.sampling.outskirts import divergences
 from bayesfold.integrate.sampling.pinning import pinned
-from bayesfold.integrate.sampling.profile import DEAR, chained
 from bayesfold.integrate.sampling.proposal import Bell, Proposal
 from bayesfold.integrate.sampling.shaping import MAX_BELLS, mixture
 from bayesfold.integrate.sampling.tempering import broad, swarm
 
 EXPLORING_MOVES, AUDIT_MOVES = 230, 80  # of each particle, as a rule
 SNUG = 0.15  # Normal bells with less mismatch need no audit
-NEARLY_NORMAL = 0.02  # with less, one bell is cheaper than a chain of them
 UNEVEN = 3.0  # a posterior mean of the weights above this calls for more bells
 STRAY_POWER = 1.6  # past 1, particles gather where the proposal is too thin
 REPAIRS = 3
@@ -41,61 +41,100 @@ class Fit:
     stray_weights: Floats
 
 
-def fit(view: View, aim: float, allowed: float, rng: np.random.Generator) -> Fit:
-    """For an error of `aim`, in a part of `allowed` nanoseconds. Raises `InferenceError`."""
-    names, deadline = ", ".join(axis.name for axis in view.axes), view.work.spent + 0.6 * allowed
-    found = search(view, allowed / 5, rng)
-    if not found.complete or len(found.modes.values) > MAX_MODES:
-        raise InferenceError(
-            f"The posterior of {names} has too many modes to find them all. Order exchangeable "
-            "parameters, as in b ~ Truncated(Normal(0, 1), a, inf), fix their signs, or use "
-            "firmer priors."
+@dataclass(frozen=True)
+class Fitting:
+    """The search for a `Fit` for an error of `aim`, in a part of `allowed` nanoseconds."""
+
+    view: View
+    aim: float
+    allowed: float
+    rng: np.random.Generator
+
+    def first(self) -> Fit:
+        """Raises `InferenceError` if there is none."""
+        view, deadline = self.view, self.view.work.spent + 0.6 * self.allowed
+        names, found = (
+            ", ".join(a.name for a in view.axes),
+            search(view, self.allowed / 5, self.rng),
         )
-    trial = _first_trial(view, found, aim, allowed, rng)
-    if trial is None or trial.drawn.empty:
-        starts = view.target.starts(view.members)
-        check_defined(view, starts[0][:, np.isnan(view(starts)[0])])
-        raise InferenceError(impossible(names))
-    highest = found.ends.points[np.argsort(-found.ends.values)[:1]].T
-    diverges = divergences(view, trial, highest, allowed / 8)
-    for axis, upper in np.argwhere(diverges[:, 0]):
-        end = view.axes[axis].end(upper)
-        raise InferenceError(improper(f"it does not fall off fast enough as {end}"))
-    if trial.proposal.normal and trial.drawn.mismatch < SNUG:
-        return Fit(_with_tails(trial, diverges), diverges, np.empty(0))
-    return _audited(view, trial, diverges, aim, allowed, deadline, rng)
+        if not found.complete or len(found.modes.values) > MAX_MODES:
+            raise InferenceError(
+                f"The posterior of {names} has too many modes to find them all. Order exchangeable "
+                "parameters, as in b ~ Truncated(Normal(0, 1), a, inf), fix their signs, or use "
+                "firmer priors."
+            )
+        trial = self._from_climbs(found)
+        if trial is None or trial.drawn.empty or trial.power < 1:
+            trial = self._from_particles(trial.proposal if trial else _over_modes(found))
+        if trial is None or trial.drawn.empty:
+            starts = view.target.starts(view.members)
+            check_defined(view, starts[0][:, np.isnan(view(starts)[0])])
+            raise InferenceError(impossible(names))
+        highest = found.ends.points[np.argsort(-found.ends.values)[:1]].T
+        diverges = divergences(view, trial, highest, self.allowed / 8)
+        for axis, upper in np.argwhere(diverges[:, 0]):
+            end = view.axes[axis].end(upper)
+            raise InferenceError(improper(f"it does not fall off fast enough as {end}"))
+        if trial.proposal.normal and trial.drawn.mismatch < SNUG:
+            return Fit(_with_tails(trial, diverges), diverges, np.empty(0))
+        return self._audited(trial, diverges, deadline)
 
+    def again(self, old: Fit) -> Fit:
+        """With more patience, after the `old` one has proved too poor."""
+        deadline, fussy = self.view.work.spent + self.allowed, replace(self, aim=self.aim / 3)
+        trial = tried(self.view, old.trial.proposal, self.rng, MOST_POINTS, old.trial.fit)
+        return fussy._audited(fussy._adapted(trial, 1 / 2), old.diverges, deadline)
 
-def refit(view: View, old: Fit, aim: float, allowed: float, rng: np.random.Generator) -> Fit:
-    """A more patient fit, for when the `old` one has proved too poor to reach the aim."""
-    deadline = view.work.spent + allowed
-    trial = adapt(view, old.trial.proposal, aim / 3, allowed / 2, rng, old.trial.fit, MOST_POINTS)
-    return _audited(view, trial, old.diverges, aim / 3, allowed, deadline, rng)
+    def _adapted(self, trial: Trial, share: float) -> Trial:
+        return adapt(self.view, trial, self.aim, share * self.allowed, self.rng)
 
+    def _from_climbs(self, found: Search) -> Trial | None:
+        """None where the climbs cannot be trusted."""
+        view, start = self.view, _over_modes(found)
+        awkward = not view.target.simple or any(axis.discrete for axis in view.axes)
+        if start is None or (found.stalled and awkward):
+            return None
+        trial = tried(view, start, self.rng)
+        for chain in chains(view, trial, self.allowed / 8, self.rng):
+            if (_weights_at(view, chain, found.modes.points.T)[1:] < UNEVEN).all():  # none is lost
+                return chain
+        return self._adapted(trial, 1 / 6 if awkward else 0.4)
 
-def _audited(
-    view: View,
-    trial: Trial,
-    diverges: Flags,
-    aim: float,
-    allowed: float,
-    deadline: float,
-    rng: np.random.Generator,
-) -> Fit:
-    """Let particles roam, and add bells wherever they find mass that the proposal neglects."""
-    weights: Floats = np.empty(0)
-    for repair in range(REPAIRS + 1):
-        if (roaming := swarm(view, trial.proposal, AUDIT_MOVES, allowed / 25, rng)) is None:
-            break
-        weights = _weights_at(view, trial, roaming.points)
-        spent = view.work.spent > deadline or len(trial.proposal.bells) > MAX_BELLS
-        if weights.mean() < UNEVEN or repair == REPAIRS or spent:
-            break
-        roaming.cool(STRAY_POWER)
-        patched = _joined([trial.proposal, roaming.covered()])
-        assert patched is not None
-        trial = adapt(view, patched, aim, allowed / 20, rng, trial.fit, MOST_POINTS)
-    return Fit(_with_tails(trial, diverges), diverges, weights)
+    def _from_particles(self, known: Proposal | None) -> Trial | None:
+        """From tempered particles, together with whatever is `known`."""
+        view, rng = self.view, self.rng
+        rough = replace(view, target=view.target.sketch())
+        particles = swarm(rough, broad(view), EXPLORING_MOVES, self.allowed / 8, rng)
+        if particles is None:
+            return self._adapted(tried(view, known, rng), 1 / 5) if known else None
+        covered = particles.covered()
+        plain = tried(view, _joined(covered, known) if known else covered, rng)
+        if cells := pinned(view, self.allowed / 4):
+            options: Iterable[Trial] = [self._adapted(tried(view, cells, rng), 1 / 5)]
+        else:
+            options = chains(view, plain, self.allowed / 8, rng)
+        for trial in options:
+            if _weights_at(view, trial, particles.points).mean() < UNEVEN:  # no mass is lost
+                return trial
+        return self._adapted(plain, 1 / 5)
+
+    def _audited(self, trial: Trial, diverges: Flags, deadline: float) -> Fit:
+        """Let particles roam, and add bells wherever they find mass that the proposal neglects."""
+        view, rng = self.view, self.rng
+        weights: Floats = np.empty(0)
+        for repair in range(REPAIRS + 1):
+            if (
+                roaming := swarm(view, trial.proposal, AUDIT_MOVES, self.allowed / 25, rng)
+            ) is None:
+                break
+            weights = _weights_at(view, trial, roaming.points)
+            spent = view.work.spent > deadline or len(trial.proposal.bells) > MAX_BELLS
+            if weights.mean() < UNEVEN or repair == REPAIRS or spent:
+                break
+            roaming.cool(STRAY_POWER)
+            patched = _joined(trial.proposal, roaming.covered())
+            trial = self._adapted(tried(view, patched, rng, MOST_POINTS, trial.fit), 1 / 20)
+        return Fit(_with_tails(trial, diverges), diverges, weights)
 
 
 def _weights_at(view: View, trial: Trial, points: Floats) -> Floats:
@@ -118,30 +157,6 @@ def _with_tails(trial: Trial, diverges: Flags) -> Trial:
     return replace(trial, proposal=Proposal.of(bells, masses)) if len(heavy) else trial
 
 
-def _first_trial(
-    view: View, found: Search, aim: float, allowed: float, rng: np.random.Generator
-) -> Trial | None:
-    """From the climbs where they can be trusted, and otherwise from tempered particles too."""
-    start, trial = _over_modes(found), None
-    awkward = not view.target.simple or any(axis.discrete for axis in view.axes)
-    if start and not (found.stalled and awkward):
-        if view.target.cost >= DEAR and not view.axes[view.target.nesting[0]].linear:
-            skewed = adapt(view, start, aim, -1, rng).drawn.mismatch > NEARLY_NORMAL
-            trial = chained(view, found.modes, rng) if skewed else None
-        trial = trial or adapt(view, start, aim, allowed / (6 if awkward else 2.5), rng)
-        if not trial.drawn.empty and trial.power == 1:
-            return trial
-        start = trial.proposal
-    rough = replace(view, target=view.target.sketch())
-    particles = swarm(rough, broad(view), EXPLORING_MOVES, allowed / 8, rng)
-    if particles and (cells := pinned(view, allowed / 4)):
-        trial = adapt(view, cells, aim, allowed / 5, rng)
-        if _weights_at(view, trial, particles.points).mean() < UNEVEN:  # it covers them too
-            return trial
-    start = _joined([start, particles.covered() if particles else None])
-    return adapt(view, start, aim, allowed / 5, rng) if start else None
-
-
 def _over_modes(found: Search) -> Proposal | None:
     """Laplace's approximation at each peak, or failing those where the best climb stopped."""
     modes = found.modes if found.ends.converged.any() else found.ends.take(slice(1))
@@ -151,7 +166,5 @@ def _over_modes(found: Search) -> Proposal | None:
     return mixture(bells, np.exp(modes.log_masses - modes.log_masses.max()))
 
 
-def _joined(options: list[Proposal | None]) -> Proposal | None:
-    parts = [each for each in options if each]
-    bells = [bell for each in parts for bell in each.bells]
-    return Proposal.of(bells, np.concatenate([each.shares for each in parts])) if parts else None
+def _joined(first: Proposal, second: Proposal) -> Proposal:
+    return Proposal.of([*first.bells, *second.bells], np.append(first.shares, second.shares))

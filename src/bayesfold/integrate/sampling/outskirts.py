@@ -16,7 +16,8 @@ from bayesfold.integrate.sampling.importance import log_density, natural
 STEADY = 0.3  # two slopes that differ by more are not one power law
 HEAVY = 9.0  # a kurtosis that calls for a closer look; the exponential's, and a Normal's is 3
 POOR = 3.0  # so does a mismatch this large
-SLOW = -12.0  # and a tail that falls no faster than this power with the other axes held still
+SLOW = -12.0  # and a tail that falls no faster than this power with the other axes held still,
+BELL_SHAPED = 0.1  # unless one bell fits with less mismatch than this
 
 
 def divergences(view: View, trial: Trial, ends: Floats, allowed: float) -> Flags:
@@ -52,9 +53,10 @@ def divergences(view: View, trial: Trial, ends: Floats, allowed: float) -> Flags
         for h, each in zip(horizons, heights, strict=True)
     ]
     kurtoses = _kurtoses(view, trial)
+    bell_shaped = trial.drawn.mismatch < BELL_SHAPED and len(trial.proposal.bells) == 1
     continuous = not any(axis.discrete for axis in view.axes) and len(view.axes) > 1
     for n in np.argsort(-kurtoses) if continuous and not view.target.delicate else ():
-        slow = ((tails[n].slope > SLOW) & tails[n].unbounded).any() and trial.drawn.mismatch > 0.1
+        slow = ((tails[n].slope > SLOW) & tails[n].unbounded).any() and not bell_shaped
         suspect = kurtoses[n] > HEAVY or trial.drawn.mismatch > POOR or slow
         if (suspect and view.work.spent < deadline) or _verdicts(tails[n]).any():
             starts = points[:, n, heights[n].argmax(axis=0), range(6)]

@@ -10,7 +10,7 @@ import numpy as np
 from bayesfold.integrate.cloud import REPLICATES, STANDARD_ERRORS, quasi_uniforms
 from bayesfold.integrate.problem import View
 from bayesfold.integrate.sampling.adaptation import MOST_POINTS
-from bayesfold.integrate.sampling.fitting import Fit, fit, refit
+from bayesfold.integrate.sampling.fitting import Fit, Fitting
 from bayesfold.integrate.sampling.importance import check_defined, log_weights_at, weigh
 from bayesfold.integrate.sampling.tally import SETS, TALLY_COST, Tally
 
@@ -39,7 +39,8 @@ class Run:
         self._began, self._deadline = view.work.spent, view.work.spent + effort * self._allowed
         self._rng = np.random.default_rng(0)
         self._abandoned: list[Tally] = []
-        self._begin(fit(view, max(wished, required / 5), self._allowed, self._rng))
+        self._fitting = Fitting(view, max(wished, required / 5), self._allowed, self._rng)
+        self._begin(self._fitting.first())
 
     def _begin(self, found: Fit) -> None:
         self.fit, self.tally = found, Tally(self.view, found.trial.proposal)
@@ -61,7 +62,7 @@ class Run:
             if len(self._abandoned) < REFITS and self._hopeless(error):
                 self._abandoned.append(self.tally)
                 self._deadline += self._allowed
-                self._begin(refit(self.view, self.fit, self._required, self._allowed, self._rng))
+                self._begin(self._fitting.again(self.fit))
             elif work.spent > self._deadline:
                 return error
             else:

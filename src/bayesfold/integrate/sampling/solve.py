@@ -18,8 +18,8 @@ from bayesfold.integrate.cloud import REPLICATES, Cloud, quasi_uniforms
 from bayesfold.integrate.posterior import Law, Moments, Posterior, resample
 from bayesfold.integrate.problem import MAX_AXES, Target, View, Work
 from bayesfold.integrate.sampling.adaptation import MOMENT_POINTS, QUANTILE_POINTS
+from bayesfold.integrate.sampling.chain import small_clouds
 from bayesfold.integrate.sampling.importance import natural, weigh
-from bayesfold.integrate.sampling.profile import small_clouds
 from bayesfold.integrate.sampling.run import Run
 from bayesfold.integrate.sampling.sampled_law import SampledLaw, sampled_law
 from bayesfold.threads import quietly
@@ -150,7 +150,7 @@ class Sampled(Posterior):
 
     def clouds(self) -> Iterator[Cloud]:
         most = int(np.log2(CLOUD_CELLS / REPLICATES / max(self.dimensions, 16)))
-        yield from small_clouds(self.view, self._trial.proposal)
+        yield from small_clouds(self.view, self._trial)
         for power in (*range(10, most, 2), most):
             uniforms, replicate = quasi_uniforms(self.dimensions + 1, power)
             yield Cloud(*self._weighted(uniforms), replicate, REPLICATES)

@@ -1,0 +1,129 @@
+"""A proposal for a density that is far from Normal along one axis alone.
+
+The spread of some effects is such an axis. Held at each of several values, it leaves the others
+nearly Normal. A chain of narrow bells then fits at a fraction of the cost of finding a shape by
+trial, and it reaches into a funnel's neck, where no trial would.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+from scipy import special
+
+from bayesfold.arrays import Floats
+from bayesfold.integrate.axes import Axis
+from bayesfold.integrate.climb import Modes, climb
+from bayesfold.integrate.cloud import REPLICATES, Cloud, quasi_uniforms
+from bayesfold.integrate.problem import View
+from bayesfold.integrate.sampling.adaptation import Trial, tried
+from bayesfold.integrate.sampling.importance import log_density, natural
+from bayesfold.integrate.sampling.proposal import Bell, Proposal
+
+DEAR = 1_000.0  # nanoseconds a point, from which a chain's many bells add little to the cost
+NEARLY_NORMAL, ROUGHLY_NORMAL = 0.02, 1.0  # with less mismatch, a dear or cheap density needs none
+TRIAL_POINTS, FITTING = 512, 0.1  # a chain with less mismatch than this is always good enough
+GAIN, WORST = 10.0, 1.0  # so is one that fits this many times better than the modes, up to a limit
+LEADS = 3  # bounded axes to try
+SCOUTS = 3 * np.sinh(np.linspace(-3, 3, 61))  # in widths from the mode
+LAYINGS = 6  # attempts to find where a chain should begin and end
+DEPTH = 13.0  # e-folds, of the variance's integrand, that the chain spans
+FEWEST_BELLS, MOST_BELLS = 32, 96
+STEP_GROWTH = 0.7  # in log volume over root rank, from bell to bell: more would blur the widths
+OVERLAP = 0.65  # a bell's width over their spacing: the chain then ripples by under 0.1%
+SHARPENINGS = 8  # rounds that undo the blur of the bells' own width
+CLOUD_POWERS = (6, 7, 8, 9)  # each replicate of a small cloud has 2 ** power points
+
+
+class Chain(Proposal):
+    """Its core alone reaches as far as the variance does."""
+
+
+def chains(view: View, plain: Trial, allowed: float, rng: np.random.Generator) -> Iterator[Trial]:
+    """Chains that improve on `plain` bells. Each follows one ridge, and may miss other mass."""
+    mismatch, deadline = plain.drawn.mismatch, view.work.spent + allowed
+    needless = mismatch < (NEARLY_NORMAL if view.target.cost >= DEAR else ROUGHLY_NORMAL)
+    if needless or not view.smooth or len(view.free) < 2:
+        return
+    for lead in [n for n in view.target.nesting if not view.axes[n].linear][:LEADS]:
+        if view.work.spent < deadline and (links := _links(view, plain.proposal.main, lead)):
+            trial = tried(view, _chain(links, lead), rng, TRIAL_POINTS)
+            if trial.drawn.mismatch < np.clip(mismatch / GAIN, FITTING, WORST):
+                yield trial
+
+
+def _links(view: View, start: Bell, lead: int) -> Modes | None:
+    """The other axes' peaks, at even steps over all of the lead axis that matters.
+
+    The points have every axis, and the frames all but the lead. None if the climbs fail.
+    """
+    axis, rest = view.axes[lead], np.delete(np.arange(len(view.free)), lead)
+    # The first guess is a straight line, though a funnel's mass may lie far from its peak.
+    along = start.directions[lead]
+    points = view.clip(start.centre[:, None] + np.outer(start.frame @ along, SCOUTS)).T
+    frames = np.tile(start.frame[rest] @ np.linalg.svd([along])[2][1:].T, (len(points), 1, 1))
+    (low, high), count = _ends(axis, points[:, lead], view(points.T[None])[0]), FEWEST_BELLS
+    for _ in range(LAYINGS):
+        u = np.linspace(max(low, axis.reach[0]), min(high, axis.reach[1]), count)
+        frames = frames[np.abs(u[:, None] - points[:, lead]).argmin(axis=1)]
+        points = np.column_stack([np.interp(u, points[:, lead], line) for line in points.T])
+        held = replace(view.take(np.zeros(count, dtype=int)), hints=None).hold(lead, u)
+        heights = held(points[:, rest, None])[:, 0]
+        found = climb(held, Modes(points[:, rest], frames, heights, np.zeros(count, dtype=bool)))
+        if not found.converged.all():
+            return None
+        points[:, rest], points[:, lead], frames = found.points, u, found.frames
+        low, high = _ends(axis, u, found.log_masses)
+        growth = np.abs(np.diff(found.log_volumes)).sum() / len(rest) ** 0.5
+        count = int(np.clip(growth / STEP_GROWTH, FEWEST_BELLS, MOST_BELLS))
+        spanned = max(u[0] - low, high - u[-1]) < 2 * (u[1] - u[0]) and high - low > np.ptp(u) / 2
+        if spanned and count < 1.2 * len(u):
+            return replace(found, points=points)
+    return None
+
+
+def _ends(axis: Axis, u: Floats, log_masses: Floats) -> tuple[float, float]:
+    """The range of rising coordinates `u` that matters. Past them, the fall is taken to go on."""
+    log_masses = np.fmax(log_masses, -np.inf)
+    shares, x = special.softmax(log_masses + np.log(np.gradient(u))), axis.natural(u)
+    squares = (x - shares @ x) ** 2
+    heights = (
+        log_masses - log_masses.max() + np.log1p(squares / (shares @ squares + 1e-300)) + DEPTH
+    )
+    matter = np.flatnonzero(~(heights < 0))
+    ends = u[np.clip(matter[[0, -1]] + [-1, 1], 0, len(u) - 1)]
+    falls = (heights[[1, -2]] - heights[[0, -1]]) / np.diff(u)[[0, -1]]
+    beyond = np.where(falls > 0, np.minimum(heights[[0, -1]] / falls, np.ptp(u)), np.ptp(u))
+    low, high = ends + np.where(heights[[0, -1]] > 0, beyond, 0) * [-1, 1]
+    return low, high
+
+
+def _chain(links: Modes, lead: int) -> Chain:
+    count, dimensions = links.points.shape
+    rest, frames = np.delete(np.arange(dimensions), lead), np.zeros((count, dimensions, dimensions))
+    # Frames that turn alike from bell to bell keep quasi-random points evenly spread.
+    triangles = np.linalg.qr(links.frames.mT).R.mT
+    frames[:, rest[:, None], rest] = triangles * np.sign(triangles.diagonal(0, 1, 2))[:, None]
+    frames[:, :, lead] = OVERLAP * np.gradient(links.points, axis=0)
+    wanted = masses = np.exp(np.maximum(links.log_masses - links.log_masses.max(), -3 * DEPTH))
+    blur = np.exp(-(((np.arange(count) - np.arange(count)[:, None]) / OVERLAP) ** 2) / 2)
+    for _ in range(SHARPENINGS):
+        masses = masses * wanted / (blur @ masses)
+    bells = tuple(Bell(*each) for each in zip(links.points, frames, strict=True))
+    return Chain(bells, masses / masses.sum())
+
+
+def small_clouds(view: View, trial: Trial) -> Iterator[Cloud]:
+    """For a dear density, from the core of a chain that fits: heavy tails only scramble them."""
+    proposal, fits = trial.proposal, trial.drawn.mismatch < FITTING and view.target.cost >= DEAR
+    for power in CLOUD_POWERS if fits and isinstance(proposal, Chain) else ():
+        uniforms, replicate = quasi_uniforms(proposal.dimensions + 1, power)
+        picks = np.searchsorted(np.cumsum(proposal.shares)[:-1], uniforms[0])
+        frames = np.array([bell.frame for bell in proposal.bells])[picks]
+        points = proposal.centres[:, picks] + np.einsum(
+            "nab,bn->an", frames, special.ndtri(uniforms[1:])
+        )
+        logs = np.fmax(log_density(view, points) - proposal.log_densities(points)[0], -np.inf)
+        yield Cloud(natural(view, points), logs, replicate, REPLICATES)
