@@ -20,6 +20,8 @@ MOMENT_POINTS, QUANTILE_POINTS = 25.0, 110.0
 FIRST_POINTS, SECOND_POINTS, MOST_POINTS = 128, 512, 32_768  # in one trial
 CLOSE = 0.7  # with less mismatch, the bells need only a polish
 POOR = 5.0  # with more, the mismatch itself is badly measured
+ARRIVED = 0.7  # bells whose weights must be flattened to a lower power are still on their way
+GAIN = 0.2  # in log price: a round with less is idle
 PAYBACK = 16  # go on while the final run would take this many times the points of a trial
 TRIAL_OVERHEAD = 256  # points that cost as much as the rest of a small trial
 PATIENCE = 3  # rounds at full size without a gain
@@ -94,13 +96,13 @@ def adapt(view: View, first: Trial, aim: float, allowed: float, rng: np.random.G
         ):
             break
         # While the bells are still on their way to the mass, many small steps are best.
-        travelling = latest.power < 0.7 and count >= SHAPING_POINTS and not idle
+        travelling = latest.power < ARRIVED and count >= SHAPING_POINTS and not idle
         larger = count < MOST_POINTS and not travelling
         count = int(np.clip(count * (1 + larger), SECOND_POINTS, MOST_POINTS))
         options = [tried(view, each, rng, count, fit) for each, fit in _options(view, latest, idle)]
         latest = min(options, key=lambda trial: trial.log_price(view))
         gain = best.log_price(view) - latest.log_price(view)
-        idle, leapt = 0 if gain > 0.2 else idle + 1, best.drawn.mismatch > POOR
+        idle, leapt = 0 if gain > GAIN else idle + 1, best.drawn.mismatch > POOR
         # A small trial misses the rare large weights, so it cannot outrank a larger one.
         if larger or gain > 0:
             best = latest
@@ -112,10 +114,10 @@ def adapt(view: View, first: Trial, aim: float, allowed: float, rng: np.random.G
 def _options(view: View, trial: Trial, idle: int) -> Iterator[tuple[Proposal, shaping.Fitter]]:
     """What worked last; and once that stops gaining, the other shapes and more bells."""
     proposal, points, weights = trial.proposal, trial.drawn.points, trial.softened
-    cells, few = len(proposal.bells) * points.size, len(weights) < SHAPING_POINTS
+    cells = len(proposal.bells) * points.size
     close = proposal.normal and trial.drawn.mismatch < CLOSE
     fits = [trial.fit]
-    few |= trial.power < 0.7 and len(weights) < MOST_POINTS  # shapes can wait until it arrives
+    few = len(weights) < (MOST_POINTS if trial.power < ARRIVED else SHAPING_POINTS)
     if not few and (idle or (close and len(weights) >= SHAPING_POINTS * len(proposal.bells))):
         fits = [shaping.moved, warped, bent] if proposal.normal else [warped, bent]
     for fit in fits:

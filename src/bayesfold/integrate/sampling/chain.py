@@ -25,12 +25,12 @@ from bayesfold.integrate.sampling.proposal import Bell, Proposal
 DEAR = 1_000.0  # nanoseconds a point, from which a chain's many bells add little to the cost
 NEARLY_NORMAL, ROUGHLY_NORMAL = 0.02, 1.0  # with less mismatch, a dear or cheap density needs none
 TRIAL_POINTS, FITTING = 512, 0.1  # a chain with less mismatch than this is always good enough
-GAIN, WORST = 10.0, 1.0  # so is one that fits this many times better than the modes, up to a limit
+GAIN, WORST = 10.0, 1.0  # so is one that fits this many times better than the start, up to a limit
 LEADS = 3  # bounded axes to try
 SCOUTS = 3 * np.sinh(np.linspace(-3, 3, 61))  # in widths from the mode
 LAYINGS = 6  # attempts to find where a chain should begin and end
 DEPTH = 13.0  # e-folds, of the variance's integrand, that the chain spans
-FEWEST_BELLS, MOST_BELLS = 32, 96
+FEWEST_BELLS, MOST_BELLS = 32, 96  # each adds to the cost of every point
 STEP_GROWTH = 0.7  # in log volume over root rank, from bell to bell: more would blur the widths
 OVERLAP = 0.65  # a bell's width over their spacing: the chain then ripples by under 0.1%
 SHARPENINGS = 8  # rounds that undo the blur of the bells' own width
@@ -41,14 +41,16 @@ class Chain(Proposal):
     """Its core alone reaches as far as the variance does."""
 
 
-def chains(view: View, plain: Trial, allowed: float, rng: np.random.Generator) -> Iterator[Trial]:
-    """Chains that improve on `plain` bells. Each follows one ridge, and may miss other mass."""
-    mismatch, deadline = plain.drawn.mismatch, view.work.spent + allowed
+def chains(
+    view: View, start: Bell, mismatch: float, allowed: float, rng: np.random.Generator
+) -> Iterator[Trial]:
+    """Chains that improve on a `mismatch`. Each follows one ridge from `start`, and no other."""
+    deadline = view.work.spent + allowed
     needless = mismatch < (NEARLY_NORMAL if view.target.cost >= DEAR else ROUGHLY_NORMAL)
     if needless or not view.smooth or len(view.free) < 2:
         return
     for lead in [n for n in view.target.nesting if not view.axes[n].linear][:LEADS]:
-        if view.work.spent < deadline and (links := _links(view, plain.proposal.main, lead)):
+        if view.work.spent < deadline and (links := _links(view, start, lead)):
             trial = tried(view, _chain(links, lead), rng, TRIAL_POINTS)
             if trial.drawn.mismatch < np.clip(mismatch / GAIN, FITTING, WORST):
                 yield trial
@@ -79,25 +81,23 @@ def _links(view: View, start: Bell, lead: int) -> Modes | None:
         growth = np.abs(np.diff(found.log_volumes)).sum() / len(rest) ** 0.5
         count = int(np.clip(growth / STEP_GROWTH, FEWEST_BELLS, MOST_BELLS))
         spanned = max(u[0] - low, high - u[-1]) < 2 * (u[1] - u[0]) and high - low > np.ptp(u) / 2
-        if spanned and count < 1.2 * len(u):
+        if spanned and count < 1.2 * len(u):  # a few more bells are not worth another laying
             return replace(found, points=points)
     return None
 
 
 def _ends(axis: Axis, u: Floats, log_masses: Floats) -> tuple[float, float]:
-    """The range of rising coordinates `u` that matters. Past them, the fall is taken to go on."""
-    log_masses = np.fmax(log_masses, -np.inf)
-    shares, x = special.softmax(log_masses + np.log(np.gradient(u))), axis.natural(u)
+    """The range that matters, judged at rising coordinates `u`. It may reach beyond them."""
+    logs, x = np.fmax(log_masses - np.fmax.reduce(log_masses), -np.inf), axis.natural(u)
+    shares = special.softmax(logs + np.log(np.gradient(u)))
     squares = (x - shares @ x) ** 2
-    heights = (
-        log_masses - log_masses.max() + np.log1p(squares / (shares @ squares + 1e-300)) + DEPTH
-    )
-    matter = np.flatnonzero(~(heights < 0))
+    heights = DEPTH + logs + np.log1p(squares / (shares @ squares + 1e-300))
+    matter = np.flatnonzero(~(heights < 0))  # NaN matters, until it is known not to
     ends = u[np.clip(matter[[0, -1]] + [-1, 1], 0, len(u) - 1)]
-    falls = (heights[[1, -2]] - heights[[0, -1]]) / np.diff(u)[[0, -1]]
-    beyond = np.where(falls > 0, np.minimum(heights[[0, -1]] / falls, np.ptp(u)), np.ptp(u))
-    low, high = ends + np.where(heights[[0, -1]] > 0, beyond, 0) * [-1, 1]
-    return low, high
+    # An end that still matters moves out to where its slope leads, by at most the whole range.
+    last, falls = heights[[0, -1]], (heights[[1, -2]] - heights[[0, -1]]) / np.diff(u)[[0, -1]]
+    beyond = np.where(last > 0, np.fmin(last / np.maximum(falls, 0), np.ptp(u)), 0)
+    return ends[0] - beyond[0], ends[1] + beyond[1]
 
 
 def _chain(links: Modes, lead: int) -> Chain:
@@ -122,8 +122,7 @@ def small_clouds(view: View, trial: Trial) -> Iterator[Cloud]:
         uniforms, replicate = quasi_uniforms(proposal.dimensions + 1, power)
         picks = np.searchsorted(np.cumsum(proposal.shares)[:-1], uniforms[0])
         frames = np.array([bell.frame for bell in proposal.bells])[picks]
-        points = proposal.centres[:, picks] + np.einsum(
-            "nab,bn->an", frames, special.ndtri(uniforms[1:])
-        )
+        scores = special.ndtri(uniforms[1:])
+        points = proposal.centres[:, picks] + np.einsum("nab,bn->an", frames, scores)
         logs = np.fmax(log_density(view, points) - proposal.log_densities(points)[0], -np.inf)
         yield Cloud(natural(view, points), logs, replicate, REPLICATES)

@@ -53,10 +53,8 @@ class Fitting:
     def first(self) -> Fit:
         """Raises `InferenceError` if there is none."""
         view, deadline = self.view, self.view.work.spent + 0.6 * self.allowed
-        names, found = (
-            ", ".join(a.name for a in view.axes),
-            search(view, self.allowed / 5, self.rng),
-        )
+        names = ", ".join(axis.name for axis in view.axes)
+        found = search(view, self.allowed / 5, self.rng)
         if not found.complete or len(found.modes.values) > MAX_MODES:
             raise InferenceError(
                 f"The posterior of {names} has too many modes to find them all. Order exchangeable "
@@ -65,7 +63,7 @@ class Fitting:
             )
         trial = self._from_climbs(found)
         if trial is None or trial.drawn.empty or trial.power < 1:
-            trial = self._from_particles(trial.proposal if trial else _over_modes(found))
+            trial = self._from_particles(found, trial.proposal if trial else _over_modes(found))
         if trial is None or trial.drawn.empty:
             starts = view.target.starts(view.members)
             check_defined(view, starts[0][:, np.isnan(view(starts)[0])])
@@ -95,12 +93,13 @@ class Fitting:
         if start is None or (found.stalled and awkward):
             return None
         trial = tried(view, start, self.rng)
-        for chain in chains(view, trial, self.allowed / 8, self.rng):
-            if (_weights_at(view, chain, found.modes.points.T)[1:] < UNEVEN).all():  # none is lost
+        for chain in chains(view, start.main, trial.drawn.mismatch, self.allowed / 8, self.rng):
+            # The first peak may lie in a funnel's neck, with no mass. No other may be left out.
+            if _covers(view, chain, start.centres[:, 1:]):
                 return chain
         return self._adapted(trial, 1 / 6 if awkward else 0.4)
 
-    def _from_particles(self, known: Proposal | None) -> Trial | None:
+    def _from_particles(self, found: Search, known: Proposal | None) -> Trial | None:
         """From tempered particles, together with whatever is `known`."""
         view, rng = self.view, self.rng
         rough = replace(view, target=view.target.sketch())
@@ -112,9 +111,11 @@ class Fitting:
         if cells := pinned(view, self.allowed / 4):
             options: Iterable[Trial] = [self._adapted(tried(view, cells, rng), 1 / 5)]
         else:
-            options = chains(view, plain, self.allowed / 8, rng)
+            options = chains(view, covered.main, plain.drawn.mismatch, self.allowed / 8, rng)
         for trial in options:
-            if _weights_at(view, trial, particles.points).mean() < UNEVEN:  # no mass is lost
+            if _covers(view, trial, particles.points) and _covers(
+                view, trial, found.modes.points.T
+            ):
                 return trial
         return self._adapted(plain, 1 / 5)
 
@@ -141,6 +142,10 @@ def _weights_at(view: View, trial: Trial, points: Floats) -> Floats:
     """The weights that these points would get, relative to the mean weight."""
     mean = log_sum(trial.drawn.log_weights) - np.log(len(trial.drawn.log_weights))
     return np.asarray(np.exp(log_weights_at(view, trial.proposal, points) - mean))
+
+
+def _covers(view: View, trial: Trial, points: Floats) -> bool:
+    return not points.size or bool(_weights_at(view, trial, points).mean() < UNEVEN)
 
 
 def _with_tails(trial: Trial, diverges: Flags) -> Trial:

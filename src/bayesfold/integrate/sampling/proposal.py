@@ -97,9 +97,8 @@ class Bell:
             scores = np.array([np.interp(z, WARP_SCORES, knots) for z, knots in pairs])
         if self.bend is not None:
             basis = ramps(scores[0])
-            scores[1:] = (
-                self.bend.shifts @ basis + np.exp(self.bend.log_scales @ basis) * scores[1:]
-            )
+            scores[1:] *= np.exp(self.bend.log_scales @ basis)
+            scores[1:] += self.bend.shifts @ basis
         points = self.centre[:, None] + self.frame @ scores
         points[self.pinned] += uniforms[self.rank :] - 0.5
         return points
@@ -153,6 +152,7 @@ class Proposal:
 
     @cached_property
     def draws(self) -> Floats:
+        """More than its share for a faint bell, above all if it is far enough out to sway an sd."""
         offsets = self.centres - (self.centres @ self.shares)[:, None]
         variances = (offsets**2 + self.widths**2) @ self.shares
         sways = np.fmax(offsets**2 * self.shares / variances[:, None], 0).max(axis=0)

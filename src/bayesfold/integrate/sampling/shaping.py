@@ -122,7 +122,13 @@ def polished(proposal: Proposal, drawn: Weighted) -> Proposal:
         pulls = _normalised(each * drawn.weights) - _normalised(each * drawn.controls)
         bells.append(_reshaped(bell, *_clear_change(bell.whiten(drawn.points), pulls)))
     luck = memberships @ drawn.controls / proposal.shares
-    return mixture(bells, memberships @ drawn.weights / np.maximum(luck, 1e-3 * luck.mean()))
+    masses = memberships @ drawn.weights / np.maximum(luck, 1e-3 * luck.mean())
+    return mixture(bells, _spared(proposal, masses, memberships.sum(axis=1)))
+
+
+def _spared(proposal: Proposal, masses: Floats, counts: Floats) -> Floats:
+    """A bell with few points of its own keeps some of its share: it may just have been unlucky."""
+    return np.asarray(np.maximum(_normalised(masses), proposal.shares * np.exp(-counts)))
 
 
 def refitted(
@@ -131,8 +137,8 @@ def refitted(
     """By steps of expectation-maximisation, in which `fit` shapes each bell to its own points."""
     for _ in range(steps):
         clusters = _clusters(proposal, points, weights)
-        masses = np.array([own.sum() for *_, own in clusters])
-        proposal = mixture([fit(*cluster) for cluster in clusters], masses)
+        masses, counts = np.array([(own.sum(), len(own)) for *_, own in clusters]).T
+        proposal = mixture([fit(*each) for each in clusters], _spared(proposal, masses, counts))
     return proposal
 
 

@@ -77,16 +77,14 @@ def _independent(scores: Floats, weights: Floats) -> Floats:
 
     Each direction is drawn by its skewness, and by a robust measure of its kurtosis.
     """
-    turn, scores = (
-        np.eye(len(scores)),
-        scores.clip(-30, 30).astype(np.float32),
-    )  # ample, and much faster
+    turn = np.eye(len(scores))
+    scores = scores.clip(-30, 30).astype(np.float32)  # ample, and much faster
     weighted = (scores * weights.astype(np.float32)).T
     for _ in range(TURNS):
         turned = turn.astype(np.float32) @ scores
-        bent = np.tanh(turned)
+        squashed = np.tanh(turned)
         skew = turned**2 @ weighted
-        kurtosis = bent @ weighted - (1 - bent**2 @ weights)[:, None] * turn
+        kurtosis = squashed @ weighted - (1 - squashed**2 @ weights)[:, None] * turn
         pulls = [(each * turn).sum(axis=1, keepdims=True) * each for each in (skew, kurtosis)]
         left, _, right = np.linalg.svd(pulls[0] + KURTOSIS_WEIGHT * pulls[1])
         turn = left @ right
