@@ -308,3 +308,43 @@ def test_a_label_that_never_matches_shows_in_the_report():
     belief = bf.Belief("b ~ Normal(0, 1)", "y ~ Normal(b * (arm == 'traeted'), 1)")
     after = belief.update({"y": [1, 2], "arm": ["treated", "control"]})
     assert "0 where arm is 'traeted'" in str(after)
+
+
+def test_single_rows_with_labels_equal_a_table():
+    arms = bf.Belief("a ~ Beta(1, 1); b ~ Beta(1, 1)", 'y ~ Bernoulli(where(arm == "B", b, a))')
+    for arm, y in [("A", 1), ("B", 0), (" B ", 0), ("C", 1)]:
+        arms = arms.update({"arm": arm, "y": y})
+    assert [arms[name].closed_form for name in "ab"] == ["Beta(a=3, b=1)", "Beta(a=1, b=3)"]
+    for label, message in [("b", "letter case"), ("", "missing"), (None, "missing")]:
+        with pytest.raises(bf.DataError, match=message):
+            arms.update({"arm": label, "y": 1})
+    shares = bf.Belief('p ~ Dirichlet({"x": 1, "y": 1})', "c ~ Categorical(p)").update("x")
+    assert shares["p[x]"].mean() == pytest.approx(2 / 3)
+    with pytest.raises(bf.DataError, match="one of x, y"):
+        shares.update("z")
+
+
+@pytest.mark.parametrize("rows", [{"y": 1, "pi": 2}, {"y": [1], "pi": iter([2])}])
+def test_a_column_named_like_a_constant(rows):
+    with pytest.raises(bf.DataError, match="backticks"):
+        bf.Belief("b ~ Normal(0, 1)", "y ~ Normal(b * pi, 1)").update(rows)
+    slope = bf.Belief("b ~ Normal(0, 1)", "y ~ Normal(b * `pi`, 1)").update({"y": 1, "pi": 2})
+    assert slope["b"].mean() == pytest.approx(2 / 5)
+    turns = bf.Belief("b ~ Normal(0, 1)", "y ~ Normal(b * pi, 1)").update(iter([1, 2]))
+    assert turns["b"].mean() == pytest.approx(3 * np.pi / (1 + 2 * np.pi**2))
+
+
+def test_a_date_is_one_label_in_any_type():
+    import datetime
+
+    import polars as pl
+
+    days = bf.Belief("p ~ Beta(1, 1)", "y ~ Bernoulli(p)").by("day")
+    day, noon = datetime.datetime(2026, 3, 1), datetime.datetime(2026, 3, 1, 12)
+    for label in (pl.Series([day], dtype=pl.Datetime("ns")), [day], [day.date()], ["2026-03-01"]):
+        days = days.update({"day": label, "y": [1]})
+    assert days.summary()["rows"].to_list() == [4]
+    with pytest.raises(bf.DataError, match="two types"):
+        days.update({"day": [noon], "y": [1]})
+    with pytest.raises(bf.DataError, match="two types"):
+        days.update({"day": ["1/3/2026"], "y": [1]}).update({"day": [day], "y": [1]})

@@ -230,6 +230,17 @@ def test_a_prediction_without_a_mean_says_so(ok):
     assert "Note" not in ok("predict coin.toml")
 
 
+def test_a_moment_out_of_reach_leaves_the_quantiles(ok):
+    Path("m.toml").write_text('prior = "p ~ Beta(10.1, 0.1)"')
+    [found] = ok("show m.toml --json --level 0.5 --show logit(p)")["expressions"].values()
+    assert found["mean"] is None
+    assert found["median"] == pytest.approx(-math.log(1 / stats.beta(10.1, 0.1).median() - 1))
+
+
+def test_data_where_compare_expects_a_model(refused):
+    assert "follow --data" in refused("compare coin.toml sharp.toml a.csv")
+
+
 def test_nothing_is_overwritten_unasked(ok, refused):
     ok("update coin.toml a.csv --save s")
     assert "--overwrite" in refused("update coin.toml b.csv --save s")

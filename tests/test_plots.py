@@ -106,7 +106,7 @@ def test_the_predictive_along_a_column_and_with_censoring():
     slope = bf.Belief("b ~ Normal(2, 1)", "y ~ Censored(Normal(b * x, 1), right=c)")
     [ax] = slope.plot(kind="predictive", data={"x": [3, 1], "y": [5, 4], "c": [0, 1]}).axes
     assert line(ax, "median") == pytest.approx(np.array([[1, 3], [2, 6]]))
-    assert line(ax, "at least").ravel().tolist() == [1, 4]
+    assert line(ax, "at least (1)").ravel().tolist() == [1, 4]
 
 
 def test_bars_for_hypotheses_keep_names_as_text():
@@ -203,3 +203,11 @@ def test_a_predictive_plot_of_one_of_two_observed_columns():
     data = {"x": [0, 1, 2], "y": [0.1, 1, 2.2], "z": [0, 1, 1]}
     [panel] = belief.plot("y", kind="predictive", data=data).axes
     assert panel.get_ylabel() == "y"
+
+
+@pytest.mark.parametrize(
+    "subject", [COIN, COIN.by("arm"), bf.Hypotheses(["a"], {"a": {1: 1}})], ids=type
+)
+def test_an_unknown_option_lists_the_known_ones(subject):
+    with pytest.raises(bf.ModelError, match=r"colour.*options are.*ax"):
+        subject.plot(colour="red")

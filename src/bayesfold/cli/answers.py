@@ -7,12 +7,15 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from bayesfold.beliefs.belief import Belief
 from bayesfold.beliefs.groups.groups import Groups
 from bayesfold.beliefs.hypotheses.hypotheses import Hypotheses
 from bayesfold.beliefs.marginal import Marginal
 from bayesfold.beliefs.questions import FIGURES, Probability, expression_of
 from bayesfold.cli.requests import Questions
+from bayesfold.cli.terminal import tell
 from bayesfold.errors import InferenceError, ModelError
 from bayesfold.observations.labels import titles
 from bayesfold.report import beliefs, groups, tables
@@ -71,15 +74,22 @@ def table(frame: Any, as_json: bool) -> str:
 
 
 def figures_of(law: Marginal, level: float) -> list[Any]:
-    """The values of `FIGURES`."""
-    return [law.mean(), law.std(), law.median(), *law.interval(level)]
+    """The values of `FIGURES`. A moment that cannot be computed does not cost the quantiles."""
+    quantiles = [law.median(), *law.interval(level)]
+    moments = [np.full(law.shape, np.nan).tolist()] * 2
+    try:
+        moments[0] = law.mean()
+        moments[1] = law.std()
+    except InferenceError as error:
+        tell(f"Note: {error}")
+    return [*moments, *quantiles]
 
 
 def moments_note(lines: Sequence[Sequence[float]]) -> list[str]:
     """A line of advice, if any of these lines of `FIGURES` lacks a mean or an sd."""
     if all(math.isfinite(mean) and math.isfinite(sd) for mean, sd, *_ in lines):
         return []
-    return ["Note: a mean or sd of inf or none does not exist. Use the median and the interval."]
+    return ["Note: a mean or sd of inf or none does not exist, or is out of reach. Use the median."]
 
 
 def json_text(found: Any) -> str:

@@ -47,7 +47,10 @@ def compare(sources: Sequence[str], tol: float | None, rows: Rows, outputs: Outp
         raise ModelError("compare needs two or more different models. Data files follow --data.")
     files = _files(rows)
     with reserved(outputs, None, [*sources, *rows.paths]):
-        models = [open_source(source, tol) for source in sources]
+        try:
+            models = [open_source(source, tol) for source in sources]
+        except ModelError as error:
+            raise ModelError(error if files else f"{error} Data files follow --data.") from None
         for source, model in zip(sources, models, strict=True):
             if not isinstance(model, Belief):
                 raise ModelError(

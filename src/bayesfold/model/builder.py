@@ -147,7 +147,11 @@ class Builder:
         mixture = Mixture(tuple(weights), tuple(self.distribution(node) for node in nodes))
         alike = all(part.support.discrete == mixture.support.discrete for part in mixture.parts)
         if not alike or not mixture.proper:
-            raise self._error("Mixture's parts must be proper, and all discrete or all continuous.")
+            raise self._error(
+                "Mixture's parts must be proper, and all discrete or all continuous. For an amount "
+                "that is often 0, write bought ~ Bernoulli(p) and "
+                "amount ~ Censored(LogNormal(mu, sigma), observed=bought)."
+            )
         return mixture
 
     def _choice(self, given: Arguments) -> Distribution:

@@ -57,6 +57,7 @@ class Likelihood:
     codings: Mapping[str, Coding]
     definitions: Mapping[str, Expr]
     lines: tuple[str, ...]
+    constants: frozenset[str] = frozenset()
 
 
 @dataclass
@@ -102,6 +103,12 @@ def read_likelihood(
         used = [*scope.numbers, *(coding.column for coding in scope.codings.values())]
         if statement.members or target.label is not None:
             raise phrase.error(f"only the prior can index a name. Write just {name} here.")
+        if name in definitions and statement.is_random:
+            raise phrase.error(
+                f"{name} is worked out on an earlier line, but only a column can follow a "
+                "distribution. Move the change into the family's arguments or, for a shift, pass "
+                "a SciPy family, which takes loc, in `using=`."
+            )
         if name in [*scope.known, *scope.vectors, *using, *used]:
             raise phrase.error(
                 f"{name} is already a parameter, or is used on an earlier line. "
@@ -115,7 +122,8 @@ def read_likelihood(
         law = builder.distribution(phrase.tree, outermost=True)
         if name in scope.numbers or not law.proper:
             raise phrase.error(
-                f"{name} needs a proper distribution that does not use {name} itself."
+                f"{name} needs a proper distribution that does not use {name} itself. "
+                "A flag for Censored goes in a column of its own."
             )
         if isinstance(law, Weighted) and law.labels:
             value = scope.coded(name, law.labels, f"position of {name}")
@@ -135,6 +143,7 @@ def read_likelihood(
         scope.codings,
         definitions,
         tuple(lines),
+        frozenset(scope.constants),
     )
 
 

@@ -23,12 +23,19 @@ FUNCTIONS = {"minimum": 2, "maximum": 2, "where": 3} | dict.fromkeys(
     1,
 )
 CONSTANTS = {"pi": math.pi, "inf": math.inf}
-_OTHER_SPELLINGS = {
-    "ln": "log",
-    "expit": "logistic",
-    "sigmoid": "logistic",
-    "inv_logit": "logistic",
-}
+_RECIPES = {  # for functions that other tools have, whose nearest name here is another function
+    "ln": "log(x)",
+    "log10": "log(x) / log(10)",
+    "log2": "log(x) / log(2)",
+    "tan": "sin(x) / cos(x)",
+    "tanh": "2 * logistic(2 * x) - 1",
+    "sinh": "(exp(x) - exp(-x)) / 2",
+    "cosh": "(exp(x) + exp(-x)) / 2",
+    "erf": "2 * Phi(sqrt(2) * x) - 1",
+    "pow": "x ** y",
+    "min": "minimum(x, y)",
+    "max": "maximum(x, y)",
+} | dict.fromkeys(["expit", "sigmoid", "inv_logit"], "logistic(x)")
 _BINARY = {ast.Mult: "mul", ast.Div: "div", ast.Pow: "pow"}
 _COMPARISONS = {ast.Lt: "<", ast.LtE: "<=", ast.Eq: "==", ast.NotEq: "!="}
 _MIRRORED = {ast.Gt: "<", ast.GtE: "<="}
@@ -41,6 +48,7 @@ class Scope:
     using: Mapping[str, Any] = field(default_factory=dict)
     known: dict[str, Expr] = field(default_factory=dict)
     vectors: dict[str, tuple[str, ...]] = field(default_factory=dict)  # b -> the labels of b[...]
+    constants: set[str] = field(default_factory=set, init=False)  # those that have been used
 
     def free(self, word: Word, phrase: Phrase) -> Expr:
         hint = suggestion(word.full, self.known) or f" The names here are {self._names()}."
@@ -59,7 +67,10 @@ class Scope:
             members = [f"{word.value}[{label}]" for label in self.vectors[word.value]]
             hint = suggestion(word.full, members) or f" Write {members[0]}, for example."
             raise phrase.error(f"{word.spelling} does not name one parameter.{hint}")
-        value = self.using.get(word.full, CONSTANTS.get(word.full))
+        if word.spelling in CONSTANTS and word.full not in self.using:
+            self.constants.add(word.full)
+            return number(CONSTANTS[word.full])
+        value = self.using.get(word.full)
         if value is None:
             return self.free(word, phrase)
         if not isinstance(value, numbers.Real | np.bool_):
@@ -156,8 +167,10 @@ class Reader:
             )
         if name == "dot":
             return self._dot(args)
+        if name in _RECIPES:
+            raise self.phrase.error(f"there is no function {name}. Write {_RECIPES[name]}.")
         if name not in FUNCTIONS:
-            hint = suggestion(_OTHER_SPELLINGS.get(name, name), [*FUNCTIONS, *self.scope.using])
+            hint = suggestion(name, [*FUNCTIONS, *self.scope.using])
             remedy = "A distribution follows ~, and your own function goes in `using=`."
             raise self.phrase.error(f"there is no function {name}.{hint or ' ' + remedy}")
         if len(args) != FUNCTIONS[name]:
@@ -170,6 +183,6 @@ class Reader:
             raise self.phrase.error("dot takes coefficients declared as b{x1, x2} ~ ...: dot(b).")
         return total(
             self.scope.known[f"{word.value}[{label}]"]
-            * self.scope.resolve(Word("name", label, None, label), self.phrase)
+            * self.scope.resolve(Word("name", label, None, f"`{label}`"), self.phrase)
             for label in self.scope.vectors[word.value]
         )

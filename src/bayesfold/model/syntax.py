@@ -145,6 +145,8 @@ def _lines(text: str, section: str) -> Iterator[tuple[str, str, list[Word]]]:
 
 
 def _check_symbol(symbol: str, depth: int, place: str) -> None:
+    if word := {"&": "and", "|": "or"}.get(symbol):
+        raise ModelError(f"{place}: write `{word}` in place of {symbol!r}.")
     if symbol not in _SYMBOLS:
         raise ModelError(
             f"{place}: {symbol!r} is not allowed here. "

@@ -9,8 +9,13 @@ from bayesfold.arrays import Ints
 from bayesfold.errors import DataError
 from bayesfold.observations.batches import Batch
 
+SKIP_ADVICE = (
+    "Fill it in or, if nothing about a row makes it likelier to have a gap, leave such rows out "
+    'whole with missing="skip" (--skip-missing on the command line).'
+)
 
-def complete(batch: Batch, skip: bool) -> Batch:
+
+def complete(batch: Batch, skip: bool, remedy: str = SKIP_ADVICE) -> Batch:
     """Refuse infinite values, and refuse or drop rows with missing ones."""
     gaps = {n: x.is_null().to_numpy() for n, x in batch.labels.items() if x.null_count()}
     for name, column in batch.numbers.items():
@@ -24,10 +29,7 @@ def complete(batch: Batch, skip: bool) -> Batch:
         return batch
     if not skip:
         row, name = min((int(gap.argmax()), name) for name, gap in gaps.items())
-        raise DataError(
-            f"{batch.place(row)}: {name} is missing. Fill it in, or leave such rows out with "
-            'missing="skip" (--skip-missing on the command line).'
-        )
+        raise DataError(f"{batch.place(row)}: {name} is missing. {remedy}")
     return only_rows(batch, np.flatnonzero(~np.any(list(gaps.values()), axis=0)))
 
 

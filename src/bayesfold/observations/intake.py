@@ -22,8 +22,9 @@ from bayesfold.model.ranges import Range, range_of
 from bayesfold.model.validity import describe, find_witness, proven
 from bayesfold.observations.batches import Batch, Needs, Source
 from bayesfold.observations.gaps import complete, concatenated
+from bayesfold.observations.given import also_holds, reusable
 from bayesfold.observations.held import Blocks, apart, chained
-from bayesfold.observations.labels import number_groups, positions
+from bayesfold.observations.labels import number_groups, plain_position, positions
 from bayesfold.observations.plan import Plan, make_plan
 from bayesfold.observations.sifting import sifted
 from bayesfold.observations.summary import Rows, Summary, merged_in_turn
@@ -94,6 +95,12 @@ class Intake:
         """Yield each batch's complete rows, as given and as checked, and how many were skipped."""
         if not self.model.likelihood.lines:
             raise ModelError("This belief has no likelihood, so it cannot take in data. Give one.")
+        for name in sorted(self.model.likelihood.constants):
+            if also_holds(data := reusable(data), self.needs, name):
+                raise DataError(
+                    f"The data have a column {name}, but in the likelihood {name} is the constant. "
+                    f"For the column, write `{name}` in backticks. Otherwise rename the column."
+                )
         for batch, counted, skipped in sifted(data, self.needs, counts, missing, self.model.names):
             yield batch, self._checked(batch, counted), skipped
 
@@ -122,7 +129,9 @@ class Intake:
                 f"A prediction of {target} needs its other columns. Pass given={{{example}}}."
             )
         source = data if isinstance(data, Source) else Table(data, {}, self.model.names)
-        batch = concatenated([complete(each, skip=False) for each in source.batches(needs)])
+        batch = concatenated(
+            [complete(each, False, "Fill it in.") for each in source.batches(needs)]
+        )
         if not batch.size:
             raise DataError(f"There are no rows to predict {target} for. Give at least one.")
         cells = (
@@ -191,13 +200,19 @@ class Intake:
                 self._check_argument(requirement, batch, values)
 
     def single(self, data: Any) -> dict[str, float] | None:
-        """The quick way in for one valid row of numbers. Anything else returns None."""
-        names = self.needs.numbers
-        if self.needs.labels or not names:
+        """The quick way in for one valid row of an ungrouped model. Anything else returns None."""
+        names, likelihood = self.needs.numbers, self.model.likelihood
+        if self.keys or not (wanted := names + self.needs.labels):
             return None
         if type(data) is not dict:
-            data = {names[0]: data} if len(names) == 1 else {}
+            data = {wanted[0]: data} if len(wanted) == 1 else {}
+        if not likelihood.constants.isdisjoint(data):
+            return None
         row = {}
+        for key, coding in likelihood.codings.items():
+            if (code := plain_position(data.get(coding.column), coding.labels)) is None:
+                return None
+            row[key] = np.float64(code)
         for name in names:
             value = data.get(name)
             if type(value) is list and len(value) == 1:

@@ -10,6 +10,7 @@ import numpy as np
 
 from bayesfold.arrays import Floats, Ints
 from bayesfold.errors import DataError, suggestion
+from bayesfold.model.syntax import clean_label
 
 if TYPE_CHECKING:
     import polars as pl
@@ -26,6 +27,8 @@ def as_text(labels: pl.Series) -> pl.Series:
 
     labels = labels.dt.to_string() if labels.dtype == pl.Duration else labels
     text = labels.cast(pl.String).str.strip_chars().str.normalize("NFC")
+    if labels.dtype == pl.Datetime:  # pandas holds a date as its midnight
+        return text.str.replace(r"( 00:00:00)?(\.0+)?$", "")
     return text.str.strip_suffix(".0") if labels.dtype.is_float() else text
 
 
@@ -48,15 +51,33 @@ def united(old: pl.DataFrame, new: pl.DataFrame) -> tuple[pl.DataFrame, Ints]:
 
     if old.schema == new.schema and old.equals(new):
         return old, np.arange(len(old))
-    unlike = [name for name in old.columns if old[name].dtype != new[name].dtype]
-    whole = [
-        name for name in unlike if old[name].dtype.is_integer() and new[name].dtype.is_integer()
-    ]
-    old, new = (t.with_columns(as_text(t[n]) for n in unlike if n not in whole) for t in (old, new))
+    for name in old.columns:
+        if not _compatible(old[name].dtype, new[name].dtype):
+            dated = any(t[name].dtype in (pl.Date, pl.Datetime) for t in (old, new))
+            old, new = (t.with_columns(as_text(t[name])) for t in (old, new))
+            if dated:
+                _refuse_other_spellings(pl.concat([old[name], new[name]]))
     table, codes = _distinct(pl.concat([old, new], how="vertical_relaxed"))
     if len(table) > len(old):
         _refuse_case_twins(table)
     return table, codes[len(old) :]
+
+
+def _compatible(one: pl.DataType, other: pl.DataType) -> bool:
+    """Whether labels of two types can be matched as they are, and not by their text."""
+    import polars as pl
+
+    if isinstance(one, pl.Datetime) and isinstance(other, pl.Datetime):
+        return one.time_zone == other.time_zone
+    return one == other or (one.is_integer() and other.is_integer())
+
+
+def _refuse_other_spellings(labels: pl.Series) -> None:
+    for label in labels.filter(~labels.str.contains(r"^\d{4}-\d\d-\d\d$")).head(1):
+        raise DataError(
+            f"Column {labels.name} comes in two types, of which one is dates, so {label!r} may or "
+            "may not be a label that came before. Give it in one type, or as 2025-12-31 throughout."
+        )
 
 
 def positions(labels: pl.Series, known: tuple[str, ...]) -> Floats:
@@ -70,6 +91,15 @@ def positions(labels: pl.Series, known: tuple[str, ...]) -> Floats:
             raise _twins(labels.name, text, folded[text.casefold()])
         found.append(position.get(text, -1.0))
     return np.array(found)[codes]
+
+
+def plain_position(label: Any, known: tuple[str, ...]) -> int | None:
+    """As `positions`, for one label of text. None for any that needs a closer look."""
+    if type(label) is not str or not label or label != clean_label(label):
+        return None
+    if label in known:
+        return known.index(label)
+    return None if label.casefold() in map(str.casefold, known) else -1
 
 
 def in_order(table: pl.DataFrame) -> Ints:

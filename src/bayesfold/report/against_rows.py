@@ -201,7 +201,11 @@ def _by_row(ax: Axes, belief: Belief, observed: Observed, batch: Batch, level: f
     side = np.zeros(batch.size)
     if isinstance(law, Censored):
         side += evaluate(law.right - law.left, values)
-    for code, marker, label in [(0, "o", "data"), (1, "^", "at least"), (-1, "v", "at most")]:
+    if (exact := side[rows] == 0).any():
+        ax.plot(at[exact], seen[rows][exact], "o", ms=4, color=DATA, label="data")
+    # Censored rows often share one value, so they are counted, and ring any exact row there.
+    for code, marker, words in [(1, "^", "at least"), (-1, "v", "at most")]:
         if (chosen := side[rows] == code).any():
-            ax.plot(at[chosen], seen[rows][chosen], marker, ms=4, color=DATA, label=label)
+            label = f"{words} ({chosen.sum():,})"
+            ax.plot(at[chosen], seen[rows][chosen], marker, ms=8, c=DATA, mfc="none", label=label)
     ax.set_ylabel(text(observed.name))

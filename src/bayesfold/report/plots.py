@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -32,32 +32,48 @@ MAX_RANKS = 2_000  # lines of an unlabelled forest; a page cannot tell more apar
 def plot_belief(belief: Belief, *names: str, kind: str | None = None, **options: Any) -> Figure:
     """Draw one of `KINDS`. By default marginals or, for indexed or many parameters, a forest."""
     if kind is None and "data" not in options:
-        chosen = [each for name in names or belief.parameters for each in _members(belief, name)]
+        chosen = _members(belief, names)
         indexed = belief.model.indexes and chosen != list(names)
         kind = "forest" if indexed or len(chosen) > MAX_MARGINALS else "marginal"
         names = names if kind == "forest" else tuple(chosen)
     if kind not in KINDS:
         hint = suggestion(str(kind), KINDS)
         raise ModelError(f"Say which plot to draw, with kind=: {', '.join(KINDS)}.{hint}")
+    return with_options(KINDS[kind], belief, names, options)
+
+
+def with_options(
+    draw: Callable[..., Figure], subject: Any, names: Sequence[str], options: Mapping[str, Any]
+) -> Figure:
+    """Call `draw`, or say which options it takes."""
+    signature = inspect.signature(draw)
     try:
-        inspect.signature(KINDS[kind]).bind(belief, *names, **options)
+        signature.bind(subject, *names, **options)
     except TypeError as error:
-        takes = inspect.signature(KINDS[kind]).parameters.values()
-        listed = ", ".join(each.name for each in takes if each.kind is each.KEYWORD_ONLY)
-        raise ModelError(f"The {kind} plot: {error}. Its options are {listed}.") from None
-    return KINDS[kind](belief, *names, **options)
+        takes = (
+            name for name, each in signature.parameters.items() if each.kind is each.KEYWORD_ONLY
+        )
+        raise ModelError(f"This plot: {error}. Its options are {', '.join(takes)}.") from None
+    return draw(subject, *names, **options)
 
 
-def _members(belief: Belief, name: str) -> list[str]:
-    """`theta` stands for every `theta[label]`."""
-    return [each for each in belief.parameters if each.startswith(f"{name}[")] or [name]
+def _members(belief: Belief, names: Sequence[str]) -> list[str]:
+    """`theta` stands for every `theta[label]`, and no name for every parameter."""
+    known = belief.parameters
+    families = [[each for each in known if each.startswith(f"{name}[")] or [name] for name in names]
+    return [each for family in families for each in family] or list(known)
 
 
 def plot_forest(belief: Belief, *names: str, level: float = 0.95, ax: Axes | None = None) -> Figure:
     """A line for each parameter. Each indexed one has a panel, and the others share one."""
-    chosen = [each for name in names for each in _members(belief, name)] or belief.parameters
-    figures = np.array([[belief[n].median(), *belief[n].interval(level)] for n in chosen])
-    families = [n.partition("[")[0] if n in belief.parameters and "[" in n else "" for n in chosen]
+    chosen, known = _members(belief, names), set(belief.parameters)
+    lines = {}
+    if len(chosen) > len(known) / 2:  # all at once is quicker than most of them one by one
+        lines = {name: figures for name, _, _, *figures in belief.summary(level).rows()}
+    figures = np.array(
+        [lines.get(n) or [belief[n].median(), *belief[n].interval(level)] for n in chosen]
+    )
+    families = [n.partition("[")[0] if n in known and "[" in n else "" for n in chosen]
     labels = [n[len(f) + 1 : -1] if f else n for n, f in zip(chosen, families, strict=True)]
     summary = pl.DataFrame({"label": labels, "parameter": families}).hstack(
         pl.DataFrame(figures.reshape(-1, 3), ["median", "low", "high"], orient="row")
@@ -65,7 +81,13 @@ def plot_forest(belief: Belief, *names: str, level: float = 0.95, ax: Axes | Non
     return forest(summary, level=level, ax=ax)
 
 
-def plot_groups(groups: Groups, *names: str, level: float = 0.95, ax: Axes | None = None) -> Figure:
+def plot_groups(groups: Groups, *names: str, **options: Any) -> Figure:
+    return with_options(_group_panels, groups, names, options)
+
+
+def _group_panels(
+    groups: Groups, *names: str, level: float = 0.95, ax: Axes | None = None
+) -> Figure:
     """A forest for each of the named parameters, or of all. Or a density for each expression."""
     if not set(names) <= set(groups.parameters):
         return plot_posteriors([groups[name] for name in names], level, ax)
@@ -132,7 +154,11 @@ def _intervals(ax: Axes, part: pl.DataFrame, keys: list[str], level: float) -> N
     legend(ax, f"{failed.sum():,} without an answer" if failed.any() else None)
 
 
-def plot_hypotheses(hypotheses: Hypotheses, *, ax: Axes | None = None) -> Figure:
+def plot_hypotheses(hypotheses: Hypotheses, **options: Any) -> Figure:
+    return with_options(_bars, hypotheses, (), options)
+
+
+def _bars(hypotheses: Hypotheses, *, ax: Axes | None = None) -> Figure:
     """Bars of each hypothesis's probability, before and after the rows."""
     shown = most_probable(hypotheses.summary())
     figure, [panel] = panels(1, ax, height=0.9 + 1.7 * LINE_INCHES * len(shown))

@@ -43,7 +43,7 @@ def fell_short(what: str, error: float, target: float) -> None:
     if not error <= WORST_ERROR:
         raise InferenceError(
             f"{what} could not be computed accurately (error {error:.1g}), and may not exist. "
-            "Ask for a quantile, or work from sample()."
+            "Use the median and an interval, or work from sample()."
         )
     message = f"{what} is accurate to {error:.2g}, short of the target {target:.1g}."
     warnings.warn(message, AccuracyWarning, stacklevel=2)
