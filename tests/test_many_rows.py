@@ -8,6 +8,7 @@ from scipy import special, stats
 
 import bayesfold as bf
 from bayesfold.integrate.quadrature.surrogate import Surrogate
+from bayesfold.observations.kept import Block, sampled
 
 ROBUST = "m ~ Normal(0, 10); s ~ HalfNormal(5)", "y ~ StudentT(3, m, s)"
 MIXTURE = (
@@ -106,3 +107,33 @@ def test_joint_questions_weigh_every_mode(rows):
     draws = belief.sample(4_000)
     assert (draws["a"] < draws["b"]).mean() == pytest.approx(shares @ (a < b), abs=0.03)
     assert stood_in(belief) or rows < 1_000
+
+
+def test_a_faint_line_among_many_false_ones():
+    x = np.linspace(0, 60, 120)
+    noise = np.random.default_rng(0).normal(size=120) * (error := 1 + x / 60)
+    y = 1e6 + 4 * np.exp(-2 * (x - 41.3) ** 2) + noise
+    belief = bf.Belief(
+        "m ~ Uniform(0, 60); a ~ Normal(0, 5); c ~ Normal(1e6, 5)",
+        "y ~ Normal(c + a * exp(-2 * (x - m) ^ 2), error)",
+    ).update({"x": x, "y": y, "error": error})
+    # Given m, the model is linear, and Normal throughout.
+    m = np.linspace(0, 60, 12_001)
+    design = np.stack(np.broadcast_arrays(np.exp(-2 * (x - m[:, None]) ** 2), 1), 1) / error
+    precision, pull = design @ design.mT + np.eye(2) / 25, design @ ((y - 1e6) / error)
+    means = np.linalg.solve(precision, pull[..., None])[..., 0]
+    logs = ((pull * means).sum(axis=1) - np.linalg.slogdet(25 * precision)[1]) / 2
+    logs[[0, -1]] -= np.log(2)
+    evidence = special.logsumexp(logs) - np.log(12_000) + stats.norm.logpdf(y, 1e6, error).sum()
+    stated = belief.accuracy.error
+    assert (belief.accuracy.method, stated < 1e-4) == ("quadrature", True)
+    assert belief.log_evidence == pytest.approx(evidence, abs=stated)
+    for name, values in {"m": m, "a": means[:, 0], "c": 1e6 + means[:, 1]}.items():
+        exact = special.softmax(logs) @ values
+        assert belief[name].mean() == pytest.approx(exact, abs=stated * belief[name].std())
+
+
+def test_a_sample_of_rows_keeps_the_one_that_was_seen_most():
+    counts = np.append(np.ones(9_999), 90_001)
+    [sample] = sampled([Block(np.arange(10_000.0)[None], counts)], 0.01)
+    assert sample.weights[sample.values[0] == 9_999].sum() == pytest.approx(90_001, rel=0.02)

@@ -113,8 +113,13 @@ def sampled(blocks: Sequence[Block], share: float) -> tuple[Block, ...]:
     rng, parts = np.random.default_rng(0), []
     for block in blocks:
         count = max(1, int(block.size * share))
-        part = block.take(((np.arange(count) + rng.random(count)) * block.size / count).astype(int))
-        parts.append(part.scaled(block.size / count))
+        levels = (np.arange(count) + rng.random(count)) / count
+        if block.counts is None:
+            rows, total = (levels * block.size).astype(int), float(block.size)
+        else:  # a row that was seen very often must not be missed
+            total = float(block.counts.sum())
+            rows = np.searchsorted(np.cumsum(block.counts)[:-1], levels * total)
+        parts.append(replace(block.take(rows), counts=np.full(count, total / count)))
     return tuple(parts)
 
 

@@ -11,11 +11,11 @@ import numpy as np
 
 from bayesfold.arrays import Floats, Ints
 from bayesfold.model.operations import times
+from bayesfold.observations.factored import factored_sums
 from bayesfold.observations.kept import Block, distinct_rows, joined, may_repeat
-from bayesfold.observations.tiles import Tile
+from bayesfold.observations.tiles import TILE_CELLS, Tile
 from bayesfold.threads import in_threads
 
-TILE_CELLS = 65_536  # 512 KiB of doubles: the temporaries stay in the L2 cache
 TILE_ROWS = 8_192  # so that a tile has several points, and a row is loaded once for them all
 JOB_CELLS = 1_000_000  # about a millisecond: less is not worth handing to a thread
 PREPARED_ROWS = 1_000_000  # past this, functions of the row are recomputed, to save memory
@@ -38,6 +38,10 @@ class RowSum:
     groups: int
 
     def __call__(self, group: Any, *of_point: Any) -> Any:
+        if self.groups == 1 and self.tile.residual is not None:
+            ready = [piece for piece in self._pieces if not isinstance(piece, Block)]
+            if ready and (found := factored_sums(self.tile, ready, of_point)) is not None:
+                return found
         arrays = np.broadcast_arrays(*of_point, *[group] * (self.groups > 1))
         points = np.array(arrays[: len(of_point)], dtype=float)
         if self.groups > 1:

@@ -5,13 +5,22 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cache, cached_property
 
-from bayesfold.model.expression import Expr, column, parameter, rebuild
+from bayesfold.model.expression import Expr, column, parameter, rebuild, substitute
 from bayesfold.model.functions import exp
 from bayesfold.model.model import is_opaque
 from bayesfold.model.program import Program
 from bayesfold.observations.terms import KeptTerm, is_linear, separate
 
+TILE_CELLS = 65_536  # 512 KiB of doubles: the temporaries stay in the L2 cache
 MATRIX_TERMS = 3  # a linear predictor this long is faster as a matrix product
+
+
+@dataclass(frozen=True, eq=False)
+class LinearForm:
+    """A tile's body as the square of a sum of `coefficients` times `bases`."""
+
+    coefficients: Program  # of the functions of the point that vary
+    bases: Program  # of the row, and of the functions of the point that are held
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +38,7 @@ class Tile:
     factors: Program | None  # the body is the log of this, where that is simple
     scales: int  # the last functions of the row are weights, and each gives a sum of its own
     opaque: bool
+    residual: Expr | None  # the body is the square of this, as in a Normal density
 
     @cached_property
     def read(self) -> list[int]:
@@ -39,6 +49,19 @@ class Tile:
     @cached_property
     def row_program(self) -> Program:
         return Program(*self.of_row)
+
+    @cached_property
+    def _forms(self) -> dict[tuple[bool, ...], LinearForm | None]:
+        return {}
+
+    def linear_form(self, varies: tuple[bool, ...]) -> LinearForm | None:
+        """The form, if there is one when only these functions of the point vary."""
+        if self.residual is not None and varies not in self._forms:
+            held = [f"p{n}" for n, free in enumerate(varies) if not free]
+            terms = separate(substitute(self.residual, {parameter(p): column(p) for p in held}))
+            form = LinearForm(Program(*terms.values()), Program(*(row for row, _ in terms)))
+            self._forms[varies] = form if is_linear(terms) else None
+        return self._forms.get(varies)
 
 
 def make_tile(term: KeptTerm) -> Tile:
@@ -76,4 +99,5 @@ def make_tile(term: KeptTerm) -> Tile:
         factors,
         len(term.scales),
         opaque,
+        body.args[0] if body.op == "residual" and not products and not opaque else None,
     )

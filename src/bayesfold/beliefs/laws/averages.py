@@ -24,8 +24,8 @@ from bayesfold.integrate.quadrature.nested import integrate
 from bayesfold.model.expression import Expr, call, column, substitute
 from bayesfold.model.functions import exp, times
 from bayesfold.model.program import Program
-from bayesfold.observations.kernel import TILE_CELLS
 from bayesfold.observations.loglik import GROUP, Lookup
+from bayesfold.observations.tiles import TILE_CELLS
 from bayesfold.threads import quietly
 
 WORST_ERROR = 0.03  # past this there is no answer, only a refusal

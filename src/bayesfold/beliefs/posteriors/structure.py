@@ -114,7 +114,7 @@ def _bend(root: Expr, name: str) -> int:
         chosen = node.op == "where" and not node.args[0].parameters
         if not inner or chosen or node.op in ("add", "sub", "neg"):
             done[node] = max(most, 2) if most and shared else most
-        elif node.op == "mul":
+        elif node.op == "mul" or (node.op == "div" and node.args[1] not in done):
             done[node] = max(most, 2) if shared else most
         elif node.op == "div" and not shared:
             done[node] = most if node.args[0] in done else max(most, 1)

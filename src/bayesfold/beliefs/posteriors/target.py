@@ -86,17 +86,19 @@ class ModelTarget(Target):
         self.cost = self.cost_along(self.nesting)
 
     def cost_along(self, free: tuple[int, ...]) -> float:
-        names = {self.axes[axis].name for axis in free}
-        steps = sum(steps for needed, steps in self._tile_steps if needed & names)
-        return (
-            POINT_COST + STEP_COST * len(self._program) + CELL_COST * steps * self.likelihood.cost
-        )
+        names, steps = {self.axes[axis].name for axis in free}, 0
+        for tile, needed in zip(self.plan.tiles, self._tile_parameters, strict=True):
+            varies = tuple(not names.isdisjoint(each) for each in needed)
+            if any(varies) and (self.size > 1 or tile.linear_form(varies) is None):
+                steps += len(tile.body) + 1 + len(tile.products)
+        row_cost = CELL_COST * steps * self.likelihood.cost
+        return POINT_COST + STEP_COST * len(self._program) + row_cost
 
     @cached_property
-    def _tile_steps(self) -> list[tuple[frozenset[str], int]]:
-        needed = [self.model.inline(total(tile.of_point)).parameters for tile in self.plan.tiles]
-        steps = [len(tile.body) + 1 + len(tile.products) for tile in self.plan.tiles]
-        return list(zip(needed, steps, strict=True))
+    def _tile_parameters(self) -> list[list[frozenset[str]]]:
+        return [
+            [self.model.inline(p).parameters for p in tile.of_point] for tile in self.plan.tiles
+        ]
 
     def _at_marks(self, position: int) -> Floats:
         """Starts with one axis at each place where the density may have a narrow peak."""
