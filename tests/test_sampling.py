@@ -57,6 +57,32 @@ def test_faint_values_of_a_discrete_parameter_set_its_sd():
     assert sd < 0.05
 
 
+def test_a_discrete_parameter_has_no_mass_between_its_likely_values():
+    prior = "k ~ DiscreteUniform(-9, 9); b{x1...x5} ~ Normal(0, 2)"
+    belief = bf.Belief(prior, "y ~ Normal(dot(b), 1); z ~ Normal(k**2, 1)")
+    belief = belief.update(ROWS | {"z": np.full(30, 16)})
+    assert belief.accuracy.method == "sampling"
+    assert belief["k"].pmf([-4, 0, 3, 4]) == pytest.approx([0.5, 0, 0, 0.5], abs=1e-3)
+
+
+def test_faint_modes_far_away_count_towards_an_sd():
+    rng = np.random.default_rng(4)
+    t, x = rng.uniform(0, 1000, 40), rng.normal(size=40)
+    y = np.sin(1.5 * t + 1) + rng.normal(0, 0.4, 40)
+    belief = bf.Belief(
+        "f ~ Uniform(0.2, 3); a ~ Normal(0, 1); b ~ Normal(0, 1); c{one, x} ~ Normal(0, 1)",
+        "y ~ Normal(a * cos(f * t) + b * sin(f * t) + dot(c), 0.4)",
+    ).update({"t": t, "x": x, "one": np.ones(40), "y": y})
+    f = np.linspace(0.2, 3, 60_000)
+    design = np.stack(np.broadcast_arrays(np.cos(np.outer(f, t)), np.sin(np.outer(f, t)), 1, x), 2)
+    precisions, pulls = design.mT @ design / 0.4**2 + np.eye(4), y @ design / 0.4**2
+    fits = (pulls * np.linalg.solve(precisions, pulls[..., None])[..., 0]).sum(axis=1)
+    chances = special.softmax((fits - np.linalg.slogdet(precisions)[1]) / 2)
+    sd = np.sqrt(chances @ (f - chances @ f) ** 2)
+    assert belief.accuracy.method == "sampling"
+    assert belief["f"].std() == pytest.approx(sd, rel=belief.accuracy.error)
+
+
 def test_a_proposal_that_proves_hopeless_is_fitted_again(monkeypatch):
     fitted = Fitting.first
 

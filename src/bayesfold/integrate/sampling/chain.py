@@ -115,9 +115,9 @@ def _chain(links: Modes, lead: int) -> Chain:
     return Chain(bells, masses / masses.sum())
 
 
-def small_clouds(view: View, trial: Trial) -> Iterator[Cloud]:
+def small_clouds(view: View, proposal: Proposal, mismatch: float) -> Iterator[Cloud]:
     """For a dear density, from the core of a chain that fits: heavy tails only scramble them."""
-    proposal, fits = trial.proposal, trial.drawn.mismatch < FITTING and view.target.cost >= DEAR
+    fits = mismatch < FITTING and view.target.cost >= DEAR
     for power in CLOUD_POWERS if fits and isinstance(proposal, Chain) else ():
         uniforms, replicate = quasi_uniforms(proposal.dimensions + 1, power)
         picks = np.searchsorted(np.cumsum(proposal.shares)[:-1], uniforms[0])

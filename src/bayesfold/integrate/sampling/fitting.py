@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -15,11 +16,11 @@ from bayesfold.integrate.refusals import impossible, improper
 from bayesfold.integrate.sampling.adaptation import MOST_POINTS, Trial, adapt, tried
 from bayesfold.integrate.sampling.chain import chains
 from bayesfold.integrate.sampling.importance import check_defined, log_weights_at
-from bayesfold.integrate.sampling.modes import MAX_MODES, Search, search
+from bayesfold.integrate.sampling.modes import Search, search
 from bayesfold.integrate.sampling.outskirts import divergences
 from bayesfold.integrate.sampling.pinning import pinned
 from bayesfold.integrate.sampling.proposal import Bell, Proposal
-from bayesfold.integrate.sampling.shaping import MAX_BELLS, mixture
+from bayesfold.integrate.sampling.shaping import MAX_BELLS
 from bayesfold.integrate.sampling.tempering import broad, swarm
 
 EXPLORING_MOVES, AUDIT_MOVES = 230, 80  # of each particle, as a rule
@@ -32,13 +33,26 @@ TAIL_WIDTHS = 5.0 ** np.arange(1, 7)  # of the bells along a power-law tail, in 
 
 @dataclass(frozen=True)
 class Fit:
-    """`diverges` is as in `divergences`. `stray_weights` are the weights, relative to their mean,
-    at particles that roamed the posterior freely: large ones show mass that the proposal neglects.
+    """The best `trial`, and what else is known of the posterior.
+
+    `diverges` is as in `divergences`. `stray_weights` are the weights, relative to their mean, at
+    particles that roamed the posterior freely: large ones show mass that the proposal neglects.
     """
 
     trial: Trial
+    found: Search
     diverges: Flags
     stray_weights: Floats
+
+    @cached_property
+    def proposal(self) -> Proposal:
+        """The trial's, with more bells for what lies too far out for a trial to measure."""
+        fitted, background = self.trial.proposal, self.found.background
+        more = [*_tail_bells(fitted.main, self.diverges), *([background] if background else [])]
+        if not more:
+            return fitted
+        bells, shares = zip(*more, strict=True)
+        return Proposal.of([*fitted.bells, *bells], np.append(fitted.shares, shares))
 
 
 @dataclass(frozen=True)
@@ -55,7 +69,7 @@ class Fitting:
         view, deadline = self.view, self.view.work.spent + 0.6 * self.allowed
         names = ", ".join(axis.name for axis in view.axes)
         found = search(view, self.allowed / 5, self.rng)
-        if not found.complete or len(found.modes.values) > MAX_MODES:
+        if not found.complete:
             raise InferenceError(
                 f"The posterior of {names} has too many modes to find them all. Order exchangeable "
                 "parameters, as in b ~ Truncated(Normal(0, 1), a, inf), fix their signs, or use "
@@ -63,7 +77,7 @@ class Fitting:
             )
         trial = self._from_climbs(found)
         if trial is None or trial.drawn.empty or trial.power < 1:
-            trial = self._from_particles(found, trial.proposal if trial else _over_modes(found))
+            trial = self._from_particles(found, trial.proposal if trial else found.proposal)
         if trial is None or trial.drawn.empty:
             starts = view.target.starts(view.members)
             check_defined(view, starts[0][:, np.isnan(view(starts)[0])])
@@ -73,22 +87,22 @@ class Fitting:
         for axis, upper in np.argwhere(diverges[:, 0]):
             end = view.axes[axis].end(upper)
             raise InferenceError(improper(f"it does not fall off fast enough as {end}"))
-        if trial.proposal.normal and trial.drawn.mismatch < SNUG:
-            return Fit(_with_tails(trial, diverges), diverges, np.empty(0))
-        return self._audited(trial, diverges, deadline)
+        fit = Fit(trial, found, diverges, np.empty(0))
+        snug = trial.proposal.normal and trial.drawn.mismatch < SNUG
+        return fit if snug else self._audited(fit, deadline)
 
     def again(self, old: Fit) -> Fit:
         """With more patience, after the `old` one has proved too poor."""
         deadline, fussy = self.view.work.spent + self.allowed, replace(self, aim=self.aim / 3)
         trial = tried(self.view, old.trial.proposal, self.rng, MOST_POINTS, old.trial.fit)
-        return fussy._audited(fussy._adapted(trial, 1 / 2), old.diverges, deadline)
+        return fussy._audited(replace(old, trial=fussy._adapted(trial, 1 / 2)), deadline)
 
     def _adapted(self, trial: Trial, share: float) -> Trial:
         return adapt(self.view, trial, self.aim, share * self.allowed, self.rng)
 
     def _from_climbs(self, found: Search) -> Trial | None:
         """None where the climbs cannot be trusted."""
-        view, start = self.view, _over_modes(found)
+        view, start = self.view, found.proposal
         awkward = not view.target.simple or any(axis.discrete for axis in view.axes)
         if start is None or (found.stalled and awkward):
             return None
@@ -119,10 +133,9 @@ class Fitting:
                 return trial
         return self._adapted(plain, 1 / 5)
 
-    def _audited(self, trial: Trial, diverges: Flags, deadline: float) -> Fit:
+    def _audited(self, fit: Fit, deadline: float) -> Fit:
         """Let particles roam, and add bells wherever they find mass that the proposal neglects."""
-        view, rng = self.view, self.rng
-        weights: Floats = np.empty(0)
+        view, rng, trial, weights = self.view, self.rng, fit.trial, fit.stray_weights
         for repair in range(REPAIRS + 1):
             if (
                 roaming := swarm(view, trial.proposal, AUDIT_MOVES, self.allowed / 25, rng)
@@ -135,7 +148,7 @@ class Fitting:
             roaming.cool(STRAY_POWER)
             patched = _joined(trial.proposal, roaming.covered())
             trial = self._adapted(tried(view, patched, rng, MOST_POINTS, trial.fit), 1 / 20)
-        return Fit(_with_tails(trial, diverges), diverges, weights)
+        return replace(fit, trial=trial, stray_weights=weights)
 
 
 def _weights_at(view: View, trial: Trial, points: Floats) -> Floats:
@@ -148,27 +161,15 @@ def _covers(view: View, trial: Trial, points: Floats) -> bool:
     return not points.size or bool(_weights_at(view, trial, points).mean() < UNEVEN)
 
 
-def _with_tails(trial: Trial, diverges: Flags) -> Trial:
-    """Add ever longer bells along heavy-tailed axes: a fitted direction is too inexact far out."""
-    heavy, main = np.flatnonzero(diverges.any(axis=(1, 2))), trial.proposal.main
-    bells, free = list(trial.proposal.bells), ~main.pinned
-    for axis in heavy:
-        for width in TAIL_WIDTHS * main.widths[axis]:
-            longer = np.column_stack([main.frame, width * np.eye(len(free))[axis]])
+def _tail_bells(main: Bell, diverges: Flags) -> Iterator[tuple[Bell, float]]:
+    """Ever longer bells along heavy-tailed axes: a fitted direction is too inexact far out."""
+    free = ~main.pinned
+    for axis in np.flatnonzero(diverges.any(axis=(1, 2))):
+        for width in TAIL_WIDTHS:
+            longer = np.column_stack([main.frame, width * main.widths * np.eye(len(free))[axis]])
             frame = np.zeros_like(main.frame)
             frame[free] = np.linalg.qr(longer[free].T).R.T
-            bells.append(Bell(main.centre, frame))
-    masses = np.append(trial.proposal.shares, np.tile(TAIL_WIDTHS**-0.8, len(heavy)))
-    return replace(trial, proposal=Proposal.of(bells, masses)) if len(heavy) else trial
-
-
-def _over_modes(found: Search) -> Proposal | None:
-    """Laplace's approximation at each peak, or failing those where the best climb stopped."""
-    modes = found.modes if found.ends.converged.any() else found.ends.take(slice(1))
-    if not np.isfinite(modes.log_masses).all():
-        return None
-    bells = [Bell(*each) for each in zip(modes.points, modes.frames, strict=True)]
-    return mixture(bells, np.exp(modes.log_masses - modes.log_masses.max()))
+            yield Bell(main.centre, frame), width**-0.8
 
 
 def _joined(first: Proposal, second: Proposal) -> Proposal:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -17,27 +18,61 @@ from bayesfold.integrate.locate import (
     whiten,
 )
 from bayesfold.integrate.problem import View
+from bayesfold.integrate.sampling.proposal import Bell, Proposal
 
 MAX_MODES = 130  # five exchangeable components have 120
-DEPTH = 18.0  # e-folds of mass below the best mode at which another cannot matter
+DEPTH = 18.0  # e-folds of mass below the best mode at which another can matter only to an sd
 NOTABLE = 7.0  # a new mode within this many e-folds keeps the search going
+LEAST_SWAY = 1e-5  # if the faint peaks found cause less, those not found are unlikely to matter
 CLIMBS = 24  # in each round from fresh starts, and again from the modes' offspring
 OFFSPRING = 1_024
 QUIET_ROUNDS = 2  # without a new mode, to end the search
-STEPS = 40
+STEPS, USUAL_STEPS = 40, 10  # of a climb: at most, and as a rule
 
 
 @dataclass(frozen=True)
 class Search:
-    """Where the climbs ended, by falling mass. If not `complete`, modes were still turning up."""
+    """Where the climbs ended, by falling mass. If not `complete`, there are too many modes."""
 
     ends: Modes
     complete: bool
 
+    @cached_property
+    def _every_peak(self) -> Proposal:
+        return _laplace(_peaks(self.ends, np.inf))
+
     @property
     def modes(self) -> Modes:
-        """The true peaks that may matter."""
-        return _peaks(self.ends, DEPTH)
+        """The true peaks that matter most, by their mass or because they sway an sd."""
+        peaks = _peaks(self.ends, np.inf)
+        if len(peaks.values) < 2:
+            return peaks
+        shares, sways = self._every_peak.shares, self._every_peak.sways
+        kept = np.flatnonzero((shares > np.exp(-DEPTH)) | (sways > np.exp(-NOTABLE)))
+        return peaks.take(np.sort(kept[np.argsort(-(shares + sways)[kept])[:MAX_MODES]]))
+
+    @property
+    def proposal(self) -> Proposal | None:
+        """A bell on each of the modes, or failing those where the best climb stopped."""
+        modes = self.modes if self.ends.converged.any() else self.ends.take(slice(1))
+        return _laplace(modes) if np.isfinite(modes.log_masses).all() else None
+
+    @property
+    def background(self) -> tuple[Bell, float] | None:
+        """One broad bell over the faint peaks, and their share of the mass, if they sway an sd.
+
+        The search ends without finding all such peaks, and those like them lie in between.
+        """
+        if self.ends.converged.sum() < 2:
+            return None
+        every = self._every_peak
+        faint = np.flatnonzero((every.shares < np.exp(-NOTABLE)) & (every.sways > np.exp(-DEPTH)))
+        if every.sways[faint].sum() < LEAST_SWAY:
+            return None
+        centre = every.centres[:, faint].mean(axis=1)
+        offsets = every.centres[:, faint] - centre[:, None]
+        spread = np.hstack([offsets, *(every.bells[n].frame for n in faint)]) / len(faint) ** 0.5
+        return Bell(centre, np.linalg.qr(spread.T).R.T), float(every.shares[faint].sum())
 
     @property
     def stalled(self) -> bool:
@@ -45,6 +80,11 @@ class Search:
         ends = self.ends
         best = ends.values[ends.converged].max(initial=-np.inf)
         return not ends.converged.any() or bool((ends.values[~ends.converged] > best - 3).any())
+
+
+def _laplace(modes: Modes) -> Proposal:
+    bells = [Bell(*each) for each in zip(modes.points, modes.frames, strict=True)]
+    return Proposal.of(bells, np.exp(modes.log_masses - modes.log_masses.max()))
 
 
 def _peaks(ends: Modes, depth: float) -> Modes:
@@ -59,26 +99,34 @@ def search(view: View, allowed: float, rng: np.random.Generator) -> Search:
     if not ends.converged.any() or (view.target.simple and ends.converged.sum() == 1):
         return Search(ends, True)
     rough, quiet = replace(view, target=view.target.sketch()), 0
+
+    def and_from(starts: Floats, frame: Floats) -> Modes:
+        found = _climb_from(rough, starts, frame)
+        if rough.target is not view.target:
+            found = climb(view.take(np.zeros(len(found.values), dtype=int)), found)
+        return _merged(joined_modes(ends, found))
+
+    best = _peaks(ends, NOTABLE)
+    if (marked := _marked_starts(rough, best.points[0], allowed / 2)).size:
+        ends = and_from(marked, best.frames[0])
     while quiet < QUIET_ROUNDS and view.work.spent - began < allowed * (1 if quiet else 2):
         known = _peaks(ends, NOTABLE)
         if len(known.values) > MAX_MODES:
-            break
-        found = _climb_from(rough, _next_starts(rough, known, rng))
-        if rough.target is not view.target:
-            found = climb(view.take(np.zeros(len(found.values), dtype=int)), found)
-        ends = _merged(joined_modes(ends, found))
+            return Search(ends, False)
+        ends = and_from(_next_starts(rough, known, rng), np.diag(first_widths(view)) / 4)
         fresh = _distances(known, _peaks(ends, NOTABLE).points.T) > 4
         quiet = 0 if fresh.any() else quiet + 1
-    return Search(ends, quiet > 0 or len(_peaks(ends, NOTABLE).values) == 1)
+    count = len(_peaks(ends, NOTABLE).values)
+    return Search(ends, count == 1 or (quiet > 0 and count <= MAX_MODES))
 
 
 def _merged(ends: Modes) -> Modes:
     return distinct_modes(ends, np.zeros(len(ends.values), dtype=int))[0]
 
 
-def _climb_from(view: View, starts: Floats) -> Modes:
+def _climb_from(view: View, starts: Floats, frame: Floats) -> Modes:
     count = starts.shape[1]
-    frames = np.tile(np.diag(first_widths(view)) / 4, (count, 1, 1))
+    frames = np.tile(frame, (count, 1, 1))
     start = Modes(starts.T, frames, view(starts[None])[0], np.zeros(count, dtype=bool))
     return _merged(climb(view.take(np.zeros(count, dtype=int)), start, STEPS))
 
@@ -87,6 +135,24 @@ def _distances(modes: Modes, points: Floats) -> Floats:
     """From each of (axes, n) points to its nearest mode, squared, in that mode's widths."""
     scores = whiten(modes.frames, points - modes.points[..., None])
     return np.asarray((scores**2).sum(axis=1).min(axis=0))
+
+
+def _marked_starts(view: View, point: Floats, allowed: float) -> Floats:
+    """The `point`, moved to each place on a rough axis where a narrow peak may be: each period."""
+    starts = [np.empty((len(point), 0))]
+    for axis in np.flatnonzero([axis.rough for axis in view.axes]):
+        known = {n: point[[n]] for n in range(len(point)) if n != axis}
+        marks = view.target.breaks(int(axis), view.members, known).landmarks[0]
+        marks = np.unique(marks[np.isfinite(marks)])
+        starts.append(np.tile(point[:, None], len(marks)))
+        starts[-1][axis] = marks
+    points = view.clip(np.hstack(starts))
+    return points[:, :: 1 + int(points.shape[1] * climb_cost(view) / allowed)]
+
+
+def climb_cost(view: View) -> float:
+    """In nanoseconds, as a rule."""
+    return USUAL_STEPS * len(view.axes) ** 2 * view.target.cost
 
 
 def _next_starts(view: View, modes: Modes, rng: np.random.Generator) -> Floats:

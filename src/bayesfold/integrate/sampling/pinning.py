@@ -12,11 +12,9 @@ import numpy as np
 
 from bayesfold.integrate.locate import joined_modes, locate
 from bayesfold.integrate.problem import View
-from bayesfold.integrate.sampling.modes import MAX_MODES
+from bayesfold.integrate.sampling.modes import MAX_MODES, climb_cost
 from bayesfold.integrate.sampling.proposal import Bell, Proposal
 from bayesfold.integrate.sampling.shaping import mixture
-
-CLIMB_STEPS = 10  # as a rule, and each takes about axes ** 2 points
 
 
 def pinned(view: View, allowed: float) -> Proposal | None:
@@ -24,8 +22,7 @@ def pinned(view: View, allowed: float) -> Proposal | None:
     discrete = np.array([axis.discrete for axis in view.axes])
     reaches = [axis.reach for axis in view.axes if axis.discrete]
     count = np.prod([high - low + 1 for low, high in reaches])
-    cost = count * CLIMB_STEPS * len(discrete) ** 2 * view.target.cost
-    if discrete.all() or not discrete.any() or cost > allowed:
+    if discrete.all() or not discrete.any() or count * climb_cost(view) > allowed:
         return None
     cells = np.array(list(product(*(np.arange(low, high + 1) for low, high in reaches))))
     held = view.take(np.zeros(len(cells), dtype=int))

@@ -151,12 +151,16 @@ class Proposal:
         return self.bells[self.shares.argmax()]
 
     @cached_property
-    def draws(self) -> Floats:
-        """More than its share for a faint bell, above all if it is far enough out to sway an sd."""
+    def sways(self) -> Floats:
+        """The largest part of any axis's variance that each bell causes."""
         offsets = self.centres - (self.centres @ self.shares)[:, None]
-        variances = (offsets**2 + self.widths**2) @ self.shares
-        sways = np.fmax(offsets**2 * self.shares / variances[:, None], 0).max(axis=0)
-        draws = np.maximum(self.shares, np.maximum(EVEN_SHARE / len(sways), SWAY_SHARE * sways))
+        parts = (offsets**2 + self.widths**2) * self.shares
+        return np.asarray(np.fmax(parts / parts.sum(axis=1, keepdims=True), 0).max(axis=0))
+
+    @cached_property
+    def draws(self) -> Floats:
+        least = np.maximum(EVEN_SHARE / len(self.bells), SWAY_SHARE * self.sways)
+        draws = np.maximum(self.shares, least)
         return np.asarray(draws / draws.sum())
 
     @cached_property

@@ -43,7 +43,7 @@ class Run:
         self._begin(self._fitting.first())
 
     def _begin(self, found: Fit) -> None:
-        self.fit, self.tally = found, Tally(self.view, found.trial.proposal)
+        self.fit, self.tally = found, Tally(self.view, found.proposal)
 
     def refine(self, measure: Callable[[], float], unit_points: float) -> float:
         """Add points until the error from `measure` will do, or the work runs out. Return it.

@@ -76,7 +76,7 @@ class Sampled(Posterior):
             self.failures = {0: str(failure)}
             return
         # The run goes on for the marginals, but answers must not depend on the order of asking.
-        self.log_mass, self._trial = self._first.log_mass, self._run.fit.trial
+        self.log_mass, self._fit = self._first.log_mass, self._run.fit
 
     def _measure_moments(self) -> float:
         self._first = self._figures()
@@ -141,7 +141,7 @@ class Sampled(Posterior):
 
     @quietly
     def _weighted(self, uniforms: Floats) -> tuple[Floats, Floats]:
-        drawn = weigh(self.view, self._trial.proposal, uniforms)
+        drawn = weigh(self.view, self._fit.proposal, uniforms)
         return natural(self.view, drawn.points), drawn.log_weights - self.log_mass
 
     def transport(self, uniforms: Floats) -> tuple[Floats, Floats]:
@@ -150,12 +150,12 @@ class Sampled(Posterior):
 
     def clouds(self) -> Iterator[Cloud]:
         most = int(np.log2(CLOUD_CELLS / REPLICATES / max(self.dimensions, 16)))
-        yield from small_clouds(self.view, self._trial)
+        yield from small_clouds(self.view, self._fit.proposal, self._fit.trial.drawn.mismatch)
         for power in (*range(10, most, 2), most):
             uniforms, replicate = quasi_uniforms(self.dimensions + 1, power)
             yield Cloud(*self._weighted(uniforms), replicate, REPLICATES)
 
     def draw(self, count: int, rng: np.random.Generator) -> Floats:
-        pool = int(max(4 * count, 4_096) * min(1 + 4 * self._trial.drawn.mismatch, 16))
+        pool = int(max(4 * count, 4_096) * min(1 + 4 * self._fit.trial.drawn.mismatch, 16))
         points, log_weights = self._weighted(rng.random((self.dimensions + 1, pool)))
         return np.asarray(points[:, resample(log_weights, count, rng)])

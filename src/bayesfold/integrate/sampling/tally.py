@@ -73,7 +73,7 @@ class Tally:
     @cached_property
     def knots(self) -> list[Floats]:
         layouts = zip(self.view.axes, self.proposal.centres, self.proposal.widths, strict=True)
-        return [_knots(*each) for each in layouts]
+        return [_knots(*each, self.proposal.draws) for each in layouts]
 
     def _sort(self) -> None:
         """Add the weights of the waiting points to the cells between the knots."""
@@ -139,14 +139,16 @@ class Tally:
         return self._average(sums, special.ndtr(scores) @ proposal.shares)
 
 
-def _knots(axis: Axis, centres: Floats, widths: Floats) -> Floats:
-    """Where to count the mass below: closest together in the middle of each bell."""
-    knots = np.sort(centres[:, None] + widths[:, None] * KNOT_SCORES, axis=None)
-    knots = knots[:: (len(centres) + 1) // 2]
+def _knots(axis: Axis, centres: Floats, widths: Floats, draws: Floats) -> Floats:
+    """Where to count the mass below: closest together in the middle of the busiest bells."""
+    knots = (centres[:, None] + widths[:, None] * KNOT_SCORES).ravel()
     if axis.discrete:
-        knots = np.clip(np.floor(knots) + 0.5, axis.reach[0] - 0.5, axis.reach[1] + 0.5)
-        knots = np.append(knots, [knots[0] - 1, knots[-1] + 1])
-    return np.unique(knots)
+        whole = np.unique(np.clip(np.round(knots), *axis.reach))
+        return np.union1d(whole - 0.5, whole + 0.5)
+    # Two bells' worth are kept, however many there are.
+    order = np.argsort(knots)
+    running = np.floor(2 * np.cumsum(draws.repeat(len(KNOT_SCORES))[order]))
+    return np.unique(knots[order][np.diff(running, prepend=-1) > 0])
 
 
 def _bound(slips: Floats) -> Floats:
