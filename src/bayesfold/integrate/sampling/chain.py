@@ -20,7 +20,7 @@ from bayesfold.integrate.cloud import REPLICATES, Cloud, quasi_uniforms
 from bayesfold.integrate.problem import View
 from bayesfold.integrate.sampling.adaptation import Trial, tried
 from bayesfold.integrate.sampling.importance import log_density, natural
-from bayesfold.integrate.sampling.proposal import Bell, Proposal
+from bayesfold.integrate.sampling.proposal import NOWHERE, Bell, Proposal
 
 DEAR = 1_000.0  # nanoseconds a point, from which a chain's many bells add little to the cost
 NEARLY_NORMAL, ROUGHLY_NORMAL = 0.02, 1.0  # with less mismatch, a dear or cheap density needs none
@@ -50,10 +50,13 @@ def chains(
     if needless or not view.smooth or len(view.free) < 2:
         return
     for lead in [n for n in view.target.nesting if not view.axes[n].linear][:LEADS]:
-        if view.work.spent < deadline and (links := _links(view, start, lead)):
-            trial = tried(view, _chain(links, lead), rng, TRIAL_POINTS)
-            if trial.drawn.mismatch < np.clip(mismatch / GAIN, FITTING, WORST):
-                yield trial
+        if view.work.spent > deadline or (links := _links(view, start, lead)) is None:
+            continue
+        trial = tried(view, _chain(links, lead), rng, TRIAL_POINTS)
+        if FITTING < trial.drawn.mismatch < mismatch / GAIN:
+            trial = tried(view, _chain(_centred(view, links, lead, rng), lead), rng, TRIAL_POINTS)
+        if trial.drawn.mismatch < np.clip(mismatch / GAIN, FITTING, WORST):
+            yield trial
 
 
 def _links(view: View, start: Bell, lead: int) -> Modes | None:
@@ -71,7 +74,7 @@ def _links(view: View, start: Bell, lead: int) -> Modes | None:
         u = np.linspace(max(low, axis.reach[0]), min(high, axis.reach[1]), count)
         frames = frames[np.abs(u[:, None] - points[:, lead]).argmin(axis=1)]
         points = np.column_stack([np.interp(u, points[:, lead], line) for line in points.T])
-        held = replace(view.take(np.zeros(count, dtype=int)), hints=None).hold(lead, u)
+        held = _held(view, lead, u)
         heights = held(points[:, rest, None])[:, 0]
         found = climb(held, Modes(points[:, rest], frames, heights, np.zeros(count, dtype=bool)))
         if not found.converged.all():
@@ -84,6 +87,22 @@ def _links(view: View, start: Bell, lead: int) -> Modes | None:
         if spanned and count < 1.2 * len(u):  # a few more bells are not worth another laying
             return replace(found, points=points)
     return None
+
+
+def _held(view: View, lead: int, u: Floats) -> View:
+    return view.take(np.zeros(len(u), dtype=int)).hold(lead, u)
+
+
+def _centred(view: View, links: Modes, lead: int, rng: np.random.Generator) -> Modes:
+    """The links, moved from their peaks to their means, as weighted points show them."""
+    points, rest = links.points.copy(), np.delete(np.arange(len(view.free)), lead)
+    scores = rng.normal(size=(len(rest), TRIAL_POINTS))
+    offsets = links.frames @ scores
+    logs = _held(view, lead, points[:, lead])(points[:, rest, None] + offsets)
+    logs = np.fmax(logs, NOWHERE) + (scores**2).sum(axis=0) / 2
+    pulls = special.softmax(logs, axis=1) - 1 / TRIAL_POINTS
+    points[:, rest] += np.einsum("lan,ln->la", offsets, pulls)
+    return replace(links, points=points, values=special.logsumexp(logs, axis=1))
 
 
 def _ends(axis: Axis, u: Floats, log_masses: Floats) -> tuple[float, float]:

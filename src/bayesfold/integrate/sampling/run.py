@@ -17,7 +17,7 @@ from bayesfold.integrate.sampling.tally import SETS, TALLY_COST, Tally
 ALLOWED_COST = 4e9  # nanoseconds, by the integrators' own clock
 ALLOWED_POINTS = 400_000  # allowed however much each costs, so that big data is no obstacle
 SPARE_COST = 1e9  # spent on digits that were wished for but not required
-REFITS = 2  # each brings a new allowance
+REFITS = 2  # fresh starts at most. A run may go on for one more allowance for each
 LEAST_POINTS = 16  # in each set
 RANDOM_POINTS = 512  # in each set: with fewer, Sobol points do not repay their import
 BELL_POINTS = 64  # at least, for each bell
@@ -36,7 +36,8 @@ class Run:
     def __init__(self, view: View, required: float, wished: float, effort: float) -> None:
         self.view, self._required, self._wished = view, required, wished
         self._allowed = max(ALLOWED_COST, ALLOWED_POINTS * view.target.cost)
-        self._began, self._deadline = view.work.spent, view.work.spent + effort * self._allowed
+        self._began = view.work.spent
+        self._deadline = self._began + (effort + REFITS) * self._allowed
         self._rng = np.random.default_rng(0)
         self._abandoned: list[Tally] = []
         self._fitting = Fitting(view, max(wished, required / 5), self._allowed, self._rng)
@@ -61,7 +62,6 @@ class Run:
                 return error
             if len(self._abandoned) < REFITS and self._hopeless(error):
                 self._abandoned.append(self.tally)
-                self._deadline += self._allowed
                 self._begin(self._fitting.again(self.fit))
             elif work.spent > self._deadline:
                 return error
@@ -92,7 +92,8 @@ class Run:
         proposal, count = self.tally.proposal, self.tally.count
         cost = self.view.target.cost + proposal.cost + TALLY_COST * proposal.dimensions
         needed = count * cost * ((error / self._required) ** 2 - 1)
-        late = needed > max(self._deadline - self.view.work.spent, 0)
+        left = self._deadline - self.view.work.spent
+        late = needed > left / 3 and left > 1.5 * self._allowed  # a refit must leave time to draw
         return late and count > 2 * MOST_POINTS and self._rounding < self._required
 
     def _doubt(self, abandoned: Tally) -> float:
