@@ -10,7 +10,7 @@ from benchmarks.timing import Result, fastest, show
 
 NORMAL_ROWS, GRID = 2_000, 200
 ROBUST_ROWS, PREFIXES = 10_000, 40
-FIRST_ROWS = 20  # fewer are a hard posterior that takes seconds either way, so both start here
+FIRST_ROWS = 20  # taken in before the clock of the Normal stream starts
 
 
 def normal_stream() -> Iterator[Result]:
@@ -52,20 +52,20 @@ def robust_stream() -> Result:
         "mu ~ Normal(0, 10); sigma ~ HalfNormal(5); nu ~ Gamma(2, 0.1)",
         "y ~ StudentT(nu, mu, sigma)",
     )
-    belief, means = prior.update(rows[:FIRST_ROWS]), {}
+    belief, means = prior, {}
     start = time.perf_counter()
-    for y in rows[FIRST_ROWS:].tolist():
+    for y in rows.tolist():
         belief = belief.update(y)
         means[belief.rows] = belief["mu"].mean()
     ours, theirs = time.perf_counter() - start, 0.0
-    share = (ROBUST_ROWS - FIRST_ROWS) / PREFIXES
-    for size in (FIRST_ROWS + share * (np.arange(PREFIXES) + 0.5)).astype(int):
+    share = ROBUST_ROWS / PREFIXES
+    for size in (share * (np.arange(PREFIXES) + 0.5)).astype(int):
         start = time.perf_counter()
         fresh = prior.update(rows[:size])["mu"]
         mean = fresh.mean()
         theirs += (time.perf_counter() - start) * share
         np.testing.assert_allclose(means[size], mean, rtol=0, atol=2e-4 * fresh.std())
-    workload = f"Student-t rows {FIRST_ROWS + 1} to {ROBUST_ROWS:,}, and the mean after each"
+    workload = f"{ROBUST_ROWS:,} Student-t rows, and the mean after each"
     return Result(workload, ours, f"fitting afresh, from {PREFIXES} of the prefixes", theirs, 3)
 
 

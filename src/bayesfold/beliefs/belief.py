@@ -14,7 +14,7 @@ from bayesfold.beliefs.marginal import Marginal, Seed, checked_count, checked_le
 from bayesfold.beliefs.methods import Accuracy, rounded_up, within_limits
 from bayesfold.beliefs.posteriors.moments import normalise
 from bayesfold.beliefs.questions import Probability
-from bayesfold.beliefs.stream import STREAM_MARGIN, Followed, Trail
+from bayesfold.beliefs.stream import REUSED_FROM, STREAM_MARGIN, Followed, Trail
 from bayesfold.errors import InferenceError, ModelError
 from bayesfold.model.model import Model, build_model
 from bayesfold.observations.intake import Intake
@@ -93,7 +93,7 @@ class Belief:
 
             kind = Hierarchy
         inference = kind(self.model, self.ledger.intake.plan, self.ledger.summary, self.tol)
-        inference.margin = STREAM_MARGIN if self._trail else 1.0
+        inference.margin = STREAM_MARGIN if self._trail and self.rows >= REUSED_FROM else 1.0
         return inference
 
     @cached_property

@@ -20,7 +20,7 @@ from bayesfold.model.model import Model
 TARGETS = {"exact": 1e-9, "quadrature": 1e-4, "sampling": 0.03}
 JOINT_TARGET = 1e-3  # for events, predictions and expressions that involve several parameters
 LISTED_CELLS = 2_000_000  # a longer range of one whole number is summed faster in panels
-QUADRATURE_COST = 4e9  # nanoseconds, by the integrators' own clock
+QUADRATURE_COST = 8e9  # nanoseconds, by the integrators' own clock, which runs about twice too fast
 QUADRATURE_POINTS = 150_000  # allowed however much each costs, so that big data is no obstacle
 
 
@@ -71,13 +71,16 @@ def integrate_target(
     report: Callable[[float | None], None],
     margin: float = 1.0,
 ) -> Posterior:
-    """The posterior of one belief that has no closed form."""
+    """The posterior of one belief that has no closed form.
+
+    `margin` is the share of the usual error to aim for, where a stream can reuse the lattice.
+    """
     cells, axes = cell_count(target.axes), target.axes
     one_range = len(axes) == 1 and axes[0].values is None
     if cells <= (LISTED_CELLS if one_range else MAX_CELLS):
         return Enumerated(target, Work(report=report))
     if len(axes) <= MAX_AXES:
-        tolerance = min(tol or math.inf, margin * TARGETS["quadrature"])
+        tolerance = min(tol or math.inf, (margin if target.simple else 1) * TARGETS["quadrature"])
         allowed = max(QUADRATURE_COST, QUADRATURE_POINTS * target.cost)
         try:
             return Quadrature(

@@ -26,6 +26,7 @@ GROWTH = 0.25
 USUAL_SURPRISE, MOST_SURPRISE = 4.0, 12.0  # e-folds below a typical row: for one, and in all
 MAX_UNREAD = 32  # rows that may pass without a reading before the lattice is let go
 STREAM_MARGIN = 0.1  # a lattice that is to be reused is made this much more accurate
+REUSED_FROM = 20  # rows; with fewer, each one moves the posterior too far for that to pay
 
 Row = Mapping[str, float]
 
