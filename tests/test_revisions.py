@@ -171,3 +171,9 @@ def test_a_discounted_table_states_no_evidence():
     table = COIN.discretize(theta=2).update([1, 1]).discount(0.5).table()
     assert table["posterior"].to_list() == exactly([0.25, 0.75])
     assert "P(E)" not in str(table)
+
+
+def test_only_certainty_prints_as_one():
+    coin = bf.Belief("p ~ Choice([0.5, 1])", "y ~ Bernoulli(p)")
+    assert "1 - 9.313e-10" in str(coin.update([1] * 30).table())  # 2 ** -30
+    assert "1 - " not in str(coin.update([0]).table())

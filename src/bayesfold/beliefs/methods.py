@@ -59,9 +59,10 @@ def within_limits(model: Model) -> Model:
 
 def too_rough(names: Sequence[str], error: float, tol: float | None) -> str:
     wanted = f"tol={tol:g}" if tol else f"the limit of {WORST_ERROR}"
+    last_resort = ", or allow a larger tol" if tol else ""
     return (
         f"The posterior of {', '.join(names)} reached an error of {error:.2g}, above {wanted}. "
-        f"Use firmer priors, or centre and rescale the data{', or allow a larger tol' * bool(tol)}."
+        f"Use firmer priors, or centre and rescale the data{last_resort}."
     )
 
 

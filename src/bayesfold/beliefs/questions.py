@@ -150,4 +150,4 @@ def prediction(inference: Inference, intake: Intake, given: Any, name: str | Non
     rows, many = intake.given(given, needs, observed.name)
     found = inference.predictive(law, rows)
     labels = law.labels if isinstance(law, Weighted) else ()
-    return Marginal(observed.name, lambda: found, (rows.size,) * many, labels)
+    return Marginal(observed.name, lambda: found, (rows.size,) if many else (), labels)

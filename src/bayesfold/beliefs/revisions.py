@@ -43,7 +43,7 @@ def with_prior(ledger: Ledger, text: str) -> Ledger:
             "same indexes and fixed numbers as before, and no name of a column."
         )
     intake = Intake(model, ledger.intake.keys)
-    intake.recheck(ledger.summary)
+    intake.rules.recheck(ledger.summary)
     return Ledger(intake, ledger.summary, ledger.sources)
 
 

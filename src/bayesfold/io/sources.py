@@ -100,7 +100,7 @@ def unseen(file: DataFile, earlier: tuple[Fingerprint, ...], repeats: Repeats) -
 
 
 def _repeated(name: str, pin: Fingerprint, start: Fingerprint) -> str:
-    alias = f", as {start.path or 'a pipe'}" * (start.path != pin.path)
+    alias = "" if start.path == pin.path else f", as {start.path or 'a pipe'}"
     again = "If it really is new data, add --again."
     if pin.same_bytes(start):
         return (

@@ -76,7 +76,8 @@ class Builder:
             key = word.full if word else "**"
             if name in _TAKES_SCALE and key == "scale" and "rate" in needed:
                 needed[-1] = "scale"
-            if key in given or key not in [*needed, *optional, *["rate"] * (name in _TAKES_SCALE)]:
+            known = key in needed + optional or (key == "rate" and name in _TAKES_SCALE)
+            if key in given or not known:
                 raise self._error(f"{name} cannot take {key}= here. It is written {usage}.")
             given[key] = keyword.value
         if name in _TAKES_SCALE and {"rate", "scale"} <= given.keys():

@@ -42,8 +42,8 @@ class RowSum:
             ready = [piece for piece in self._pieces if not isinstance(piece, Block)]
             if ready and (found := factored_sums(self.tile, ready, of_point)) is not None:
                 return found
-        arrays = np.broadcast_arrays(*of_point, *[group] * (self.groups > 1))
-        points = np.array(arrays[: len(of_point)], dtype=float)
+        arrays = np.broadcast_arrays(*of_point, group if self.groups > 1 else 0)
+        points = np.array(arrays[:-1], dtype=float)
         if self.groups > 1:
             return self._by_group(np.ravel(group), points)
         return self._sum(points.reshape(len(points), -1), self._pieces).reshape(

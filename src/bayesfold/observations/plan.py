@@ -108,22 +108,17 @@ def make_plan(likelihood: Likelihood) -> Plan:
         if isinstance(law, Censored):
             flags = {"right-censored": law.right, "left-censored": law.left}
             censored |= {f"with {observed.name} {k}": f for k, f in flags.items() if f is not ZERO}
-    terms = tuple(KeptTerm(mixed, tuple(scales)) for mixed, scales in kept.items())
-    seen = Program(*observed_values(likelihood))
+    tested = [key for key, coding in likelihood.codings.items() if len(coding.labels) == 1]
     return Plan(
-        total(constants),
-        tuple(sums),
-        tuple(squares),
-        terms,
-        tuple(ceilings),
-        tuple(fits),
-        censored,
-        {
-            f"where {key}": equal(column(key), 0)
-            for key, coding in likelihood.codings.items()
-            if len(coding.labels) == 1
-        },
-        seen,
+        constant=total(constants),
+        sums=tuple(sums),
+        squares=tuple(squares),
+        kept=tuple(KeptTerm(mixed, tuple(scales)) for mixed, scales in kept.items()),
+        ceilings=tuple(ceilings),
+        fits=tuple(fits),
+        censored=censored,
+        match={f"where {key}": equal(column(key), 0) for key in tested},
+        observed=Program(*observed_values(likelihood)),
     )
 
 

@@ -104,7 +104,7 @@ def plot_predictive(
     observed = observed_named(intake, name)
     batch, counted = _fetch(belief, data, counts, missing)
     values = intake.values(batch)
-    intake.check(batch, values)
+    intake.rules.check(batch, values)
     weights = batch.numbers[counted] if counted else np.ones(batch.size)
     law, seen = observed.distribution, values[observed.value.value]
     figure, [panel] = panels(1, ax)

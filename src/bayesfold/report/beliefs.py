@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from bayesfold.beliefs import questions
 from bayesfold.beliefs.belief import Belief
+from bayesfold.beliefs.methods import Accuracy
 from bayesfold.errors import InferenceError
 from bayesfold.observations.ledger import Ledger
 from bayesfold.report.page import MAX_LINES, Facts, Grid, Page, figure
@@ -20,8 +21,10 @@ def model_facts(ledger: Ledger) -> list[tuple[str, Sequence[str]]]:
     if plan.censored and not summary.discounted:
         exact = ledger.rows - tallies[: len(plan.censored)].sum()
         notes.insert(len(plan.censored), f"{exact:,.0f} observed exactly")
-    notes += [f"{summary.skipped:,} skipped for a missing value"] * bool(summary.skipped)
-    notes += [f"discounted to a weight of {summary.sums[:, 0].sum():,.6g}"] * summary.discounted
+    if summary.skipped:
+        notes.append(f"{summary.skipped:,} skipped for a missing value")
+    if summary.discounted:
+        notes.append(f"discounted to a weight of {summary.sums[:, 0].sum():,.6g}")
     rows = f"{ledger.rows:,}" + (f" ({', '.join(notes)})" if notes else "")
     return [
         ("prior", list(model.prior.lines.values())),
@@ -58,21 +61,23 @@ def describe(belief: Belief, level: float = 0.95) -> Page:
         [name, *figure_cells(*figures)] for name, *figures in zip(*columns.values(), strict=True)
     ]
     try:
-        evidence = (
-            f"{belief.log_evidence:.{min(max(-math.floor(math.log10(accuracy.error)) - 1, 2), 6)}f}"
-        )
+        evidence = evidence_cell(belief.log_evidence, accuracy)
     except InferenceError:
-        evidence = "none, as " + (
-            "the prior is improper" if belief.model.prior.improper else "rows were discounted"
-        )
-    method = f"{accuracy.method}, error at most {accuracy.error:.2g}"
+        reason = "the prior is improper" if belief.model.prior.improper else "rows were discounted"
+        evidence = f"none, as {reason}"
+    opening = Facts([*facts, ("posterior", forms if belief.rows else [])])
     table = Grid(["parameter", *interval_header(level)], lines, more=len(names) - len(shown))
-    closing = Facts([("log evidence", [evidence]), ("accuracy", [method])])
-    return [
-        Facts([*facts, ("posterior", forms * bool(belief.rows))]),
-        *[table] * bool(lines),
-        closing,
-    ]
+    closing = Facts([("log evidence", [evidence]), accuracy_fact(accuracy)])
+    return [opening, table, closing] if lines else [opening, closing]
+
+
+def evidence_cell(log_evidence: float, accuracy: Accuracy) -> str:
+    """To the decimals that are known, from 2 to 6."""
+    return f"{log_evidence:.{min(max(-math.floor(math.log10(accuracy.error)) - 1, 2), 6)}f}"
+
+
+def accuracy_fact(accuracy: Accuracy) -> tuple[str, list[str]]:
+    return "accuracy", [f"{accuracy.method}, error at most {accuracy.error:.2g}"]
 
 
 def chance(probability: questions.Probability) -> str:

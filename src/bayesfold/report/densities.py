@@ -153,7 +153,7 @@ def _draw(
     stretch = x * np.log(10) if decades else 1.0  # so that areas are still probabilities
     found, inside = heights(marginal, x) * stretch, (x >= low) & (x <= high)
     before = None if prior is None else heights(prior, x) * stretch
-    unit = "probability" if marginal.discrete else "density" + " per decade" * bool(decades)
+    unit = "probability" if marginal.discrete else "density per decade" if decades else "density"
     title, shaded = "posterior" if updated else "prior", f"{percent(level)} interval"
     if marginal.discrete and len(x) <= MAX_BARS:
         reach = _bars(ax, x, found, before, title)
@@ -209,7 +209,7 @@ def plot_slices(
                 found = curve.pdf(x := grid(curve, (low, high)))
                 top = max(top, highest := ceiling(curve, found))
                 panel.plot(x, np.minimum(found, 1e3 * highest), color="black", lw=1.2)
-            panel.set(xlim=(low, high), ylabel=f"{title} density" * (n == 0))
+            panel.set(xlim=(low, high), ylabel="" if n else f"{title} density")
         axes[n].set_title(f"{count} slices")
         axes[n + len(slices)].set_xlabel(text(name))
     for panel in axes:

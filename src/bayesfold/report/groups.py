@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from bayesfold.beliefs.groups.groups import OK, Groups
 from bayesfold.observations.labels import as_text, titles
-from bayesfold.report.beliefs import figure_cells, interval_header, model_facts
+from bayesfold.report.beliefs import accuracy_fact, figure_cells, interval_header, model_facts
 from bayesfold.report.page import MAX_LINES, Facts, Grid, Page
 
 if TYPE_CHECKING:
@@ -20,14 +20,14 @@ def describe(groups: Groups, level: float = 0.95) -> Page:
     each_group = table.gather_every(len(groups.parameters))
     failed = each_group.filter(each_group["status"] != OK)
     count = f"{len(each_group):,}, by {', '.join(keys)}"
-    count += f" ({len(failed):,} with no posterior)" * bool(len(failed))
+    if len(failed):
+        count += f" ({len(failed):,} with no posterior)"
     facts = Facts([*model_facts(groups.ledger), ("groups", [count])])
     if table.is_empty():
         return [facts]
     closing = [("no posterior", _reasons(failed, len(keys)))]
     if len(failed) < len(each_group):
-        accuracy = groups.accuracy
-        closing.append(("accuracy", [f"{accuracy.method}, error at most {accuracy.error:.2g}"]))
+        closing.append(accuracy_fact(groups.accuracy))
     return [facts, _grid(table, len(keys), level), Facts(closing)]
 
 
@@ -46,4 +46,5 @@ def _grid(table: pl.DataFrame, keys: int, level: float) -> Grid:
 def _reasons(failed: pl.DataFrame, keys: int) -> list[str]:
     shown, more = failed.head(MAX_REASONS), len(failed) - MAX_REASONS
     pairs = zip(titles(shown[:, :keys]), shown["status"], strict=True)
-    return [f"{title}: {why}" for title, why in pairs] + [f"... and {more:,} more"] * (more > 0)
+    reasons = [f"{title}: {why}" for title, why in pairs]
+    return [*reasons, f"... and {more:,} more"] if more > 0 else reasons

@@ -25,6 +25,10 @@ class Grid:
     left: int = 1
     more: int = 0
 
+    @property
+    def footer(self) -> list[str]:
+        return [f"... and {self.more:,} more"] if self.more else []
+
 
 Page = Sequence[Facts | Grid | str]
 
@@ -63,14 +67,12 @@ def _text_lines(part: Facts | Grid | str) -> list[str]:
         return [printable(part)]
     if isinstance(part, Facts):
         lines = [
-            (heading * (n == 0), line)
+            ("" if n else heading, line)
             for heading, each in part.items
             for n, line in enumerate(each)
         ]
         return _aligned(lines, 2)
-    return _aligned([part.header, *part.lines], part.left) + [f"... and {part.more:,} more"] * bool(
-        part.more
-    )
+    return _aligned([part.header, *part.lines], part.left) + part.footer
 
 
 def _aligned(lines: Sequence[Sequence[str]], left: int) -> list[str]:
@@ -97,9 +99,7 @@ def _html(part: Facts | Grid | str) -> str:
         _html_row(part.header, "th", part.left),
         *(_html_row(line, "td", part.left) for line in part.lines),
     ]
-    return f"<table>{''.join(rows)}</table>" + f"<p>... and {part.more:,} more</p>" * bool(
-        part.more
-    )
+    return f"<table>{''.join(rows)}</table>" + "".join(f"<p>{line}</p>" for line in part.footer)
 
 
 def _html_row(cells: Sequence[str], tag: str, left: int) -> str:

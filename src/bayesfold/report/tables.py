@@ -6,11 +6,12 @@ import math
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from scipy import special
 
 from bayesfold.beliefs.hypotheses.rivals import Rivals
 from bayesfold.beliefs.revisions import TABLE_COLUMNS
 from bayesfold.errors import InferenceError
+from bayesfold.integrate.finite import log_sum
+from bayesfold.report.beliefs import accuracy_fact, evidence_cell
 from bayesfold.report.page import MAX_LINES, Facts, Grid, Page, figure
 
 if TYPE_CHECKING:
@@ -44,9 +45,9 @@ def _grid(table: pl.DataFrame, log_evidence: float) -> Grid:
     lines = []
     for row in most_probable(table).rows():
         *cells, prior, _, _, _, likelihood = row
-        numerator = math.log(prior) + likelihood if prior else -math.inf
-        logs = likelihood, numerator, numerator - log_evidence
-        lines.append([*map(_cell, cells), figure(prior), *map(from_log, logs)])
+        numerator = _log_numerator(prior, likelihood)
+        figures = figure(prior), from_log(likelihood), from_log(numerator)
+        lines.append([*map(_cell, cells), *figures, _posterior(table, numerator - log_evidence)])
     lines.append(["total", *[""] * (len(names) - 1), "1", "", from_log(log_evidence), "1"])
     return Grid([*names, *TABLE_COLUMNS[:4]], lines, len(names))
 
@@ -55,39 +56,44 @@ def describe_table(table: Any) -> Page:
     """The page for what `table()` returns."""
     total = f"P(E) = {from_log(table.log_evidence)}, log P(E) = {table.log_evidence:.6f}"
     shown = f"The {MAX_LINES} most probable of {len(table):,} hypotheses are shown."
-    return [_grid(table, table.log_evidence), *[shown] * (len(table) > MAX_LINES), total]
+    grid = _grid(table, table.log_evidence)
+    return [grid, shown, total] if len(table) > MAX_LINES else [grid, total]
 
 
 def describe_hypotheses(hypotheses: Hypotheses) -> Page:
-    skipped = f" ({hypotheses.skipped:,} skipped for a missing value)" * bool(hypotheses.skipped)
-    facts = Facts([*_models(hypotheses), ("rows", [f"{hypotheses.rows:,}{skipped}"])])
+    rows = f"{hypotheses.rows:,}"
+    if hypotheses.skipped:
+        rows += f" ({hypotheses.skipped:,} skipped for a missing value)"
+    facts = Facts([*_models(hypotheses), ("rows", [rows])])
     try:
-        summary, accuracy = hypotheses.summary(), hypotheses.accuracy
+        table, accuracy = hypotheses.table(), hypotheses.accuracy
     except InferenceError as error:
         return [facts, str(error)]
-    places = min(max(-math.floor(math.log10(accuracy.error)) - 1, 2), 6)
-    total, lines = hypotheses.log_evidence, []
-    compared, best = isinstance(hypotheses.state, Rivals), summary["log_evidence"].to_numpy().max()
-    for name, prior, _, own in most_probable(summary).rows():
-        posterior = from_log(math.log(prior) + own - total if prior else -math.inf)
-        posterior = _nearly_one(summary, total) if posterior == "1" else posterior
-        factor = [from_log(own - best)] * compared
-        lines.append([_cell(name), figure(prior), posterior, f"{own:.{places}f}", *factor])
-    header = ["hypothesis", "prior", "posterior", "log evidence", *["Bayes factor"] * compared]
-    method = f"{accuracy.method}, error at most {accuracy.error:.2g}"
+    total, best, lines = hypotheses.log_evidence, table["log_likelihood"].to_numpy().max(), []
+    for name, prior, *_, own in most_probable(table).rows():
+        posterior = _posterior(table, _log_numerator(prior, own) - total)
+        evidence = evidence_cell(own, accuracy)
+        lines.append([_cell(name), figure(prior), posterior, evidence, from_log(own - best)])
+    header = ["hypothesis", "prior", "posterior", "log evidence", "Bayes factor"]
+    shown = slice(None if isinstance(hypotheses.state, Rivals) else -1)
     return [
         facts,
-        Grid(header, lines, more=len(summary) - len(lines)),
-        Facts([("log evidence", [f"{total:.{places}f}"]), ("accuracy", [method])]),
+        Grid(header[shown], [line[shown] for line in lines], more=len(table) - len(lines)),
+        Facts([("log evidence", [evidence_cell(total, accuracy)]), accuracy_fact(accuracy)]),
     ]
 
 
-def _nearly_one(summary: pl.DataFrame, log_evidence: float) -> str:
-    """The leader's posterior as 1 less all the others', so that only certainty reads as 1."""
-    logs = (summary["prior"].log() + summary["log_evidence"]).sort().to_numpy()[:-1]
-    if not np.isfinite(logs).any():
-        return "1"
-    return f"1 - {from_log(float(special.logsumexp(logs)) - log_evidence)}"
+def _log_numerator(prior: float, log_likelihood: float) -> float:
+    return math.log(prior) + log_likelihood if prior else -math.inf
+
+
+def _posterior(table: pl.DataFrame, logarithm: float) -> str:
+    """A clear leader's is 1 less all the others', so that only certainty reads as 1."""
+    if (plain := from_log(logarithm)) != "1":
+        return plain
+    logs = (table["prior"].log() + table["log_likelihood"]).fill_nan(-math.inf).sort().to_numpy()
+    others = log_sum(np.append(logs[:-1], -math.inf)) - log_sum(logs)
+    return plain if others == -math.inf else f"1 - {from_log(others)}"
 
 
 def _models(hypotheses: Hypotheses) -> list[tuple[str, list[str]]]:

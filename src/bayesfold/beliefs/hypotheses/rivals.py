@@ -69,7 +69,7 @@ class Rivals:
         for batch, counted, skipped in self._batches(data, counts, missing):
             for row in range(batch.size):
                 one = only_rows(batch, np.array([row]))
-                yield (state := state._after(one, counted, skipped * (row == 0), allowed))
+                yield (state := state._after(one, counted, 0 if row else skipped, allowed))
 
     def _batches(
         self, data: Any, counts: Any, missing: str

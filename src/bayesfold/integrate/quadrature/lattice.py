@@ -21,9 +21,7 @@ from bayesfold.integrate.problem import View
 STRETCH = 4.0  # the grid is even out to about this many widths, and geometric beyond
 BITS = 14  # for each coordinate in a node's key
 MAX_NODES = {1: 600, 2: 16_000, 3: 60_000, 4: 250_000}  # past these, nesting is quicker...
-DEAR_POINT = (
-    1_000.0  # ...unless a point costs this many nanoseconds, when we go on four times longer
-)
+DEAR_POINT = 1_000.0  # ...unless a point costs this many nanoseconds: then four times as many
 GROWTH = {1: 8, 2: 4, 3: 2, 4: 1}  # layers added at once: few nodes make interpreter time count
 FARTHEST = 60.0  # in t, which is millions of widths: a tail that long is for the line integrator
 

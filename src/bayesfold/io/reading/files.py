@@ -48,9 +48,8 @@ class DataFile:
                     raise DataError("Standard input is closed. Name a file in place of -.")
                 spool = _Spool(sys.stdin.buffer)
             else:
-                location = Path(
-                    os.path.expanduser(path)
-                )  # which, unlike Path's, allows ~$book.xlsx
+                # Unlike Path's own, this expanduser allows ~$book.xlsx.
+                location = Path(os.path.expanduser(path))
                 with location.open("rb") as file:
                     if location.is_file():
                         return cls(name, location.resolve())

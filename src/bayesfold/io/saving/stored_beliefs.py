@@ -79,10 +79,11 @@ def _objects(model: Model) -> dict[str, Any]:
 def _check_supplied(stored: Any, supplied: Supplied) -> None:
     """Name everything that is missing at once."""
     kind = stored["kind"]
-    models = field(stored, "beliefs", list) if kind == "models" else [stored] * (kind == "belief")
+    own = [stored] if kind == "belief" else []
+    models = field(stored, "beliefs", list) if kind == "models" else own
     names = [n for each in models for n in texts(each, "supplied") if n not in supplied.using]
     entries = ", ".join(f"{name!r}: ..." for name in dict.fromkeys(names))
-    missing = [f"using={{{entries}}}"] * bool(names)
+    missing = [f"using={{{entries}}}"] if names else []
     wanted = {
         "log_likelihood": kind == "belief" and field(stored, "likelihood") is None,
         "likelihood": kind == "outcomes" and field(stored, "tables") is None,
