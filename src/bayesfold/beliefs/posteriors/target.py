@@ -83,22 +83,23 @@ class ModelTarget(Target):
                 [self._starts, *map(self._at_marks, range(len(bare)))], axis=2
             )
         self.nesting = tuple(sorted(range(len(bare)), key=self._ease))
+        self._steps: dict[tuple[int, ...], int] = {}
         self.cost = self.cost_along(self.nesting)
 
     def cost_along(self, free: tuple[int, ...]) -> float:
-        names, steps = {self.axes[axis].name for axis in free}, 0
-        for tile, needed in zip(self.plan.tiles, self._tile_parameters, strict=True):
-            varies = tuple(not names.isdisjoint(each) for each in needed)
-            if any(varies) and (self.size > 1 or tile.linear_form(varies) is None):
-                steps += len(tile.body) + 1 + len(tile.products)
-        row_cost = CELL_COST * steps * self.likelihood.cost
+        if free not in self._steps:
+            self._steps[free] = self._steps_along({self.axes[axis].name for axis in free})
+        row_cost = CELL_COST * self._steps[free] * self.likelihood.cost
         return POINT_COST + STEP_COST * len(self._program) + row_cost
 
-    @cached_property
-    def _tile_parameters(self) -> list[list[frozenset[str]]]:
-        return [
-            [self.model.inline(p).parameters for p in tile.of_point] for tile in self.plan.tiles
-        ]
+    def _steps_along(self, names: set[str]) -> int:
+        """The operations for each row, at a point that is new only in these parameters."""
+        steps = 0
+        for tile in self.plan.tiles:
+            varies = tuple(bool(names & self.model.inline(p).parameters) for p in tile.of_point)
+            if any(varies) and (self.summary.size > 1 or tile.linear_form(varies) is None):
+                steps += len(tile.body) + 1 + len(tile.products)
+        return steps
 
     def _at_marks(self, position: int) -> Floats:
         """Starts with one axis at each place where the density may have a narrow peak."""
