@@ -113,19 +113,43 @@ def not_conjugate(seed: int) -> Case:
     n = rng.integers(10, 80, size)
     k = np.clip(rng.binomial(n, special.expit(spread.rvs(size, rng) - 1)), 1, n - 1)
     belief = bf.Belief(
-        f"mu ~ Normal(0, 2); odds[g] ~ {text}", "k ~ Binomial(n, logistic(odds[g]))"
+        f"mu ~ Normal(0, 2); a[g] ~ {text}", "k ~ Binomial(n, logistic(a[g]))"
     ).update({"g": np.arange(size), "k": k, "n": n})
-    (mu, mu_step), (x, step) = (np.linspace(-14, 12, m, retstep=True) for m in (651, 10_401))
-    priors = spread.pdf(x - mu[:, None])
+    (mu, mu_step), x = np.linspace(-14, 12, 651, retstep=True), np.linspace(-14, 12, 10_401)
     likelihoods = stats.binom.pmf(k[:, None], n[:, None], special.expit(x))
-    evidences = likelihoods @ priors.T * step
-    logs = np.log(evidences).sum(axis=0) + stats.norm.logpdf(mu, 0, 2) + np.log(mu_step)
+    log_prior = stats.norm.logpdf(mu, 0, 2) + np.log(mu_step)
+    return summed(belief, x, likelihoods, spread.pdf(x - mu[:, None]), log_prior)
+
+
+def crowded(seed: int) -> Case:
+    """Many Poisson counts, whose log rates are Normal or Student, of an unknown spread."""
+    rng = np.random.default_rng(seed)
+    text, shape = [("Normal(", stats.norm()), ("StudentT(5, ", stats.t(5))][seed % 2]
+    size = int(rng.choice([80, 200, 600]))
+    hours = rng.uniform(3, 12, size)
+    k = np.clip(rng.poisson(hours * np.exp(0.7 * shape.rvs(size, rng))), 1, 200)
+    belief = bf.Belief(
+        f"mu ~ Normal(0, 2); tau ~ HalfNormal(1); a[g] ~ {text}mu, tau)",
+        "k ~ Poisson(hours * exp(a[g]))",
+    ).update({"g": np.arange(size), "k": k, "hours": hours})
+    offsets, step = np.linspace(-15 / size**0.5, 15 / size**0.5, 61, retstep=True)
+    mu, tau = (x.reshape(-1, 1) for x in np.meshgrid(offsets, 0.65 * np.exp(offsets)))
+    x = np.linspace(-10, 5, 5_001)
+    likelihoods = stats.poisson.pmf(k[:, None], hours[:, None] * np.exp(x))
+    log_prior = stats.norm.logpdf(mu, 0, 2) + stats.halfnorm.logpdf(tau) + np.log(tau * step**2)
+    return summed(belief, x, likelihoods, shape.pdf((x - mu) / tau) / tau, log_prior[:, 0])
+
+
+def summed(belief: bf.Belief, x: Floats, likelihoods: Floats, priors: Floats, logs: Floats) -> Case:
+    """From (groups, x) likelihoods, (points, x) priors, and each shared point's log prior mass."""
+    evidences = likelihoods @ priors.T * (x[1] - x[0])
+    logs = logs + np.log(evidences).sum(axis=0)
     densities = likelihoods[:4] * (special.softmax(logs) / evidences[:4] @ priors)
-    figures = {f"odds[{g}]": grid_figures(x, each) for g, each in enumerate(densities)}
+    figures = {f"a[{g}]": grid_figures(x, each) for g, each in enumerate(densities)}
     return Case(belief, float(special.logsumexp(logs)), figures)
 
 
-KINDS: list[Callable[[int], Case]] = [normal, disguised, gamma_poisson, not_conjugate]
+KINDS: list[Callable[[int], Case]] = [normal, disguised, gamma_poisson, not_conjugate, crowded]
 
 
 def true_error(case: Case) -> float:

@@ -1,5 +1,6 @@
 """Indexed parameters, against references on grids, closed forms and plain simulation."""
 
+import copy
 import itertools
 
 import numpy as np
@@ -7,8 +8,12 @@ import pytest
 from scipy import integrate, special, stats
 
 import bayesfold as bf
+from bayesfold.beliefs.hierarchy.grids import grids
+from bayesfold.beliefs.hierarchy.integrated import Integrated
+from bayesfold.beliefs.hierarchy.pairs import Pairs
 from benchmarks.calibration_hierarchy import (
     Case,
+    crowded,
     disguised,
     gamma_poisson,
     mixture_figures,
@@ -57,6 +62,7 @@ def known_spread():
         (gamma_poisson, 1),
         (not_conjugate, 0),
         (not_conjugate, 1),
+        (crowded, 11),
     ],
 )
 def test_the_stated_error_holds(kind, seed):
@@ -106,6 +112,79 @@ def test_best_agrees_with_simulation(known_spread, lowest):
     assert found["school"].to_list() == list("ABCDEFGH")
     assert found["probability"].to_numpy() == pytest.approx((losses == 0).mean(axis=0), abs=3e-3)
     assert found["expected_loss"].to_numpy() == pytest.approx(losses.mean(axis=0), abs=0.04)
+
+
+@pytest.mark.parametrize("label", ["A", "new"])
+def test_a_sharp_prediction_keeps_its_far_tail(known_spread, label):
+    belief, exact = known_spread
+    n, own = (1, 0) if label == "A" else (0, 36)
+    truth = stats.norm(exact.mean[n], np.sqrt(exact.cov[n, n] + own + 0.3**2))
+    tails = np.array([0.3, 1e-4, 1e-8])
+    found = belief.predict({"school": label, "se": 0.3}).sf(truth.isf(tails))
+    assert found == pytest.approx(tails, rel=0.01, abs=0)
+
+
+def test_a_new_group_of_gamma_rates_and_a_mean_that_its_low_tail_makes():
+    # The pump failures of Gaver and O'Muircheartaigh (1987).
+    hours = np.array([94.3, 15.7, 62.9, 126, 5.24, 31.4, 1.05, 1.05, 2.1, 10.5])
+    k = np.array([5, 1, 5, 14, 3, 19, 1, 1, 4, 22])
+    belief = bf.Belief(
+        "a ~ Exponential(1); b ~ Gamma(0.1, 1); rate[g] ~ Gamma(a, b)",
+        "k ~ Poisson(rate[g] * hours)",
+    ).update({"g": np.arange(10), "k": k, "hours": hours})
+    a, b = np.exp(np.mgrid[-6:3:0.1, -20:4:0.1].reshape(2, -1))
+    logs = stats.nbinom.logpmf(k[:, None], a, b / (b + hours[:, None])).sum(axis=0)
+    weights = special.softmax(logs - a + np.log(a) - b + 0.1 * np.log(b))
+    new, truth = belief.predict({"g": 99, "hours": 10}), stats.nbinom(a, b / (b + 10))
+    assert new.sf(200) == pytest.approx(weights @ truth.sf(200), rel=0.01)
+    assert new.pmf(100) == pytest.approx(weights @ truth.pmf(100), rel=0.01)
+    assert belief["1 / rate[6]"].mean() == pytest.approx(weights @ ((b + 1.05) / a), rel=1e-3)
+
+
+def test_joint_questions_where_the_groups_have_no_closed_form(known_spread):
+    prior = "mu ~ Normal(0, 5); theta[school] ~ Normal(mu, 6)"
+    belief = bf.Belief(prior, "effect ~ Truncated(Normal(theta[school], se), -1e30)").update(
+        SCHOOLS
+    )
+    assert isinstance(belief.inference.groups, Integrated)
+    exact, contrast = known_spread[1], np.eye(9)[1] - np.eye(9)[3]
+    gap = stats.norm(contrast @ exact.mean, np.sqrt(contrast @ exact.cov @ contrast))
+    assert belief.prob("theta[A] > theta[C]") == pytest.approx(gap.sf(0), abs=1e-3)
+    assert belief["theta[A] - theta[C]"].std() == pytest.approx(gap.std(), rel=1e-3)
+    first = stats.norm(exact.mean[1], np.sqrt(exact.cov[1, 1]))
+    assert belief["theta[A]"].hdi(0.9) == [pytest.approx(first.interval(0.9), abs=0.005)]
+    growth = np.exp(first.mean() / 5 + first.var() / 50)
+    assert belief["exp(theta[A] / 5)"].mean() == pytest.approx(growth, rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("prior", "likelihood"),
+    [
+        ("Normal(mu, tau)", "Poisson(exp(a[g]))"),
+        ("StudentT(3, mu, tau)", "Poisson(exp(a[g] + mu * x))"),
+        ("LogNormal(mu, tau)", "Poisson(a[g])"),
+    ],
+)
+def test_shared_grids_agree_with_a_search_at_every_point(prior, likelihood):
+    rows = {"g": np.arange(6), "k": [0, 1, 2, 7, 40, 900], "x": np.linspace(-1, 1, 6)}
+    text = f"mu ~ Normal(0, 2); tau ~ HalfNormal(1); a[g] ~ {prior}"
+    groups = bf.Belief(text, f"k ~ {likelihood}").update(rows).inference.groups
+    rng, kinds = np.random.default_rng(0), np.arange(6)
+    points = np.array([rng.normal(1, 0.5, 150), rng.lognormal(-1, 1, 150)])
+    pairs, members = Pairs(groups, kinds, points), np.arange(900)
+    with np.errstate(all="ignore"):
+        assert len(next(grids(pairs, members >= 0, 1e-6)).rows) > 450
+    searched = copy.copy(groups)
+    searched.regular = False
+    (found, error), (truth, own) = (x.log_evidence(kinds, points) for x in (groups, searched))
+    assert (np.abs(found - truth) <= error + own + 1e-9).all()
+    found, truth = (x.law(kinds, points) for x in (groups, searched))
+    np.testing.assert_allclose((found.mean() - truth.mean()) / truth.sd(), 0, atol=2e-4)
+    for q in (0.05, 0.5, 0.95):
+        x, expected = (law.quantile(members, np.full(900, q)) for law in (found, truth))
+        np.testing.assert_allclose((x - expected) / truth.sd(), 0, atol=2e-4)
+    far = truth.quantile(members, np.full(900, 1e-8))
+    np.testing.assert_allclose(found.tail(members, far, False), 1e-8, rtol=0.01)
 
 
 def test_before_any_rows():

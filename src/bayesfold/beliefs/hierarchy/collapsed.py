@@ -4,28 +4,29 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
+from typing import Any
 
 import numpy as np
 
 from bayesfold.arrays import Floats, Ints
 from bayesfold.beliefs.hierarchy.conditionals import Closed, Conditionals
 from bayesfold.beliefs.hierarchy.contest import contest
-from bayesfold.beliefs.hierarchy.filtered import Filtered
 from bayesfold.beliefs.hierarchy.indexed import Hierarchy
 from bayesfold.beliefs.hierarchy.integrated import Integrated
 from bayesfold.beliefs.hierarchy.joint import GroupValue, Joint
 from bayesfold.beliefs.hierarchy.kinds import Kinds
-from bayesfold.beliefs.hierarchy.ladder import Ladder
+from bayesfold.beliefs.hierarchy.ladder import Ladder, Rungs
 from bayesfold.beliefs.hierarchy.mixture import Mixtures
 from bayesfold.beliefs.hierarchy.names import written_out
 from bayesfold.beliefs.hierarchy.shared import SharedTarget
 from bayesfold.beliefs.hierarchy.shrunken import Member, Shrunken
 from bayesfold.beliefs.inference import Inference
-from bayesfold.beliefs.laws.averages import WORST_ERROR, Averager
+from bayesfold.beliefs.laws.averages import WORST_ERROR, Allowance, Averager
 from bayesfold.beliefs.laws.known import axis_for
-from bayesfold.beliefs.laws.predictive import Predictive
+from bayesfold.beliefs.laws.predictive import BODY_TAIL, Predictive
 from bayesfold.beliefs.methods import JOINT_TARGET, QUADRATURE_COST, TARGETS, Accuracy
 from bayesfold.beliefs.posteriors.conjugate import conjugate
 from bayesfold.beliefs.posteriors.exact import LEAST_ERROR, Exact
@@ -51,7 +52,6 @@ from bayesfold.threads import quietly
 TARGET = 1e-3  # under up to MAX_AXES shared parameters
 SKETCH_KINDS = 200  # the search for the shared parameters' modes uses this many kinds of group
 QUADRATURE_POINTS = 30_000  # allowed however much each costs
-FILTERED_KINDS = 300  # with more, the shared posterior is narrow, and a few points serve
 GROUP_SHARE = 0.85  # of the tolerance, for averaging a group over the shared parameters
 KIND, LEVEL = column("#kind"), parameter("#level")
 
@@ -109,7 +109,7 @@ class Collapsed(Hierarchy):
 
     @cached_property
     def ladder(self) -> Ladder:
-        return Ladder(self.posterior, lambda points: self.groups.guesses(points)[0])
+        return Ladder.of(self.posterior, lambda points: self.groups.guesses(points)[0])
 
     @cached_property
     def shrunken(self) -> Law:
@@ -117,12 +117,7 @@ class Collapsed(Hierarchy):
         if not self.shared:
             self.posterior  # noqa: B018  (it refuses groups that have no posterior)
             return self.groups.law(np.arange(self.groups.kinds.unseen), np.empty((0, 1)))
-        groups, tolerance = self.groups, GROUP_SHARE * self.tolerance(1)
-        mixtures, axis = Mixtures(groups, self.ladder), groups.axis
-        smooth = not (axis.rough or axis.discrete or groups.joint.walled)
-        if smooth and isinstance(groups, Integrated) and groups.kinds.unseen <= FILTERED_KINDS:
-            return Filtered(mixtures, groups, tolerance)
-        return Shrunken(mixtures, tolerance)
+        return Shrunken(Mixtures(self.groups, self.ladder), GROUP_SHARE * self.tolerance(1))
 
     @cached_property
     def _positions(self) -> dict[str, int]:
@@ -175,9 +170,16 @@ class Collapsed(Hierarchy):
 
     def averager_of(self, names: list[str]) -> Averager:
         """Over the shared parameters and the groups with these names."""
-        joint = Joint(self.posterior, self.ladder, self.groups, self._kinds(names))
-        posterior = joint if names else self.posterior
-        return Averager([*self.groups.shared, *names], posterior, self.tolerance(2))
+        ladder, axes, tolerance = self.ladder, [*self.groups.shared, *names], self.tolerance(2)
+        if not names:
+            return Averager(axes, self.posterior, tolerance)
+        sampled, ruled = (
+            Joint(self.posterior, rungs, self.groups, self._kinds(names))
+            for rungs in (ladder.samples, Rungs(chain(ladder.askew, ladder.deep, ladder.samples)))
+        )
+        if not self.shared:
+            return Averager(axes, ruled, tolerance)
+        return _Split(axes, sampled, tolerance, means=Averager(axes, ruled, tolerance))
 
     @cached_property
     def averager(self) -> Averager:
@@ -204,13 +206,20 @@ class Collapsed(Hierarchy):
                 GroupValue(self.groups), KIND, LEVEL, *map(parameter, shared)
             )
         }
-        joint = Joint(self.posterior, self.ladder, self.groups, None)
+        quick, careful = (
+            Joint(self.posterior, Rungs(ladder.rungs()), self.groups, None)
+            for ladder in (self.ladder, replace(self.ladder, compact=()))
+        )
+        axes, tolerance = [*shared, LEVEL.value], self.tolerance(2)
+        averager = Averager(axes, careful, tolerance)
+        if self.ladder.compact:
+            averager = _Hasty(axes, quick, tolerance, careful=averager)
         known = {name: Range(x.min(), x.max()) for name, x in rows.values.items()} | model.ranges
         return Predictive(
             law,
             lambda expression: substitute(model.inline(expression), own),
             axis_for(law, known),
-            Averager([*shared, LEVEL.value], joint, self.tolerance(2)),
+            averager,
             {**rows.values, KIND.value: kind * 1.0},
             rows.size,
         )
@@ -241,6 +250,43 @@ class Collapsed(Hierarchy):
 
 def _inside(parameters: Sequence[Parameter]) -> Expr:
     return every(each.distribution.support.contains(parameter(each.name)) for each in parameters)
+
+
+@dataclass(kw_only=True)
+class _Split(Averager):
+    """Events and quantiles need samples. Only averages can use rules, so `means` has those."""
+
+    means: Averager
+
+    def mean(self, *given: Any, **options: Any) -> Floats:
+        return self.means.mean(*given, **options)
+
+    def alone(self, name: str, law: Law, tolerance: float) -> Averager:
+        """A group's own quantiles are dear, so even its own averages are over the joint points."""
+        return self
+
+
+@dataclass(kw_only=True)
+class _Hasty(Averager):
+    """Starts from the compact rule. Far out that may pass by chance, so `careful` does without."""
+
+    careful: Averager
+
+    def mean(
+        self,
+        what: str,
+        expression: Expr,
+        rows: Mapping[str, Floats],
+        allowed: Allowance,
+        logarithm: bool = False,
+    ) -> Floats:
+        found = super().mean(what, expression, rows, allowed, logarithm)
+        if logarithm and len(far := np.flatnonzero(found < BODY_TAIL)):
+            rows = {name: x[far] for name, x in rows.items()}
+            found[far] = self.careful.mean(
+                what, expression, rows, lambda some, x: allowed(far[some], x), True
+            )
+        return found
 
 
 class _Part(Inference):

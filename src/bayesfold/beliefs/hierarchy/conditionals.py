@@ -29,7 +29,7 @@ from bayesfold.model.program import Program
 from bayesfold.observations.loglik import GROUP, LogLikelihood
 from bayesfold.observations.plan import Plan
 
-LEVELS = np.array([0.5, 0.001, 0.999])  # a middle and two ends, to search from
+LEVELS = np.array([0.5, 0.001, 0.999, 0.84])  # a middle, two ends, and a shoulder one width out
 ROUNDINGS = 32 * EPSILON  # a log evidence is a difference of terms some 30 times larger
 
 
@@ -40,6 +40,7 @@ class Conditionals(ABC):
     cost: float
     law_cost: float
     law_error = 0.0  # what is allowed in a law, in sds
+    lowest_score = -7.5  # a law's quantiles are right down to this normal score
 
     def __init__(self, model: Model, plan: Plan, kinds: Kinds, likelihood: LogLikelihood) -> None:
         self.model, self.plan, self.kinds, self.likelihood = model, plan, kinds, likelihood
@@ -99,7 +100,7 @@ class Conditionals(ABC):
 class Closed(Conditionals):
     """A conjugate pair: everything is a formula in the shared parameters."""
 
-    tile, cost, law_cost = 32_768, 60.0, 100.0
+    tile, cost, law_cost, lowest_score = 32_768, 60.0, 100.0, -10.0
 
     def __init__(
         self, model: Model, plan: Plan, kinds: Kinds, likelihood: LogLikelihood, rule: Conjugate

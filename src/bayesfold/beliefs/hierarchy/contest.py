@@ -11,8 +11,8 @@ from scipy import special
 
 from bayesfold.arrays import Floats, Ints
 from bayesfold.beliefs.hierarchy.conditionals import Conditionals
-from bayesfold.beliefs.hierarchy.joint import runs, with_levels
-from bayesfold.beliefs.hierarchy.ladder import Ladder
+from bayesfold.beliefs.hierarchy.joint import members_in, runs, with_levels
+from bayesfold.beliefs.hierarchy.ladder import SPARE, Ladder, pruned
 from bayesfold.beliefs.laws.averages import fell_short
 from bayesfold.beliefs.laws.inversion import invert
 from bayesfold.errors import InferenceError
@@ -35,7 +35,9 @@ def contest(
     """For a group of each kind: its chance of being best, ties split, and its expected loss."""
     finite = moments.sd[np.isfinite(moments.sd)]
     unit, best = finite.max(initial=0) or np.inf, None
-    for cloud in ladder if groups.axis.discrete else with_levels(ladder, 1, True):
+    rungs = ladder.rungs(moments=True)
+    for whole in rungs if groups.axis.discrete else with_levels(rungs, 1, groups):
+        cloud = pruned(whole, SPARE * tolerance)
         if best is not None and len(cloud.weights) * groups.kinds.unseen > MOST_CELLS:
             continue
         table = _outcomes(groups, cloud, lowest)
@@ -62,10 +64,8 @@ def _outcomes(groups: Conditionals, cloud: Cloud, lowest: bool) -> Floats:
     table = np.empty((1 + len(kinds), size))
     step = max(1, min(groups.tile, CELLS * points.shape[1] // size) // len(kinds))
     for start in range(0, points.shape[1], step):
-        part = points[:, start : start + step]
-        some = slice(*np.searchsorted(position, [start, start + step]))
-        members = kinds[:, None] * part.shape[1] + position[some] - start
-        field = _Field(groups.law(kinds, part), members, groups.kinds.counts, lowest)
+        some, members = members_in(part := slice(start, start + step), position, len(kinds))
+        field = _Field(groups.law(kinds, points[:, part]), members, groups.kinds.counts, lowest)
         table[:, some] = (
             field.summed() if groups.axis.discrete else field.at(cloud.points[-1, some])
         )

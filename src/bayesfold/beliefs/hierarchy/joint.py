@@ -5,51 +5,95 @@ Given the shared parameters a group is its conditional quantile at a uniform lev
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from scipy import special
 
-from bayesfold.arrays import Floats, Ints
+from bayesfold.arrays import Floats, Ints, sums_by
 from bayesfold.beliefs.hierarchy.conditionals import Conditionals
-from bayesfold.beliefs.hierarchy.ladder import Ladder
 from bayesfold.integrate.cloud import REPLICATES, Cloud, quasi_uniforms
 from bayesfold.integrate.posterior import Law, Posterior
 from bayesfold.threads import quietly
 
-SCORES = np.arange(-7.5, 7.6, 0.25)  # each of a rule's two grids takes every other one
+SCORE_STEP = 0.25  # at most. Each of a rule's two grids takes every other normal score
+RIM = 0.3  # in normal scores
+HIGHEST_SCORE = 7.5  # past this, a level is too near 1 for a double
+# A replicate has 2 ** power levels: where nothing is shared, and over a rule.
+POWERS, RULE_POWERS = (10, 13, 16, 18), (12, 15)
 MOST_POINTS = 2**21  # in a cloud
-REPEATS = 8  # levels for each shared point, whose conditional law is the dear part
+BUDGETS = (0, 2**14, 2**18, MOST_POINTS)  # points that the first rules may be refined to, in turn
+# Levels for each shared point, whose conditional laws are the dear part. An event in groups
+# is a step in their levels but smooth in the shared parameters, so it gains most from many.
+REPEATS, MANY_REPEATS = 8, 64
 KEPT_CELLS = 8_000_000  # quantiles that are remembered
 
 
-def with_levels(ladder: Ladder, count: int, smooth: bool) -> Iterator[Cloud]:
+def with_levels(
+    clouds: Iterable[Cloud], count: int, groups: Conditionals, repeats: int = REPEATS
+) -> Iterator[Cloud]:
     """Clouds whose last `count` axes are uniform levels. Equal shared points lie together."""
-    for cloud in ladder:
+    span, ruled = HIGHEST_SCORE - groups.lowest_score, count == 1 and not groups.axis.discrete
+    for height, cloud in enumerate(clouds):
         size = len(cloud.weights)
-        if smooth and count == 1 and cloud.replicates <= 2 and size * len(SCORES) < MOST_POINTS:
-            grid = np.arange(len(SCORES)) % 2
-            own, score = np.nonzero((cloud.replicate[:, None] == grid) | (cloud.replicates == 1))
-            rim = (np.abs(SCORES[score]) > SCORES[-3]) | (cloud.rim is not None and cloud.rim[own])
-            points = np.vstack([cloud.points[:, own], special.ndtr(SCORES[score])])
-            yield Cloud(
-                points, cloud.log_weights[own] - SCORES[score] ** 2 / 2, grid[score], 2, rim
-            )
-        if cloud.replicates == 1:  # nothing is shared
-            for power in (10, 13, 16, 18):
-                levels, replicate = quasi_uniforms(count, power)
-                yield Cloud(levels, np.zeros(len(replicate)), replicate, REPLICATES)
+        if ruled and cloud.replicates <= 2:
+            # What is averaged may be sharp in the level, so each rule has finer scores.
+            for budget in BUDGETS if cloud.replicates == 1 else BUDGETS[: height + 1][-1:]:
+                steps = max(round(span / SCORE_STEP), budget // size - 1)
+                if size * steps < MOST_POINTS:
+                    yield _with_scores(cloud, HIGHEST_SCORE - np.linspace(span, 0, steps + 1))
+        elif cloud.replicates == 1:  # nothing is shared
+            yield from (_scattered(cloud, count, power) for power in POWERS)
+        elif cloud.replicates == 2 and count > 1:
+            yield from (_scattered(cloud, count, power) for power in RULE_POWERS)
         elif cloud.replicates > 2 and size * REPEATS <= 2 * MOST_POINTS:
-            own = np.repeat(np.argsort(cloud.replicate, kind="stable"), REPEATS)
-            replicate = cloud.replicate[own]
-            rank = np.arange(len(own)) - np.searchsorted(replicate, replicate)
-            power, shared = int(np.ceil(np.log2(rank.max() + 1))), len(cloud.points)
-            levels = quasi_uniforms(shared + count, power, seed=1)[0][shared:]
-            points = np.vstack(
-                [cloud.points[:, own], levels[:, (replicate % REPLICATES << power) + rank]]
-            )
-            yield Cloud(points, cloud.log_weights[own], replicate, cloud.replicates)
+            yield _repeated(cloud, count, repeats if size * repeats <= MOST_POINTS else REPEATS)
+
+
+def _with_scores(rule: Cloud, scores: Floats) -> Cloud:
+    """The product of a rule and the trapezoid rule over one level's normal score.
+
+    Each grid of the one meets each of the other: a mere pair would err alike across a ridge.
+    """
+    own, score = np.indices((len(rule.weights), len(scores))).reshape(2, -1)
+    rim = ((scores < scores[0] + RIM) | (scores > scores[-1] - RIM))[score] | (
+        rule.rim is not None and rule.rim[own]
+    )
+    points = np.vstack([rule.points[:, own], special.ndtr(scores[score])])
+    log_weights, replicate = rule.log_weights[own] - scores[score] ** 2 / 2, rule.replicate[own]
+    return Cloud(points, log_weights, 2 * replicate + score % 2, 2 * rule.replicates, rim)
+
+
+def _scattered(rule: Cloud, count: int, power: int) -> Cloud:
+    """Quasi-random levels, dealt out to a rule's nodes. The replicates take its grids in turn."""
+    uniforms, replicate = quasi_uniforms(count + 1, power)
+    own, dues = np.empty(len(replicate), dtype=int), np.sqrt(rule.weights)
+    dues *= 2**power / sums_by(rule.replicate, dues)[rule.replicate]
+    for grid in range(rule.replicates):
+        running = np.cumsum(dues * (rule.replicate == grid))
+        dealt = replicate % rule.replicates == grid
+        own[dealt] = np.searchsorted(running, uniforms[-1, dealt] * running[-1])
+    order = np.argsort(own, kind="stable")
+    own, replicate = own[order], replicate[order]
+    # A node that is due two levels is sure of one, and can keep its weight exactly.
+    hands = own * REPLICATES + replicate
+    sizes = np.where(dues[own] >= 2, np.bincount(hands)[hands], dues[own])
+    points = np.vstack([rule.points[:, own], uniforms[:-1, order]])
+    rim = None if rule.rim is None else rule.rim[own]
+    return Cloud(points, rule.log_weights[own] - np.log(sizes), replicate, REPLICATES, rim)
+
+
+def _repeated(sample: Cloud, count: int, repeats: int) -> Cloud:
+    """Each point of a sample, with the next few of its replicate's quasi-random levels."""
+    own = np.repeat(np.argsort(sample.replicate, kind="stable"), repeats)
+    replicate = sample.replicate[own]
+    rank = np.arange(len(own)) - np.searchsorted(replicate, replicate)
+    power, shared = int(np.ceil(np.log2(rank.max() + 1))), len(sample.points)
+    levels = quasi_uniforms(shared + count, power, seed=1)[0][shared:]
+    points = np.vstack([sample.points[:, own], levels[:, (replicate % REPLICATES << power) + rank]])
+    return Cloud(points, sample.log_weights[own], replicate, sample.replicates)
 
 
 def runs(points: Floats) -> tuple[Floats, Ints]:
@@ -58,30 +102,35 @@ def runs(points: Floats) -> tuple[Floats, Ints]:
     return points[:, fresh], np.cumsum(fresh) - 1
 
 
+def members_in(part: slice, position: Ints, kinds: int) -> tuple[slice, Ints]:
+    """The repeated points that a `part` of their runs covers, and their members in its law."""
+    some = slice(*np.searchsorted(position, [part.start, part.stop]))
+    columns = position[some] - part.start
+    return some, np.arange(kinds)[:, None] * (columns[-1] + 1) + columns
+
+
 @quietly
 def quantiles(groups: Conditionals, kinds: Ints, points: Floats, levels: Floats) -> Floats:
     """From (k,) kinds, (shared, n) points and (k, n) levels to the groups' (k, n) values."""
     found, (points, position) = np.empty(levels.shape), runs(points)
     for rows, part in groups.tiles(len(kinds), points.shape[1]):
-        some, width = (
-            slice(*np.searchsorted(position, [part.start, part.stop])),
-            points[:, part].shape[1],
-        )
-        members = np.arange(len(kinds[rows]))[:, None] * width + position[some] - part.start
         law = groups.law(kinds[rows], points[:, part])
-        found[rows, some] = law.quantile(members.ravel(), levels[rows, some].ravel()).reshape(
-            members.shape
-        )
+        some, members = members_in(part, position, len(kinds[rows]))
+        values = law.quantile(members.ravel(), levels[rows, some].ravel())
+        found[rows, some] = values.reshape(members.shape)
     return found
 
 
 class Joint(Posterior):
-    """The shared axes, then one for each of `kinds`; or with None, one axis of uniform levels."""
+    """The shared axes, then one for each of `kinds`; or with None, one axis of uniform levels.
+
+    Its clouds are built on these `rungs` of the shared parameters.
+    """
 
     def __init__(
-        self, shared: Posterior, ladder: Ladder, groups: Conditionals, kinds: Ints | None
+        self, shared: Posterior, rungs: Iterable[Cloud], groups: Conditionals, kinds: Ints | None
     ) -> None:
-        self.shared, self.ladder, self.groups, self.kinds = shared, ladder, groups, kinds
+        self.shared, self.rungs, self.groups, self.kinds = shared, rungs, groups, kinds
         self.count = 1 if kinds is None else len(kinds)
         self.method, self.log_mass = shared.method, shared.log_mass
         self.dimensions = shared.dimensions + self.count
@@ -103,14 +152,13 @@ class Joint(Posterior):
         return np.vstack([shared, quantiles(self.groups, self.kinds, shared, levels)])
 
     def clouds(self) -> Iterator[Cloud]:
-        for cloud in with_levels(self.ladder, self.count, not self.groups.axis.discrete):
-            yield Cloud(
-                self._natural(cloud.points),
-                cloud.log_weights,
-                cloud.replicate,
-                cloud.replicates,
-                cloud.rim,
-            )
+        repeats = REPEATS if self.kinds is None or self.method == "sampling" else MANY_REPEATS
+        ruled = False
+        for cloud in with_levels(self.rungs, self.count, self.groups, repeats):
+            if ruled and self.kinds is None and not cloud.smooth_only:
+                return  # a sample would miss a prediction's far tail, and show no error
+            ruled = cloud.smooth_only
+            yield replace(cloud, points=self._natural(cloud.points))
 
     def draw(self, count: int, rng: np.random.Generator) -> Floats:
         shared = self.shared.draw(count, rng)

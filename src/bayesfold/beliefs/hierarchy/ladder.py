@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.polynomial import hermite_e
@@ -25,61 +25,73 @@ NEAR_NORMAL = 0.3  # such a rule is offered only if no weight is further than th
 POWERS = (8, 10, 12, 14, 16)  # each quasi-random replicate has 2 ** power points
 # Each further lattice's spacing, relative to the first's, and its copies.
 FINER = ((1.0, 1), (0.9, 3), (0.8, 9), (0.7, 19), (0.55, 41))
+DEEP = 2  # the one among them that is also made for far tails
 MARGIN, RIM = 8.0, 2.0  # e-folds: below the tolerance, to which a lattice goes; and of its rim
-TAIL_DEPTH = 30  # e-folds: the last lattice holds what makes a tail probability of 1e-9
+TAIL_DEPTH = 30  # e-folds: that lattice holds what makes a tail probability of 1e-9
 LATTICE_COST = 2e10  # nanoseconds allowed for each
 MOST_POINTS = 1_000_000  # in each
-SLIGHT = 1e-4  # of the mean weight: what is dropped from a sample
-NEGLIGIBLE = 1e-20  # a point of less weight than this is dropped
+SLIGHT, NEGLIGIBLE = 1e-6, 1e-20  # the weight that a sample may lose, and that a rule may
+SPARE = 0.003  # of the tolerance: what a rule may lose if no far tail is asked for
 
 
 # From (shared, n) natural values to the (n,) middles of the groups' distribution.
 Place = Callable[[Floats], Floats]
 
 
-class Ladder:
-    """Can be climbed many times. Each rung is built when it is first reached.
+class Rungs:
+    """Clouds that can be gone through many times. Each is built when it is first reached."""
 
-    The rung `askew` is the posterior's own lattice. It comes free, but it may be turned so that
-    both of its grids step over a spike alike, so it will do for moments only.
-    """
-
-    def __init__(self, posterior: Posterior, place: Place) -> None:
-        nodes = posterior.nodes if isinstance(posterior, Quadrature) else None
-        self.askew = nodes and _pruned(nodes)
-        self._rungs: Iterator[Cloud] = itertools.chain(
-            self._rules(posterior, place), map(_pruned, _samples(posterior))
-        )
+    def __init__(self, clouds: Iterable[Cloud]) -> None:
+        self._clouds: Iterator[Cloud] = map(pruned, clouds)
 
     def __iter__(self) -> Iterator[Cloud]:
-        self._rungs, fresh = itertools.tee(self._rungs)
+        self._clouds, fresh = itertools.tee(self._clouds)
         return fresh
 
-    def turned(self) -> Iterator[Cloud]:
-        """The lattices that are lined up with the direction that moves the groups."""
-        rules = itertools.takewhile(lambda cloud: cloud.smooth_only, self)
-        after = itertools.dropwhile(lambda cloud: cloud is not self.askew, rules)
-        return itertools.islice(after, 1, None) if self.askew else iter(())
 
-    def _rules(self, posterior: Posterior, place: Place) -> Iterator[Cloud]:
+@dataclass(frozen=True)
+class Ladder:
+    """`compact` is a rule of few points, for a posterior that is nearly Normal.
+
+    `askew` is the posterior's own lattice. It comes free, but it may be turned so that both of its
+    grids step over a spike alike, so it will do for moments only. The lattices in `turned` are
+    lined up with the direction that moves the groups, and `deep` holds the farthest tails too.
+    """
+
+    samples: Rungs
+    compact: Iterable[Cloud] = ()
+    askew: Iterable[Cloud] = ()
+    turned: Iterable[Cloud] = ()
+    deep: Iterable[Cloud] = ()
+
+    @classmethod
+    def of(cls, posterior: Posterior, place: Place) -> Ladder:
         if not isinstance(posterior, Quadrature):
-            return
-        if self.askew is not None:
-            core, depth = posterior.core, round(MARGIN - np.log(posterior.tolerance))
-            yield from _compact(self.askew, core.view.axes)
-            yield self.askew
-            for shrink, copies in FINER:
-                yield from map(_pruned, _finer(core, place, shrink, copies, depth))
-            yield from map(_pruned, _finer(core, place, *FINER[2], max(depth, TAIL_DEPTH)))
-        if posterior.dimensions == 1:
-            yield from line_cloud(posterior.marginal(0))
+            return cls(Rungs(posterior.clouds()))
+        core, size = posterior.core, posterior.dimensions
+        depth, lattice = round(MARGIN - np.log(posterior.tolerance)), core.fit.ok[0]
+        askew = [pruned(posterior.nodes)] if posterior.nodes else []
 
+        def deep() -> Iterator[Cloud]:
+            if lattice:
+                yield from _finer(core, place, *FINER[DEEP], max(depth, TAIL_DEPTH))
+            if size == 1:
+                yield from line_cloud(posterior.marginal(0))
 
-def _samples(posterior: Posterior) -> Iterator[Cloud]:
-    if isinstance(posterior, Quadrature):
-        yield from (quasi_cloud(posterior.transport, posterior.dimensions, n) for n in POWERS)
-    else:
-        yield from posterior.clouds()
+        return cls(
+            Rungs(quasi_cloud(posterior.transport, size, power) for power in POWERS),
+            _compact(askew[0], core.view.axes) if lattice else [],
+            askew,
+            Rungs(rule for each in FINER if lattice for rule in _finer(core, place, *each, depth)),
+            Rungs(deep()),
+        )
+
+    def rungs(self, moments: bool = False) -> Iterator[Cloud]:
+        yield from itertools.chain(self.compact, self.askew if moments else ())
+        finer = iter(self.turned)  # the last of these are dearer than the deep one
+        yield from itertools.chain(
+            itertools.islice(finer, DEEP + 1), self.deep, finer, self.samples
+        )
 
 
 @quietly
@@ -156,9 +168,14 @@ def _compact(cloud: Cloud, axes: Sequence[Axis]) -> list[Cloud]:
     return [Cloud(points, np.log(np.concatenate(shares)), replicate, 2, replicate < 0)]
 
 
-def _pruned(cloud: Cloud) -> Cloud:
-    """Points far out are the slowest to integrate at. Only a rule needs them, for its tails."""
-    kept = cloud.weights > (NEGLIGIBLE if cloud.smooth_only else SLIGHT / len(cloud.weights))
+def pruned(cloud: Cloud, spare: float = NEGLIGIBLE) -> Cloud:
+    """Without its lightest points, which are the slowest to integrate at.
+
+    A rule needs them for its tails, and loses only a weight of `spare` in all.
+    """
+    order = np.argsort(cloud.weights)
+    kept = np.ones(len(order), dtype=bool)
+    kept[order] = np.cumsum(cloud.weights[order]) > (spare if cloud.smooth_only else SLIGHT)
     rim = None if cloud.rim is None else cloud.rim[kept]
     parts = cloud.points[:, kept], cloud.log_weights[kept], cloud.replicate[kept]
     return cloud if kept.all() else Cloud(*parts, cloud.replicates, rim)

@@ -58,17 +58,15 @@ class Mixtures:
         tolerance: float,
         floors: Ints,
         insist: Flags | bool = True,
+        moments: bool = False,
     ) -> Climbed:
         """Try each query on each rung from its floor, until it is accurate or too dear.
 
         Only those that `insist` go on from rules to samples.
         """
         errors, heights = np.full(len(kinds), np.nan), floors.copy()
-        floors, smooth = floors.copy(), attempt == self.moments
-        waiting, values = np.ones(len(kinds), dtype=bool), None
-        for height, cloud in enumerate(self.ladder):
-            if cloud is self.ladder.askew and not smooth:
-                continue
+        floors, waiting, values = floors.copy(), np.ones(len(kinds), dtype=bool), None
+        for height, cloud in enumerate(self.ladder.rungs(moments)):
             fresh = np.isnan(errors)
             waiting &= fresh | insist | cloud.smooth_only
             rows = np.flatnonzero(waiting & (floors <= height))
@@ -168,7 +166,7 @@ class Mixtures:
     @quietly
     def guesses(self, kinds: Ints) -> tuple[Floats, Floats]:
         """A rough centre and width for each of the distinct kinds, as coordinates."""
-        cloud, rng = next(iter(self.ladder)), np.random.default_rng(0)
+        cloud, rng = next(self.ladder.rungs(moments=True)), np.random.default_rng(0)
         points = cloud.points[:, resample(cloud.log_weights, GUESSES, rng)]
         u, levels = np.empty((len(kinds), GUESSES)), (np.arange(GUESSES) + 0.5) / GUESSES
         for rows, _ in self.groups.tiles(*u.shape):

@@ -10,14 +10,20 @@ import numpy as np
 from scipy import special
 
 from bayesfold.arrays import EPSILON, Flags, Floats, Ints
+from bayesfold.beliefs.hierarchy.grids import FINE
+from bayesfold.beliefs.hierarchy.ladder import SPARE, pruned
 from bayesfold.beliefs.hierarchy.mixture import Attempt, Climbed, Mixtures
+from bayesfold.beliefs.hierarchy.tabled import Tabled, misfits, slopes_of
 from bayesfold.beliefs.laws.averages import fell_short
-from bayesfold.beliefs.laws.predictive import SMALLEST_TAIL, TAIL_SHARE
+from bayesfold.beliefs.laws.predictive import BODY_TAIL, SMALLEST_TAIL, TAIL_SHARE
 from bayesfold.integrate.cloud import Cloud
-from bayesfold.integrate.posterior import Law
+from bayesfold.integrate.posterior import Law, Moments
+from bayesfold.integrate.quadrature.lattice import stretched
 from bayesfold.threads import quietly
 
 LANDMARKS = np.array([0.025, 0.05, 0.35, 0.5, 0.95, 0.975])  # the quantiles that vouch for a cloud
+MEDIAN = 3  # its position among them
+FAINT = 1e-15  # the least tail that a table holds
 CENTRAL = 0.0499  # a quantile with more than this on each side is judged in sds
 GAP_FACTOR = 100.0  # a quantile that moves more sds than this for a unit of probability is in a gap
 DENSITY_SHARE = 10.0  # a density is a derivative, so it is allowed this many times the tolerance
@@ -40,13 +46,35 @@ class Shrunken(Law):
     def moments(self) -> Climbed:
         """Each kind's mean and sd."""
         kinds = np.arange(self.size)
-        return self.mixtures.climb(kinds, self.mixtures.moments, self.tolerance, 0 * kinds)
+        return self.mixtures.climb(
+            kinds, self.mixtures.moments, self.tolerance, 0 * kinds, moments=True
+        )
 
     def mean(self) -> Floats:
         return self.moments.values[:, 0]
 
     def sd(self) -> Floats:
         return self.moments.values[:, 1]
+
+    @quietly
+    def body_of(self, kind: int) -> Law | None:
+        """One kind's cdf as a table, which is quick to ask. None if it is too sharp for one."""
+        self._survey(kinds := np.full(len(FINE), kind))
+        centre, width = self._landmarks[[kind], MEDIAN], self._widths[[kind]]
+        x = self.axis.natural(centre + width * stretched(FINE[None])[0][0])
+
+        def attempt(cloud: Cloud, rows: Ints) -> tuple[Floats, Floats]:
+            found, errors = self.mixtures.tails(cloud, kinds[rows], x[rows], FINE[rows] > 0)
+            return found, self._scaled(cloud, errors, np.maximum(found, BODY_TAIL))
+
+        tails = np.maximum(self._settled("A probability", kinds, attempt, False), FAINT)
+        odds = np.maximum.accumulate(special.logit(tails) * np.where(FINE > 0, -1, 1))[None]
+        slopes, even = slopes_of(odds), odds[:, ::2]
+        [error], _ = misfits(FINE, odds, slopes, even, slopes_of(even))
+        if not (error < self.tolerance and max(tails[0], tails[-1]) < BODY_TAIL / 100):
+            return None
+        moments = Moments(self.mean()[[kind]], self.sd()[[kind]])
+        return Tabled(self.axis, FINE, centre, width, odds, slopes, moments)
 
     def errors(self, kinds: Ints) -> Floats:
         """A bound for these kinds' moments and for all their central quantiles."""
@@ -69,12 +97,12 @@ class Shrunken(Law):
 
         def attempt(cloud: Cloud, rows: Ints) -> tuple[Floats, Floats]:
             each, q = np.repeat(kinds[rows], len(LANDMARKS)), np.tile(LANDMARKS, len(rows))
-            found = self._solve(cloud, each, q, u[rows].ravel())
+            found = self._solve(pruned(cloud, SPARE * self.tolerance), each, q, u[rows].ravel())
             u[rows], errors = np.reshape(found, (2, len(rows), -1))
             return u[rows], errors.max(axis=1)
 
         # A sample that was too small for the moments is too small for quantiles.
-        sampled = not next(iter(self.mixtures.ladder)).smooth_only
+        sampled = not next(self.mixtures.ladder.rungs(moments=True)).smooth_only
         found = self.mixtures.climb(
             kinds, attempt, self.tolerance, self.moments.heights[kinds] * sampled
         )
@@ -90,10 +118,12 @@ class Shrunken(Law):
         sd, tail = self.sd()[kinds], np.minimum(q, 1 - q)
         unit = np.where(np.isfinite(sd), sd, widths * np.exp(self.axis.log_slope(u)))
         in_sds = errors * np.fmin(1 / (densities * unit), GAP_FACTOR)
-        return u, np.where(tail > CENTRAL, in_sds + close, self._scaled(errors, tail))
+        return u, np.where(tail > CENTRAL, in_sds + close, self._scaled(cloud, errors, tail))
 
-    def _scaled(self, errors: Floats, tails: Floats) -> Floats:
+    def _scaled(self, cloud: Cloud, errors: Floats, tails: Floats) -> Floats:
         """Errors in probability, enlarged where the tail is small and must keep its digits."""
+        if cloud in self.mixtures.ladder.compact:  # far out, its two rules may agree by chance
+            errors = np.where(tails < BODY_TAIL, np.inf, errors)
         share = max(TAIL_SHARE, self.tolerance / CENTRAL / 4)
         allowed = share * np.maximum(tails, SMALLEST_TAIL)
         return np.asarray(errors * np.maximum(1, self.tolerance / allowed))
@@ -131,7 +161,7 @@ class Shrunken(Law):
         def attempt(cloud: Cloud, rows: Ints) -> tuple[Floats, Floats]:
             sides = np.full(len(rows), upper)
             found, errors = self.mixtures.tails(cloud, members[rows], x[rows], sides)
-            return np.minimum(found, 1), self._scaled(errors, found)
+            return np.minimum(found, 1), self._scaled(cloud, errors, found)
 
         return self._settled("A probability", members, attempt) if len(x) else x
 
@@ -156,6 +186,15 @@ class Member(Law):
 
     def __post_init__(self) -> None:
         self.axis = self.law.axis
+
+    @cached_property
+    def body(self) -> Law:
+        tabled = (
+            isinstance(self.law, Shrunken)
+            and not self.axis.discrete
+            and self.law.body_of(self.member)
+        )
+        return tabled or self
 
     def tail(self, members: Ints, x: Floats, upper: bool) -> Floats:
         return self.law.tail(members + self.member, x, upper)
