@@ -178,7 +178,7 @@ def test_labels_stay_text_in_reports():
         (lambda: RATE.by("arm").update(ARMS)["p"], r"its own p. Name one: p\[B\]"),
         (lambda: RATE.by("arm").update(ARMS)["q[A]"], "q is not defined"),
         (lambda: RATE.by("arm").update(ARMS).prob("p[C] > 0"), "no group 'C'"),
-        (lambda: RATE.by("arm").update(ARMS).best("q"), "one of the parameters"),
+        (lambda: RATE.by("arm").update(ARMS).best("q"), "q is not defined"),
         (lambda: RATE.best("p"), "Split it first"),
     ],
 )

@@ -142,3 +142,25 @@ def test_shares_are_named_with_their_group():
     assert gap.mean() == pytest.approx(5 / 6 - 1 / 4, abs=1e-3 * gap.std())
     expected = stats.beta(3, 3).expect(stats.beta(1, 3).cdf)
     assert groups.best("w[x]")["probability"][0] == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.parametrize("lowest", [False, True])
+def test_best_of_a_definition_in_two_parameters(lowest):
+    # Each total is Normal, with the sum of two variances.
+    belief = bf.Belief(
+        "a ~ Flat(); b ~ Flat(); total = a + b", "x ~ Normal(a, 3); y ~ Normal(b, s)"
+    )
+    groups = belief.by("g").update({"g": [0, 1], "x": [0, 2], "y": [1, 2], "s": [4, 1]})
+    table, sd = groups.best("total", lowest), np.sqrt(25 + 10)
+    lead = np.array([-3, 3]) / sd * (-1 if lowest else 1)
+    np.testing.assert_allclose(table["probability"], stats.norm.cdf(lead), atol=1e-3)
+    loss = stats.norm.pdf(lead) - lead * stats.norm.sf(lead)
+    np.testing.assert_allclose(table["expected_loss"] / sd, loss, atol=1e-3)
+
+
+def test_best_of_an_expression_in_one_parameter():
+    groups = rates([3, 5, 9], [10, 10, 30])
+    plain, turned = groups.best("p"), groups.best("1 - p", lowest=True)
+    np.testing.assert_allclose(turned.drop("g"), plain.drop("g"), atol=1e-4)
+    with pytest.raises(bf.ModelError, match="only if it is continuous"):
+        groups.best("p > 0.5")

@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterator
-from functools import cache
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import cache, partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from bayesfold.arrays import Floats, Ints
-from bayesfold.beliefs.groups.chunks import chunks, figures
+from bayesfold.beliefs.groups.chunks import Chunk, alone, chunks, figures
 from bayesfold.beliefs.groups.race import Race, Runners
 from bayesfold.beliefs.inference import Inference
+from bayesfold.beliefs.laws.derived import Question
 from bayesfold.beliefs.laws.known import axis_for
-from bayesfold.errors import AccuracyWarning, InferenceError, ModelError, suggestion
+from bayesfold.errors import AccuracyWarning, InferenceError, ModelError
+from bayesfold.integrate.axes import Axis
+from bayesfold.model.expression import parameter
+from bayesfold.model.model import read_expression
 from bayesfold.observations.labels import beside, titles
 from bayesfold.observations.ledger import Ledger
 from bayesfold.threads import quietly
@@ -24,6 +29,7 @@ if TYPE_CHECKING:
 
 NEGLIGIBLE = 1e-12  # a group with less chance than this is left out of the integral
 MEDIANS = 40  # so many groups all fall below their medians with a negligible chance
+EXPRESSION_GROUPS = 30  # each is sampled on its own, in a fraction of a second
 KEPT_GROUPS = 16_384  # the marginals of more contenders are computed again for each pass
 
 
@@ -36,21 +42,44 @@ def best_label(inference: Inference, name: str, lowest: bool) -> pl.DataFrame:
     return inference.best(name, lowest)  # type: ignore[attr-defined,no-any-return]
 
 
+@dataclass(frozen=True)
+class _Quantity:
+    """What is compared: the law at `index` in the chunks that `source` gives for some groups."""
+
+    source: Callable[[Ints], Iterable[Chunk]]
+    index: int
+    axis: Axis
+
+
+def _quantity(ledger: Ledger, tol: float | None, text: str) -> _Quantity:
+    model = ledger.intake.model
+    asked = parameter(text) if text in model.names else read_expression(text, model.scope())
+    if asked.op == "parameter":
+        index = model.names.index(asked.value)
+        axis = axis_for(model.prior.parameters[index].distribution, model.prior.ranges, text)
+        return _Quantity(partial(chunks, ledger, tol), index, axis)
+    question = Question(text, asked, model.prior)
+    if question.axis.discrete or ledger.summary.size > EXPRESSION_GROUPS:
+        raise ModelError(
+            f"best compares an expression such as {text!r} only if it is continuous, and for up to "
+            f"{EXPRESSION_GROUPS} groups. Compare a parameter: {', '.join(model.names)}."
+        )
+    one = cache(lambda position: alone(ledger, tol, np.array([position]), question))
+    return _Quantity(lambda positions: map(one, positions), 0, question.axis)
+
+
 def best_group(
     ledger: Ledger, tol: float | None, order: Ints, name: str, lowest: bool
 ) -> pl.DataFrame:
     """For the groups at `order`: the labels, `probability` and `expected_loss`."""
     import polars as pl
 
-    names, labels = ledger.intake.model.names, ledger.summary.labels
+    quantity, labels = _quantity(ledger, tol, name), ledger.summary.labels
     assert labels is not None
-    if name not in names:
-        hint = suggestion(str(name), names) or f" Those are: {', '.join(names)}."
-        raise ModelError(f"best compares one of the parameters, not {name!r}.{hint}")
-    index, sign = names.index(name), -1 if lowest else 1
+    index, sign = quantity.index, -1 if lowest else 1
     levels = np.array([NEGLIGIBLE, 0.25, 0.5, 1 - NEGLIGIBLE])
     levels = 1 - levels if lowest else levels
-    found = figures(ledger, tol, order, levels, range(index, index + 1))
+    found = figures(quantity.source(order), len(order), levels, range(index, index + 1))
     standing, results = ~found.failed, np.full((2, len(order)), np.nan)
     if found.failures:
         line, reason = next(iter(found.failures.items()))
@@ -62,14 +91,14 @@ def best_group(
         warnings.warn(message, AccuracyWarning, stacklevel=3)
     if standing.any():
         signed = sign * found.values[standing, 0].T
-        results[:, standing] = _compare(ledger, tol, order[standing], index, sign, signed)
+        results[:, standing] = _compare(quantity, order[standing], sign, signed)
     columns = {"probability": results[0], "expected_loss": results[1]}
     return beside(labels[order], pl.DataFrame(columns, nan_to_null=True))
 
 
 @quietly
 def _compare(
-    ledger: Ledger, tol: float | None, positions: Ints, index: int, sign: int, signed: Floats
+    quantity: _Quantity, positions: Ints, sign: int, signed: Floats
 ) -> tuple[Floats, Floats]:
     """`signed` holds each group's figures, turned so that higher is better."""
     if len(positions) == 1:
@@ -81,20 +110,17 @@ def _compare(
 
     def field() -> Iterator[Runners]:
         start = 0
-        for chunk in chunks(ledger, tol, positions[contenders]):
+        for chunk in quantity.source(positions[contenders]):
             for reason in chunk.failures.values():
                 raise InferenceError(reason)
             members = chunk.standing
-            yield Runners(chunk.laws[index], members, contenders[start + members])
+            yield Runners(chunk.laws[quantity.index], members, contenders[start + members])
             start += len(members)
 
-    prior = ledger.intake.model.prior
-    parameter = prior.parameters[index]
-    axis = axis_for(parameter.distribution, prior.ranges, parameter.name)
     kept = cache(lambda: list(field())) if len(contenders) <= KEPT_GROUPS else field
     middle, width = median.max(), (median - quartile)[contenders].max()
     marks = sign * np.array([middle, middle - width, low[leader], floor, high.max()])
-    chances, loss = Race(kept, axis, sign, leader).run(len(positions), marks)
+    chances, loss = Race(kept, quantity.axis, sign, leader).run(len(positions), marks)
     losses = loss + np.where(np.arange(len(mean)) == leader, 0.0, mean[leader] - mean)
     # The loss is endless if a rival's upper tail has no mean, or the group's own lower tail.
     soaring, sinking = ~(mean < np.inf), ~(mean > -np.inf)

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from bayesfold.arrays import Flags, Floats, Ints
-from bayesfold.beliefs.groups.listed import Listed
+from bayesfold.beliefs.groups.listed import Frozen, Listed
 from bayesfold.beliefs.inference import CONSTANT_ROUNDING, Inference
 from bayesfold.beliefs.laws.averages import WORST_ERROR
+from bayesfold.beliefs.laws.derived import Joint, Question
 from bayesfold.beliefs.methods import (
     LISTED_CELLS,
     QUADRATURE_COST,
@@ -61,7 +62,7 @@ def chunks(ledger: Ledger, tol: float | None, positions: Ints) -> Iterator[Chunk
             some = positions[done : done + size]
             work = Work(QUADRATURE_COST, lambda _: report(done / len(positions)))  # noqa: B023
             if len(some) == 1:
-                yield _alone(ledger, tol, some)
+                yield alone(ledger, tol, some)
             else:
                 try:
                     chunk = _together(ledger, tol, some, work)
@@ -75,14 +76,21 @@ def chunks(ledger: Ledger, tol: float | None, positions: Ints) -> Iterator[Chunk
             size = min(STEP * len(some), affordable, MAX_INTEGRATED if work.spent else MAX_EXACT)
 
 
-def _alone(ledger: Ledger, tol: float | None, position: Ints) -> Chunk:
-    """With all the work, and every method, that a single belief may use."""
+def alone(
+    ledger: Ledger, tol: float | None, position: Ints, asked: Question | None = None
+) -> Chunk:
+    """With all the work, and every method, that a single belief may use.
+
+    If an expression is `asked` for, its law takes the place of the parameters'.
+    """
     intake = ledger.intake
     inference = Inference(intake.model, intake.plan, ledger.summary.part(position), tol)
     try:
-        return Chunk(
-            position, {}, list(map(inference.marginal, inference.names)), inference.accuracy
-        )
+        accuracy = inference.accuracy
+        if asked:
+            law = inference.law(asked.text, asked.expression)
+            return Chunk(position, {}, [Frozen(law) if isinstance(law, Joint) else law], accuracy)
+        return Chunk(position, {}, list(map(inference.marginal, inference.names)), accuracy)
     except InferenceError as error:
         return Chunk(position, {0: str(error)})
 
@@ -132,14 +140,12 @@ class Figures:
         return flags
 
 
-def figures(
-    ledger: Ledger, tol: float | None, positions: Ints, levels: Floats, axes: range
-) -> Figures:
-    """For the groups at `positions`, in that order, and the parameters at `axes`."""
-    values = np.full((len(positions), len(axes), 2 + len(levels)), np.nan)
+def figures(parts: Iterable[Chunk], size: int, levels: Floats, axes: range) -> Figures:
+    """For the `size` groups in these chunks, in turn, and the laws at `axes`."""
+    values = np.full((size, len(axes), 2 + len(levels)), np.nan)
     failures: dict[int, str] = {}
     accuracies, start = [], 0
-    for chunk in chunks(ledger, tol, positions):
+    for chunk in parts:
         members = chunk.standing
         failures |= {start + member: reason for member, reason in chunk.failures.items()}
         if len(members) and chunk.accuracy:

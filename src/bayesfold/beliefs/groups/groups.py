@@ -15,7 +15,7 @@ from bayesfold.beliefs import questions, revisions
 from bayesfold.beliefs.belief import Belief, Missing
 from bayesfold.beliefs.groups.across import Across, across
 from bayesfold.beliefs.groups.best import best_group
-from bayesfold.beliefs.groups.chunks import Figures, figures
+from bayesfold.beliefs.groups.chunks import Figures, chunks, figures
 from bayesfold.beliefs.marginal import Marginal, checked_level
 from bayesfold.beliefs.methods import Accuracy
 from bayesfold.errors import InferenceError, ModelError
@@ -154,7 +154,8 @@ class Groups:
         if level not in self._figures:
             levels = np.array([0.5, (1 - level) / 2, (1 + level) / 2])
             axes = range(len(self.parameters))
-            self._figures[level] = figures(self.ledger, self.tol, self._order, levels, axes)
+            parts = chunks(self.ledger, self.tol, self._order)
+            self._figures[level] = figures(parts, len(self._order), levels, axes)
         return self._figures[level]
 
     @property
@@ -191,6 +192,7 @@ class Groups:
     def best(self, name: str, lowest: bool = False) -> pl.DataFrame:
         """Each group's chance of having the highest value of a parameter, or the `lowest`.
 
+        With up to 30 groups, `name` may be a definition or an expression, such as ``"p * m"``.
         The frame has the group columns, `probability` and `expected_loss`: how far the group
         falls short of the best, on average. Groups that tie share the win equally. Groups with
         no posterior get nulls, and a warning says that only the others were compared.

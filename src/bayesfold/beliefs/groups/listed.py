@@ -7,6 +7,8 @@ from functools import cached_property
 import numpy as np
 
 from bayesfold.arrays import Floats, Ints
+from bayesfold.beliefs.laws.averages import fell_short
+from bayesfold.beliefs.methods import JOINT_TARGET
 from bayesfold.beliefs.posteriors.enumerated import all_cells
 from bayesfold.beliefs.posteriors.target import ModelTarget
 from bayesfold.integrate.axes import Axis
@@ -16,6 +18,7 @@ from bayesfold.integrate.problem import View, Work
 from bayesfold.integrate.refusals import impossible
 from bayesfold.threads import quietly
 
+FROZEN_VALUES = 30_000  # so that a step of the cdf is far below its error
 CELL_COST = 200.0  # nanoseconds charged for keeping one probability, which also bounds the memory
 
 
@@ -46,8 +49,25 @@ class Tables(Law):
         return np.asarray(self.probabilities @ self.values)
 
     def sd(self) -> Floats:
-        squares = (self.values - self.mean()[:, None]) ** 2
+        squares = (self.values - (self.probabilities @ self.values)[:, None]) ** 2
         return np.asarray(np.sqrt((self.probabilities * squares).sum(axis=1)))
+
+
+class Frozen(Tables):
+    """One reading of a sampled law, which would answer each question from a different sample."""
+
+    def __init__(self, law: Law) -> None:
+        x = np.unique(law.draw(0, FROZEN_VALUES, np.random.default_rng(0)))
+        below = law.tail(np.zeros(len(x), dtype=int), x, False)
+        super().__init__(law.axis.name, x, np.diff(below / below[-1], prepend=0)[None])
+        self._mean = law.mean()
+        # A heavy tail keeps part of the mean beyond the last value.
+        missed = float(np.abs(super().mean() - self._mean)[0] / self.sd()[0])
+        if np.isfinite(self._mean[0]) and missed > 2 * JOINT_TARGET:
+            fell_short(f"The expected loss in {law.axis.name}", missed, JOINT_TARGET)
+
+    def mean(self) -> Floats:
+        return self._mean
 
 
 class Listed(Posterior):
