@@ -114,6 +114,16 @@ def test_best_agrees_with_simulation(known_spread, lowest):
     assert found["expected_loss"].to_numpy() == pytest.approx(losses.mean(axis=0), abs=0.04)
 
 
+@pytest.mark.parametrize("lowest", [False, True])
+def test_best_among_many_leaves_out_only_the_hopeless(lowest):
+    y = np.linspace(-6, 6, 120)
+    belief = bf.Belief("a[g] ~ Normal(0, 10)", "y ~ Normal(a[g], 0.5)")
+    found = belief.update({"g": np.arange(120), "y": y}).best("a", lowest)["probability"]
+    each, x = stats.norm(y[:, None] * 400 / 401, 10 / 401**0.5), np.arange(0, 10, 0.01)
+    truth = (np.exp(each.logpdf(x) - each.logcdf(x)) * each.cdf(x).prod(axis=0)).sum(axis=1) / 100
+    assert found.to_numpy() == pytest.approx(truth[::-1] if lowest else truth, abs=1e-5)
+
+
 @pytest.mark.parametrize("label", ["A", "new"])
 def test_a_sharp_prediction_keeps_its_far_tail(known_spread, label):
     belief, exact = known_spread

@@ -117,7 +117,8 @@ def across(
     factors = []
     for position, names in scope.named.items():
         uses = {old: new for old, new in names.items() if new in used}
-        factors += [Factor(inference_of(position), uses)] * bool(uses)
+        if uses:
+            factors.append(Factor(inference_of(position), uses))
         try:
             inference_of(position).posterior  # noqa: B018
         except InferenceError as error:

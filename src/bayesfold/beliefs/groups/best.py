@@ -12,7 +12,7 @@ import numpy as np
 
 from bayesfold.arrays import Floats, Ints
 from bayesfold.beliefs.groups.chunks import Chunk, alone, chunks, figures
-from bayesfold.beliefs.groups.race import Race, Runners
+from bayesfold.beliefs.groups.race import MEDIANS, Race, Runners
 from bayesfold.beliefs.inference import Inference
 from bayesfold.beliefs.laws.derived import Question
 from bayesfold.beliefs.laws.known import axis_for
@@ -28,7 +28,6 @@ if TYPE_CHECKING:
     import polars as pl
 
 NEGLIGIBLE = 1e-12  # a group with less chance than this is left out of the integral
-MEDIANS = 40  # so many groups all fall below their medians with a negligible chance
 EXPRESSION_GROUPS = 30  # each is sampled on its own, in a fraction of a second
 KEPT_GROUPS = 16_384  # the marginals of more contenders are computed again for each pass
 

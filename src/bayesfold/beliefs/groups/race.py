@@ -26,6 +26,7 @@ SCORE_STEP = 0.06  # a cell then misplaces at most dG * d(log G) / 8, or 4e-5 on
 LAST_SCORE = 6.0  # a probability of 1e-9: further out the grid need not follow
 MAX_PIECES, MAX_ROUNDS = 32, 40  # of a cell in a round; enough rounds to reach the last bit
 OUTWARD = 1.2 ** np.arange(8, 250)  # widths from the middle, as far as heavy tails add to the loss
+MEDIANS = 40  # so many runners all fall below their medians with a negligible chance
 LEAST_LOG = -700.0  # stands for log(0), so that differences stay defined
 
 

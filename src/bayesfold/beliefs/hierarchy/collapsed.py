@@ -16,17 +16,16 @@ from bayesfold.beliefs.hierarchy.conditionals import Closed, Conditionals
 from bayesfold.beliefs.hierarchy.contest import contest
 from bayesfold.beliefs.hierarchy.indexed import Hierarchy
 from bayesfold.beliefs.hierarchy.integrated import Integrated
-from bayesfold.beliefs.hierarchy.joint import GroupValue, Joint
+from bayesfold.beliefs.hierarchy.joint import Joint
 from bayesfold.beliefs.hierarchy.kinds import Kinds
-from bayesfold.beliefs.hierarchy.ladder import Ladder, Rungs
+from bayesfold.beliefs.hierarchy.ladder import Ladder
 from bayesfold.beliefs.hierarchy.mixture import Mixtures
 from bayesfold.beliefs.hierarchy.names import written_out
+from bayesfold.beliefs.hierarchy.predictions import predicted
 from bayesfold.beliefs.hierarchy.shared import SharedTarget
 from bayesfold.beliefs.hierarchy.shrunken import Member, Shrunken
 from bayesfold.beliefs.inference import Inference
-from bayesfold.beliefs.laws.averages import WORST_ERROR, Allowance, Averager
-from bayesfold.beliefs.laws.known import axis_for
-from bayesfold.beliefs.laws.predictive import BODY_TAIL, Predictive
+from bayesfold.beliefs.laws.averages import WORST_ERROR, Averager
 from bayesfold.beliefs.methods import JOINT_TARGET, QUADRATURE_COST, TARGETS, Accuracy
 from bayesfold.beliefs.posteriors.conjugate import conjugate
 from bayesfold.beliefs.posteriors.exact import LEAST_ERROR, Exact
@@ -38,11 +37,10 @@ from bayesfold.integrate.problem import MAX_AXES, Exhausted, Work
 from bayesfold.integrate.quadrature.solve import Quadrature
 from bayesfold.integrate.refusals import impossible
 from bayesfold.model.distributions import Distribution
-from bayesfold.model.expression import Expr, call, column, every, parameter, substitute
+from bayesfold.model.expression import Expr, every, parameter
 from bayesfold.model.functions import where
 from bayesfold.model.prior import Parameter
 from bayesfold.model.program import evaluate
-from bayesfold.model.ranges import Range
 from bayesfold.observations.labels import positions
 from bayesfold.observations.loglik import GROUP, log_likelihood
 from bayesfold.observations.summary import Rows
@@ -53,7 +51,6 @@ TARGET = 1e-3  # under up to MAX_AXES shared parameters
 SKETCH_KINDS = 200  # the search for the shared parameters' modes uses this many kinds of group
 QUADRATURE_POINTS = 30_000  # allowed however much each costs
 GROUP_SHARE = 0.85  # of the tolerance, for averaging a group over the shared parameters
-KIND, LEVEL = column("#kind"), parameter("#level")
 
 
 class Collapsed(Hierarchy):
@@ -175,7 +172,7 @@ class Collapsed(Hierarchy):
             return Averager(axes, self.posterior, tolerance)
         sampled, ruled = (
             Joint(self.posterior, rungs, self.groups, self._kinds(names))
-            for rungs in (ladder.samples, Rungs(chain(ladder.askew, ladder.deep, ladder.samples)))
+            for rungs in (ladder.samples, chain(ladder.askew, ladder.deep, ladder.samples))
         )
         if not self.shared:
             return Averager(axes, ruled, tolerance)
@@ -188,41 +185,18 @@ class Collapsed(Hierarchy):
     def law(self, text: str, expression: Expr) -> Law:
         if expression.op == "parameter":
             return self.marginal(expression.value)
-        return _Part(self, sorted(expression.parameters & self._positions.keys())).law(
-            text, expression
-        )
+        names = sorted(expression.parameters & self._positions.keys())
+        return _Part(self, names).law(text, expression)
 
     def predictive(self, law: Distribution, rows: Rows) -> Law:
-        model, kinds = self.model, self.groups.kinds
+        kinds = self.groups.kinds
         assert rows.labels is not None
         assert rows.groups is not None
         seen = positions(rows.labels.to_series(), tuple(self.index_of(self.stem).positions))
         kind = np.append(kinds.of_label, kinds.unseen)[seen.astype(int)][rows.groups]
         if (kind == kinds.unseen).any():
             self.refuse_improper(self.indexed[self.stem])
-        shared = self.groups.shared
-        own = {
-            parameter(self.stem): call(
-                GroupValue(self.groups), KIND, LEVEL, *map(parameter, shared)
-            )
-        }
-        quick, careful = (
-            Joint(self.posterior, Rungs(ladder.rungs()), self.groups, None)
-            for ladder in (self.ladder, replace(self.ladder, compact=()))
-        )
-        axes, tolerance = [*shared, LEVEL.value], self.tolerance(2)
-        averager = Averager(axes, careful, tolerance)
-        if self.ladder.compact:
-            averager = _Hasty(axes, quick, tolerance, careful=averager)
-        known = {name: Range(x.min(), x.max()) for name, x in rows.values.items()} | model.ranges
-        return Predictive(
-            law,
-            lambda expression: substitute(model.inline(expression), own),
-            axis_for(law, known),
-            averager,
-            {**rows.values, KIND.value: kind * 1.0},
-            rows.size,
-        )
+        return predicted(law, rows, kind, self.groups, self.ladder, self.tolerance(2))
 
     @quietly
     def log_density(self, point: Mapping[str, Floats]) -> Floats:
@@ -240,10 +214,8 @@ class Collapsed(Hierarchy):
         return np.asarray(logs - self.posterior.log_mass[0])
 
     def contest(self, stem: str, lowest: bool) -> tuple[Floats, Floats]:
-        moments, of_label = (
-            Moments(self.shrunken.mean(), self.shrunken.sd()),
-            self.groups.kinds.of_label,
-        )
+        law, of_label = self.shrunken, self.groups.kinds.of_label
+        moments = Moments(law.mean(), law.sd())
         chances, losses = contest(self.groups, self.ladder, moments, lowest, self.tolerance(2))
         return chances[of_label], losses[of_label]
 
@@ -264,29 +236,6 @@ class _Split(Averager):
     def alone(self, name: str, law: Law, tolerance: float) -> Averager:
         """A group's own quantiles are dear, so even its own averages are over the joint points."""
         return self
-
-
-@dataclass(kw_only=True)
-class _Hasty(Averager):
-    """Starts from the compact rule. Far out that may pass by chance, so `careful` does without."""
-
-    careful: Averager
-
-    def mean(
-        self,
-        what: str,
-        expression: Expr,
-        rows: Mapping[str, Floats],
-        allowed: Allowance,
-        logarithm: bool = False,
-    ) -> Floats:
-        found = super().mean(what, expression, rows, allowed, logarithm)
-        if logarithm and len(far := np.flatnonzero(found < BODY_TAIL)):
-            rows = {name: x[far] for name, x in rows.items()}
-            found[far] = self.careful.mean(
-                what, expression, rows, lambda some, x: allowed(far[some], x), True
-            )
-        return found
 
 
 class _Part(Inference):

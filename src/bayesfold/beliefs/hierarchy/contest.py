@@ -1,5 +1,9 @@
 """Which group is best. Given the shared parameters the groups are independent, so the cdf of
-their maximum is a product, and each one's chance of holding that maximum is a formula."""
+their maximum is a product, and each one's chance of holding that maximum is a formula.
+
+`groups.race` cannot serve here: it fits one grid to one field, and this needs a field for each of
+thousands of shared points.
+"""
 
 from __future__ import annotations
 
@@ -10,6 +14,7 @@ import numpy as np
 from scipy import special
 
 from bayesfold.arrays import Floats, Ints
+from bayesfold.beliefs.groups.race import MEDIANS
 from bayesfold.beliefs.hierarchy.conditionals import Conditionals
 from bayesfold.beliefs.hierarchy.joint import members_in, runs, with_levels
 from bayesfold.beliefs.hierarchy.ladder import SPARE, Ladder, pruned
@@ -24,6 +29,8 @@ CELLS = 100_000  # kinds times points handled at once
 MOST_CELLS = 30_000_000  # past the first, a cloud that makes more than these is not tried
 MOST_VALUES = 10_000  # of the best among discrete groups
 NEGLIGIBLE = 1e-9  # a probability that is left out of a sum
+RANKS = [MEDIANS - 1, 12, 4, 1, 0]  # of the medians that serve as marks, the best last
+HOPELESS = 1e-5  # the most chance that all the groups left out of the field may have
 LEAST = 1e-100  # stands for 0 in a divisor
 TIE_NODES = 24  # of the Gauss-Legendre rule that shares out ties
 
@@ -61,14 +68,17 @@ def _outcomes(groups: Conditionals, cloud: Cloud, lowest: bool) -> Floats:
     """(1 + kinds, n): the best value at each point, and each kind's chance to hold it."""
     kinds, size = np.arange(groups.kinds.unseen), len(cloud.weights)
     points, position = runs(cloud.points[: len(groups.shared)])
-    table = np.empty((1 + len(kinds), size))
+    table = np.zeros((1 + len(kinds), size))
     step = max(1, min(groups.tile, CELLS * points.shape[1] // size) // len(kinds))
     for start in range(0, points.shape[1], step):
         some, members = members_in(part := slice(start, start + step), position, len(kinds))
-        field = _Field(groups.law(kinds, points[:, part]), members, groups.kinds.counts, lowest)
-        table[:, some] = (
-            field.summed() if groups.axis.discrete else field.at(cloud.points[-1, some])
-        )
+        law, counts = groups.law(kinds, points[:, part]), groups.kinds.counts
+        kept = _Field(
+            law, members[:, np.unique(members[0], return_index=True)[1]], counts, lowest
+        ).contenders()
+        field, lines = _Field(law, members[kept], counts[kept], lowest), np.append(0, 1 + kept)
+        found = field.summed() if groups.axis.discrete else field.at(cloud.points[-1, some])
+        table[lines, some] = found
     return table
 
 
@@ -94,6 +104,19 @@ class _Field:
         return np.minimum(
             self._each(lambda m, at: self.law.tail(m, at, not self.lowest), x, rows), 1
         )
+
+    def contenders(self) -> Ints:
+        """The kinds that have any real chance."""
+        if len(self.counts) <= MEDIANS or self.law.axis.discrete:
+            return np.arange(len(self.counts))
+        medians = np.sort(self._each(self.law.quantile, np.array(0.5)), axis=0)
+        marks = (medians if self.lowest else medians[::-1])[RANKS]
+        beyond = np.array([self._beyond(x) for x in marks])
+        # To win between two marks, a group must pass the one while no other passes the next.
+        clear = 2 * np.exp(self.counts @ np.log1p(-beyond[1:]))
+        bounds = (beyond[-1] + (beyond[:-1] * clear[:, None]).sum(axis=0)).max(axis=1) * self.counts
+        order = np.argsort(bounds := np.where(beyond[0].max(axis=1) < 0.5, bounds, 1.0))
+        return np.sort(order[~(np.cumsum(bounds[order]) < HOPELESS)])
 
     def at(self, levels: Floats) -> Floats:
         """Where the best value is its own quantile at these levels."""

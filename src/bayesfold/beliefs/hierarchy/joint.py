@@ -7,7 +7,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from scipy import special
@@ -19,7 +18,7 @@ from bayesfold.integrate.posterior import Law, Posterior
 from bayesfold.threads import quietly
 
 SCORE_STEP = 0.25  # at most. Each of a rule's two grids takes every other normal score
-RIM = 0.3  # in normal scores
+RIM = 0.3  # in normal scores: what lies this near an end shows what may lie beyond it
 HIGHEST_SCORE = 7.5  # past this, a level is too near 1 for a double
 # A replicate has 2 ** power levels: where nothing is shared, and over a rule.
 POWERS, RULE_POWERS = (10, 13, 16, 18), (12, 15)
@@ -28,22 +27,21 @@ BUDGETS = (0, 2**14, 2**18, MOST_POINTS)  # points that the first rules may be r
 # Levels for each shared point, whose conditional laws are the dear part. An event in groups
 # is a step in their levels but smooth in the shared parameters, so it gains most from many.
 REPEATS, MANY_REPEATS = 8, 64
-KEPT_CELLS = 8_000_000  # quantiles that are remembered
 
 
 def with_levels(
     clouds: Iterable[Cloud], count: int, groups: Conditionals, repeats: int = REPEATS
 ) -> Iterator[Cloud]:
     """Clouds whose last `count` axes are uniform levels. Equal shared points lie together."""
-    span, ruled = HIGHEST_SCORE - groups.lowest_score, count == 1 and not groups.axis.discrete
+    lowest, ruled = groups.lowest_score, count == 1 and not groups.axis.discrete
     for height, cloud in enumerate(clouds):
         size = len(cloud.weights)
         if ruled and cloud.replicates <= 2:
             # What is averaged may be sharp in the level, so each rule has finer scores.
             for budget in BUDGETS if cloud.replicates == 1 else BUDGETS[: height + 1][-1:]:
-                steps = max(round(span / SCORE_STEP), budget // size - 1)
+                steps = max(round((HIGHEST_SCORE - lowest) / SCORE_STEP), budget // size - 1)
                 if size * steps < MOST_POINTS:
-                    yield _with_scores(cloud, HIGHEST_SCORE - np.linspace(span, 0, steps + 1))
+                    yield _with_scores(cloud, np.linspace(lowest, HIGHEST_SCORE, steps + 1))
         elif cloud.replicates == 1:  # nothing is shared
             yield from (_scattered(cloud, count, power) for power in POWERS)
         elif cloud.replicates == 2 and count > 1:
@@ -58,9 +56,8 @@ def _with_scores(rule: Cloud, scores: Floats) -> Cloud:
     Each grid of the one meets each of the other: a mere pair would err alike across a ridge.
     """
     own, score = np.indices((len(rule.weights), len(scores))).reshape(2, -1)
-    rim = ((scores < scores[0] + RIM) | (scores > scores[-1] - RIM))[score] | (
-        rule.rim is not None and rule.rim[own]
-    )
+    ends = (scores < scores[0] + RIM) | (scores > scores[-1] - RIM)
+    rim = ends[score] | (rule.rim is not None and rule.rim[own])
     points = np.vstack([rule.points[:, own], special.ndtr(scores[score])])
     log_weights, replicate = rule.log_weights[own] - scores[score] ** 2 / 2, rule.replicate[own]
     return Cloud(points, log_weights, 2 * replicate + score % 2, 2 * rule.replicates, rim)
@@ -124,7 +121,7 @@ def quantiles(groups: Conditionals, kinds: Ints, points: Floats, levels: Floats)
 class Joint(Posterior):
     """The shared axes, then one for each of `kinds`; or with None, one axis of uniform levels.
 
-    Its clouds are built on these `rungs` of the shared parameters.
+    Its clouds are built, once, on these `rungs` of the shared parameters.
     """
 
     def __init__(
@@ -163,25 +160,3 @@ class Joint(Posterior):
     def draw(self, count: int, rng: np.random.Generator) -> Floats:
         shared = self.shared.draw(count, rng)
         return self._natural(np.vstack([shared, rng.random((self.count, count))]))
-
-
-class GroupValue:
-    """In an expression: the value of a row's kind of group, at (n,) levels and shared points."""
-
-    def __init__(self, groups: Conditionals) -> None:
-        self.groups = groups
-        self._kept: dict[tuple[int, int], Floats] = {}
-
-    def __call__(self, kind: Any, level: Floats, *shared: Floats) -> Any:
-        points = np.reshape(shared, (len(shared), len(level)))
-        kinds, position = np.unique(np.asarray(kind, dtype=int), return_inverse=True)
-        cloud = hash((level.tobytes(), points.tobytes()))
-        if sum(map(len, self._kept.values())) > KEPT_CELLS:
-            self._kept.clear()
-        new = [each for each in kinds.tolist() if (cloud, each) not in self._kept]
-        found = quantiles(
-            self.groups, np.array(new, dtype=int), points, np.tile(level, (len(new), 1))
-        )
-        self._kept |= {(cloud, each): values for each, values in zip(new, found, strict=True)}
-        table = np.array([self._kept[cloud, each] for each in kinds.tolist()])
-        return table[position.reshape(np.shape(kind)), np.arange(len(level))]

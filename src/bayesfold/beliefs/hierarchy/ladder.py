@@ -58,6 +58,7 @@ class Ladder:
     lined up with the direction that moves the groups, and `deep` holds the farthest tails too.
     """
 
+    posterior: Posterior
     samples: Rungs
     compact: Iterable[Cloud] = ()
     askew: Iterable[Cloud] = ()
@@ -67,7 +68,7 @@ class Ladder:
     @classmethod
     def of(cls, posterior: Posterior, place: Place) -> Ladder:
         if not isinstance(posterior, Quadrature):
-            return cls(Rungs(posterior.clouds()))
+            return cls(posterior, Rungs(posterior.clouds()))
         core, size = posterior.core, posterior.dimensions
         depth, lattice = round(MARGIN - np.log(posterior.tolerance)), core.fit.ok[0]
         askew = [pruned(posterior.nodes)] if posterior.nodes else []
@@ -79,6 +80,7 @@ class Ladder:
                 yield from line_cloud(posterior.marginal(0))
 
         return cls(
+            posterior,
             Rungs(quasi_cloud(posterior.transport, size, power) for power in POWERS),
             _compact(askew[0], core.view.axes) if lattice else [],
             askew,
@@ -87,11 +89,9 @@ class Ladder:
         )
 
     def rungs(self, moments: bool = False) -> Iterator[Cloud]:
-        yield from itertools.chain(self.compact, self.askew if moments else ())
         finer = iter(self.turned)  # the last of these are dearer than the deep one
-        yield from itertools.chain(
-            itertools.islice(finer, DEEP + 1), self.deep, finer, self.samples
-        )
+        first = itertools.chain(self.askew if moments else (), itertools.islice(finer, DEEP + 1))
+        return itertools.chain(self.compact, first, self.deep, finer, self.samples)
 
 
 @quietly
@@ -115,13 +115,11 @@ def _finer(core: Marginals, place: Place, shrink: float, copies: int, depth: int
         k = np.hstack([patch.nodes.k[:, patch.significant[0]] for patch in patches])
         if failed[0] or k.shape[1] * copies > MOST_POINTS:
             return []
-        sizes = np.hstack(
-            [
-                (p.weights * (1 + (p.scores**2).sum(axis=1)))[p.significant]
-                for p in patches
-                if p.scores is not None
-            ]
+        weights = np.hstack([patch.weights[patch.significant] for patch in patches])
+        scores = np.hstack(
+            [p.scores[0][:, p.significant[0]] for p in patches if p.scores is not None]
         )
+        sizes = weights * (1 + (scores**2).sum(axis=0))
         t = np.repeat(k * spacing / 2, copies, axis=1)
         t[0] += np.tile(np.arange(copies) - copies // 2, k.shape[1]) * spacing / copies
         z, log_slopes = stretched(t)
@@ -143,9 +141,8 @@ def _compact(cloud: Cloud, axes: Sequence[Axis]) -> list[Cloud]:
 
     With many groups the shared posterior is narrow, and each group is near a polynomial in it.
     """
-    kept = cloud.weights > NEGLIGIBLE
-    u = np.array([axis.coordinate(x[kept]) for axis, x in zip(axes, cloud.points, strict=True)])
-    weights = cloud.weights[kept]
+    u = np.array([axis.coordinate(x) for axis, x in zip(axes, cloud.points, strict=True)])
+    weights = cloud.weights
     if not np.isfinite(u).all():
         return []
     centre = (u @ weights)[:, None]

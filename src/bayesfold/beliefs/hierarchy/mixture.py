@@ -6,7 +6,7 @@ a ragged average. So each figure climbs the ladder of clouds until its replicate
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -62,7 +62,7 @@ class Mixtures:
     ) -> Climbed:
         """Try each query on each rung from its floor, until it is accurate or too dear.
 
-        Only those that `insist` go on from rules to samples.
+        Only those that `insist` go on from rules to samples. `moments` may use any rule.
         """
         errors, heights = np.full(len(kinds), np.nan), floors.copy()
         floors, waiting, values = floors.copy(), np.ones(len(kinds), dtype=bool), None
@@ -95,16 +95,14 @@ class Mixtures:
             self._last = key, self.groups.law(kinds, cloud.points[:, part])
         return self._last[1]
 
-    def _batches(self, cloud: Cloud, kinds: Ints) -> Iterator[Ints]:
+    def _batches(self, cloud: Cloud, kinds: Ints) -> list[Ints]:
         """The positions of the queries, in sets whose kinds fill one tile."""
         distinct, position = np.unique(kinds, return_inverse=True)
         order, step = (
             np.argsort(position, kind="stable"),
-            max(1, self.groups.tile // len(cloud.weights)),
+            self.groups.tile // len(cloud.weights) or 1,
         )
-        yield from np.split(
-            order, np.searchsorted(position[order], range(step, len(distinct), step))
-        )
+        return np.split(order, np.searchsorted(position[order], range(step, len(distinct), step)))
 
     def average(
         self, cloud: Cloud, kinds: Ints, x: Floats, figure: Figure

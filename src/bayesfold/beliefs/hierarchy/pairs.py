@@ -23,7 +23,10 @@ FLAT = 1e-3  # a log-likelihood that changes less than this over such a range is
 
 
 class Pairs(Target):
-    """Member n is of `kinds[n]`, at the column `positions[n]` of the (shared, any) `points`."""
+    """Member n is of `kinds[n]`, at the column `positions[n]` of the (shared, any) `points`.
+
+    `guesses` are rough quantiles of the prior at each point, and `marks` their coordinates.
+    """
 
     def __init__(self, groups: Integrated, kinds: Ints, points: Floats) -> None:
         joint, count = groups.joint, points.shape[1]

@@ -45,10 +45,8 @@ class Shrunken(Law):
     @cached_property
     def moments(self) -> Climbed:
         """Each kind's mean and sd."""
-        kinds = np.arange(self.size)
-        return self.mixtures.climb(
-            kinds, self.mixtures.moments, self.tolerance, 0 * kinds, moments=True
-        )
+        kinds, mixtures = np.arange(self.size), self.mixtures
+        return mixtures.climb(kinds, mixtures.moments, self.tolerance, 0 * kinds, moments=True)
 
     def mean(self) -> Floats:
         return self.moments.values[:, 0]
@@ -59,6 +57,8 @@ class Shrunken(Law):
     @quietly
     def body_of(self, kind: int) -> Law | None:
         """One kind's cdf as a table, which is quick to ask. None if it is too sharp for one."""
+        if self.axis.discrete:
+            return None
         self._survey(kinds := np.full(len(FINE), kind))
         centre, width = self._landmarks[[kind], MEDIAN], self._widths[[kind]]
         x = self.axis.natural(centre + width * stretched(FINE[None])[0][0])
@@ -189,12 +189,7 @@ class Member(Law):
 
     @cached_property
     def body(self) -> Law:
-        tabled = (
-            isinstance(self.law, Shrunken)
-            and not self.axis.discrete
-            and self.law.body_of(self.member)
-        )
-        return tabled or self
+        return (isinstance(self.law, Shrunken) and self.law.body_of(self.member)) or self
 
     def tail(self, members: Ints, x: Floats, upper: bool) -> Floats:
         return self.law.tail(members + self.member, x, upper)
