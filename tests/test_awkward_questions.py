@@ -110,3 +110,49 @@ def test_one_row_under_proper_priors_is_proper():
     evidence = stats.norm.pdf(-2.29130063 - noise, 0, 10).mean()
     assert belief.log_evidence == pytest.approx(np.log(evidence), abs=2e-4)
     assert belief.accuracy.method == "quadrature"
+
+
+def test_a_guard_that_leaves_the_pole_in_leaves_no_mean():
+    queue = bf.Belief("arrivals ~ Normal(2, 0.1); service ~ Normal(4, 0.1)")
+    assert np.isnan(queue["where(arrivals < service, 1 / (service - arrivals), 0)"].mean())
+    exact = stats.norm(2, np.sqrt(0.02)).expect(lambda gap: 1 / gap, lb=0.5)
+    assert queue["minimum(1 / abs(service - arrivals), 9)"].mean() == pytest.approx(exact, abs=4e-5)
+
+
+def test_decimal_multiples_of_a_count_tie():
+    tenths, truth = bf.Belief("n ~ Poisson(3)")["n * 0.1"], stats.poisson(3)
+    assert [tenths.cdf(0.3), tenths.pmf(0.3)] == pytest.approx([truth.cdf(3), truth.pmf(3)])
+
+
+def test_a_tail_that_is_heavy_only_as_the_scale_grows():
+    rows = np.random.default_rng(0).normal(size=30)
+    loose, firm = (
+        bf.Belief(f"m ~ Flat(); s ~ {scale}", "y ~ Normal(m, s)").update(rows)
+        for scale in ("HalfFlat()", "HalfNormal(2)")
+    )
+    assert loose["exp(m)"].mean() == np.inf  # m has a Student-t posterior
+    assert np.isfinite(firm["exp(m)"].mean())
+
+
+@pytest.mark.parametrize(
+    ("text", "safe"),
+    [
+        ("exp(m) / (exp(m) + exp(s))", "logistic(m - s)"),
+        ("log(exp(m) + exp(s))", "maximum(m, s) + log1p(exp(-abs(m - s)))"),
+    ],
+)
+def test_an_overflow_on_the_way_to_a_modest_value(text, safe):
+    rows = np.random.default_rng(0).normal(size=30)
+    belief = bf.Belief("m ~ Flat(); s ~ HalfFlat()", "y ~ Normal(m, s)").update(rows)
+    assert belief[text].mean() == pytest.approx(belief[safe].mean(), abs=2e-3 * belief[safe].std())
+
+
+def test_a_mixture_whose_parts_have_different_supports():
+    parts = "[Choice([0]), Truncated(Poisson(r), 1, inf)]"
+    hurdle = bf.Belief("w ~ Beta(1, 1); r ~ Gamma(2, 1)", f"y ~ Mixture([w, 1 - w], {parts})")
+    assert hurdle.update([0, 0, 3, 2, 5])["w"].mean() == pytest.approx(3 / 7, abs=1e-5)
+
+
+def test_the_predicted_mean_of_a_truncated_family():
+    belief = bf.Belief("r ~ Gamma(2, 1)", "y ~ Truncated(Poisson(r), 1, inf)").update([1, 1, 2, 4])
+    assert belief.predict().mean() == pytest.approx(belief["-r / expm1(-r)"].mean(), abs=1e-4)

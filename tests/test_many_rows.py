@@ -137,3 +137,15 @@ def test_a_sample_of_rows_keeps_the_one_that_was_seen_most():
     counts = np.append(np.ones(9_999), 90_001)
     [sample] = sampled([Block(np.arange(10_000.0)[None], counts)], 0.01)
     assert sample.weights[sample.values[0] == 9_999].sum() == pytest.approx(90_001, rel=0.02)
+
+
+def test_one_far_row_among_many_is_not_impossible():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=20_000)
+    y = rng.poisson(np.exp(0.3 * x))
+    x[7], y[7] = 1e4, 3
+    slope = bf.Belief("b ~ Normal(0, 2)", "y ~ Poisson(exp(b * x))").update({"x": x, "y": y})["b"]
+    b = np.linspace(-6e-4, 5e-4, 500)
+    logs = b * (x @ y) - np.exp(np.outer(b, x)).sum(axis=1) - b**2 / 8
+    exact = np.average(b, weights=np.exp(logs - logs.max()))
+    assert slope.mean() == pytest.approx(exact, abs=1e-4 * slope.std())

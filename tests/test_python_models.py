@@ -123,3 +123,26 @@ def test_functions_run_in_the_callers_thread_only(method):
     belief = bf.Belief(PRIORS[method], log_likelihood=watched).update(rows)
     assert belief["a"].mean() == pytest.approx(rows.mean(), abs=1e-3)
     assert threads == {threading.get_ident()}
+
+
+@pytest.mark.parametrize(
+    ("mean", "function"),
+    [("f(a, x)", lambda a, x: a * (x - x.mean())), ("a * f(x)", np.cumsum)],
+)
+def test_a_function_that_spans_rows_is_refused(mean, function):
+    belief = bf.Belief("a ~ Normal(0, 9)", f"y ~ Normal({mean}, 1)", using={"f": function})
+    with pytest.raises(bf.ModelError, match="its own arguments only"):
+        belief.update({"x": np.arange(30.0), "y": np.arange(30.0) / 2})["a"].mean()
+
+
+def test_a_scipy_tail_carries_on_past_its_underflow():
+    rows = {"y": [1, 0.5, 3000], "lasted": [0, 0, 1]}
+    theirs, ours = (
+        bf.Belief(
+            "s ~ Gamma(4000, 4000)",
+            f"y ~ Censored({family}(2, scale=s), right=lasted)",
+            using={"G": stats.gamma},
+        ).update(rows)
+        for family in ("G", "Gamma")
+    )
+    assert theirs.log_evidence == pytest.approx(ours.log_evidence, abs=1e-4)

@@ -11,9 +11,10 @@ import numpy as np
 
 from bayesfold.arrays import EPSILON, Floats
 from bayesfold.beliefs.laws.averages import WORST_ERROR, Averager
-from bayesfold.beliefs.laws.derived import Joint, Question
+from bayesfold.beliefs.laws.joint import Joint
 from bayesfold.beliefs.laws.known import atoms, axis_for
 from bayesfold.beliefs.laws.predictive import Predictive
+from bayesfold.beliefs.laws.question import Question
 from bayesfold.beliefs.laws.ties import merged, with_ties
 from bayesfold.beliefs.laws.transformed import Transformed
 from bayesfold.beliefs.methods import (

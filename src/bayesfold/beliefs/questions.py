@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from bayesfold.beliefs.inference import Inference
-from bayesfold.beliefs.laws.derived import is_event
 from bayesfold.beliefs.laws.known import VALUE
 from bayesfold.beliefs.laws.predictive import SMALLEST_TAIL
+from bayesfold.beliefs.laws.question import is_event
 from bayesfold.beliefs.marginal import Marginal
 from bayesfold.errors import ModelError, suggestion
 from bayesfold.model.distributions import Distribution

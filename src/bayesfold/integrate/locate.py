@@ -75,13 +75,13 @@ def _at(points: Floats, frames: Floats, values: Floats) -> Modes:
     return Modes(points, frames, values, np.zeros(len(points), dtype=bool))
 
 
-def locate(view: View) -> Survey:
+def locate(view: View, sketchy: bool = True) -> Survey:
     """Climb from the best start, then from those that may lead elsewhere.
 
     Along a discrete axis, or a rough one inside a slice, Newton's method is no help. There the
     best start stands in for the mode, and the line integrator does the searching.
     """
-    rough = replace(view, target=view.target.sketch())
+    rough = replace(view, target=view.target.sketch()) if sketchy else view
     starts, frame, everyone = starts_of(view), np.diag(first_widths(view)), np.arange(len(view))
     values = np.nan_to_num(rough(starts), nan=-np.inf, neginf=-np.inf)
     first = values.argmax(axis=1)
@@ -104,6 +104,8 @@ def locate(view: View) -> Survey:
             modes, owners = distinct_modes(modes, owners)
     if rough.target is not view.target:
         modes, owners = distinct_modes(climb(view.take(owners), modes), owners)
+        if not view.fixed and not (modes.values > -np.inf).any():
+            return locate(view, sketchy=False)  # a row that the sketch lacks rules its modes out
     # A peak that is a few bits wide is where a climb ran away, as it does to a scale of zero.
     modes = replace(modes, converged=modes.converged & (blur(view, modes) < 0.03))
     if not view.fixed:

@@ -22,6 +22,7 @@ class Law(ABC):
     """
 
     axis: Axis  # holds every possible value
+    most_listed = 2_000_000  # whole numbers compared one by one; more are treated as continuous
 
     @abstractmethod
     def tail(self, members: Ints, x: Floats, upper: bool) -> Floats:

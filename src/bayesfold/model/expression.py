@@ -194,6 +194,15 @@ def walk(*roots: Expr) -> Iterator[Expr]:
             stack.extend([(arg, False) for arg in node.args])
 
 
+def summands(node: Expr) -> list[Expr]:
+    """The terms of a log density, whose sizes set its rounding error."""
+    if node.op == "where" and node.args[2].is_number:
+        return summands(node.args[1])
+    if node.op in ("add", "sub"):
+        return [term for arg in node.args for term in summands(arg)]
+    return [node]
+
+
 def substitute(root: Expr, replacements: Mapping[Expr, Expr]) -> Expr:
     """Replace nodes, all at once, and simplify what changed."""
     if not replacements:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -11,8 +11,11 @@ import numpy as np
 
 from bayesfold.errors import BayesfoldError, InferenceError, ModelError
 from bayesfold.model.distributions import Distribution
-from bayesfold.model.expression import Expr, call, number
+from bayesfold.model.expression import INFINITY, Expr, call, number
 from bayesfold.model.supports import Support
+from bayesfold.model.tails import far_integral, far_sum
+
+SOLVER_ERROR = 0.01  # an ODE solver at its loosest may differ this much with its neighbours
 
 
 @dataclass(frozen=True)
@@ -23,8 +26,33 @@ class UserFunction:
     function: Callable[..., Any]
     argument_names: tuple[str, ...]
     by_keyword: bool = False
+    _checked: set[object] = field(default_factory=set, compare=False, repr=False)
 
     def __call__(self, *arrays: Any) -> Any:
+        result = self._result(arrays)
+        layout = tuple(tuple(length > 1 for length in np.shape(array)) for array in arrays)
+        if layout not in self._checked:
+            for axis in np.flatnonzero(np.array(result.shape) > 1):
+                self._check_alone(arrays, result, int(axis) - result.ndim)
+            self._checked.add(layout)
+        return result
+
+    def _check_alone(self, arrays: tuple[Any, ...], result: Any, axis: int) -> None:
+        """Rows and points come in any batches, so no value may depend on its neighbours."""
+
+        def last(array: Any) -> Any:
+            return np.take(array, [-1], axis) if np.ndim(array) >= -axis else array
+
+        alone, among = self._result(tuple(map(last, arrays))), last(result)
+        size = np.maximum(np.abs(among), np.median(np.abs(result), axis, keepdims=True))
+        if np.mean(np.abs(alone - among) > SOLVER_ERROR * size) > 0.5:
+            raise ModelError(
+                f"{self.name} gives another value for a row or a point alone than among others, "
+                "as a mean or a running sum would. Each value must depend on its own arguments "
+                "only. Put anything that spans rows in a column of its own."
+            )
+
+    def _result(self, arrays: tuple[Any, ...]) -> Any:
         shape = np.broadcast_shapes(*map(np.shape, arrays))
         given = [_read_only(array) for array in arrays]
         remedy = "If it takes single numbers, pass numpy.vectorize(function) instead."
@@ -99,6 +127,28 @@ class _Method:
         return result if self.end is None else result[self.end]
 
 
+@dataclass(frozen=True)
+class _FarTail:
+    """SciPy's `log_tail`, carried on from the density where it underflows in an endless tail."""
+
+    log_tail: _Method
+    log_density: _Method
+    quantile: _Method
+    direction: int
+    whole: bool
+
+    def __call__(self, *arrays: Any) -> Any:
+        result = np.array(self.log_tail(*arrays), dtype=float)
+        if (far := result == -np.inf).any():
+            x, *arguments = (np.broadcast_to(a, far.shape)[far][:, None] for a in arrays)
+            centre = 0 if self.whole else self.quantile(0.5, *arguments)
+            found = (far_sum if self.whole else far_integral)(
+                lambda at: self.log_density(centre + at, *arguments), x - centre, self.direction
+            )
+            result[far] = np.where(np.isfinite(found), found, -np.inf)
+        return result
+
+
 @dataclass(frozen=True, eq=False)
 class FromScipy(Distribution):
     """A frozen SciPy distribution, or a SciPy family with arguments that are expressions."""
@@ -111,11 +161,13 @@ class FromScipy(Distribution):
     def name(self) -> str:
         return self.label
 
-    def _apply(self, methods: str, *values: Expr, end: int | None = None) -> Expr:
+    def _method(self, spellings: str, end: int | None = None) -> _Method:
         # SciPy's older and newer interfaces spell some methods differently.
-        method = next(name for name in methods.split() if hasattr(self.source, name))
-        function = _Method(self.source, method, tuple(self.arguments), end)
-        return call(function, *values, *self.arguments.values())
+        method = next(name for name in spellings.split() if hasattr(self.source, name))
+        return _Method(self.source, method, tuple(self.arguments), end)
+
+    def _apply(self, spellings: str, *values: Expr, end: int | None = None) -> Expr:
+        return call(self._method(spellings, end), *values, *self.arguments.values())
 
     @cached_property
     def support(self) -> Support:
@@ -142,7 +194,13 @@ class FromScipy(Distribution):
         return self._apply("logpmf" if self.support.whole else "logpdf", x)
 
     def log_tail_inside(self, x: Expr, upper: bool) -> Expr:
-        return self._apply("logsf logccdf" if upper else "logcdf", x)
+        tail, support = "logsf logccdf" if upper else "logcdf", self.support
+        if not support.whole and (support.high if upper else -support.low) is not INFINITY:
+            return self._apply(tail, x)
+        density = "logpmf" if support.whole else "logpdf"
+        methods = self._method(tail), self._method(density), self._method("ppf icdf")
+        carried = _FarTail(*methods, 1 if upper else -1, support.whole)
+        return call(carried, x, *self.arguments.values())
 
     def quantile(self, q: Expr) -> Expr:
         return self._apply("ppf icdf", q)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -43,32 +43,40 @@ class LogTail:
         if far.any():
             x, *arguments = (np.broadcast_to(a, far.shape)[far][:, None] for a in arrays)
             density = _density(self.log_density, len(arguments))
-            tail = self._sum if self.discrete else self._integral
-            found = tail(lambda at: density(at, *arguments), x)
+            tail = far_sum if self.discrete else far_integral
+            found = tail(lambda at: density(at, *arguments), x, self.direction)
             result[far] = np.where(np.isfinite(found), found, result[far])
         return result
 
-    @cached_property
-    def _rule(self) -> tuple[Floats, Floats]:
-        nodes, weights = special.roots_laguerre(8)
-        return nodes, np.log(weights) + nodes
 
-    def _integral(self, density: Callable[[Floats], Floats], x: Floats) -> Any:
-        # Over log |x|, this far out, the mass falls almost exponentially: that suits Laguerre.
-        def mass(u: Floats) -> Floats:
-            return np.asarray(density(x * np.exp(u)) + u + np.log(np.abs(x)))
+@cache
+def _laguerre() -> tuple[Floats, Floats]:
+    nodes, weights = special.roots_laguerre(8)
+    return nodes, np.log(weights) + nodes
 
-        step = self.direction * np.sign(x) * 1e-5
-        length = 2 * step / (mass(-step) - mass(step))
-        nodes, log_weights = self._rule
-        terms = np.nan_to_num(mass(length * nodes), nan=-np.inf, neginf=-np.inf)
-        return special.logsumexp(terms + log_weights, axis=1) + np.log(np.abs(length[:, 0]))
 
-    def _sum(self, density: Callable[[Floats], Floats], x: Floats) -> Any:
-        at = x + (self.direction > 0) + self.direction * np.arange(FAR_TERMS)
-        terms = np.nan_to_num(np.where(at < 0, -np.inf, density(at)), nan=-np.inf, neginf=-np.inf)
-        terms[:, -1] -= np.log1p(-np.nan_to_num(np.exp(terms[:, -1] - terms[:, -2])))
-        return special.logsumexp(terms, axis=1)
+def far_integral(density: Callable[[Floats], Floats], x: Floats, direction: int) -> Any:
+    """The log of the mass beyond each of the (n, 1) `x`, from a log density.
+
+    Far from a centre near 0, the mass falls almost exponentially in log |x|, as suits Laguerre.
+    """
+
+    def mass(u: Floats) -> Floats:
+        return np.asarray(density(x * np.exp(u)) + u + np.log(np.abs(x)))
+
+    step = direction * np.sign(x) * 1e-5
+    length = 2 * step / (mass(-step) - mass(step))
+    nodes, log_weights = _laguerre()
+    terms = np.nan_to_num(mass(length * nodes), nan=-np.inf, neginf=-np.inf)
+    return special.logsumexp(terms + log_weights, axis=1) + np.log(np.abs(length[:, 0]))
+
+
+def far_sum(density: Callable[[Floats], Floats], x: Floats, direction: int) -> Any:
+    """The same for whole numbers."""
+    at = x + (direction > 0) + direction * np.arange(FAR_TERMS)
+    terms = np.nan_to_num(np.where(at < 0, -np.inf, density(at)), nan=-np.inf, neginf=-np.inf)
+    terms[:, -1] -= np.log1p(-np.nan_to_num(np.exp(terms[:, -1] - terms[:, -2])))
+    return special.logsumexp(terms, axis=1)
 
 
 @dataclass(frozen=True)

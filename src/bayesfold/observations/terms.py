@@ -96,7 +96,7 @@ def _split(node: Expr, parts: list[Terms]) -> Terms | None:
             test = apply("!=", node.args[0], 0)
             masks = {(test, ONE): ONE}, {(1 - test, ONE): ONE}
             return _sum([_product(masks[0], parts[1]), _product(masks[1], parts[2])])
-        case "where" if node.args[0].is_mixed and all(map(_is_tame, parts[1:])):
+        case "where" if node.args[0].is_mixed and all(map(is_tame, parts[1:])):
             test = node.args[0] if node.args[0].op in COMPARISONS else apply("!=", node.args[0], 0)
             return _sum(
                 [_product({(ONE, test): ONE}, parts[1]), _product({(ONE, 1 - test): ONE}, parts[2])]
@@ -120,7 +120,7 @@ def _split(node: Expr, parts: list[Terms]) -> Terms | None:
     return None
 
 
-def _is_tame(terms: Terms) -> bool:
+def is_tame(terms: Terms) -> bool:
     """Whether the terms are finite for every valid row, so that a factor of 0 removes them."""
     return all(
         not coefficient.is_number or math.isfinite(coefficient.value)

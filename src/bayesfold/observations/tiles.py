@@ -9,7 +9,7 @@ from bayesfold.model.expression import Expr, column, parameter, rebuild, substit
 from bayesfold.model.functions import exp
 from bayesfold.model.model import is_opaque
 from bayesfold.model.program import Program
-from bayesfold.observations.terms import KeptTerm, is_linear, separate
+from bayesfold.observations.terms import KeptTerm, is_linear, is_tame, separate
 
 TILE_CELLS = 65_536  # 512 KiB of doubles: the temporaries stay in the L2 cache
 MATRIX_TERMS = 3  # a linear predictor this long is faster as a matrix product
@@ -79,7 +79,7 @@ def make_tile(term: KeptTerm) -> Tile:
             side.append(node)
             return (parameter if node.parameters else column)(f"{name}{len(side) - 1}")
         terms = separate(node) if node.op in ("add", "neg") and not opaque else {}
-        if len(terms) < MATRIX_TERMS or not is_linear(terms):
+        if len(terms) < MATRIX_TERMS or not is_linear(terms) or not is_tame(terms):
             return rebuild(node, map(lower, node.args))
         points, rows = (slice(len(side), len(side) + len(terms)) for side in (of_point, of_row))
         products.append((points, rows))

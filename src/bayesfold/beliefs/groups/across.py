@@ -90,7 +90,7 @@ class Across(Inference):
         integrable = len(targets) == len(self.factors) and len(names) <= MAX_AXES
         product = ProductTarget([target for target, _ in targets], names)
         target = (lambda: product) if integrable else None
-        return Averager(self.names, self.posterior, self.tolerance(len(self.names)), target)  # type: ignore[arg-type]
+        return Averager(self.names, self.posterior, self.tolerance(len(self.names)), target)
 
     def law(self, text: str, expression: Expr) -> Law:
         if len(self.factors) > 1:

@@ -14,8 +14,8 @@ from bayesfold.arrays import Floats, Ints
 from bayesfold.beliefs.groups.chunks import Chunk, alone, chunks, figures
 from bayesfold.beliefs.groups.race import MEDIANS, Race, Runners
 from bayesfold.beliefs.inference import Inference
-from bayesfold.beliefs.laws.derived import Question
 from bayesfold.beliefs.laws.known import axis_for
+from bayesfold.beliefs.laws.question import Question
 from bayesfold.errors import AccuracyWarning, InferenceError, ModelError
 from bayesfold.integrate.axes import Axis
 from bayesfold.model.expression import parameter

@@ -11,7 +11,8 @@ from bayesfold.arrays import Flags, Floats, Ints
 from bayesfold.beliefs.groups.listed import Frozen, Listed
 from bayesfold.beliefs.inference import CONSTANT_ROUNDING, Inference
 from bayesfold.beliefs.laws.averages import WORST_ERROR
-from bayesfold.beliefs.laws.derived import Joint, Question
+from bayesfold.beliefs.laws.joint import Joint
+from bayesfold.beliefs.laws.question import Question
 from bayesfold.beliefs.methods import (
     LISTED_CELLS,
     QUADRATURE_COST,

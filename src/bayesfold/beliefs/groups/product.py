@@ -19,9 +19,6 @@ from bayesfold.beliefs.posteriors.expression_target import ExpressionTarget
 from bayesfold.integrate.cloud import Cloud
 from bayesfold.integrate.posterior import Law, Posterior
 from bayesfold.integrate.problem import Breaks, Target
-from bayesfold.model.expression import ZERO, Expr, parameter, substitute
-from bayesfold.model.program import Program
-from bayesfold.observations.loglik import GROUP
 
 START_LEVELS = special.ndtr(np.array([0.0, -1, 1, -2, 2, -3, 3, -5, 5]))
 
@@ -114,12 +111,10 @@ class Product(Posterior):
 
 
 class ProductTarget(Target):
-    """The product of one-member `parts`, with a `tilt` in the axes' `names` and in GROUP."""
+    """The product of one-member `parts`, whose axes take these `names`."""
 
-    def __init__(
-        self, parts: Sequence[Target], names: Sequence[str], tilt: Expr = ZERO, size: int = 1
-    ) -> None:
-        self.parts, self.names, self.size = parts, names, size
+    def __init__(self, parts: Sequence[Target], names: Sequence[str]) -> None:
+        self.parts = parts
         axes = [axis for part in parts for axis in part.axes]
         self.axes = tuple(replace(a, name=name) for a, name in zip(axes, names, strict=True))
         starts = np.cumsum([0] + [len(part.axes) for part in parts]).tolist()
@@ -129,16 +124,10 @@ class ProductTarget(Target):
         self.nesting = tuple(span[n] for part, span in self._spans for n in part.nesting)
         self.walled, self.delicate = any(p.walled for p in parts), any(p.delicate for p in parts)
         self.cost = sum(part.cost for part in parts)
-        natural = {parameter(a.name): a.value_of(parameter(a.name)) for a in self.axes}
-        self._tilt = Program(substitute(tilt, natural))
-
-    def tilted(self, log_factor: Expr, size: int = 1) -> ProductTarget:
-        return ProductTarget(self.parts, self.names, log_factor, size)
 
     def log_density(self, members: Ints, coordinates: Sequence[Floats]) -> Floats:
-        values = dict(zip(self.names, coordinates, strict=True))
-        logs = [p.log_density(0 * members, [coordinates[n] for n in s]) for p, s in self._spans]
-        return np.asarray(sum(logs) + self._tilt({**values, GROUP.value: members[:, None]})[0])
+        logs = [p.log_density(members, [coordinates[n] for n in s]) for p, s in self._spans]
+        return np.asarray(sum(logs))
 
     def starts(self, members: Ints) -> Floats:
         each = [part.starts(np.zeros(1, dtype=int)) for part in self.parts]
@@ -148,4 +137,4 @@ class ProductTarget(Target):
     def breaks(self, axis: int, members: Ints, known: Mapping[int, Floats]) -> Breaks:
         part, span = next(pair for pair in self._spans if axis in pair[1])
         own = {n - span.start: u for n, u in known.items() if n in span}
-        return part.breaks(axis - span.start, 0 * members, own)
+        return part.breaks(axis - span.start, members, own)

@@ -117,8 +117,10 @@ class Closed(Conditionals):
         return np.broadcast_to(at_point + correction, shape), np.broadcast_to(error, shape)
 
     def moments(self, kinds: Ints, points: Floats) -> tuple[Moments, Floats]:
-        mean, variance = self._flat(Program(*moments_of(self.posterior)), kinds, points)
-        return Moments(mean, np.sqrt(variance)), np.zeros(len(mean))
+        formulas = moments_of(self.posterior)
+        program = Program(formulas.mean, formulas.variance, formulas.rough)
+        mean, variance, rough = self._flat(program, kinds, points)
+        return Moments(mean, np.sqrt(variance)), rough
 
     def law(self, kinds: Ints, points: Floats) -> Law:
         law, size = self.posterior, len(kinds) * points.shape[1]

@@ -121,10 +121,9 @@ class _Field:
     def at(self, levels: Floats) -> Floats:
         """Where the best value is its own quantile at these levels."""
 
-        def tail(rows: Ints, x: Floats) -> Floats:
+        def tail(rows: Ints, x: Floats, upper: bool) -> Floats:
             log_none = self.counts @ np.log1p(-self._beyond(x, rows))
-            upper = levels[rows] > 0.5
-            return np.where(upper == self.lowest, np.exp(log_none), -np.expm1(log_none))
+            return np.asarray(np.exp(log_none) if upper == self.lowest else -np.expm1(log_none))
 
         # The best of the groups' own quantiles is near the quantile of their best.
         own = self._each(self.law.quantile, levels)

@@ -15,7 +15,7 @@ from scipy import special
 from bayesfold.arrays import Flags, Floats, Ints
 from bayesfold.beliefs.hierarchy.conditionals import Conditionals
 from bayesfold.beliefs.hierarchy.ladder import Ladder
-from bayesfold.beliefs.laws.inversion import invert
+from bayesfold.beliefs.laws.inversion import invert, sided
 from bayesfold.integrate.cloud import Cloud
 from bayesfold.integrate.posterior import Law, resample
 from bayesfold.integrate.problem import CALL_POINTS
@@ -131,11 +131,7 @@ class Mixtures:
         """P(X > x) for the queries that are `upper`, and P(X <= x) for the others."""
 
         def tail(law: Law, members: Ints, queries: Ints, at: Floats) -> Floats:
-            found = np.empty(len(at))
-            for side in (False, True):
-                if (chosen := upper[queries] == side).any():
-                    found[chosen] = law.tail(members[chosen], at[chosen], side)
-            return found
+            return sided(law.tail, members, at, upper[queries])
 
         return self.average(cloud, kinds, x, tail)
 
@@ -206,7 +202,7 @@ class Mixtures:
             rows = rows[~settled]
         if len(rows := np.flatnonzero(unsolved)):
 
-            def tail(some: Ints, x: Floats) -> Floats:
+            def tail(some: Ints, x: Floats, _: bool) -> Floats:
                 some = rows[some]
                 found, errors[some] = self.tails(cloud, kinds[some], x, upper[some])
                 return found

@@ -9,7 +9,8 @@ import numpy as np
 
 from bayesfold.arrays import Floats
 from bayesfold.beliefs.laws.averages import Averager
-from bayesfold.beliefs.laws.derived import Joint, Question
+from bayesfold.beliefs.laws.joint import Joint
+from bayesfold.beliefs.laws.question import Question
 from bayesfold.integrate.cloud import Cloud
 from bayesfold.integrate.posterior import Law, Moments, Posterior
 from bayesfold.model.distributions import Plain, plain

@@ -34,6 +34,7 @@ class Averaged(Law):
             )
         low, high = min(axis.low for axis in axes), max(axis.high for axis in axes)
         self.axis = Axis("", low, high, axes[0].discrete, values)
+        self.most_listed = min(part.law.most_listed for part in parts)
 
     def _average(self, ask: Callable[[Law, Ints], Floats], members: Ints) -> Floats:
         found = [ask(part.law, members * bool(part.shape)) for part in self.parts]
@@ -46,12 +47,8 @@ class Averaged(Law):
         return self._average(lambda law, own: law.density(own, x), members)
 
     def quantile(self, members: Ints, q: Floats) -> Floats:
-        def tail(rows: Ints, x: Floats) -> Floats:
-            found = np.empty(len(rows))
-            for upper in (False, True):
-                if (chosen := (q[rows] > 0.5) == upper).any():
-                    found[chosen] = self.tail(members[rows[chosen]], x[chosen], upper)
-            return found
+        def tail(rows: Ints, x: Floats, upper: bool) -> Floats:
+            return self.tail(members[rows], x, upper)
 
         # The answer lies among the parts' own quantiles.
         each = np.array([p.law.quantile(members * bool(p.shape), q) for p in self.parts])

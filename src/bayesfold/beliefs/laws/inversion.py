@@ -13,14 +13,25 @@ MAX_WIDENINGS = 200
 SCORE_TOLERANCE = 1e-11
 TIE = 1e-12  # a discrete cdf that misses a level by only this much has reached it
 
-# From the (n,) positions of some queries and a value for each, to P(X <= x), or P(X > x) for the
-# queries that ask for an upper tail.
-Tail = Callable[[Ints, Floats], Floats]
+# From the (n,) positions of some queries and a value for each, to P(X > x) if the flag is set,
+# and otherwise to P(X <= x).
+Tail = Callable[[Ints, Floats, bool], Floats]
+
+
+def sided(tail: Tail, rows: Ints, x: Floats, upper: Flags) -> Floats:
+    """The upper tail for the queries that are `upper`, and the lower one for the rest."""
+    found = np.empty(len(x))
+    for side in (False, True):
+        if (chosen := upper == side).any():
+            found[chosen] = tail(rows[chosen], x[chosen], side)
+    return found
 
 
 @quietly
-def invert(tail: Tail, q: Floats, axis: Axis, start: Floats, width: Floats) -> Floats:
-    """The least x with cdf(x) >= q, for (n,) queries. Those with q > 1/2 ask for the upper tail.
+def invert(
+    tail: Tail, q: Floats, axis: Axis, start: Floats, width: Floats, close: float = SCORE_TOLERANCE
+) -> Floats:
+    """The least x with cdf(x) >= q, for (n,) queries, to within `close` in normal scores.
 
     `start` and `width` say, in natural values, where to begin and how far to look.
     """
@@ -31,7 +42,8 @@ def invert(tail: Tail, q: Floats, axis: Axis, start: Floats, width: Floats) -> F
 
     def excess(u: Floats, rows: Ints) -> Floats:
         """In normal scores, in which most cdfs are nearly straight."""
-        scores = np.clip(special.ndtri(np.clip(tail(rows, axis.natural(u)), 0, 1)), -40, 40)
+        found = sided(tail, rows, axis.natural(u), upper[rows])
+        scores = np.clip(special.ndtri(np.clip(found, 0, 1)), -40, 40)
         return np.asarray((scores - wanted[rows]) * np.where(upper[rows], -1, 1))
 
     centre = np.clip(np.nan_to_num(axis.coordinate(start)), *axis.reach)
@@ -52,7 +64,7 @@ def invert(tail: Tail, q: Floats, axis: Axis, start: Floats, width: Floats) -> F
     elif len(rows):
         from scipy.optimize.elementwise import find_root
 
-        tolerances = {"fatol": SCORE_TOLERANCE, "xrtol": 1e-14, "xatol": 1e-300}
+        tolerances = {"fatol": close, "xrtol": 1e-14, "xatol": 1e-300}
         found = find_root(excess, (low[rows], high[rows]), args=(rows,), tolerances=tolerances)
         # A cdf that is computed to a tolerance may change sides at an end of its bracket.
         nearer = np.where(np.abs(found.f_bracket[0]) < np.abs(found.f_bracket[1]), *found.bracket)

@@ -64,15 +64,11 @@ class Known(Law):
     def quantile(self, members: Ints, q: Floats) -> Floats:
         if (formula := self.distribution.quantile(VALUE)) is not None:
             return self._compute(formula, members, q)
-        guess, upper = self.distribution.guess(VALUE), q > 0.5
+        guess = self.distribution.guess(VALUE)
         width = self._compute(guess, members, 0.7) - self._compute(guess, members, 0.3)
 
-        def tail(rows: Ints, x: Floats) -> Floats:
-            found = np.empty(len(rows))
-            for side in (False, True):
-                chosen = upper[rows] == side
-                found[chosen] = self.tail(members[rows[chosen]], x[chosen], side)
-            return found
+        def tail(rows: Ints, x: Floats, upper: bool) -> Floats:
+            return self.tail(members[rows], x, upper)
 
         return invert(tail, q, self.axis, self._compute(guess, members, q), np.abs(width))
 

@@ -11,7 +11,6 @@ from bayesfold.threads import quietly
 
 SCORES = np.linspace(-5.5, 5.5, 221)
 ZOOMS = 4  # each narrows the cells that matter sixteenfold
-MAX_LISTED = 2_000_000  # whole numbers compared one by one; more are treated as continuous
 TILT = 1e-9  # breaks a level density's ties in favour of the centre
 
 
@@ -25,11 +24,10 @@ def listed(law: Law, member: int, tail: float = 1e-8) -> tuple[Floats, Floats] |
         return None
     values = law.axis.values
     if values is None:
-        some = np.unique(
-            _quantiles(law.body, member, np.append(special.ndtr(SCORES), [tail, 1 - tail]))
-        )
-        if some[-1] - some[0] > MAX_LISTED:
+        low, high = _quantiles(law.body, member, np.array([tail, 1 - tail]))
+        if high - low > law.most_listed:
             return None
+        some = np.union1d(_quantiles(law.body, member, special.ndtr(SCORES)), [low, high])
         values = np.arange(some[0], some[-1] + 1) if (some % 1 == 0).all() else some
     return values, law.body.density(np.full(len(values), member), values)
 

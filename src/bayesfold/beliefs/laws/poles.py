@@ -18,7 +18,9 @@ from bayesfold.model.validity import probes
 from bayesfold.threads import quietly
 
 GUARDS = frozenset(["where", "minimum", "maximum", *COMPARISONS])  # these may cut a pole short
-APPROACH = np.array([1e-1, 3e-3, 1e-4, -1e-4])[:, None]  # the divisor, over its typical value
+# The divisor, over its typical value. The last two are nearer than any guard would let it come.
+APPROACH = np.array([1e-1, 3e-3, 1e-4, -1e-4, 1e-11, -1e-11])[:, None]
+UNCHECKED = 1e5  # a pole grows by 1e7 between the middle pair and the last
 GROWTH = 15.0  # the second step changes a pole 30 times as much as the first, and 0 / 0 far less
 
 
@@ -26,8 +28,6 @@ GROWTH = 15.0  # the second step changes a pole 30 times as much as the first, a
 def has_pole(expression: Expr, prior: Prior, typical: Mapping[str, Floats]) -> bool:
     """`typical` holds a few values of each parameter, from which to walk towards each zero."""
     nodes = list(walk(expression))
-    if any(node.op in GUARDS for node in nodes):
-        return False
     divisors = [node.args[1] for node in nodes if node.op == "div"]
     powers = [node.args for node in nodes if node.op == "pow" and node.args[1].is_number]
     divisors += [base for base, exponent in powers if exponent.value <= -1]
@@ -56,7 +56,9 @@ def _explodes(expression: Expr, divisor: Expr, prior: Prior, start: Mapping[str,
     shares = last_before_change(
         lambda share: program(on_the_way(share))[0] / usual > APPROACH, ends, ends + 1
     )
-    first, second, third, beyond = np.abs(evaluate(expression, on_the_way(shares)))
+    first, second, third, beyond, *closest = np.abs(evaluate(expression, on_the_way(shares)))
     grows = (third - second > GROWTH * np.abs(second - first)) & (third > 1.001 * first)
     leaps = np.isinf(third) | (beyond > GROWTH**2 * np.max([first, second, third], axis=0))
-    return bool(((grows | leaps) & opposite.any(axis=1)).any())
+    guarded = any(node.op in GUARDS for node in walk(expression))
+    unchecked = np.max(closest, axis=0) >= UNCHECKED * np.maximum(third, beyond)
+    return bool(((grows | leaps) & (unchecked | (not guarded)) & opposite.any(axis=1)).any())

@@ -13,18 +13,21 @@ from bayesfold.arrays import Floats, Ints
 from bayesfold.beliefs.laws.averages import Allowance, Averager
 from bayesfold.beliefs.laws.inversion import invert
 from bayesfold.beliefs.laws.known import VALUE, Known
-from bayesfold.beliefs.posteriors.moments import moments_of
-from bayesfold.errors import ModelError
+from bayesfold.beliefs.posteriors.moments import Formulas, moments_of
+from bayesfold.errors import InferenceError, ModelError
 from bayesfold.integrate.axes import Axis
 from bayesfold.integrate.posterior import Law, resample
 from bayesfold.model.distributions import Distribution
-from bayesfold.model.expression import Expr, every, parameter
+from bayesfold.model.expression import Expr, column, every, parameter
 from bayesfold.model.functions import square
 from bayesfold.model.program import Program, evaluate
 from bayesfold.threads import quietly
 
 TAIL_SHARE, SMALLEST_TAIL = 0.005, 1e-9  # a small probability keeps this share of its own size
 BODY_TAIL = 1e-3
+BODY_QUANTILE = 1e-3  # the error of quantiles that only lay out a grid
+NEGLIGIBLE = 1e-12  # a share of the belief where a guess at a moment does no harm
+LOG_UNIT = column("#log unit")
 GUESSES = 64  # draws from which a rough location and spread are read
 
 
@@ -34,7 +37,8 @@ class Predictive(Law):
     `inline` writes the distribution's expressions in terms of the averager's parameters.
     """
 
-    smallest_tail = SMALLEST_TAIL
+    most_listed = 5_000
+    smallest_tail, roughest = SMALLEST_TAIL, 0.0
 
     def __init__(
         self,
@@ -51,14 +55,21 @@ class Predictive(Law):
     @cached_property
     def body(self) -> Law:
         body = copy.copy(self)
-        body.smallest_tail = BODY_TAIL
+        body.smallest_tail, body.roughest = BODY_TAIL, BODY_QUANTILE
         return body
 
     def _given(self, members: Ints, x: Floats) -> dict[str, Floats]:
         return {name: each[members] for name, each in self.rows.items()} | {VALUE.value: x}
 
-    def _average(self, upper: bool | None, members: Ints, x: Floats, allowed: Allowance) -> Floats:
-        """The upper or the lower tail, or for None the density."""
+    def _average(
+        self,
+        upper: bool | None,
+        members: Ints,
+        x: Floats,
+        allowed: Allowance,
+        unit: Floats | None = None,
+    ) -> Floats:
+        """The upper or the lower tail, or for None the density times a typical width, `unit`."""
         if not len(members):
             return x
         law, support = self.distribution, self.distribution.support
@@ -69,6 +80,8 @@ class Predictive(Law):
             logarithm = law.log_tail(VALUE, upper)
             possible = [support.high > VALUE if upper else above_low]
         given = self._given(members, x)
+        if unit is not None:
+            logarithm, given[LOG_UNIT.value] = logarithm + LOG_UNIT, np.log(unit)
         # Where no value of the parameters allows x, a zero is exact and needs no second look.
         ruled_out = 1 - evaluate(every(each for each in possible if not each.parameters), given)
         ruled_out = np.broadcast_to(ruled_out, len(x))
@@ -98,9 +111,8 @@ class Predictive(Law):
 
     def density(self, members: Ints, x: Floats) -> Floats:
         unit = np.ones(len(x)) if self.axis.discrete else self._guesses[1][members]
-        return self._average(
-            None, members, x, lambda rows, found: self._allowed(found * unit[rows]) / unit[rows]
-        )
+        found = self._average(None, members, x, lambda _, found: self._allowed(found), unit)
+        return found / unit
 
     @cached_property
     @quietly
@@ -118,37 +130,43 @@ class Predictive(Law):
 
     @quietly
     def quantile(self, members: Ints, q: Floats) -> Floats:
-        wanted = np.minimum(q, 1 - q)
+        wanted, tolerance = np.minimum(q, 1 - q), max(self.averager.tolerance, self.roughest)
+        least = np.minimum(
+            TAIL_SHARE * np.maximum(wanted, self.smallest_tail),
+            tolerance * np.clip(2 * wanted, 0.1, 1),
+        )
 
-        def tail(rows: Ints, x: Floats) -> Floats:
-            found = np.empty(len(rows))
-            for upper in (False, True):
-                chosen = (q[rows] > 0.5) == upper
-                goal = wanted[rows[chosen]]
-                # Far from the quantile, it is enough to know on which side it lies.
-                least = np.minimum(
-                    self._allowed(goal), 2 * self.averager.tolerance * np.maximum(goal, 0.05)
+        def tail(rows: Ints, x: Floats, upper: bool) -> Floats:
+            def allowed(some: Ints, so_far: Floats) -> Floats:
+                """Far from the quantile, it is enough to know on which side it lies."""
+                return np.asarray(
+                    np.maximum(least[rows[some]], np.abs(so_far - wanted[rows[some]]) / 4)
                 )
-                found[chosen] = self._average(
-                    upper,
-                    members[rows[chosen]],
-                    x[chosen],
-                    lambda some, so_far: np.maximum(least[some], np.abs(so_far - goal[some]) / 4),  # noqa: B023
-                )
-            return found
+
+            return self._average(upper, members[rows], x, allowed)
 
         middle, spread = (each[members] for each in self._guesses)
         start = middle + spread * special.ndtri(q) * self.axis.linear
-        return invert(tail, q, self.axis, start, spread / 4)
+        return invert(tail, q, self.axis, start, spread / 4, tolerance / 100)
 
     @cached_property
-    def _moments(self) -> tuple[Expr, Expr]:
-        return moments_of(self.distribution)
+    def _moments(self) -> Formulas:
+        found, cloud = moments_of(self.distribution), next(self.averager.clouds())
+        values = self.averager.values(cloud) | {name: x[:, None] for name, x in self.rows.items()}
+        if (
+            np.max(np.sum(evaluate(self.inline(found.rough), values) * cloud.weights, -1))
+            > NEGLIGIBLE
+        ):
+            raise InferenceError(
+                f"The moments of {self.distribution.name} could not be integrated. "
+                "Ask for a quantile."
+            )
+        return found
 
     @cached_property
     def _mean(self) -> Floats:
         middle, spread = self._guesses
-        offset, allowed = self.inline(self._moments[0]) - VALUE, self.averager.tolerance * spread
+        offset, allowed = self.inline(self._moments.mean) - VALUE, self.averager.tolerance * spread
         given = self._given(np.arange(self.size), middle)
         return middle + self.averager.mean(
             "The predicted mean", offset, given, lambda rows, _: allowed[rows]
@@ -159,8 +177,7 @@ class Predictive(Law):
 
     @quietly
     def sd(self) -> Floats:
-        mean, variance = self._moments
-        total = self.inline(variance + square(mean - VALUE))
+        total = self.inline(self._moments.variance + square(self._moments.mean - VALUE))
         rows, found = np.flatnonzero(np.isfinite(self._mean)), np.full(self.size, np.inf)
         given, tolerance = self._given(rows, self._mean[rows]), self.averager.tolerance
         if len(rows):

@@ -39,6 +39,11 @@ def with_ties(root: Expr, discrete: Set[str]) -> Expr:
     return done[root]
 
 
+def just_past(x: Floats, side: float) -> Floats:
+    """Beyond everything that ties with x, on that side."""
+    return np.asarray(np.nextafter(x + side * np.minimum(TIE * np.abs(x), 0.25), side * np.inf))
+
+
 def merged(values: Floats) -> Floats:
     """Each value, or the least of those that it ties with."""
     distinct, position = np.unique(values, return_inverse=True)

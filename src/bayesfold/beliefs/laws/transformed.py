@@ -9,9 +9,11 @@ import numpy as np
 from scipy import special
 
 from bayesfold.arrays import Floats, Ints, sums_by
-from bayesfold.beliefs.laws.averages import Averager
-from bayesfold.beliefs.laws.derived import Derived, Question
+from bayesfold.beliefs.laws.averages import Averager, fell_short
+from bayesfold.beliefs.laws.derived import Derived
+from bayesfold.beliefs.laws.features import Features
 from bayesfold.beliefs.laws.inversion import invert, last_before_change
+from bayesfold.beliefs.laws.question import Question
 from bayesfold.beliefs.posteriors.structure import switches_of
 from bayesfold.integrate.posterior import Law
 from bayesfold.model.expression import Expr
@@ -20,7 +22,7 @@ from bayesfold.threads import quietly
 
 SCORES = np.linspace(-7.9, 7.9, 159)
 ZOOMS, ZOOM_POINTS = 10, 12  # each turning point is closed in on to 1e-10 of a cell
-MAX_KNOTS = 200_000
+PHASE_STEP, MAX_KNOTS = 0.5, 200_000  # radians between knots, and the most knots for a phase
 NUDGE = 1e-9  # of the parameter's spread: enough to step off a single point
 
 
@@ -53,7 +55,10 @@ class Transformed(Derived):
             np.append(x, np.linspace(x[len(x) // 4], x[3 * len(x) // 4], 256)),
             far[(far > axis.low) & (far < axis.high)],
         )
-        for switch in switches_of([self.question.expression], {}):
+        features = Features(self.question.expression)
+        for phase in features.phases:
+            x = self._with_waves(self._function(phase), x)
+        for switch in [*features.marks, *switches_of([self.question.expression], {})]:
             function = self._function(switch)
             x = _with_turns(function, x)
             for side in (np.less, np.less_equal):
@@ -71,6 +76,21 @@ class Transformed(Derived):
             )
             self.question.checked(beside[tails > 1e-12])
         return x[~undefined], values[~undefined]
+
+    def _with_waves(self, phase: Callable[[Floats], Floats], x: Floats) -> Floats:
+        """Add several knots to each turn of a phase, first where there is most mass for each."""
+        x = _with_turns(phase, x)
+        below = self.base.body.tail(np.zeros(len(x), dtype=int), x, False)
+        masses, wanted = np.diff(below), np.nan_to_num(np.abs(np.diff(phase(x))) // PHASE_STEP)
+        order = np.argsort(wanted / np.maximum(masses, 1e-300))
+        counts = np.zeros(len(wanted), dtype=int)
+        afforded = order[np.cumsum(wanted[order] / MAX_KNOTS) <= 1]
+        afforded = afforded[masses[afforded] > 0]
+        counts[afforded] = wanted[afforded]
+        if (left := float(masses[counts < wanted].sum())) > self.averager.tolerance:
+            fell_short(f"The distribution of {self.question.text}", left, self.averager.tolerance)
+        places = np.append(0, np.cumsum(counts + 1))
+        return np.asarray(np.interp(np.arange(places[-1] + 1), places, x))
 
     def _crossings(self, levels: Floats) -> tuple[Ints, Floats, Floats]:
         """Where the expression passes a level: which level, the place, and +1 if upward."""
@@ -92,7 +112,7 @@ class Transformed(Derived):
                 yield name, bound, self.base.body.tail(first, np.array([inside]), upper)[0]
 
     @quietly
-    def tail(self, members: Ints, x: Floats, upper: bool) -> Floats:
+    def _tail(self, x: Floats, upper: bool) -> Floats:
         self.check_decided(list(self._undecided(x)))
         query, places, upward = self._crossings(x)
         # Sum from both ends towards the median, so that a small probability keeps its digits.
@@ -106,19 +126,17 @@ class Transformed(Derived):
         return np.asarray(np.clip(at_median + gained if upper else ~at_median - gained, 0, 1))
 
     @quietly
-    def density(self, members: Ints, x: Floats) -> Floats:
-        if self.axis.discrete:
-            return self.tail(members, x, False) - self.tail(
-                members, np.nextafter(x, -np.inf), False
-            )
+    def _density(self, x: Floats) -> Floats:
         query, places, _ = self._crossings(x)
         knots = self._knots[0]
-        step = (
-            1e-4 * np.minimum(np.abs(places), knots[len(knots) * 2 // 3] - knots[len(knots) // 3])
-            + 1e-300
+        spread = min(
+            np.ptp(knots[len(knots) // 3 : -len(knots) // 3]), 100 * np.median(np.diff(knots))
         )
-        step = np.where(places == 0, 1e-9, step)
-        slopes = np.abs(self.function(places + step) - self.function(places - step)) / (2 * step)
+        step = np.where(places == 0, 1e-9, 1e-4 * np.minimum(np.abs(places), spread) + 1e-300)
+        near, far = (
+            self.function(places + h) - self.function(places - h) for h in (step, 2 * step)
+        )
+        slopes = np.abs(np.where(np.isfinite(far), (8 * near - far) / 6, near)) / (2 * step)
         return sums_by(query, self.base.density(0 * query, places) / slopes, len(x))
 
     @quietly
@@ -134,24 +152,24 @@ class Transformed(Derived):
                 levels[np.searchsorted(self.tail(members, levels, False)[:-1], q - 1e-12)]
             )
         draws = self.function(self.base.quantile(np.zeros(99, dtype=int), np.arange(1, 100) / 100))
-
-        def tail(rows: Ints, x: Floats) -> Floats:
-            return np.where(q[rows] > 0.5, self.tail(rows, x, True), self.tail(rows, x, False))
-
-        return invert(
-            tail, q, self.axis, np.quantile(draws, q), np.full(len(q), np.ptp(draws) / 20)
-        )
+        width = np.full(len(q), np.ptp(draws) / 20)
+        return invert(self.tail, q, self.axis, np.quantile(draws, q), width)
 
     def draw(self, member: int, count: int, rng: np.random.Generator) -> Floats:
         return self.function(self.base.draw(member, count, rng))
 
 
 def _with_turns(function: Callable[[Floats], Floats], x: Floats) -> Floats:
-    """Add points ever closer to each turning point, or pole, of the function."""
-    for _ in range(ZOOMS):
-        signs = np.sign(np.diff(function(x)))
-        turns = np.flatnonzero(signs[1:] * signs[:-1] < 0)
-        if not 0 < len(turns) * ZOOM_POINTS < MAX_KNOTS - len(x):
-            break
-        x = np.union1d(x, np.linspace(x[turns], x[turns + 2], 2 * ZOOM_POINTS))
-    return x
+    """Add each turning point of the function, or a point on each side of a pole."""
+    signs = np.sign(np.diff(function(x)))
+    turns = np.flatnonzero(signs[1:] * signs[:-1] < 0)
+    low, best, high, each = x[turns], x[turns + 1], x[turns + 2], np.arange(len(turns))
+    for _ in range(ZOOMS if len(turns) else 0):
+        grid = np.vstack(
+            [np.linspace(low, best, ZOOM_POINTS, False), np.linspace(best, high, ZOOM_POINTS)]
+        )
+        top = np.fmax(
+            signs[turns] * function(grid[1:-1].ravel()).reshape(-1, len(turns)), -np.inf
+        ).argmax(axis=0)
+        low, best, high = (grid[top + step, each] for step in range(3))
+    return np.union1d(x, best)

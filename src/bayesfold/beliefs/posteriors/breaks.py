@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from bayesfold.arrays import Floats, Ints
-from bayesfold.beliefs.posteriors.structure import Structure
 from bayesfold.integrate.axes import Axis
 from bayesfold.integrate.problem import Breaks
 from bayesfold.model.expression import Expr
@@ -29,56 +28,70 @@ SMOOTH_PERIODS = 3.0  # a phase that turns more often than this over the span ma
 
 
 @dataclass(frozen=True, eq=False)
-class BreakFinder:
-    """`walls` are those that the summary's maxima make, as expressions that change sign there."""
+class SeenRows:
+    """The kept rows whose breaks are used."""
 
-    structure: Structure
-    walls: Sequence[Expr]
     plan: Plan
     summary: Summary
 
     @cached_property
-    def _rows(self) -> dict[str, Floats]:
+    def some(self) -> dict[str, Floats]:
         block = sample_of(self.summary, MAX_ROWS)
         return {} if block is None else dict(zip(self.plan.kept_columns, block.values, strict=True))
 
     @cached_property
-    def _own_rows(self) -> dict[str, Floats]:
+    def _own(self) -> dict[str, Floats]:
         return dict(zip(self.plan.kept_columns, own_rows(self.summary, MAX_ROWS), strict=True))
+
+    def of(self, columns: Sequence[str], groups: Floats | None) -> dict[str, Floats]:
+        if self.summary.size > 1 and groups is not None:
+            return {name: self._own[name][np.ravel(groups)] for name in columns}
+        distinct = np.unique([self.some[name] for name in columns], axis=1)
+        return dict(zip(columns, distinct, strict=True))
+
+
+@dataclass(frozen=True, eq=False)
+class BreakFinder:
+    """A density may jump or kink where one of `edges` changes sign, may be narrowly peaked where
+    one of `marks` does, and repeats with each of `phases`. Their columns come from `rows`."""
+
+    edges: Sequence[Expr]
+    marks: Sequence[Expr]
+    phases: Sequence[Expr]
+    rows: SeenRows | None = None
 
     def _usable(self, expressions: Sequence[Expr], name: str, known: set[str]) -> list[Expr]:
         known = known | {name, GROUP.value}
         fitting = [e for e in expressions if name in e.parameters and e.parameters <= known]
-        return [each for each in fitting if each.columns <= self._rows.keys()]
+        return [each for each in fitting if not self.rows or each.columns <= self.rows.some.keys()]
 
     def _at(
         self, expression: Expr, axis: Axis, x: Floats | float, values: Mapping[str, Floats]
     ) -> Floats:
-        columns = sorted(expression.columns)
-        if self.summary.size > 1 and GROUP.value in values:
-            rows = [self._own_rows[name][np.ravel(values[GROUP.value])] for name in columns]
-        else:
-            rows = list(np.unique([self._rows[n] for n in columns], axis=1)) if columns else []
-        found = evaluate(
-            expression, {**values, **dict(zip(columns, rows, strict=True)), axis.name: x}
-        )
-        return np.atleast_2d(found)
+        if self.rows and expression.columns:
+            values = {**values, **self.rows.of(sorted(expression.columns), values.get(GROUP.value))}
+        return np.atleast_2d(evaluate(expression, {**values, axis.name: x}))
 
     def periods(self, axis: Axis, values: Mapping[str, Floats]) -> float:
         """How many times the fastest phase turns between the ends of the axis's span."""
         turns = [0.0]
-        for phase in self._usable(self.structure.phases, axis.name, set(values)):
+        for phase in self._usable(self.phases, axis.name, set(values)):
             x = axis.natural(np.array(axis.span))
             change = self._at(phase, axis, x[1], values) - self._at(phase, axis, x[0], values)
             turns.append(np.nanmax(np.abs(change), initial=0) / (2 * np.pi))
         return max(turns)
 
-    def breaks(self, axis: Axis, members: Ints, values: dict[str, Any]) -> Breaks:
-        """`values` holds the natural values that are known, each shaped (members, 1)."""
-        values = values | {GROUP.value: members[:, None]}
-        structure, most = self.structure, max(MAX_CELLS // len(members), 64)
-        edges = self._roots([*self.walls, *structure.walls, *structure.switches], axis, values)
-        marks = _thinned(self._roots(structure.marks, axis, values), min(most, MAX_MARKS))
+    def breaks(
+        self, axes: Sequence[Axis], position: int, members: Ints, known: Mapping[int, Floats]
+    ) -> Breaks:
+        """Along the axis at `position`, with the `known` coordinates, each (members,)."""
+        values: dict[str, Any] = {
+            axes[n].name: axes[n].natural(u)[:, None] for n, u in known.items()
+        }
+        values[GROUP.value] = members[:, None]
+        axis, most = axes[position], max(MAX_CELLS // len(members), 64)
+        edges = self._roots(self.edges, axis, values)
+        marks = _thinned(self._roots(self.marks, axis, values), min(most, MAX_MARKS))
         if (periods := self.periods(axis, values)) > SMOOTH_PERIODS:
             marks = np.hstack(
                 [marks, np.tile(self._turns(axis, values, periods), (len(members), 1))]
@@ -90,7 +103,7 @@ class BreakFinder:
         ends = axis.natural(np.array(axis.span))
         x = np.linspace(ends[0], ends[1], 257)
         typical = {name: each[:1] for name, each in values.items()}
-        phases = self._usable(self.structure.phases, axis.name, set(values))
+        phases = self._usable(self.phases, axis.name, set(values))
         steps = [
             np.nanmax(np.abs(np.diff(self._at(p, axis, x[:, None], typical), axis=0)), axis=1)
             for p in phases

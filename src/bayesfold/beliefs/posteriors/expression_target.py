@@ -7,10 +7,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from bayesfold.arrays import Floats, Ints
+from bayesfold.arrays import EPSILON, Floats, Ints
 from bayesfold.integrate.axes import Axis
 from bayesfold.integrate.problem import Target
-from bayesfold.model.expression import Expr, substitute
+from bayesfold.model.expression import Expr, substitute, summands
 from bayesfold.model.program import Program
 
 
@@ -39,13 +39,18 @@ class ExpressionTarget(Target):
         )
         inside = substitute(logarithm, {variable: axis.value_of(variable)})
         self._program = Program(inside + axis.log_slope_of(variable))
+        self._terms = Program(*summands(inside))
         self._name, self._values = variable.value, values
 
+    def _at(self, members: Ints, u: Floats) -> dict[str, Floats]:
+        return {name: x[members, None] for name, x in self._values.items()} | {self._name: u}
+
     def log_density(self, members: Ints, coordinates: Sequence[Floats]) -> Floats:
-        values = {name: x[members, None] for name, x in self._values.items()}
-        return np.asarray(
-            self._program(values | {self._name: coordinates[0]})[0] + 0 * coordinates[0]
-        )
+        return np.asarray(self._program(self._at(members, coordinates[0]))[0] + 0 * coordinates[0])
+
+    def rounding(self, members: Ints, coordinates: Sequence[Floats]) -> Floats:
+        sizes = sum(map(np.abs, self._terms(self._at(members, coordinates[0]))))
+        return np.asarray(2 * EPSILON * sizes + 0 * coordinates[0])
 
     def starts(self, members: Ints) -> Floats:
         return self._starts[members]

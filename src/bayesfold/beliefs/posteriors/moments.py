@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from bayesfold.integrate.problem import Work
 from bayesfold.integrate.quadrature.solve import Quadrature
 from bayesfold.model.density import Normalised
 from bayesfold.model.distributions import Distribution
-from bayesfold.model.expression import Expr, call, walk
+from bayesfold.model.expression import ZERO, Expr, call, number, walk
 from bayesfold.model.program import evaluate
 from bayesfold.model.ranges import Range
 from bayesfold.model.supports import Support
@@ -28,58 +29,59 @@ MOMENT_TOLERANCE, SHAPE_TOLERANCE = 1e-6, 1e-10
 BATCH = 4_096  # members integrated at once
 
 
-def moments_of(distribution: Distribution) -> tuple[Expr, Expr]:
-    """The mean and the variance, as expressions in the distribution's own leaves."""
+@dataclass(frozen=True)
+class Formulas:
+    """Expressions in a distribution's own leaves. Where `rough` is 1, the moments are guesses."""
+
+    mean: Expr
+    variance: Expr
+    rough: Expr
+
+
+def moments_of(distribution: Distribution) -> Formulas:
     mean, variance = distribution.mean(), distribution.variance()
     if mean is not None and variance is not None:
-        return mean, variance
+        return Formulas(mean, variance, ZERO)
     leaves = [
         n
         for n in walk(distribution.log_density(VALUE))
         if n.op in ("parameter", "column") and n is not VALUE
     ]
-    names = tuple(leaf.value for leaf in leaves)
-    return call(_Moment(distribution, names, 1), *leaves), call(
-        _Moment(distribution, names, 2), *leaves
-    )
+    integrate = _Moments(distribution, tuple(leaf.value for leaf in leaves))
+    if not leaves:
+        return Formulas(*map(number, integrate()))
+    return Formulas(*(call(itemgetter(n), call(integrate, *leaves)) for n in range(3)))
 
 
 @dataclass(frozen=True, eq=False)
-class _Moment:
+class _Moments:
+    """From the values of the leaves `names` to the three `Formulas`, along a first axis."""
+
     distribution: Distribution
     names: tuple[str, ...]
-    order: int
 
     @quietly
     def __call__(self, *arrays: Any) -> Any:
         shape = np.broadcast_shapes(*map(np.shape, arrays))
-        flat = {
-            n: np.broadcast_to(x, shape).ravel() for n, x in zip(self.names, arrays, strict=True)
-        }
-        found = np.empty(int(np.prod(shape)))
-        for start in range(0, len(found), BATCH):
+        flat = [np.broadcast_to(x, shape).ravel() for x in arrays]
+        found = np.empty((3, int(np.prod(shape))))
+        for start in range(0, found.shape[1], BATCH):
             rows = slice(start, start + BATCH)
-            values = {name: x[rows] for name, x in flat.items()}
-            guesses = evaluate(
-                self.distribution.guess(VALUE),
-                {n: x[:, None] for n, x in values.items()} | {VALUE.value: LEVELS},
-            )
-            axis = axis_for(
-                self.distribution, {n: Range(x.min(), x.max()) for n, x in values.items()}
-            )
-            guesses = np.broadcast_to(guesses, (len(found[rows]), len(LEVELS)))
-            target = ExpressionTarget(
-                self.distribution.log_density(VALUE), VALUE, axis, guesses, values
-            )
-            integrated = Quadrature(target, MOMENT_TOLERANCE, Work())
-            if not (np.abs(integrated.log_mass) < 1e-3).all():
-                raise InferenceError(
-                    f"The moments of {self.distribution.name} could not be integrated. "
-                    "Ask for a quantile."
-                )
-            moments = integrated.moments(0)
-            found[rows] = moments.mean if self.order == 1 else moments.sd**2
-        return found.reshape(shape)
+            values = {name: x[rows] for name, x in zip(self.names, flat, strict=True)}
+            self._fill(found[:, rows], values)
+        return found.reshape(3, *shape)
+
+    def _fill(self, found: Floats, values: dict[str, Floats]) -> None:
+        law, columns = self.distribution, {n: x[:, None] for n, x in values.items()}
+        guesses = evaluate(law.guess(VALUE), columns | {VALUE.value: LEVELS})
+        guesses = guesses + np.zeros((found.shape[1], len(LEVELS)))
+        middle, spread = guesses[:, 0], (guesses[:, 2] - guesses[:, 1]) / 2.56
+        found[0], found[1], found[2] = middle, spread**2, 1
+        axis = axis_for(law, {n: Range(x.min(), x.max()) for n, x in values.items()})
+        target = ExpressionTarget(law.log_density(VALUE), VALUE, axis, guesses, values)
+        integrated = Quadrature(target, MOMENT_TOLERANCE, Work())
+        moments, whole = integrated.moments(0), np.abs(integrated.log_mass) < 1e-3
+        found[:, whole] = np.array([moments.mean, moments.sd**2, 0 * whole])[:, whole]
 
 
 @dataclass(frozen=True, eq=False)

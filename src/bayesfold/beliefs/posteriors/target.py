@@ -13,7 +13,7 @@ import numpy as np
 
 from bayesfold.arrays import EPSILON, Floats, Ints
 from bayesfold.beliefs.laws.known import axis_for
-from bayesfold.beliefs.posteriors.breaks import SMOOTH_PERIODS, BreakFinder
+from bayesfold.beliefs.posteriors.breaks import SMOOTH_PERIODS, BreakFinder, SeenRows
 from bayesfold.beliefs.posteriors.starts import data_starts, interleaved, prior_starts, seen_values
 from bayesfold.beliefs.posteriors.structure import analyse
 from bayesfold.integrate.axes import Axis
@@ -21,11 +21,11 @@ from bayesfold.integrate.problem import Breaks, Target
 from bayesfold.model.expression import (
     MINUS_INFINITY,
     ONE,
-    ZERO,
     Expr,
     every,
     parameter,
     substitute,
+    summands,
     total,
 )
 from bayesfold.model.functions import where
@@ -64,12 +64,16 @@ class ModelTarget(Target):
         self.log_prior = log_prior_of(model.prior.parameters)
         self.structure = structure = analyse(model, self.log_prior)
         self.likelihood = log_likelihood(plan, summary)
-        self.tilt = ZERO
         self.simple, self.delicate = structure.simple, structure.opaque
         self.walled = bool(structure.walls)
         limits = zip(plan.ceilings, summary.maxima.T, strict=True)
         walls = [model.inline(each.limit) - for_each_group(most) for each, most in limits]
-        self._finder = BreakFinder(structure, walls, plan, summary)
+        self._finder = BreakFinder(
+            [*walls, *structure.walls, *structure.switches],
+            structure.marks,
+            structure.phases,
+            SeenRows(plan, summary),
+        )
         self.axes = bare = tuple(
             axis_for(p.distribution, model.prior.ranges, p.name) for p in model.prior.parameters
         )
@@ -152,7 +156,7 @@ class ModelTarget(Target):
         inside, possible = self.log_prior, ONE
         if inside.op == "where" and inside.args[2] is MINUS_INFINITY:
             possible, inside, _ = inside.args
-        return where(possible, total([inside, self.log_likelihood, self.tilt]), -math.inf)
+        return where(possible, inside + self.log_likelihood, -math.inf)
 
     @cached_property
     def _expression(self) -> Expr:
@@ -166,16 +170,7 @@ class ModelTarget(Target):
 
     @cached_property
     def _magnitude(self) -> Program:
-        def parts(node: Expr) -> list[Expr]:
-            if node.op == "where" and node.args[2].is_number:
-                return parts(node.args[1])
-            return (
-                [p for arg in node.args for p in parts(arg)]
-                if node.op in ("add", "sub")
-                else [node]
-            )
-
-        return Program(*parts(self._expression))
+        return Program(*summands(self._expression))
 
     def _values(self, members: Ints, coordinates: Sequence[Floats]) -> dict[str, Any]:
         values: dict[str, Any] = {GROUP.value: members[:, None]}
@@ -194,8 +189,7 @@ class ModelTarget(Target):
         return self._starts if self.size == 1 else self._starts[members]
 
     def breaks(self, axis: int, members: Ints, known: Mapping[int, Floats]) -> Breaks:
-        values = {self.axes[n].name: self.axes[n].natural(u)[:, None] for n, u in known.items()}
-        return self._finder.breaks(self.axes[axis], members, values)
+        return self._finder.breaks(self.axes, axis, members, known)
 
     def sketch(self) -> Target:
         return self._sketch
@@ -206,18 +200,9 @@ class ModelTarget(Target):
             return self
         block = sample_of(self.summary, SKETCH_ROWS)
         assert block is not None
-        few = log_likelihood(self.plan, replace(self.summary, blocks=(block,)))
-        return self._but(likelihood=few, cost=self.cost * few.cost / self.likelihood.cost)
-
-    def tilted(self, log_factor: Expr, size: int = 1) -> ModelTarget:
-        """The density times a factor, an expression in the parameters and in GROUP."""
-        return self._but(
-            tilt=log_factor, size=size, simple=False, _starts=np.repeat(self._starts, size, axis=0)
-        )
-
-    def _but(self, **changes: Any) -> ModelTarget:
-        other = copy.copy(self)
-        for name in ("natural_density", "_expression", "_program", "_magnitude", "_sketch"):
-            vars(other).pop(name, None)
-        vars(other).update(changes)
-        return other
+        few = copy.copy(self)
+        for name in ("natural_density", "_expression", "_program", "_magnitude"):
+            vars(few).pop(name, None)
+        few.likelihood = log_likelihood(self.plan, replace(self.summary, blocks=(block,)))
+        few.cost = self.cost * few.likelihood.cost / self.likelihood.cost
+        return few
