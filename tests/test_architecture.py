@@ -23,6 +23,7 @@ DOORS = {
     "Belief",
     "Groups",
     "Hypotheses",
+    "Reported",
     "UpdateTable",
 }  # their methods reach files and plots at the point of use
 

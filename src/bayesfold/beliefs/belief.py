@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
@@ -14,6 +13,7 @@ from bayesfold.beliefs.marginal import Marginal, Seed, checked_count, checked_le
 from bayesfold.beliefs.methods import Accuracy, rounded_up, within_limits
 from bayesfold.beliefs.posteriors.moments import normalise
 from bayesfold.beliefs.questions import Probability
+from bayesfold.beliefs.reported import Reported
 from bayesfold.beliefs.stream import REUSED_FROM, STREAM_MARGIN, Followed, Trail
 from bayesfold.errors import InferenceError, ModelError
 from bayesfold.model.model import Model, build_model
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 Missing = Literal["raise", "skip"]
 
 
-class Belief:
+class Belief(Reported):
     """What is believed about some parameters, given the rows so far. It never changes.
 
     Parameters
@@ -275,21 +275,3 @@ class Belief:
         from bayesfold.report.arviz import data_tree
 
         return data_tree(self, draws, rng)
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the belief to a file, atomically, so that `load` can resume it."""
-        from bayesfold.io.saving.store import save
-
-        save(self, path)
-
-    def __repr__(self) -> str:
-        from bayesfold.report.beliefs import describe
-        from bayesfold.report.page import as_text
-
-        return as_text(describe(self))
-
-    def _repr_html_(self) -> str:
-        from bayesfold.report.beliefs import describe
-        from bayesfold.report.page import as_html
-
-        return as_html(describe(self))

@@ -18,8 +18,9 @@ from bayesfold.cli.requests import Questions
 from bayesfold.cli.terminal import tell
 from bayesfold.errors import InferenceError, ModelError
 from bayesfold.observations.labels import titles
-from bayesfold.report import beliefs, groups, tables
-from bayesfold.report.page import MAX_LINES, Facts, Grid, Page, as_text, figure
+from bayesfold.report import beliefs, tables
+from bayesfold.report.describe import describe
+from bayesfold.report.page import MAX_LINES, Facts, Grid, as_text, figure
 
 if TYPE_CHECKING:
     import polars as pl
@@ -57,7 +58,7 @@ def report(belief: Belief | Groups | Hypotheses, questions: Questions, as_json: 
         found |= {"expressions": keyed} if shown else {}
         found |= {"probabilities": chances} if chances else {}
         return json_text(found | ({} if best is None else {"best": best.to_dicts()}))
-    page = [*_page(belief, questions.level)]
+    page = [*describe(belief, questions.level)]
     if shown:
         lines = [[text, *beliefs.figure_cells(*line)] for text, line in shown.items()]
         page.append(Grid(["expression", *beliefs.interval_header(questions.level)], lines))
@@ -117,14 +118,6 @@ def _asked(
     shown = {text: figures_of(belief[text], questions.level) for text in questions.expressions}
     name = questions.best
     return shown, chances, None if name is None else belief.best(name, lowest=questions.lowest)
-
-
-def _page(belief: Belief | Groups | Hypotheses, level: float) -> Page:
-    if isinstance(belief, Hypotheses):
-        return tables.describe_hypotheses(belief)
-    if isinstance(belief, Groups):
-        return groups.describe(belief, level)
-    return beliefs.describe(belief, level)
 
 
 def _best_grid(best: pl.DataFrame, questions: Questions) -> Grid:

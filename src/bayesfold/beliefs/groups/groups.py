@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -18,6 +17,7 @@ from bayesfold.beliefs.groups.best import best_group
 from bayesfold.beliefs.groups.chunks import Figures, chunks, figures
 from bayesfold.beliefs.marginal import Marginal, checked_level
 from bayesfold.beliefs.methods import Accuracy
+from bayesfold.beliefs.reported import Reported
 from bayesfold.errors import InferenceError, ModelError
 from bayesfold.integrate.problem import MAX_AXES
 from bayesfold.model.model import Model
@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 OK = "ok"  # the status of a group that has its figures
 
 
-class Groups:
+class Groups(Reported):
     """One independent belief for each label, all from the same prior. It never changes.
 
     `Belief.by` makes one. Updates may bring new labels. A group whose posterior cannot be
@@ -214,24 +214,6 @@ class Groups:
         from bayesfold.report.plots import plot_groups
 
         return plot_groups(self, *names, **options)
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the groups to a file, atomically, so that `load` can resume them."""
-        from bayesfold.io.saving.store import save
-
-        save(self, path)
-
-    def __repr__(self) -> str:
-        from bayesfold.report.groups import describe
-        from bayesfold.report.page import as_text
-
-        return as_text(describe(self))
-
-    def _repr_html_(self) -> str:
-        from bayesfold.report.groups import describe
-        from bayesfold.report.page import as_html
-
-        return as_html(describe(self))
 
 
 def _checked(model: Model) -> Model:

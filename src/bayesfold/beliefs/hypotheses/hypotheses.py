@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -18,6 +17,7 @@ from bayesfold.beliefs.hypotheses.rivals import Rivals, under
 from bayesfold.beliefs.hypotheses.stated import read_likelihood, read_prior
 from bayesfold.beliefs.marginal import Marginal
 from bayesfold.beliefs.methods import TARGETS, Accuracy, rounded_up
+from bayesfold.beliefs.reported import Reported
 from bayesfold.beliefs.revisions import table_of
 from bayesfold.errors import InferenceError, ModelError, suggestion
 from bayesfold.integrate.finite import Update
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 FAINTEST = 1e-300  # a weight too small for a double is still not zero
 
 
-class Hypotheses:
+class Hypotheses(Reported):
     """Named models, of which exactly one is true, given the rows so far. It never changes.
 
     Parameters
@@ -211,21 +211,3 @@ class Hypotheses:
         from bayesfold.report.plots import plot_hypotheses
 
         return plot_hypotheses(self, **options)
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the hypotheses to a file, atomically, so that `load` can resume them."""
-        from bayesfold.io.saving.store import save
-
-        save(self, path)
-
-    def __repr__(self) -> str:
-        from bayesfold.report.page import as_text
-        from bayesfold.report.tables import describe_hypotheses
-
-        return as_text(describe_hypotheses(self))
-
-    def _repr_html_(self) -> str:
-        from bayesfold.report.page import as_html
-        from bayesfold.report.tables import describe_hypotheses
-
-        return as_html(describe_hypotheses(self))
