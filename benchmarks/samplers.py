@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from benchmarks.timing import quickest
 from benchmarks.workloads import WORKLOADS, Columns, Workload
 
 CHAINS, WANTED_ESS = 2, 10_000
@@ -35,15 +36,6 @@ def design(data: Columns) -> np.ndarray:
 
 def draw_count(workload: Workload) -> int:
     return 5_000 if workload.rows <= 1_000 else 1_000
-
-
-def quickest(call: Callable[[], Any]) -> tuple[float, Any]:
-    runs: list[tuple[float, Any]] = []
-    while len(runs) < 3 and sum(seconds for seconds, _ in runs) < 5:
-        start = time.perf_counter()
-        value = call()
-        runs.append((time.perf_counter() - start, value))
-    return min(runs, key=lambda run: run[0])
 
 
 def scaled(kind: str, draws: Any, seconds: float, tuning: int, drawing: int) -> dict[str, Any]:

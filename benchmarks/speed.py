@@ -49,7 +49,7 @@ def compare(name: str) -> Iterator[Result]:
     workload = WORKLOADS[name]
     data = workload.data()
     belief, moments, log_evidence = answer(workload, data)
-    ours, error = fastest(partial(answer, workload, data), 20), belief.accuracy.error
+    ours, error = fastest(partial(answer, workload, data)), belief.accuracy.error
 
     def off(means: Sequence[float]) -> float:
         return float(np.max(np.abs(moments[: len(means), 0] - means) / moments[: len(means), 1]))

@@ -1,10 +1,13 @@
 """What every benchmark shares: the clock, and the form of a result."""
 
+import math
 import time
+from operator import itemgetter
+from typing import Any
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-PATIENCE = 3.0  # seconds after which a measurement is not repeated again
+WINDOW, PATIENCE = 1.0, 3.0  # seconds: a measurement is repeated for the first, never past the second
 
 
 @dataclass(frozen=True)
@@ -27,14 +30,19 @@ class Result:
         return "" if self.goal is None else "met" if self.ratio >= self.goal else "MISSED"
 
 
-def fastest(work: Callable[[], object], repeats: int = 5) -> float:
-    """The seconds that the quickest of a few calls takes."""
-    times: list[float] = []
-    while len(times) < repeats and sum(times) < PATIENCE:
+def quickest(work: Callable[[], Any], repeats: int = 3) -> tuple[float, Any]:
+    """The seconds that the quickest of a few calls takes, and what it returned."""
+    best, spent, calls = (math.inf, None), 0.0, 0
+    while spent < WINDOW or (calls < repeats and spent < PATIENCE):
         start = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - start)
-    return min(times)
+        value = work()
+        seconds = time.perf_counter() - start
+        best, spent, calls = min(best, (seconds, value), key=itemgetter(0)), spent + seconds, calls + 1
+    return best
+
+
+def fastest(work: Callable[[], object], repeats: int = 5) -> float:
+    return quickest(work, repeats)[0]
 
 
 def show(results: Iterable[Result]) -> None:

@@ -10,7 +10,7 @@ import math
 import operator
 import threading
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache, reduce
 from typing import Any
 
@@ -180,18 +180,19 @@ def rebuild(node: Expr, args: Iterable[Expr]) -> Expr:
     return call(node.value, *args) if node.op == "call" else apply(node.op, *args)
 
 
-def walk(*roots: Expr) -> Iterator[Expr]:
-    """Yield each node once, after its arguments."""
-    seen: set[Expr] = set()
-    stack = [(root, False) for root in reversed(roots)]
-    while stack:
-        node, ready = stack.pop()
-        if ready:
-            yield node
-        elif node not in seen:
-            seen.add(node)
-            stack.append((node, True))
-            stack.extend([(arg, False) for arg in node.args])
+def walk(*roots: Expr) -> list[Expr]:
+    """Each node once, after its arguments."""
+    done: dict[Expr, None] = {}
+    _visit(roots, done)
+    return list(done)
+
+
+def _visit(nodes: tuple[Expr, ...], done: dict[Expr, None]) -> None:
+    for node in nodes:
+        if node not in done:
+            if node.args:
+                _visit(node.args, done)
+            done[node] = None
 
 
 def summands(node: Expr) -> list[Expr]:

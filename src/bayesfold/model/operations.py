@@ -14,11 +14,11 @@ STIRLING_FROM = 1e3  # from here two terms of Stirling's series are exact to rou
 
 
 def softplus(x: Any) -> Any:
-    """log(1 + exp(x)), several times faster than `logaddexp`."""
+    """log(1 + exp(x)), several times faster than `logaddexp`. Underflow in exp is slow too."""
     if np.ndim(x) and x.size and x.max() < EXP_LIMIT:
         powers = np.exp(x)
         return np.log1p(powers, out=powers)
-    return np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))
+    return np.maximum(x, 0) + np.log1p(np.exp(-np.minimum(np.abs(x), EXP_LIMIT)))
 
 
 def log1mexp(x: Any) -> Any:

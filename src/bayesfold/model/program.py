@@ -28,7 +28,7 @@ class Program:
 
     def __init__(self, *outputs: Expr, in_place: bool = False) -> None:
         self._source = outputs, in_place
-        nodes = list(walk(*outputs))
+        nodes = walk(*outputs)
         slot = {node: position for position, node in enumerate(nodes)}
         last_use = {arg: node for node in nodes for arg in node.args}
         for output in outputs:

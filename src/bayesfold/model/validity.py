@@ -66,7 +66,7 @@ def find_witness(
     value, allowed = requirement.value, requirement.allowed
     points, possible = probes(prior, value.parameters)
     values = {name: x[:, None] for name, x in points.items()} | dict(rows or {})
-    nodes = list(walk(value))
+    nodes = walk(value)
     *steps, result = np.broadcast_arrays(possible[:, None], *Program(*nodes)(values))[1:]
     value_of = dict(zip(nodes, steps, strict=False))
     lost = [np.isinf(step) for step in steps]

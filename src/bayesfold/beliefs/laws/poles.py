@@ -27,7 +27,7 @@ GROWTH = 15.0  # the second step changes a pole 30 times as much as the first, a
 @quietly
 def has_pole(expression: Expr, prior: Prior, typical: Mapping[str, Floats]) -> bool:
     """`typical` holds a few values of each parameter, from which to walk towards each zero."""
-    nodes = list(walk(expression))
+    nodes = walk(expression)
     divisors = [node.args[1] for node in nodes if node.op == "div"]
     powers = [node.args for node in nodes if node.op == "pow" and node.args[1].is_number]
     divisors += [base for base, exponent in powers if exponent.value <= -1]
