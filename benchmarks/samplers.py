@@ -8,7 +8,6 @@ gradient counts. With --cold, the sampler just runs once at its own defaults, to
 import json
 import sys
 import time
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 

@@ -2,12 +2,15 @@
 
 import math
 import time
-from operator import itemgetter
-from typing import Any
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from operator import itemgetter
+from typing import Any
 
-WINDOW, PATIENCE = 1.0, 3.0  # seconds: a measurement is repeated for the first, never past the second
+WINDOW, PATIENCE = (
+    1.0,
+    3.0,
+)  # seconds: a measurement is repeated for the first, never past the second
 
 
 @dataclass(frozen=True)
@@ -37,7 +40,11 @@ def quickest(work: Callable[[], Any], repeats: int = 3) -> tuple[float, Any]:
         start = time.perf_counter()
         value = work()
         seconds = time.perf_counter() - start
-        best, spent, calls = min(best, (seconds, value), key=itemgetter(0)), spent + seconds, calls + 1
+        best, spent, calls = (
+            min(best, (seconds, value), key=itemgetter(0)),
+            spent + seconds,
+            calls + 1,
+        )
     return best
 
 

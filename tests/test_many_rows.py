@@ -149,3 +149,17 @@ def test_one_far_row_among_many_is_not_impossible():
     logs = b * (x @ y) - np.exp(np.outer(b, x)).sum(axis=1) - b**2 / 8
     exact = np.average(b, weights=np.exp(logs - logs.max()))
     assert slope.mean() == pytest.approx(exact, abs=1e-4 * slope.std())
+
+
+def test_a_median_regression_goes_straight_to_sampling():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=60)
+    y = 1 + 2 * x + rng.laplace(size=60)
+    prior, likelihood = "a ~ Flat(); b ~ Flat(); s ~ HalfFlat()", "y ~ Laplace(a + b * x, s)"
+    belief = bf.Belief(prior, likelihood).update({"x": x, "y": y})
+    a, b = np.meshgrid(np.linspace(-0.5, 2.5, 300), np.linspace(0.5, 3.5, 300))
+    weights = np.abs(y - a[..., None] - b[..., None] * x).sum(axis=-1) ** (1.0 - len(y))
+    assert belief.accuracy.method == "sampling"
+    assert belief.accuracy.error < 3e-3
+    off = belief["b"].mean() - np.average(b, weights=weights)
+    assert abs(off) < belief.accuracy.error * belief["b"].std()

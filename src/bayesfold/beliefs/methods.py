@@ -22,6 +22,7 @@ JOINT_TARGET = 1e-3  # for events, predictions and expressions that involve seve
 LISTED_CELLS = 2_000_000  # a longer range of one whole number is summed faster in panels
 QUADRATURE_COST = 8e9  # nanoseconds, by the integrators' own clock, which runs about twice too fast
 QUADRATURE_POINTS = 150_000  # allowed however much each costs, so that big data is no obstacle
+MAX_CREASES = 32  # with more, and a third axis, quadrature only uses up its allowance
 
 
 @dataclass(frozen=True)
@@ -80,7 +81,7 @@ def integrate_target(
     one_range = len(axes) == 1 and axes[0].values is None
     if cells <= (LISTED_CELLS if one_range else MAX_CELLS):
         return Enumerated(target, Work(report=report))
-    if len(axes) <= MAX_AXES:
+    if len(axes) <= MAX_AXES and (tol or len(axes) < 3 or target.creases <= MAX_CREASES):
         tolerance = min(tol or math.inf, (margin if target.simple else 1) * TARGETS["quadrature"])
         allowed = max(QUADRATURE_COST, QUADRATURE_POINTS * target.cost)
         try:

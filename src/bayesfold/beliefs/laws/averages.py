@@ -31,7 +31,7 @@ from bayesfold.observations.tiles import TILE_CELLS
 from bayesfold.threads import quietly
 
 WORST_ERROR = 0.03  # past this there is no answer, only a refusal
-INTEGRATE_FROM = 100_000  # points: rather than so large a cloud, integrate afresh where we can
+INTEGRATE_FROM = 100_000  # points in a cloud, at least, from which integrating afresh is cheaper
 UNTOUCHED = 0.1  # a relative error this large shows that a cloud has missed what matters
 UNDERFLOW = 1e-100  # below about this, the squares that make an error estimate are lost
 BEST_SAMPLE = 1e-5  # no cloud of samples has a smaller error
@@ -137,9 +137,8 @@ class Averager:
             rough = errors[waiting] > room()
             waiting, sizes = waiting[rough], guess.size[rough]
             # A larger cloud would be too dear, or would still not reach far enough.
-            last = (
-                8 * len(cloud.weights) > INTEGRATE_FROM or (guess.unseen > guess.error)[rough].any()
-            )
+            dear = 8 * len(cloud.weights) > max(INTEGRATE_FROM, 3 * self.posterior.evaluations)
+            last = dear or (guess.unseen > guess.error)[rough].any()
             while len(waiting) and may_integrate and last:
                 given = {name: x[waiting] for name, x in rows.items()}
                 may_integrate = False

@@ -17,7 +17,8 @@ from bayesfold.model.program import Program
 class ExpressionTarget(Target):
     """The density `logarithm` of the leaf `variable`. Its other leaves have `values` by member.
 
-    `guesses`, shaped (members, any), are natural values to search from.
+    `guesses`, shaped (members, any), are natural values to search from. A `smooth` density has
+    one mode, and no kink or wall inside the axis.
     """
 
     def __init__(
@@ -27,16 +28,14 @@ class ExpressionTarget(Target):
         axis: Axis,
         guesses: Floats,
         values: Mapping[str, Floats],
+        smooth: bool = False,
     ) -> None:
         u = axis.coordinate(guesses)
         u = np.where(np.isfinite(u), u, np.linspace(-3, 3, guesses.shape[1]))
         self._starts: Floats = np.clip(np.round(u) if axis.discrete else u, *axis.reach)[:, None]
         span = float(self._starts.min() - 1e-9), float(self._starts.max() + 1e-9)
-        self.axes, self.nesting, self.size = (
-            (replace(axis, span=span, rough=True),),
-            (0,),
-            len(guesses),
-        )
+        self.axes = (replace(axis, span=span, rough=not smooth),)
+        self.nesting, self.size, self.simple = (0,), len(guesses), smooth
         inside = substitute(logarithm, {variable: axis.value_of(variable)})
         self._program = Program(inside + axis.log_slope_of(variable))
         self._terms = Program(*summands(inside))

@@ -78,7 +78,10 @@ class _Moments:
         middle, spread = guesses[:, 0], (guesses[:, 2] - guesses[:, 1]) / 2.56
         found[0], found[1], found[2] = middle, spread**2, 1
         axis = axis_for(law, {n: Range(x.min(), x.max()) for n, x in values.items()})
-        target = ExpressionTarget(law.log_density(VALUE), VALUE, axis, guesses, values)
+        fixed = law.support.low.is_number and law.support.high.is_number
+        kinked = any(node.op in ("abs", "where") for node in walk(law.log_inside(VALUE)))
+        smooth = fixed and not kinked and not law.landmarks()
+        target = ExpressionTarget(law.log_density(VALUE), VALUE, axis, guesses, values, smooth)
         integrated = Quadrature(target, MOMENT_TOLERANCE, Work())
         moments, whole = integrated.moments(0), np.abs(integrated.log_mass) < 1e-3
         found[:, whole] = np.array([moments.mean, moments.sd**2, 0 * whole])[:, whole]

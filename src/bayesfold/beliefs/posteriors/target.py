@@ -90,6 +90,15 @@ class ModelTarget(Target):
         self._steps: dict[tuple[int, ...], int] = {}
         self.cost = self.cost_along(self.nesting)
 
+    @property
+    def creases(self) -> float:
+        """How many kinks or jumps run aslant of the axes: one a row, in a Laplace regression."""
+        smooth = {axis.name for axis in self.axes if not axis.discrete}
+        aslant = [
+            s for s in self.structure.switches if s.columns and len(s.parameters & smooth) > 1
+        ]
+        return len(aslant) * self.likelihood.cost
+
     def cost_along(self, free: tuple[int, ...]) -> float:
         if free not in self._steps:
             self._steps[free] = self._steps_along({self.axes[axis].name for axis in free})
