@@ -8,6 +8,8 @@ import bayesfold as bf
 
 ONE, TWO = "a ~ Normal(0, 1)", "a ~ Normal(0, 1); c ~ Normal(0, 1)"
 BUMP = stats.norm.pdf(1) * 1e-5 * np.sqrt(np.pi)  # the mean of exp(-((a - 1) / 1e-5) ^ 2)
+PEAK = stats.norm.pdf(0)
+RAMP = [stats.norm(0.25).expect(lambda x, n=n: x**n, lb=0, epsabs=1e-13) for n in (1, 2)]
 
 
 @pytest.mark.parametrize(
@@ -40,6 +42,13 @@ def test_a_narrow_component_on_a_wide_one():
         (ONE, "cos(16 * pi * a)", 0, 0.5),
         (ONE, "exp(-((a - 1) / 1e-5) ^ 2)", BUMP, BUMP / np.sqrt(2) - BUMP**2),
         (ONE, "(a > 1) * (a < 1.001)", p := stats.norm.sf(1) - stats.norm.sf(1.001), p - p * p),
+        (
+            ONE,
+            "maximum(0, minimum(a, 2e-5 - a))",
+            PEAK * 1e-10,
+            PEAK * 2e-15 / 3 - (PEAK * 1e-10) ** 2,
+        ),
+        (ONE, "maximum(a, -0.25) + 0.25", RAMP[0], RAMP[1] - RAMP[0] ** 2),
         (TWO, "a + 1e9 * (a + c > 8)", 1e9 * (p := stats.norm.sf(8 / np.sqrt(2))), 1e18 * p),
     ],
 )
@@ -47,6 +56,11 @@ def test_moments_of_waves_bumps_and_steps(prior, text, mean, variance):
     found, error = bf.Belief(prior)[text], (1e-3 if prior == TWO else 1e-8) * np.sqrt(variance)
     assert found.mean() == pytest.approx(mean, abs=error)
     assert found.std() == pytest.approx(np.sqrt(variance), abs=error)
+
+
+def test_a_window_between_two_ramps():
+    window = bf.Belief(TWO)["c + 100 * (Phi(1e3 * a) - Phi(1e3 * (a - 0.003)))"]
+    assert window.mean() == pytest.approx(0.3 * PEAK, abs=1e-3 * window.std())
 
 
 def test_predicted_means_of_waves_and_bumps():

@@ -10,23 +10,17 @@ from functools import cached_property
 
 import numpy as np
 
-from bayesfold.arrays import Floats, Ints
-from bayesfold.beliefs.laws.far import Rays, log_size
+from bayesfold.arrays import Flags, Floats, Ints
+from bayesfold.beliefs.laws.far import Rays
 from bayesfold.beliefs.laws.features import Features
-from bayesfold.beliefs.posteriors.breaks import BreakFinder
+from bayesfold.beliefs.laws.ratios import Ratios
 from bayesfold.beliefs.posteriors.exact import Exact
-from bayesfold.beliefs.posteriors.structure import switches_of
-from bayesfold.beliefs.posteriors.tilted import Tilted
 from bayesfold.errors import AccuracyWarning, InferenceError
 from bayesfold.integrate.cloud import Cloud
 from bayesfold.integrate.posterior import Law, Posterior
-from bayesfold.integrate.problem import Exhausted, Goal, Target, View, Work
-from bayesfold.integrate.quadrature.integrand import INNOCENT
-from bayesfold.integrate.quadrature.nested import integrate
-from bayesfold.model.expression import Expr, call, column, substitute
-from bayesfold.model.functions import times
+from bayesfold.integrate.problem import Target
+from bayesfold.model.expression import Expr
 from bayesfold.model.program import Program
-from bayesfold.observations.loglik import GROUP, Lookup
 from bayesfold.observations.tiles import TILE_CELLS
 from bayesfold.threads import quietly
 
@@ -35,10 +29,9 @@ INTEGRATE_FROM = 100_000  # points in a cloud, at least, from which integrating 
 UNTOUCHED = 0.1  # a relative error this large shows that a cloud has missed what matters
 UNDERFLOW = 1e-100  # below about this, the squares that make an error estimate are lost
 BEST_SAMPLE = 1e-5  # no cloud of samples has a smaller error
-RESIZE = 10.0  # an average this much smaller than was guessed is integrated again
+RESIZE, RESIZINGS = 10.0, 3  # an average this much below its guess is integrated again, so often
 SPIKE = 0.3  # a rule that gets this share of a probability from one node has not resolved it
 GAP_NODES = 100.0  # such a spike may hold the weight of this many nodes
-INTEGRATION_COST = 3e9  # nanoseconds allowed for that
 
 # From some queries' positions and their values so far, to the absolute error allowed in each.
 Allowance = Callable[[Ints, Floats], Floats]
@@ -64,6 +57,38 @@ class _Estimate:
     error: Floats
     unseen: Floats
     size: Floats
+
+
+class _Best:
+    """The best value so far for each query, and the positions of those still `waiting`."""
+
+    def __init__(self, count: int, allowed: Allowance) -> None:
+        self.values, self.errors = np.zeros(count), np.full(count, np.inf)
+        self.waiting, self.integrated = np.arange(count), np.zeros(count, dtype=bool)
+        self._allowed = allowed
+
+    def of(self, rows: Mapping[str, Floats]) -> dict[str, Floats]:
+        return {name: x[self.waiting] for name, x in rows.items()}
+
+    @property
+    def room(self) -> Floats:
+        return np.nan_to_num(self._allowed(self.waiting, self.values[self.waiting]), posinf=0)
+
+    @property
+    def shortfall(self) -> float:
+        return float((self.errors[self.waiting] / self.room).max())
+
+    def offer(self, values: Floats, errors: Floats, integrated: bool = False) -> Flags:
+        """Return which of the waiting queries go on waiting.
+
+        A later cloud always beats an earlier one, but must show that it beats an integral.
+        """
+        new = ~(self.integrated[self.waiting] & (self.errors[self.waiting] <= errors))
+        at = self.waiting[new]
+        self.values[at], self.errors[at], self.integrated[at] = values[new], errors[new], integrated
+        rough = self.errors[self.waiting] > self.room
+        self.waiting = self.waiting[rough]
+        return rough
 
 
 @dataclass
@@ -120,46 +145,44 @@ class Averager:
         `rows` gives the expression's columns, with one value for each query.
         """
         count = max(map(len, rows.values()), default=1)
-        found, errors, waiting = np.zeros(count), np.full(count, np.inf), np.arange(count)
-        features = Features(expression, logarithm)
+        best, features = _Best(count, allowed), Features(expression, logarithm)
         may_integrate = self.target is not None and self.integrable
-        integrated = np.zeros(count, dtype=bool)
-
-        def room() -> Floats:
-            return np.nan_to_num(allowed(waiting, found[waiting]), posinf=0)
-
         for cloud in self.clouds():
-            given = {name: x[waiting] for name, x in rows.items()}
-            guess = self._estimate(cloud, features, given, len(waiting))
-            error = guess.error + guess.unseen
-            new = ~(integrated[waiting] & (errors[waiting] <= error))
-            found[waiting[new]], errors[waiting[new]] = guess.value[new], error[new]
-            rough = errors[waiting] > room()
-            waiting, sizes = waiting[rough], guess.size[rough]
+            guess = self._estimate(cloud, features, best.of(rows), len(best.waiting))
+            rough = best.offer(guess.value, guess.error + guess.unseen)
             # A larger cloud would be too dear, or would still not reach far enough.
             dear = 8 * len(cloud.weights) > max(INTEGRATE_FROM, 3 * self.posterior.evaluations)
-            last = dear or (guess.unseen > guess.error)[rough].any()
-            while len(waiting) and may_integrate and last:
-                given = {name: x[waiting] for name, x in rows.items()}
-                may_integrate = False
-                if better := self._ratio(features, given, sizes, room()):
-                    (found[waiting], errors[waiting]), integrated[waiting] = better, True
-                    rough = errors[waiting] > room()
-                    waiting, sizes, old = waiting[rough], np.abs(better[0][rough]), sizes[rough]
-                    # The cloud may have misjudged even the size, on which the accuracy rests.
-                    may_integrate = not logarithm and bool(
-                        (errors[waiting] < sizes).all() and (sizes < old / RESIZE).all()
-                    )
-            if not len(waiting):
-                return found
-            reached = self.tolerance * (errors[waiting] / allowed(waiting, found[waiting])).max()
-            if not may_integrate and (
-                np.isinf(errors[waiting]).all()
-                or (integrated[waiting].all() and reached < BEST_SAMPLE)
+            if (
+                may_integrate
+                and rough.any()
+                and (dear or (guess.unseen > guess.error)[rough].any())
             ):
+                may_integrate = False
+                self._integrate(best, features, rows, guess.size[rough])
+            if not len(best.waiting):
+                return best.values
+            reached = self.tolerance * best.shortfall
+            beyond_samples = best.integrated[best.waiting].all() and reached < BEST_SAMPLE
+            if beyond_samples or (not may_integrate and np.isinf(best.errors[best.waiting]).all()):
                 break
         fell_short(what, reached, self.tolerance)
-        return found
+        return best.values
+
+    def _integrate(
+        self, best: _Best, features: Features, rows: Mapping[str, Floats], sizes: Floats
+    ) -> None:
+        """The accuracy rests on the `sizes`, which a cloud may have misjudged."""
+        assert self.target is not None
+        ratios = Ratios(
+            self.target(), self.posterior.log_mass[0], self.tolerance, lambda: self._rays
+        )
+        for _ in range(1 if features.logarithm else RESIZINGS):
+            if (found := ratios.averages(features, best.of(rows), sizes, best.room)) is None:
+                return
+            rough = best.offer(*found, integrated=True)
+            guessed, sizes = sizes[rough], (np.abs(found[0]) + found[1])[rough]
+            if not (sizes < guessed / RESIZE).any():
+                return
 
     def _estimate(
         self, cloud: Cloud, features: Features, rows: Mapping[str, Floats], count: int
@@ -198,45 +221,6 @@ class Averager:
         assert self.target is not None
         return Rays.of(self.target())
 
-    def _ratio(
-        self, features: Features, rows: Mapping[str, Floats], sizes: Floats, room: Floats
-    ) -> tuple[Floats, Floats] | None:
-        """The averages as ratios of integrals, to within `room`, and their errors."""
-        assert self.target is not None
-        expression, logarithm = features.expression, features.logarithm
-        # Member 0 is the posterior itself. A signed value v is (e^a - e^-a) / 2, for a = asinh(v).
-        signs = np.append(0.0, np.repeat([1.0] if logarithm else [1.0, -1.0], len(sizes)))
-        columns = {**rows, "#size": sizes}.items()
-        each = {name: np.append(x[0], np.resize(x, len(signs) - 1)) for name, x in columns}
-        lookups = {column(name): call(Lookup(x), GROUP) for name, x in each.items()}
-        scaled = expression / column("#size")
-        tilt = expression if logarithm else call(_arcsinh, scaled, log_size(scaled))
-        tilt = times(call(Lookup(signs), GROUP), substitute(tilt, lookups))
-        places = switches_of([expression], {}), features.marks, features.phases
-        edges, marks, phases = ([substitute(x, lookups) for x in kind] for kind in places)
-        finder = BreakFinder(edges, marks, phases)
-        view = View.of(Tilted(self.target(), tilt, len(signs), finder), Work(INTEGRATION_COST))
-        needed = self.tolerance if logarithm else np.fmin((room / sizes).min(), self.tolerance)
-        slack = np.full(len(signs), -np.inf)
-        if logarithm:  # a probability far below its room needs no digits
-            slack[1:] = self.posterior.log_mass[0] + np.log(room / 100)
-        try:
-            found = integrate(view, Goal(np.clip(needed / 8, 1e-11, 1e-4), slack, depth=0))
-        except Exhausted:
-            return None
-        logs = np.where(found.blame == INNOCENT, found.log_mass - found.log_mass[0], np.inf)
-        ratios = np.exp(logs[1:])
-        errors = np.where(np.isfinite(ratios), ratios * (found.error[1:] + found.error[0]), 0.0)
-        # A slope shows a divergence only where the posterior's own tail has run its course.
-        unfinished = np.isinf(ratios).any() and np.nanmax(self._rays.log_shares[:, -1]) > -10
-        if np.isnan(ratios).any() or unfinished:
-            return None
-        if logarithm:
-            return ratios, errors
-        above, below = ratios.reshape(2, -1)
-        errors = np.where(np.isfinite(above - below), errors.reshape(2, -1).mean(axis=0), 0.0)
-        return sizes * (above - below) / 2, sizes * errors
-
 
 def _between_nodes(cloud: Cloud, logs: Floats, found: Floats, errors: Floats) -> Floats:
     """How much of each probability may lie in a spike too narrow for the rule's nodes."""
@@ -244,11 +228,3 @@ def _between_nodes(cloud: Cloud, logs: Floats, found: Floats, errors: Floats) ->
     top, nearest = shares.max(axis=1), shares.argmax(axis=1)
     coarse = (errors >= UNTOUCHED * found - UNDERFLOW) | (np.exp(top) > SPIKE * found)
     return np.where(coarse & (top > -np.inf), GAP_NODES * cloud.weights[nearest], 0.0)
-
-
-def _arcsinh(value: Floats, log_value: Floats) -> Floats:
-    """Carried on, past overflow, from the logarithm of the value's size."""
-    if (finite := np.isfinite(value)).all():
-        return np.asarray(np.arcsinh(value))
-    size = np.logaddexp(log_value, np.logaddexp(2 * log_value, 0) / 2)
-    return np.where(finite, np.arcsinh(value), np.copysign(size, np.nan_to_num(value, nan=1)))

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Literal
 
 import numpy as np
 
@@ -16,10 +17,47 @@ from bayesfold.model.model import is_opaque
 from bayesfold.model.operations import COMPARISONS
 from bayesfold.model.program import Program
 
-ENOUGH_POINTS = 16  # on a feature, for the replicates' disagreement to show its error
+ENOUGH_POINTS = 16  # on a smooth feature, for the replicates' disagreement to show its error
+RAMP = 2.0  # a logistic or the like rises while its argument is within this of 0
 FAST_PHASE = 2.0  # radians of sd, past which a rule's even steps may keep time with a wave
 _LINEAR = frozenset(["add", "sub", "neg", "mul", "times", "where"])
 _FOLDS = frozenset(["square", "residual", "abs"])
+
+Kind = Literal["step", "ramp", "bump", "wave"]
+
+
+@dataclass(frozen=True)
+class Feature:
+    """It lies where `place` vanishes, or for a wave repeats with it.
+
+    Putting each of `extremes` for `node` shows how much it matters.
+    """
+
+    kind: Kind
+    node: Expr
+    place: Expr
+    extremes: tuple[Expr, ...]
+
+
+def features_in(expression: Expr) -> Iterator[Feature]:
+    nodes = [node for node in walk(expression) if node.parameters]
+    # A square makes a bump only inside some further function, and a ramp only with another one.
+    bending = [node for node in nodes if node.op not in _LINEAR | _FOLDS]
+    bent = set(walk(*(arg for n in bending for arg in (n.args[1:] if n.op == "div" else n.args))))
+    ramps = [node for node in nodes if node.op in ("logistic", "Phi", "arctan")]
+    for node in nodes:
+        if node.op in COMPARISONS:
+            yield Feature("step", node, node.args[0] - node.args[1], (ONE, ZERO))
+        elif node.op in ("minimum", "maximum"):
+            yield Feature("step", node, node.args[0] - node.args[1], node.args)
+        elif node.op == "abs":
+            yield Feature("step", node, node.args[0], (node.args[0], -node.args[0]))
+        elif node.op in ("sin", "cos"):
+            yield Feature("wave", node, node.args[0], (ONE, ZERO))
+        elif node in ramps and len(ramps) > 1:
+            yield Feature("ramp", node, node.args[0], (ONE, ZERO))
+        if node.op in _FOLDS and node in bent:
+            yield Feature("bump", node, node.args[0], (node, ZERO))
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,46 +68,21 @@ class Features:
     logarithm: bool = False
 
     @cached_property
-    def steps(self) -> list[Expr]:
-        """The comparisons."""
-        return [n for n in walk(self.expression) if n.op in COMPARISONS and n.parameters]
+    def _each(self) -> list[Feature]:
+        return list(features_in(self.expression))
+
+    def places(self, *kinds: Kind) -> list[Expr]:
+        return [each.place for each in self._each if each.kind in kinds]
 
     @cached_property
-    def folds(self) -> list[Expr]:
-        """The squares and absolute values that a further function may turn into a bump."""
-        nodes = [n for n in walk(self.expression) if n.op not in _LINEAR | _FOLDS]
-        bent = [arg for n in nodes for arg in (n.args[1:] if n.op == "div" else n.args)]
-        return [n for n in walk(*bent) if n.op in _FOLDS and n.parameters]
-
-    @property
-    def marks(self) -> list[Expr]:
-        """What vanishes at the top of each bump."""
-        return [fold.args[0] for fold in self.folds]
-
-    @cached_property
-    def waves(self) -> list[Expr]:
-        return [n for n in walk(self.expression) if n.op in ("sin", "cos") and n.parameters]
-
-    @property
-    def phases(self) -> list[Expr]:
-        return [wave.args[0] for wave in self.waves]
-
-    def _with(self, node: Expr, value: Expr) -> Expr:
-        changed = substitute(self.expression, {node: value})
-        return exp(changed) if self.logarithm else changed
-
-    @cached_property
-    def _probes(self) -> list[tuple[Expr, Program]]:
-        """Each feature, with what marks its place and how much it can change the expression."""
-        if is_opaque(self.expression):  # a user's function may not take the altered values
-            return []
-        trials = [(node, node.args[0] - node.args[1], ONE, ZERO) for node in self.steps]
-        trials += [(node, node.args[0], node, ZERO) for node in self.folds]
-        trials += [(node, node.args[0], ONE, ZERO) for node in self.waves]
-        return [
-            (node, Program(place, self._with(node, one) - self._with(node, other)))
-            for node, place, one, other in trials
-        ]
+    def _probes(self) -> list[tuple[Kind, Program]]:
+        probes = []
+        # A user's function may not take the extreme values.
+        for each in () if is_opaque(self.expression) else self._each:
+            one, other = (substitute(self.expression, {each.node: x}) for x in each.extremes)
+            effect = exp(one) - exp(other) if self.logarithm else one - other
+            probes.append((each.kind, Program(each.place, effect)))
+        return probes
 
     def missed(self, cloud: Cloud, values: Mapping[str, Floats], outside: bool) -> Floats | float:
         """For each query, about how much of the average the cloud may not show.
@@ -77,24 +90,28 @@ class Features:
         A feature that lies beyond all of a sample's points counts only if `outside`.
         """
         amount: Floats | float = 0.0
-        weights = cloud.weights
-        for node, program in self._probes:
-            place, effect = (np.atleast_2d(x + 0 * weights) for x in program(values))
+        for kind, program in self._probes:
+            place, effect = (np.atleast_2d(x + 0 * cloud.weights) for x in program(values))
             effect = np.nan_to_num(np.abs(effect), posinf=0)
-            size = effect @ weights
-            if node in self.waves:
-                variance = (place - (place @ weights)[:, None]) ** 2 @ weights
-                amount += size * (cloud.smooth_only & ~(variance < FAST_PHASE**2))
+            size = effect @ cloud.weights
+            if kind == "wave":
+                amount += size * _aliased(cloud, place)
                 continue
-            above = place > 0
-            if node in self.folds:  # the points near the bump's top
-                hits = (effect < size[:, None] / 2).sum(axis=1)
-            else:  # a sample is fair to a step with points on both sides, but a rule never is
-                sides = [((effect > 0) & side).sum(axis=1) for side in (above, ~above)]
-                hits = np.minimum(*sides) * (not cloud.smooth_only)
-            share = np.minimum(above @ weights, ~above @ weights)
-            if outside or cloud.smooth_only:
-                share += weights[np.nan_to_num(np.abs(place), nan=np.inf).argmin(axis=1)]
-            share = share if cloud.smooth_only else np.minimum(share, cloud.unseen_share)
-            amount += size * share * (hits < ENOUGH_POINTS)
+            near = np.abs(place) < RAMP if kind == "ramp" else effect < size[:, None] / 2
+            hidden = (kind == "step") | (near.sum(axis=1) < ENOUGH_POINTS)
+            amount += size * hidden * _share_at(cloud, place, outside)
         return amount
+
+
+def _aliased(cloud: Cloud, phase: Floats) -> Floats:
+    variance = (phase - (phase @ cloud.weights)[:, None]) ** 2 @ cloud.weights
+    return np.where(variance < FAST_PHASE**2, 0.0, cloud.smooth_only)
+
+
+def _share_at(cloud: Cloud, place: Floats, outside: bool) -> Floats:
+    """The most mass that may lie unseen where `place` vanishes."""
+    weights = cloud.weights
+    share = np.minimum((place > 0) @ weights, (place <= 0) @ weights)
+    if outside or cloud.smooth_only:
+        share += weights[np.nan_to_num(np.abs(place), nan=np.inf).argmin(axis=1)]
+    return np.asarray(share if cloud.smooth_only else np.minimum(share, cloud.unseen_share))

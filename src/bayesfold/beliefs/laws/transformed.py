@@ -14,7 +14,6 @@ from bayesfold.beliefs.laws.derived import Derived
 from bayesfold.beliefs.laws.features import Features
 from bayesfold.beliefs.laws.inversion import invert, last_before_change
 from bayesfold.beliefs.laws.question import Question
-from bayesfold.beliefs.posteriors.structure import switches_of
 from bayesfold.integrate.posterior import Law
 from bayesfold.model.expression import Expr
 from bayesfold.model.program import Program
@@ -56,9 +55,9 @@ class Transformed(Derived):
             far[(far > axis.low) & (far < axis.high)],
         )
         features = Features(self.question.expression)
-        for phase in features.phases:
+        for phase in features.places("wave"):
             x = self._with_waves(self._function(phase), x)
-        for switch in [*features.marks, *switches_of([self.question.expression], {})]:
+        for switch in dict.fromkeys(features.places("step", "bump", "ramp")):
             function = self._function(switch)
             x = _with_turns(function, x)
             for side in (np.less, np.less_equal):
