@@ -14,6 +14,7 @@ REPLICATES = 8
 STANDARD_ERRORS = 4.0  # Student's t with 7 degrees of freedom passes this once in 200 times
 RIM_FACTOR = 10.0  # what lies beyond a rule's rim, as a multiple of what lies on it, at most
 UNSEEN_POINTS = 5.0  # a region due this many points gets none once in 150 times
+RULE_POINTS, SAMPLE_POINTS = 4, 16  # with fewer on a feature, replicates may agree by chance
 SOBOL_BITS = 30
 
 
@@ -23,6 +24,8 @@ class Cloud:
 
     One replicate is an exact table. Two are the grids of a quadrature rule, good for smooth
     functions only, whose outermost points are its `rim`. More are independent quasi-random sets.
+    The grids of a lattice can err alike across a ridge. They are trusted only with a feature that
+    covers at least the share `narrowest` of their points.
     """
 
     points: Floats
@@ -30,6 +33,7 @@ class Cloud:
     replicate: Ints
     replicates: int
     rim: Flags | None = None
+    narrowest: float = 0.0
 
     @property
     def smooth_only(self) -> bool:
@@ -54,6 +58,14 @@ class Cloud:
         shares = (self.replicate[:, None] == np.arange(self.replicates)) * self.weights[:, None]
         shares /= np.maximum(shares.sum(axis=0), 1e-300)
         return shares if self.rim is None else np.column_stack([shares, self.rim * self.weights])
+
+    def resolves(self, features: Floats) -> Flags:
+        """Whether each of some (..., n) bumps covers enough points for its error to show."""
+        terms = features * self.weights
+        terms = terms / terms.max(axis=-1, keepdims=True)
+        few = RULE_POINTS if self.smooth_only else SAMPLE_POINTS
+        needed = max(few, self.narrowest / (self.weights @ self.weights))
+        return np.asarray(terms.sum(axis=-1) ** 2 >= needed * np.einsum("...n,...n", terms, terms))
 
     def average(self, values: Floats) -> tuple[Floats, Floats]:
         """The mean of (..., n) `values`, and a bound on its error."""

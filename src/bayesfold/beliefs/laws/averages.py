@@ -30,8 +30,7 @@ UNTOUCHED = 0.1  # a relative error this large shows that a cloud has missed wha
 UNDERFLOW = 1e-100  # below about this, the squares that make an error estimate are lost
 BEST_SAMPLE = 1e-5  # no cloud of samples has a smaller error
 RESIZE, RESIZINGS = 10.0, 3  # an average this much below its guess is integrated again, so often
-SPIKE = 0.3  # a rule that gets this share of a probability from one node has not resolved it
-GAP_NODES = 100.0  # such a spike may hold the weight of this many nodes
+GAP_NODES = 100.0  # a spike between two nodes may hold the weight of this many nodes
 
 # From some queries' positions and their values so far, to the absolute error allowed in each.
 Allowance = Callable[[Ints, Floats], Floats]
@@ -224,7 +223,9 @@ class Averager:
 
 def _between_nodes(cloud: Cloud, logs: Floats, found: Floats, errors: Floats) -> Floats:
     """How much of each probability may lie in a spike too narrow for the rule's nodes."""
-    shares = logs + np.log(cloud.weights)
+    shares, chances = logs + np.log(cloud.weights), np.exp(logs)
     top, nearest = shares.max(axis=1), shares.argmax(axis=1)
-    coarse = (errors >= UNTOUCHED * found - UNDERFLOW) | (np.exp(top) > SPIKE * found)
-    return np.where(coarse & (top > -np.inf), GAP_NODES * cloud.weights[nearest], 0.0)
+    sharp = ~cloud.resolves(chances * np.maximum(1 - chances, 0))  # a spike, or a tail's ramp
+    lost = (errors >= UNTOUCHED * found - UNDERFLOW) | (sharp & (found < 0.5))
+    hidden = np.where(lost & (top > -np.inf), GAP_NODES * cloud.weights[nearest], 0.0)
+    return np.asarray(hidden + sharp * np.minimum(found, np.abs(1 - found)))

@@ -17,8 +17,7 @@ from bayesfold.model.model import is_opaque
 from bayesfold.model.operations import COMPARISONS
 from bayesfold.model.program import Program
 
-ENOUGH_POINTS = 16  # on a smooth feature, for the replicates' disagreement to show its error
-RAMP = 2.0  # a logistic or the like rises while its argument is within this of 0
+RAMP = 2.0  # a logistic or the like rises while its argument is within about this of 0
 FAST_PHASE = 2.0  # radians of sd, past which a rule's even steps may keep time with a wave
 _LINEAR = frozenset(["add", "sub", "neg", "mul", "times", "where"])
 _FOLDS = frozenset(["square", "residual", "abs"])
@@ -41,10 +40,9 @@ class Feature:
 
 def features_in(expression: Expr) -> Iterator[Feature]:
     nodes = [node for node in walk(expression) if node.parameters]
-    # A square makes a bump only inside some further function, and a ramp only with another one.
+    # A square makes a bump only inside some further function.
     bending = [node for node in nodes if node.op not in _LINEAR | _FOLDS]
     bent = set(walk(*(arg for n in bending for arg in (n.args[1:] if n.op == "div" else n.args))))
-    ramps = [node for node in nodes if node.op in ("logistic", "Phi", "arctan")]
     for node in nodes:
         if node.op in COMPARISONS:
             yield Feature("step", node, node.args[0] - node.args[1], (ONE, ZERO))
@@ -54,7 +52,7 @@ def features_in(expression: Expr) -> Iterator[Feature]:
             yield Feature("step", node, node.args[0], (node.args[0], -node.args[0]))
         elif node.op in ("sin", "cos"):
             yield Feature("wave", node, node.args[0], (ONE, ZERO))
-        elif node in ramps and len(ramps) > 1:
+        elif node.op in ("logistic", "Phi", "arctan"):
             yield Feature("ramp", node, node.args[0], (ONE, ZERO))
         if node.op in _FOLDS and node in bent:
             yield Feature("bump", node, node.args[0], (node, ZERO))
@@ -97,8 +95,8 @@ class Features:
             if kind == "wave":
                 amount += size * _aliased(cloud, place)
                 continue
-            near = np.abs(place) < RAMP if kind == "ramp" else effect < size[:, None] / 2
-            hidden = (kind == "step") | (near.sum(axis=1) < ENOUGH_POINTS)
+            distance = (place / RAMP) ** 2 if kind == "ramp" else effect / size[:, None]
+            hidden = kind == "step" or ~cloud.resolves(np.fmax(1 - distance, 0))
             amount += size * hidden * _share_at(cloud, place, outside)
         return amount
 

@@ -19,6 +19,7 @@ from bayesfold.integrate.quadrature.lattice import stretched
 from bayesfold.integrate.quadrature.marginals import Marginals, shares_of
 
 WIDENING = 1.15  # a proposal a little wider than the posterior keeps the weights bounded
+NARROWEST = 0.5  # in sds: on a Gaussian ridge this wide, a lattice errs by under 1e-4
 LEVELLING = 0.5  # a light mode may lie far out, and so count for more than its mass
 SCORE_STEPS = (0.125, 0.01)  # spacings of the rules over normal scores
 LAST_SCORE = 7.5  # a probability of 3e-14
@@ -34,7 +35,7 @@ def _natural(view: View, coordinates: Floats) -> Floats:
 def lattice_cloud(lattices: Sequence[Marginals]) -> Cloud:
     """The nodes, with the scouts that found nothing beyond them."""
     points, log_weights, grid, rim = map(np.hstack, zip(*map(_nodes, lattices), strict=True))
-    return Cloud(points, log_weights, grid, 2, rim)
+    return Cloud(points, log_weights, grid, 2, rim, NARROWEST * (len(points) > 1))
 
 
 def _nodes(fitted: Marginals) -> tuple[Floats, Floats, Ints, Flags]:
