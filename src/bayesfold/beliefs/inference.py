@@ -176,7 +176,10 @@ class Inference:
         if self.posterior.method == "exact" and (cloud := next(averager.clouds())).replicates == 1:
             values = evaluate(expression, averager.values(cloud))[cloud.weights > 0]
             return atoms(merged(question.checked(values)), cloud.weights[cloud.weights > 0])
-        return Joint(question, averager)
+        return self.joint_law(question)
+
+    def joint_law(self, question: Question) -> Law:
+        return Joint(question, self.averager)
 
     def predictive(self, law: Distribution, rows: Rows) -> Law:
         """The next observation from `law`, for each of the rows, which hold the other columns."""

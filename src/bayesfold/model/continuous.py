@@ -23,7 +23,7 @@ from bayesfold.model.functions import (
     where,
 )
 from bayesfold.model.supports import NON_NEGATIVE, OPEN_UNIT, POSITIVE, REAL, Support
-from bayesfold.model.tails import LogTail, von_mises_mass
+from bayesfold.model.tails import LogTail, beta_complement, von_mises_mass
 
 LOG_2, LOG_PI = math.log(2), math.log(math.pi)
 INF, NAN = math.inf, math.nan
@@ -81,7 +81,7 @@ BETA_CDF = LogTail(_beta_cdf, beta, -1)
 
 
 def _beta_log_sf(x: Any, a: Any, b: Any) -> Any:
-    direct = special.betaincc(a, b, x)
+    direct = beta_complement(a, b, x)
     return (
         np.log(direct)
         if np.all(direct > 1e-280)

@@ -30,7 +30,7 @@ from bayesfold.model.supports import (
     WHOLE,
     Support,
 )
-from bayesfold.model.tails import LogSum, LogTail
+from bayesfold.model.tails import LogSum, LogTail, beta_complement
 
 
 def binomial(x: Expr, n: Expr, p: Expr) -> Expr:
@@ -56,7 +56,7 @@ def hypergeometric(x: Expr, population: Expr, successes: Expr, draws: Expr) -> E
 
 
 def _binomial_cdf(x: Any, n: Any, p: Any) -> Any:
-    return np.where(x >= n, 1.0, special.betaincc(x + 1, n - x, p))
+    return np.where(x >= n, 1.0, beta_complement(x + 1, n - x, p))
 
 
 def _binomial_sf(x: Any, n: Any, p: Any) -> Any:
@@ -64,7 +64,7 @@ def _binomial_sf(x: Any, n: Any, p: Any) -> Any:
 
 
 def _negative_binomial_cdf(x: Any, mean: Any, size: Any) -> Any:
-    return special.betaincc(x + 1, size, mean / (mean + size))
+    return beta_complement(x + 1, size, mean / (mean + size))
 
 
 def _negative_binomial_sf(x: Any, mean: Any, size: Any) -> Any:

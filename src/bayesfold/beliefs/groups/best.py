@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bayesfold.arrays import Floats, Ints
+from bayesfold.arrays import Ints
 from bayesfold.beliefs.groups.chunks import Chunk, alone, chunks, figures
-from bayesfold.beliefs.groups.race import MEDIANS, Race, Runners
+from bayesfold.beliefs.groups.entries import compare, levels_for
+from bayesfold.beliefs.groups.race import Runners
 from bayesfold.beliefs.inference import Inference
 from bayesfold.beliefs.laws.known import axis_for
 from bayesfold.beliefs.laws.question import Question
@@ -22,14 +23,11 @@ from bayesfold.model.expression import parameter
 from bayesfold.model.model import read_expression
 from bayesfold.observations.labels import beside, titles
 from bayesfold.observations.ledger import Ledger
-from bayesfold.threads import quietly
 
 if TYPE_CHECKING:
     import polars as pl
 
-NEGLIGIBLE = 1e-12  # a group with less chance than this is left out of the integral
 EXPRESSION_GROUPS = 30  # each is sampled on its own, in a fraction of a second
-KEPT_GROUPS = 16_384  # the marginals of more contenders are computed again for each pass
 
 
 def best_label(inference: Inference, name: str, lowest: bool) -> pl.DataFrame:
@@ -75,9 +73,7 @@ def best_group(
 
     quantity, labels = _quantity(ledger, tol, name), ledger.summary.labels
     assert labels is not None
-    index, sign = quantity.index, -1 if lowest else 1
-    levels = np.array([NEGLIGIBLE, 0.25, 0.5, 1 - NEGLIGIBLE])
-    levels = 1 - levels if lowest else levels
+    index, levels = quantity.index, levels_for(lowest)
     found = figures(quantity.source(order), len(order), levels, range(index, index + 1))
     standing, results = ~found.failed, np.full((2, len(order)), np.nan)
     if found.failures:
@@ -89,38 +85,18 @@ def best_group(
         message = f"{count}, so best compares only the others. {first}"
         warnings.warn(message, AccuracyWarning, stacklevel=3)
     if standing.any():
-        signed = sign * found.values[standing, 0].T
-        results[:, standing] = _compare(quantity, order[standing], sign, signed)
+        mean, _, *quantiles = found.values[standing, 0].T
+        field = partial(_field, quantity, order[standing])
+        results[:, standing] = compare(field, quantity.axis, lowest, np.array([mean, *quantiles]))
     columns = {"probability": results[0], "expected_loss": results[1]}
     return beside(labels[order], pl.DataFrame(columns, nan_to_null=True))
 
 
-@quietly
-def _compare(
-    quantity: _Quantity, positions: Ints, sign: int, signed: Floats
-) -> tuple[Floats, Floats]:
-    """`signed` holds each group's figures, turned so that higher is better."""
-    if len(positions) == 1:
-        return np.ones(1), np.zeros(1)
-    mean, _, low, quartile, median, high = signed
-    leader = int(np.argmax(mean))
-    floor = max(low.max(), np.sort(median)[-MEDIANS] if len(median) >= MEDIANS else -np.inf)
-    contenders = np.union1d(np.flatnonzero(~(high < floor)), [leader])
-
-    def field() -> Iterator[Runners]:
-        start = 0
-        for chunk in quantity.source(positions[contenders]):
-            for reason in chunk.failures.values():
-                raise InferenceError(reason)
-            members = chunk.standing
-            yield Runners(chunk.laws[quantity.index], members, contenders[start + members])
-            start += len(members)
-
-    kept = cache(lambda: list(field())) if len(contenders) <= KEPT_GROUPS else field
-    middle, width = median.max(), (median - quartile)[contenders].max()
-    marks = sign * np.array([middle, middle - width, low[leader], floor, high.max()])
-    chances, loss = Race(kept, quantity.axis, sign, leader).run(len(positions), marks)
-    losses = loss + np.where(np.arange(len(mean)) == leader, 0.0, mean[leader] - mean)
-    # The loss is endless if a rival's upper tail has no mean, or the group's own lower tail.
-    soaring, sinking = ~(mean < np.inf), ~(mean > -np.inf)
-    return chances, np.where(sinking | (soaring.sum() > soaring), np.inf, losses)
+def _field(quantity: _Quantity, positions: Ints, places: Ints) -> Iterator[Runners]:
+    start = 0
+    for chunk in quantity.source(positions[places]):
+        for reason in chunk.failures.values():
+            raise InferenceError(reason)
+        members = chunk.standing
+        yield Runners(chunk.laws[quantity.index], members, places[start + members])
+        start += len(members)

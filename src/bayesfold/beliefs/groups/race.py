@@ -27,6 +27,7 @@ LAST_SCORE = 6.0  # a probability of 1e-9: further out the grid need not follow
 MAX_PIECES, MAX_ROUNDS = 32, 40  # of a cell in a round; enough rounds to reach the last bit
 OUTWARD = 1.2 ** np.arange(8, 250)  # widths from the middle, as far as heavy tails add to the loss
 MEDIANS = 40  # so many runners all fall below their medians with a negligible chance
+FAINTEST = 1e-11  # a smaller tail may be noise, which endless widths would add up
 LEAST_LOG = -700.0  # stands for log(0), so that differences stay defined
 
 
@@ -148,6 +149,8 @@ class Race:
             middles = np.clip(self._coordinate((x[1:] + x[:-1]) / 2), t[:-1], t[1:])
             halfway, ends = self._sums(middles), _shortfall(sums)
             cells = np.abs(np.diff(x)) * (ends[1:] + 4 * _shortfall(halfway) + ends[:-1]) / 6
+            seen = np.flatnonzero(ends > FAINTEST)
+            cells = cells[max(seen[0] - 1, 0) : seen[-1] + 1] if len(seen) else cells[:0]
             endless = np.isinf([self.axis.low, self.axis.high])[:: self.sign]
             loss = cells.sum() + np.array([_beyond(cells[::-1]), _beyond(cells)])[endless].sum()
         slots = np.arange(1, len(t))

@@ -12,8 +12,11 @@ from typing import Any
 import numpy as np
 
 from bayesfold.arrays import Floats, Ints
+from bayesfold.beliefs.groups.entries import compare, levels_for
+from bayesfold.beliefs.groups.race import Runners
 from bayesfold.beliefs.hierarchy.conditionals import Closed, Conditionals
 from bayesfold.beliefs.hierarchy.contest import contest
+from bayesfold.beliefs.hierarchy.contrasts import Contrast
 from bayesfold.beliefs.hierarchy.indexed import Hierarchy
 from bayesfold.beliefs.hierarchy.integrated import Integrated
 from bayesfold.beliefs.hierarchy.joint import Joint
@@ -26,6 +29,7 @@ from bayesfold.beliefs.hierarchy.shared import SharedTarget
 from bayesfold.beliefs.hierarchy.shrunken import Member, Shrunken
 from bayesfold.beliefs.inference import Inference
 from bayesfold.beliefs.laws.averages import WORST_ERROR, Averager
+from bayesfold.beliefs.laws.question import Question
 from bayesfold.beliefs.methods import JOINT_TARGET, QUADRATURE_COST, TARGETS, Accuracy
 from bayesfold.beliefs.posteriors.conjugate import conjugate
 from bayesfold.beliefs.posteriors.exact import LEAST_ERROR, Exact
@@ -120,7 +124,7 @@ class Collapsed(Hierarchy):
     def _positions(self) -> dict[str, int]:
         return {name: n for n, name in enumerate(self.names[len(self.shared) :])}
 
-    def _kinds(self, names: list[str]) -> Ints:
+    def kinds_of(self, names: list[str]) -> Ints:
         return self.groups.kinds.of_label[[self._positions[name] for name in names]]
 
     def _group_errors(self, kinds: Ints) -> Floats:
@@ -139,7 +143,7 @@ class Collapsed(Hierarchy):
     def moments(self, name: str) -> Moments | None:
         if name not in self._positions:
             return super().moments(name)
-        kind, law = self._kinds([name]), self.shrunken
+        kind, law = self.kinds_of([name]), self.shrunken
         if isinstance(law, Shrunken):
             self._judge(law.moments.errors[kind])
         return Moments(law.mean()[kind], law.sd()[kind])
@@ -147,7 +151,7 @@ class Collapsed(Hierarchy):
     def marginal(self, name: str) -> Law:
         if name not in self._positions:
             return super().marginal(name)
-        kind = self._kinds([name])
+        kind = self.kinds_of([name])
         self._judge(self._group_errors(kind))
         return Member(
             self.shrunken, int(kind[0]), lambda n, rng: self.averager_of([name]).draw(n, rng)[name]
@@ -156,7 +160,7 @@ class Collapsed(Hierarchy):
     def figures(self, levels: Floats, most: int | None = None) -> Floats:
         names = self.names[:most]
         shared = super().figures(levels, min(len(names), len(self.shared)))
-        kinds, position = np.unique(self._kinds(list(names[len(shared) :])), return_inverse=True)
+        kinds, position = np.unique(self.kinds_of(list(names[len(shared) :])), return_inverse=True)
         if not len(kinds):
             return shared
         self._judge(self._group_errors(kinds))
@@ -171,7 +175,7 @@ class Collapsed(Hierarchy):
         if not names:
             return Averager(axes, self.posterior, tolerance)
         sampled, ruled = (
-            Joint(self.posterior, rungs, self.groups, self._kinds(names))
+            Joint(self.posterior, rungs, self.groups, self.kinds_of(names))
             for rungs in (ladder.samples, chain(ladder.askew, ladder.deep, ladder.samples))
         )
         if not self.shared:
@@ -215,6 +219,10 @@ class Collapsed(Hierarchy):
 
     def contest(self, stem: str, lowest: bool) -> tuple[Floats, Floats]:
         law, of_label = self.shrunken, self.groups.kinds.of_label
+        if not self.shared:
+            quantiles = [law.quantile(of_label, q + 0.0 * of_label) for q in levels_for(lowest)]
+            figures = np.array([law.mean()[of_label], *quantiles])
+            return compare(lambda at: [Runners(law, of_label[at], at)], law.axis, lowest, figures)
         moments = Moments(law.mean(), law.sd())
         chances, losses = contest(self.groups, self.ladder, moments, lowest, self.tolerance(2))
         return chances[of_label], losses[of_label]
@@ -247,9 +255,16 @@ class _Part(Inference):
         prior = replace(whole.model.prior, parameters=(*whole.shared, *own))
         super().__init__(replace(whole.model, prior=prior), whole.plan, whole.summary, whole.tol)
         self.whole, self.posterior, self.averager = whole, whole.posterior, whole.averager_of(names)
+        self.kinds = dict(zip(names, whole.kinds_of(names).tolist(), strict=True))
 
     def marginal(self, name: str) -> Law:
         return self.whole.marginal(name)
+
+    def joint_law(self, question: Question) -> Law:
+        whole = self.whole
+        if not self.kinds or not whole.shared:
+            return super().joint_law(question)
+        return Contrast(question, self.averager, whole.groups, self.kinds, whole.ladder.rungs())
 
     def tolerance(self, parameters: int) -> float:
         return self.whole.tolerance(parameters)

@@ -14,6 +14,7 @@ import numpy as np
 from scipy import special
 
 from bayesfold.arrays import Floats, Ints
+from bayesfold.beliefs.groups.entries import losses
 from bayesfold.beliefs.groups.race import MEDIANS
 from bayesfold.beliefs.hierarchy.conditionals import Conditionals
 from bayesfold.beliefs.hierarchy.joint import members_in, runs, with_levels
@@ -40,45 +41,57 @@ def contest(
     groups: Conditionals, ladder: Ladder, moments: Moments, lowest: bool, tolerance: float
 ) -> tuple[Floats, Floats]:
     """For a group of each kind: its chance of being best, ties split, and its expected loss."""
-    finite = moments.sd[np.isfinite(moments.sd)]
-    unit, best = finite.max(initial=0) or np.inf, None
-    rungs = ladder.rungs(moments=True)
+    means, counts = -moments.mean if lowest else moments.mean, groups.kinds.counts
+    leader, heavy = int(np.argmax(means)), not np.isfinite(moments.sd).all()
+    wanted = np.isfinite(losses(means, leader, 0.0, counts)[leader])
+    best, rungs = None, ladder.rungs(moments=True)
     for whole in rungs if groups.axis.discrete else with_levels(rungs, 1, groups):
-        cloud = pruned(whole, SPARE * tolerance)
+        cloud = whole if heavy else pruned(whole, SPARE * tolerance)
         if best is not None and len(cloud.weights) * groups.kinds.unseen > MOST_CELLS:
             continue
-        table = _outcomes(groups, cloud, lowest)
-        chances, errors = cloud.average(table[1:])
-        origin = table[0] @ cloud.weights
-        error = np.nan_to_num(
-            max(errors.max(), cloud.average(table[0] - origin)[1] / unit), nan=np.inf
+        table = _outcomes(groups, cloud, lowest, leader, heavy)
+        found, errors = cloud.average(table)
+        unit = (
+            np.ptp(
+                np.quantile(table[0], [0.05, 0.95], weights=cloud.weights, method="inverted_cdf")
+            )
+            / 3.29
         )
+        unit = moments.sd[np.isfinite(moments.sd)].max(initial=unit)
+        errors[1] = errors[1] / unit if wanted and unit else 0
+        error = np.nan_to_num(errors[1:].max(), nan=np.inf)
         if best is None or error < best[0]:
-            best = error, chances, origin
+            best = error, found
         if error <= tolerance:
             break
     assert best is not None
-    error, chances, extreme = best
+    error, found = best
     if error > tolerance:
-        fell_short("The chance of being best", float(error), tolerance)
-    return chances, np.maximum(moments.mean - extreme if lowest else extreme - moments.mean, 0)
+        fell_short("The chance of being best, or the expected loss,", float(error), tolerance)
+    return found[2:], losses(means, leader, max(found[1], 0), counts)
 
 
-def _outcomes(groups: Conditionals, cloud: Cloud, lowest: bool) -> Floats:
-    """(1 + kinds, n): the best value at each point, and each kind's chance to hold it."""
+def _outcomes(groups: Conditionals, cloud: Cloud, lowest: bool, leader: int, heavy: bool) -> Floats:
+    """(2 + kinds, n): the best value, the leader's loss, and each kind's chance to be best.
+
+    The loss is between quantiles at one level, so the leader's own tail cancels, however `heavy`.
+    """
     kinds, size = np.arange(groups.kinds.unseen), len(cloud.weights)
     points, position = runs(cloud.points[: len(groups.shared)])
-    table = np.zeros((1 + len(kinds), size))
+    table = np.zeros((2 + len(kinds), size))
     step = max(1, min(groups.tile, CELLS * points.shape[1] // size) // len(kinds))
     for start in range(0, points.shape[1], step):
         some, members = members_in(part := slice(start, start + step), position, len(kinds))
         law, counts = groups.law(kinds, points[:, part]), groups.kinds.counts
-        kept = _Field(
-            law, members[:, np.unique(members[0], return_index=True)[1]], counts, lowest
-        ).contenders()
-        field, lines = _Field(law, members[kept], counts[kept], lowest), np.append(0, 1 + kept)
-        found = field.summed() if groups.axis.discrete else field.at(cloud.points[-1, some])
-        table[lines, some] = found
+        distinct = members[:, np.unique(members[0], return_index=True)[1]]
+        kept = kinds if heavy else _Field(law, distinct, counts, lowest).contenders()
+        field, lines = _Field(law, members[kept], counts[kept], lowest), np.append(0, 2 + kept)
+        if groups.axis.discrete:
+            table[lines, some], own = field.summed(), law.mean()[members[leader]]
+        else:
+            levels = cloud.points[-1, some]
+            table[lines, some], own = field.at(levels), law.quantile(members[leader], levels)
+        table[1, some] = (table[0, some] - own) * (-1 if lowest else 1)
     return table
 
 

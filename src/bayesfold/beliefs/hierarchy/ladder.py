@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy.polynomial import hermite_e
@@ -14,7 +15,7 @@ from bayesfold.integrate.axes import Axis
 from bayesfold.integrate.cloud import Cloud, quasi_cloud
 from bayesfold.integrate.posterior import Posterior
 from bayesfold.integrate.problem import Exhausted, Work
-from bayesfold.integrate.quadrature.draws import line_cloud
+from bayesfold.integrate.quadrature.draws import line_cloud, nested_rules
 from bayesfold.integrate.quadrature.lattice import ball, flood, stretched
 from bayesfold.integrate.quadrature.marginals import Marginals
 from bayesfold.integrate.quadrature.solve import Quadrature
@@ -26,6 +27,12 @@ POWERS = (8, 10, 12, 14, 16)  # each quasi-random replicate has 2 ** power point
 # Each further lattice's spacing, relative to the first's, and its copies.
 FINER = ((1.0, 1), (0.9, 3), (0.8, 9), (0.7, 19), (0.55, 41))
 DEEP = 2  # the one among them that is also made for far tails
+# Without a lattice, by the number of axes: the steps and the radius of the rules, in normal
+# scores. The last is the deep one.
+NESTED = {
+    2: ((0.5, (0.5, 0.15), 5.5), (0.3, (0.15, 0.03), 5.5), (0.3, (0.1,), 7.5)),
+    3: ((0.9, (0.8, 0.25), 5.2), (0.6, (0.3, 0.1), 5.2), (0.6, (0.3,), 7.0)),
+}
 MARGIN, RIM = 8.0, 2.0  # e-folds: below the tolerance, to which a lattice goes; and of its rim
 TAIL_DEPTH = 30  # e-folds: that lattice holds what makes a tail probability of 1e-9
 LATTICE_COST = 2e10  # nanoseconds allowed for each
@@ -79,9 +86,13 @@ class Ladder:
             if size == 1:
                 yield from line_cloud(posterior.marginal(0))
 
+        samples = Rungs(quasi_cloud(posterior.transport, size, power) for power in POWERS)
+        if not lattice and size in NESTED and not any(axis.discrete for axis in core.view.axes):
+            *usual, last = (_nested(posterior, *plan) for plan in NESTED[size])
+            return cls(posterior, samples, turned=Rungs(itertools.chain(*usual)), deep=Rungs(last))
         return cls(
             posterior,
-            Rungs(quasi_cloud(posterior.transport, size, power) for power in POWERS),
+            samples,
             _compact(askew[0], core.view.axes) if lattice else [],
             askew,
             Rungs(rule for each in FINER if lattice for rule in _finer(core, place, *each, depth)),
@@ -92,6 +103,13 @@ class Ladder:
         finer = iter(self.turned)  # the last of these are dearer than the deep one
         first = itertools.chain(self.askew if moments else (), itertools.islice(finer, DEEP + 1))
         return itertools.chain(self.compact, first, self.deep, finer, self.samples)
+
+
+def _nested(posterior: Quadrature, *plan: Any) -> Iterator[Cloud]:
+    """Rules that follow a funnel or a long tail, where no lattice fits."""
+    rules = nested_rules(*posterior.outermost, *plan)
+    while (rule := quietly(next)(rules, None)) is not None:
+        yield rule
 
 
 @quietly

@@ -8,12 +8,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy import special
 
 from bayesfold.arrays import Flags, Floats, Ints
 from bayesfold.beliefs.hierarchy.conditionals import Conditionals
+from bayesfold.beliefs.hierarchy.inherited import endless_moments
 from bayesfold.beliefs.hierarchy.ladder import Ladder
 from bayesfold.beliefs.laws.inversion import invert, sided
 from bayesfold.integrate.cloud import Cloud
@@ -138,6 +140,10 @@ class Mixtures:
     def densities(self, cloud: Cloud, kinds: Ints, x: Floats) -> tuple[Floats, Floats]:
         return self.average(cloud, kinds, x, lambda law, members, _, at: law.density(members, at))
 
+    @cached_property
+    def _endless(self) -> Floats:
+        return endless_moments(self.groups, self.ladder.posterior)
+
     @quietly
     def moments(self, cloud: Cloud, kinds: Ints) -> tuple[Floats, Floats]:
         """For one batch of distinct kinds: (kinds, 2) means and sds, and their error in sds."""
@@ -150,9 +156,12 @@ class Mixtures:
         mean = means @ cloud.weights
         offsets = means - mean[:, None]
         variance, error = cloud.average(sds**2 + offsets**2)
+        mean, variance = np.array([mean, variance]) + self._endless[kinds].T
         sd = np.where(np.isfinite(mean), np.sqrt(variance), np.inf)
         unit = np.where(np.isfinite(sd), sd, np.abs(offsets) @ cloud.weights)
-        error = np.fmax(cloud.average(offsets)[1] / unit, error / (2 * variance))
+        error = np.fmax(
+            cloud.average(offsets)[1] / unit * np.isfinite(mean), error / (2 * variance)
+        )
         error = np.nan_to_num(error) + np.nan_to_num(inner) @ cloud.weights
         undefined = np.isnan(sds).any(axis=1)
         return np.column_stack([mean, sd]), np.where(undefined, np.inf, error)

@@ -95,7 +95,7 @@ class Features:
             if kind == "wave":
                 amount += size * _aliased(cloud, place)
                 continue
-            distance = (place / RAMP) ** 2 if kind == "ramp" else effect / size[:, None]
+            distance = (place / RAMP) ** 2 if kind == "ramp" else 2 * effect / size[:, None]
             hidden = kind == "step" or ~cloud.resolves(np.fmax(1 - distance, 0))
             amount += size * hidden * _share_at(cloud, place, outside)
         return amount

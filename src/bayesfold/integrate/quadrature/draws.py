@@ -23,6 +23,7 @@ NARROWEST = 0.5  # in sds: on a Gaussian ridge this wide, a lattice errs by unde
 LEVELLING = 0.5  # a light mode may lie far out, and so count for more than its mass
 SCORE_STEPS = (0.125, 0.01)  # spacings of the rules over normal scores
 LAST_SCORE = 7.5  # a probability of 3e-14
+RIM = 0.3  # in normal scores
 CURVE_TOLERANCE = 5e-4
 COST_FOR_EACH_DRAW = 2_000.0  # nanoseconds to spend on conditional curves, for each point drawn
 LEAST_COST = 3e8  # but at least this in all
@@ -132,6 +133,43 @@ def nested_transport(view: View, outermost: Curves, uniforms: Floats) -> tuple[F
         [axis.natural(u) for axis, u in zip(view.target.axes, coordinates, strict=True)]
     )
     return natural, np.zeros(count)
+
+
+def nested_rules(
+    view: View, outermost: Curves, step: float, inner_steps: Sequence[float], radius: float
+) -> Iterator[Cloud]:
+    """Trapezoid rules over each axis's normal score given those outside it, out to `radius`.
+
+    The innermost axis, whose nodes cost least, has each of `inner_steps` in turn.
+    """
+    *outer, last = order = view.target.nesting
+
+    def onward(
+        curves: Curves, u: Floats, squares: Floats, axis: int, step: float, grid: int
+    ) -> tuple[Ints, Floats, Floats]:
+        scores = (np.arange(-(radius // step) - 1, radius // step + 1) + grid / 2) * step + ASKEW
+        owner, pick = np.nonzero(squares[:, None] + scores**2 < radius**2)
+        u = u[:, owner]
+        u[axis] = curves.quantile_coordinate(owner, special.ndtr(scores[pick]))
+        return owner, u, squares[owner] + scores[pick] ** 2
+
+    grids = []
+    for grid in (0, 1):
+        u: Floats = np.zeros((len(order), 1))
+        squares: Floats = np.zeros(1)
+        part, curves = view, outermost
+        for axis, following in zip(outer, order[1:], strict=True):
+            owner, u, squares = onward(curves, u, squares, axis, step, grid)
+            part = part.take(owner).hold(axis, u[axis])
+            curves = _conditionals(part, following)
+        grids.append((curves, u, squares))
+    for inner in inner_steps:
+        _, nodes, sizes = zip(
+            *(onward(*each, last, inner, n) for n, each in enumerate(grids)), strict=True
+        )
+        squares, which = np.hstack(sizes), np.repeat([0, 1], [len(each) for each in sizes])
+        points = _natural(view, np.hstack(nodes))
+        yield Cloud(points, -squares / 2, which, 2, squares > (radius - RIM) ** 2)
 
 
 def _conditionals(view: View, axis: int) -> Curves:

@@ -15,6 +15,7 @@ from bayesfold.integrate.locate import Survey, first_widths, locate
 from bayesfold.integrate.posterior import Moments, Posterior
 from bayesfold.integrate.problem import DEPTH, Goal, Hints, Target, View, Work
 from bayesfold.integrate.quadrature.blend import blend
+from bayesfold.integrate.quadrature.curves import Curves
 from bayesfold.integrate.quadrature.deepening import SHALLOW_DEPTH, Deepening
 from bayesfold.integrate.quadrature.draws import (
     lattice_cloud,
@@ -189,9 +190,13 @@ class Quadrature(Posterior):
             return lattice_transport(self._lattices, uniforms)
         if self._sampler is not None:
             return self._sampler.transport(uniforms)
-        # The number of points bounds this work.
+        return nested_transport(*self.outermost, uniforms)
+
+    @property
+    def outermost(self) -> tuple[View, Curves]:
+        """A view with no limit on work, and the marginal from which nested points are drawn."""
         view = replace(self.core.view, target=self.target, work=Work())
-        return nested_transport(view, self.marginal(view.target.nesting[0]).curves, uniforms)
+        return view, self.marginal(view.target.nesting[0]).curves
 
     @cached_property
     def _sampler(self) -> Posterior | None:
