@@ -81,3 +81,19 @@ def test_the_distribution_of_a_fast_wave():
 def test_the_densest_interval_where_the_noise_is_small():
     [ends] = bf.Belief("m ~ Logistic(0, 1)", "y ~ Normal(m, 0.01)").predict().hdi()
     assert ends == pytest.approx(stats.logistic.interval(0.95), abs=1e-4)
+
+
+SUM = "a ~ Truncated(Normal(0, 0.6), -30, 30); c ~ Density(exp(-c ^ 2 / 1.28), -inf, inf)"
+
+
+def test_a_ridge_that_lies_along_a_lattices_diagonal():
+    belief, x = bf.Belief(SUM, "y ~ Normal(a + c, 0.1)"), np.linspace(-2, 2, 21)
+    assert belief.inference.posterior.nodes is not None
+    truth = stats.norm(0, np.hypot(1, 0.1))
+    assert belief.predict().cdf(x) == pytest.approx(truth.cdf(x), abs=1e-3)
+    assert belief.predict().pdf(x) == pytest.approx(truth.pdf(x), abs=1e-3)
+
+
+def test_a_heavy_tail_does_not_hide_the_beliefs_own():
+    found, x = bf.Belief(SUM, "y ~ StudentT(4, a + c, 0.002)").predict(), [-3.535, -5.11]
+    assert found.cdf(x) == pytest.approx(stats.norm.cdf(x), rel=0.003)

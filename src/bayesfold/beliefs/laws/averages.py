@@ -30,6 +30,7 @@ UNTOUCHED = 0.1  # a relative error this large shows that a cloud has missed wha
 UNDERFLOW = 1e-100  # below about this, the squares that make an error estimate are lost
 BEST_SAMPLE = 1e-5  # no cloud of samples has a smaller error
 RESIZE, RESIZINGS = 10.0, 3  # an average this much below its guess is integrated again, so often
+MARKED_QUERIES = 32  # are enough to tell which features are narrow
 GAP_NODES = 100.0  # a spike between two nodes may hold the weight of this many nodes
 
 # From some queries' positions and their values so far, to the absolute error allowed in each.
@@ -172,9 +173,11 @@ class Averager:
     ) -> None:
         """The accuracy rests on the `sizes`, which a cloud may have misjudged."""
         assert self.target is not None
-        ratios = Ratios(
-            self.target(), self.posterior.log_mass[0], self.tolerance, lambda: self._rays
-        )
+        cloud, step = next(self.clouds()), len(best.waiting) // MARKED_QUERIES + 1
+        some = {name: x[::step, None] for name, x in best.of(rows).items()}
+        marks = list(features.marks(cloud, self.values(cloud) | some))
+        log_mass = self.posterior.log_mass[0]
+        ratios = Ratios(self.target(), log_mass, self.tolerance, lambda: self._rays, marks)
         for _ in range(1 if features.logarithm else RESIZINGS):
             if (found := ratios.averages(features, best.of(rows), sizes, best.room)) is None:
                 return

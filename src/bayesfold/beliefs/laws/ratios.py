@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,7 +15,7 @@ from bayesfold.beliefs.posteriors.tilted import Tilted
 from bayesfold.integrate.problem import Exhausted, Goal, Target, View, Work
 from bayesfold.integrate.quadrature.integrand import INNOCENT
 from bayesfold.integrate.quadrature.nested import integrate
-from bayesfold.model.expression import call, column, substitute
+from bayesfold.model.expression import Expr, call, column, substitute
 from bayesfold.model.functions import times
 from bayesfold.observations.loglik import GROUP, Lookup
 
@@ -24,12 +24,16 @@ INTEGRATION_COST = 3e9  # nanoseconds allowed
 
 @dataclass(frozen=True)
 class Ratios:
-    """For a `target` of this `log_mass`. No figure is to be cruder than `tolerance`."""
+    """For a `target` of this `log_mass`. No figure is to be cruder than `tolerance`.
+
+    Lines are cut where one of `marks` vanishes.
+    """
 
     target: Target
     log_mass: float
     tolerance: float
     rays: Callable[[], Rays]
+    marks: Sequence[Expr]
 
     def averages(
         self, features: Features, rows: Mapping[str, Floats], sizes: Floats, room: Floats
@@ -44,7 +48,7 @@ class Ratios:
         scaled = expression / column("#size")
         tilt = expression if logarithm else call(_arcsinh, scaled, log_size(scaled))
         tilt = times(call(Lookup(signs), GROUP), substitute(tilt, lookups))
-        places = features.places("step"), features.places("bump", "ramp"), features.places("wave")
+        places = features.places("step"), self.marks, features.places("wave")
         edges, marks, phases = ([substitute(x, lookups) for x in kind] for kind in places)
         finder = BreakFinder(edges, marks, phases)
         view = View.of(Tilted(self.target, tilt, len(signs), finder), Work(INTEGRATION_COST))
