@@ -99,3 +99,23 @@ def test_a_loss_against_a_group_with_no_mean():
     ours, theirs = (each.update(rows).best("s")["expected_loss"] for each in (indexed, split))
     assert ours[1] == np.inf
     assert ours[0] == pytest.approx(theirs[0], rel=1e-4)
+
+
+def test_crossed_effects_that_the_rows_pin_down():
+    rng, (rater, item) = np.random.default_rng(3), np.divmod(np.arange(120) % 60, 10)
+    y = rng.normal(size=6)[rater] / 2 + rng.normal(size=10)[item] + rng.normal(0, 0.7, 120)
+    belief = bf.Belief(
+        "mu ~ Normal(0, 5); u ~ HalfNormal(1); v ~ HalfNormal(1)\n"
+        "a[rater] ~ Normal(0, u); b[item] ~ Normal(0, v)",
+        "y ~ Normal(mu + a[rater] + b[item], 0.7)",
+    ).update({"y": y, "rater": rater, "item": item})
+    spreads, same = np.arange(0.04, 4, 0.08), [each == each[:, None] for each in (rater, item)]
+    design = np.linalg.qr(np.hstack([np.eye(6)[rater], np.eye(10)[item][:, 1:]]))[0]
+    inside, parts = y @ design, [design.T @ each @ design for each in (np.ones((120, 120)), *same)]
+    u, v = (each[..., None, None] for each in np.meshgrid(spreads, spreads))
+    covariance = 0.49 * np.eye(15) + 25 * parts[0] + u**2 * parts[1] + v**2 * parts[2]
+    logs = -(np.linalg.slogdet(covariance)[1] + inside @ np.linalg.inv(covariance) @ inside) / 2
+    logs += (stats.halfnorm.logpdf(u) + stats.halfnorm.logpdf(v))[..., 0, 0]
+    rest = -(y @ y - inside @ inside) / 0.98 - 105 * np.log(0.7) - 60 * np.log(2 * np.pi)
+    exact = special.logsumexp(logs) + 2 * np.log(0.08) + rest
+    assert belief.log_evidence == pytest.approx(exact, abs=0.03)

@@ -164,3 +164,13 @@ def test_series_with_different_indexes_are_refused():
     x = pd.Series([1.0, 2.0, 3.0])
     with pytest.raises(bf.DataError, match="different pandas indexes"):
         bf.Belief("b ~ Normal(0, 1)", "y ~ Normal(b * x, 1)").update({"x": x, "y": x[::-1]})
+
+
+def test_a_sampled_belief_answers_for_rows_whose_tails_are_tiny():
+    x = np.random.default_rng(1).normal(size=(30, 5))
+    rows, y = {f"x{n + 1}": x[:, n] for n in range(5)}, x.sum(axis=1)
+    belief = bf.Belief("b{x1...x5} ~ Normal(0, 1)", "y ~ Normal(dot(b), 1)").update(rows | {"y": y})
+    covariance = np.linalg.inv(np.eye(5) + x.T @ x)
+    exact = stats.norm(x @ covariance @ x.T @ y, np.sqrt(1 + np.diag(x @ covariance @ x.T))).cdf(-5)
+    assert belief.accuracy.method == "sampling"
+    assert belief.predict(rows).cdf(-5) == pytest.approx(exact, rel=0.06, abs=0.0012)

@@ -22,7 +22,7 @@ class Law(ABC):
     """
 
     axis: Axis  # holds every possible value
-    most_listed = 2_000_000  # whole numbers compared one by one; more are treated as continuous
+    dear = False  # whether each figure is an average over many points
 
     @abstractmethod
     def tail(self, members: Ints, x: Floats, upper: bool) -> Floats:

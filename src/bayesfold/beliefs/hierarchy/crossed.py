@@ -18,8 +18,9 @@ from bayesfold.beliefs.laws.averages import WORST_ERROR, Averager, fell_short
 from bayesfold.beliefs.methods import integrate_target
 from bayesfold.beliefs.posteriors.target import ModelTarget
 from bayesfold.errors import DataError, InferenceError
+from bayesfold.integrate.locate import locate
 from bayesfold.integrate.posterior import Law, Posterior
-from bayesfold.integrate.problem import CALL_POINTS, MAX_AXES
+from bayesfold.integrate.problem import CALL_POINTS, MAX_AXES, View, Work
 from bayesfold.integrate.sampling.solve import HEADROOM, MAX_PARAMETERS
 from bayesfold.model.distributions import Distribution
 from bayesfold.model.expression import ZERO, Expr, call, column, parameter, substitute, total
@@ -31,6 +32,9 @@ from bayesfold.observations.loglik import GROUP, log_likelihood
 from bayesfold.observations.plan import Plan
 from bayesfold.observations.summary import Rows, Summary
 from bayesfold.progress import progress
+from bayesfold.threads import quietly
+
+STEP = 0.1  # in widths, to measure a curvature
 
 
 class Crossed(Hierarchy):
@@ -93,10 +97,12 @@ class Crossed(Hierarchy):
 
     def solve(self) -> Posterior:
         """Scores suit groups with little data each. Where they fail, natural values may do."""
-        prior, values = standardised(self.model.prior, len(self.shared))
+        prior, values = standardised(self.model.prior, len(self.shared), np.zeros(len(self.names)))
         limit = HEADROOM * min(self.tol or WORST_ERROR, WORST_ERROR)
         with progress("Integrating") as report:
             if values and len(self.names) > MAX_AXES:
+                pilot = _CellsTarget(self, replace(self.model, prior=prior), values)
+                prior, values = standardised(self.model.prior, len(self.shared), pilot.precisions())
                 target = _CellsTarget(self, replace(self.model, prior=prior), values)
                 scores = integrate_target(target, self.tol, report)
                 if not scores.failures and scores.first_error[0] <= limit:
@@ -160,6 +166,20 @@ class _CellsTarget(ModelTarget):
     @property
     def log_likelihood(self) -> Expr:
         return call(self._sum, *self._natural) if self._crossed.summary.size else ZERO
+
+    @quietly
+    def precisions(self) -> Floats:
+        """The log-likelihood's curvature along each natural value, near the mode. At least 0."""
+        if not self._crossed.summary.size:
+            return np.zeros(len(self.axes))
+        mode = locate(View.of(self, Work())).best
+        around = mode.points[0, :, None] + STEP * np.hstack([0 * mode.points.T, mode.frames[0]])
+        given = {axis.name: axis.natural(u) for axis, u in zip(self.axes, around, strict=True)}
+        natural = np.array(Program(*self._natural)(given))
+        centre, steps = natural[:, :1], np.diag(np.ptp(natural, axis=1))
+        here, ahead, behind = (self._sum(*centre + side * steps) for side in (0, 1, -1))
+        bends = (2 * here - ahead - behind) / steps.diagonal() ** 2
+        return np.asarray(np.maximum(np.nan_to_num(bends, posinf=0), 0))
 
     def _sum(self, *arrays: Any) -> Any:
         crossed, size = self._crossed, self._crossed.summary.size

@@ -14,17 +14,20 @@ from bayesfold.beliefs.laws.question import Question
 from bayesfold.integrate.cloud import Cloud
 from bayesfold.integrate.posterior import Law, Moments, Posterior
 from bayesfold.model.distributions import Plain, plain
-from bayesfold.model.expression import ONE, ZERO, Expr, parameter, substitute
+from bayesfold.model.expression import ZERO, Expr, parameter, substitute
+from bayesfold.model.functions import sqrt, square
 from bayesfold.model.prior import Prior
 from bayesfold.model.program import Program
 
 CHECKED = np.array([0.05, 0.5, 0.95])  # the quantiles that must settle before an error is stated
 
 
-def standardised(prior: Prior, first: int) -> tuple[Prior, dict[Expr, Expr]]:
+def standardised(prior: Prior, first: int, precisions: Floats) -> tuple[Prior, dict[Expr, Expr]]:
     """The prior with scores for those parameters, from `first` on, whose spread is unknown.
 
     Also each one's natural value, in terms of the scores, which keep the parameters' names.
+    A score is in units of the sd that the spread and the rows' `precisions` leave together, so its
+    own width hardly depends on the spread.
     """
     parameters = list(prior.parameters)
     values: dict[Expr, Expr] = {}
@@ -32,8 +35,9 @@ def standardised(prior: Prior, first: int) -> tuple[Prior, dict[Expr, Expr]]:
         law, score = each.distribution, parameter(each.name)
         if isinstance(law, Plain) and law.name == "Normal" and law.arguments[1].parameters:
             mu, sigma = (substitute(argument, values) for argument in law.arguments)
-            values[score] = mu + sigma * score
-            parameters[position] = replace(each, distribution=plain("Normal", ZERO, ONE))
+            width = sqrt(1 + float(precisions[position]) * square(sigma))
+            values[score] = mu + sigma / width * score
+            parameters[position] = replace(each, distribution=plain("Normal", ZERO, width))
         elif any(parameter(name) in values for name in law.log_density(score).parameters):
             return prior, {}  # it needs the natural value of a score
     return replace(prior, parameters=tuple(parameters)), values

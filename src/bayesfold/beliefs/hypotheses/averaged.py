@@ -34,7 +34,7 @@ class Averaged(Law):
             )
         low, high = min(axis.low for axis in axes), max(axis.high for axis in axes)
         self.axis = Axis("", low, high, axes[0].discrete, values)
-        self.most_listed = min(part.law.most_listed for part in parts)
+        self.dear = any(part.law.dear for part in parts)
 
     def _average(self, ask: Callable[[Law, Ints], Floats], members: Ints) -> Floats:
         found = [ask(part.law, members * bool(part.shape)) for part in self.parts]

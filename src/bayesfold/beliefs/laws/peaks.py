@@ -11,11 +11,16 @@ from bayesfold.threads import quietly
 
 SCORES = np.linspace(-5.5, 5.5, 221)
 ZOOMS = 4  # each narrows the cells that matter sixteenfold
+MAX_LISTED, DEAR_LISTED = 2_000_000, 5_000  # whole numbers; more are treated as continuous
 TILT = 1e-9  # breaks a level density's ties in favour of the centre
 
 
 def _quantiles(law: Law, member: int, q: Floats) -> Floats:
     return law.quantile(np.full(len(q), member), q)
+
+
+def _spread(law: Law, member: int) -> Floats:
+    return np.unique(_quantiles(law.body, member, special.ndtr(SCORES[:: 4 if law.dear else 1])))
 
 
 def listed(law: Law, member: int, tail: float = 1e-8) -> tuple[Floats, Floats] | None:
@@ -25,9 +30,9 @@ def listed(law: Law, member: int, tail: float = 1e-8) -> tuple[Floats, Floats] |
     values = law.axis.values
     if values is None:
         low, high = _quantiles(law.body, member, np.array([tail, 1 - tail]))
-        if high - low > law.most_listed:
+        if high - low > (DEAR_LISTED if law.dear else MAX_LISTED):
             return None
-        some = np.union1d(_quantiles(law.body, member, special.ndtr(SCORES)), [low, high])
+        some = np.union1d(_spread(law, member), [low, high])
         values = np.arange(some[0], some[-1] + 1) if (some % 1 == 0).all() else some
     return values, law.body.density(np.full(len(values), member), values)
 
@@ -37,7 +42,7 @@ class _Profile:
 
     def __init__(self, law: Law, member: int) -> None:
         self.law, self.member = law.body, member
-        x = np.unique(_quantiles(law.body, member, special.ndtr(SCORES)))
+        x = _spread(law, member)
         self.x, self.logs, self.below = np.empty((3, 0))
         self.add(np.append(x, (x[1:] + x[:-1]) / 2))  # the midpoints find the gaps between modes
 

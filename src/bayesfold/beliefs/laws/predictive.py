@@ -24,6 +24,7 @@ from bayesfold.model.program import Program, evaluate
 from bayesfold.threads import quietly
 
 TAIL_SHARE, SMALLEST_TAIL = 0.005, 1e-9  # a small probability keeps this share of its own size
+SAMPLED_TAILS = 0.06, 0.02  # the same two, where the target is 0.03 of an sd
 BODY_TAIL = 1e-3
 BODY_QUANTILE = 1e-3  # the error of quantiles that only lay out a grid
 NEGLIGIBLE = 1e-12  # a share of the belief where a guess at a moment does no harm
@@ -37,8 +38,7 @@ class Predictive(Law):
     `inline` writes the distribution's expressions in terms of the averager's parameters.
     """
 
-    most_listed = 5_000
-    smallest_tail, roughest = SMALLEST_TAIL, 0.0
+    dear, roughest = True, 0.0
 
     def __init__(
         self,
@@ -51,11 +51,13 @@ class Predictive(Law):
     ) -> None:
         self.distribution, self.inline, self.axis = distribution, inline, axis
         self.averager, self.rows, self.size = averager, rows, size
+        sampled = averager.posterior.method == "sampling"
+        self.share, self.smallest_tail = SAMPLED_TAILS if sampled else (TAIL_SHARE, SMALLEST_TAIL)
 
     @cached_property
     def body(self) -> Law:
         body = copy.copy(self)
-        body.smallest_tail, body.roughest = BODY_TAIL, BODY_QUANTILE
+        body.smallest_tail, body.roughest = max(self.smallest_tail, BODY_TAIL), BODY_QUANTILE
         return body
 
     def _given(self, members: Ints, x: Floats) -> dict[str, Floats]:
@@ -101,7 +103,7 @@ class Predictive(Law):
 
     def _allowed(self, probability: Floats) -> Floats:
         return np.minimum(
-            self.averager.tolerance, TAIL_SHARE * np.maximum(probability, self.smallest_tail)
+            self.averager.tolerance, self.share * np.maximum(probability, self.smallest_tail)
         )
 
     def tail(self, members: Ints, x: Floats, upper: bool) -> Floats:
@@ -132,7 +134,7 @@ class Predictive(Law):
     def quantile(self, members: Ints, q: Floats) -> Floats:
         wanted, tolerance = np.minimum(q, 1 - q), max(self.averager.tolerance, self.roughest)
         least = np.minimum(
-            TAIL_SHARE * np.maximum(wanted, self.smallest_tail),
+            self.share * np.maximum(wanted, self.smallest_tail),
             tolerance * np.clip(2 * wanted, 0.1, 1),
         )
 
@@ -147,7 +149,7 @@ class Predictive(Law):
 
         middle, spread = (each[members] for each in self._guesses)
         start = middle + spread * special.ndtri(q) * self.axis.linear
-        return invert(tail, q, self.axis, start, spread / 4, tolerance / 100)
+        return invert(tail, q, self.axis, start, spread / 4, tolerance / 20)
 
     @cached_property
     def _moments(self) -> Formulas:
