@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from bayesfold.integrate.cloud import REPLICATES, STANDARD_ERRORS, quasi_uniforms
+from bayesfold.integrate.cloud import REPLICATES, STANDARD_ERRORS, UNSEEN_POINTS, quasi_uniforms
 from bayesfold.integrate.problem import View
 from bayesfold.integrate.sampling.adaptation import MOST_POINTS
 from bayesfold.integrate.sampling.fitting import Fit, Fitting
@@ -104,8 +104,10 @@ class Run:
         tally = self.tally
         mass = np.exp(abandoned.level - abandoned.log_mass().value) / abandoned.count
         log_weight = log_weights_at(self.view, tally.proposal, abandoned.heaviest)
-        variance = mass * np.exp(log_weight - tally.log_mass().value) / tally.count
-        return STANDARD_ERRORS * UNSEEN_FACTOR * float(np.sqrt(variance[0]))
+        one_point = np.exp(log_weight - tally.log_mass().value) / tally.count
+        # More mass than a few points stand for would have been hit, and show in the sets.
+        doubt = np.minimum(STANDARD_ERRORS * np.sqrt(mass * one_point), UNSEEN_POINTS * one_point)
+        return UNSEEN_FACTOR * float(doubt[0])
 
     def _floor(self) -> float:
         """What the sets cannot show: rounding, and mass that hardly a point has reached."""
