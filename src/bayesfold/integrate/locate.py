@@ -6,13 +6,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bayesfold.arrays import Floats, Ints
+from bayesfold.arrays import Flags, Floats, Ints
 from bayesfold.integrate.climb import Modes, climb
 from bayesfold.integrate.problem import View
+from bayesfold.integrate.twins import twins
 
 INNER_STARTS = 10  # a slice of a density that has been searched whole needs few fresh starts
 BATCH_STARTS = 24  # for each of many simple densities, where more would be most of the work
-CLIMBS, INNER_CLIMBS = 24, 3  # further climbs, after the one from the best start
+FEW_CLIMBS = 3  # after the one from the best start, in a slice or where one mode is expected
+CLIMBS = 12  # otherwise, for each of three ways to choose starts, and for a mode's twins
 PATH = np.array([0.2, 0.5, 0.8])  # where to look for a valley between a start and the mode
 BITS = 16.0  # a step of this many last bits shows how sharp a peak is
 ASKEW = 1e-3  # in widths: nodes placed from a mode then miss special values, such as an exact zero
@@ -90,18 +92,10 @@ def locate(view: View, sketchy: bool = True) -> Survey:
         return Survey(best, best.take(slice(0)), everyone[:0], starts)
     modes, owners = climb(rough, best), everyone
     if not (view.fixed and view.target.simple):
-        if not view.target.simple:
-            mirrored = _mirrored(view, modes.points)
-            starts = np.concatenate([starts, mirrored], axis=2)
-            values = np.hstack([values, np.fmax(rough(mirrored), -np.inf)])
-        members, picks = _suspects(rough, starts, values, modes)
-        if len(members):
-            more = _at(starts[members, :, picks], frame, values[members, picks])
-            modes, owners = (
-                joined_modes(modes, climb(rough.take(members), more)),
-                np.append(owners, members),
-            )
-            modes, owners = distinct_modes(modes, owners)
+        modes, owners = _and_from(rough, modes, owners, *_suspects(rough, starts, values, modes))
+    if not view.target.simple:
+        leaders = modes.take(np.flatnonzero(_leads(owners)))
+        modes, owners = _and_from(rough, modes, owners, *_likely_twins(rough, leaders))
     if rough.target is not view.target:
         modes, owners = distinct_modes(climb(view.take(owners), modes), owners)
         if not view.fixed and not (modes.values > -np.inf).any():
@@ -111,7 +105,7 @@ def locate(view: View, sketchy: bool = True) -> Survey:
     if not view.fixed:
         askew = modes.frames @ (ASKEW * np.sin(1.0 + np.arange(len(view.free))))
         modes = replace(modes, points=modes.points + np.where(modes.converged[:, None], askew, 0))
-    leads = np.append(True, owners[1:] != owners[:-1])
+    leads = _leads(owners)
     rest = np.flatnonzero(~leads)
     return Survey(modes.take(np.flatnonzero(leads)), modes.take(rest), owners[rest], starts)
 
@@ -149,30 +143,66 @@ def noise_at(view: View, points: Floats, held: int) -> Floats:
     return np.asarray(noise + np.maximum(np.sqrt(bends) / BITS, bends / BITS**2))
 
 
-def _mirrored(view: View, points: Floats) -> Floats:
-    """The points with one sign changed, or all: squares and products leave such twins."""
-    signs = np.hstack([1 - 2 * np.eye(len(view.free)), -np.ones((len(view.free), 1))])
-    return view.clip(points[..., None] * signs)
+def _leads(owners: Ints) -> Flags:
+    return np.append(True, owners[1:] != owners[:-1])
 
 
-def _suspects(view: View, starts: Floats, values: Floats, modes: Modes) -> tuple[Ints, Ints]:
-    """The members and starts to climb from next, the highest first."""
+def _and_from(
+    view: View, modes: Modes, owners: Ints, members: Ints, starts: Modes
+) -> tuple[Modes, Ints]:
+    """The modes so far, with those that these members reach from these starts."""
+    if not len(members):
+        return modes, owners
+    found = climb(view.take(members), starts)
+    return distinct_modes(joined_modes(modes, found), np.append(owners, members))
+
+
+def _behind_valleys(view: View, starts: Floats, values: Floats, modes: Modes) -> Flags:
     ends = modes.points[..., None, None]
     path = ends + (starts[..., None] - ends) * PATH
     along = view(path.reshape(*path.shape[:2], -1)).reshape(*values.shape, -1)
     heights = np.concatenate([along, values[..., None]], axis=2)
     lowest = np.minimum.accumulate(np.fmax(heights, -np.inf), axis=2)
-    valley = (heights > lowest + 1e-6 * (1 + np.abs(heights))).any(axis=2)
-    thorough = not view.fixed and not view.target.simple and view.target.size == 1
-    suspect = (valley | thorough | ~modes.converged[:, None]) & np.isfinite(values)
-    count = CLIMBS if thorough else INNER_CLIMBS
-    if thorough:  # half for the starts behind a valley, half for the highest of all
-        behind = np.argsort(np.where(valley, -values, np.inf), axis=1)[:, : count // 2]
-        values = values.copy()
-        np.put_along_axis(values, behind, np.inf, axis=1)
-    order = np.argsort(np.where(suspect, -values, np.inf), axis=1, kind="stable")[:, :count]
-    members, ranks = np.nonzero(np.take_along_axis(suspect, order, axis=1))
-    return members, order[members, ranks]
+    return np.asarray((heights > lowest + 1e-6 * (1 + np.abs(heights))).any(axis=2))
+
+
+def _highest(values: Floats, among: Flags, count: int) -> Flags:
+    """For each member, that many of the possible starts `among` which to choose."""
+    among = among & np.isfinite(values)
+    order = np.argsort(np.where(among, -values, np.inf), axis=1, kind="stable")
+    chosen = np.zeros_like(among)
+    np.put_along_axis(chosen, order[:, :count], True, axis=1)
+    return chosen & among
+
+
+def _chosen(view: View, starts: Floats, values: Floats, chosen: Flags) -> tuple[Ints, Modes]:
+    members, picks = np.nonzero(chosen)
+    return members, _at(starts[members, :, picks], np.diag(first_widths(view)), values[chosen])
+
+
+def _suspects(view: View, starts: Floats, values: Floats, modes: Modes) -> tuple[Ints, Modes]:
+    """The members and starts to climb from next."""
+    behind = _behind_valleys(view, starts, values, modes)
+    if view.fixed or view.target.simple or (view.target.size > 1 and len(view.free) == 1):
+        chosen = _highest(values, behind | ~modes.converged[:, None], FEW_CLIMBS)
+    else:
+        chosen = _highest(values, behind, CLIMBS)
+        chosen |= _highest(values, ~chosen, CLIMBS)
+        # The highest starts may all be alike, but the first few are a fair sample.
+        chosen[:, :CLIMBS] |= np.isfinite(values[:, :CLIMBS])
+    return _chosen(view, starts, values, chosen)
+
+
+def _likely_twins(view: View, modes: Modes) -> tuple[Ints, Modes]:
+    """The members and starts to climb from, given each member's best mode."""
+    starts, values = twins(view, modes.points)
+    count = FEW_CLIMBS if view.fixed else CLIMBS
+    if values.shape[1] > 4 * count:
+        picks = np.argsort(-values, axis=1)[:, : 4 * count]
+        starts = np.take_along_axis(starts, picks[:, None], axis=2)
+        values = np.take_along_axis(values, picks, axis=1)
+    behind = _behind_valleys(view, starts, values, modes)
+    return _chosen(view, starts, values, _highest(values, behind, count))
 
 
 def joined_modes(first: Modes, second: Modes) -> Modes:
@@ -195,7 +225,7 @@ def distinct_modes(modes: Modes, owners: Ints) -> tuple[Modes, Ints]:
     modes, owners = modes.take(order), owners[order]
     waiting, kept = np.arange(len(owners)), []
     while len(waiting):
-        leads = np.append(True, owners[waiting[1:]] != owners[waiting[:-1]])
+        leads = _leads(owners[waiting])
         kept.append(waiting[leads])
         leader = waiting[leads][np.cumsum(leads) - 1]
         gaps = whiten(
