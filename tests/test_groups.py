@@ -196,3 +196,16 @@ def test_narrow_modes_are_sought_at_each_groups_own_rows():
     near = 0.9 * stats.norm.pdf(y, 0, np.hypot(2000, 0.1))
     share = near / (near + 0.1 * stats.norm.pdf(y, 0, 1000))
     assert np.abs((table["mean"] - share * y) / table["sd"]).max() < 1e-4
+
+
+def test_hard_groups_of_three_parameters_match_their_own_beliefs_and_fail_alone():
+    prior = bf.Belief("a ~ Flat(); b ~ Flat(); s ~ HalfFlat()", "y ~ Normal(a + b * x, s)")
+    rng, site = np.random.default_rng(0), np.repeat(["few", "many", "two"], [7, 80, 2])
+    rows = {"site": site, "x": rng.normal(size=89), "y": rng.normal(size=89)}
+    table = prior.by("site").update(rows).summary()
+    assert "improper" in table.filter(site="two")["status"][0]
+    for label in ("few", "many"):
+        alone = prior.update({name: rows[name][site == label] for name in "xy"}).summary()
+        for figure in ("mean", "sd", "low", "high"):
+            gaps = (table.filter(site=label)[figure] - alone[figure]) / alone["sd"]
+            assert gaps.abs().max() < 2e-4

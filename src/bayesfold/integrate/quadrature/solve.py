@@ -85,8 +85,25 @@ class Quadrature(Posterior):
         self._lattices = [self.core] if len(view) == 1 and fit.ok[0] else []
         if len(view) == 1 and not fit.ok[0] and (self.dimensions > 2 or cheap):
             self._lattices = mode_lattices(self.core, tolerance)
-        if len(self.core.hard):
+        if len(view) > 1 and self.dimensions > 2:
+            for row in self.core.hard.tolist():
+                self._adopt(row, Quadrature(target, tolerance, work, view.members[[row]], deep))
+        elif len(self.core.hard):
             self._integrate_hard(self.core.hard)
+
+    def _adopt(self, row: int, alone: Quadrature) -> None:
+        """Only a member on its own can have a lattice for each mode, or blended marginals."""
+        self.log_mass[row] = alone.log_mass[0]
+        if alone.failures:
+            self.failures[row] = alone.failures[0]
+            return
+        for axis, pieces in self._pieces.items():
+            pieces.append(Piece(np.array([row]), alone.marginal(axis)))
+        self._error[row], self._mean[row], self._sd[row] = (
+            alone._error[0],
+            alone._mean[0],
+            alone._sd[0],
+        )
 
     def _integrate_hard(self, rows: Ints) -> None:
         view = self.core.view
