@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -85,6 +86,15 @@ class Work:
     def renew(self) -> None:
         """Start the clock again, for a further question."""
         self.spent = 0.0
+
+    @contextmanager
+    def only(self, share: float) -> Iterator[None]:
+        """Allow that share of the work that is left."""
+        whole, self.limit = self.limit, self.spent + share * (self.limit - self.spent)
+        try:
+            yield
+        finally:
+            self.limit = whole
 
     def charge(self, points: int, cost: float, extra: float = 0.0) -> None:
         self.evaluations += points

@@ -13,7 +13,7 @@ from bayesfold.integrate.cloud import Cloud
 from bayesfold.integrate.finite import log_sum
 from bayesfold.integrate.locate import Survey, first_widths, locate
 from bayesfold.integrate.posterior import Moments, Posterior
-from bayesfold.integrate.problem import DEPTH, Goal, Hints, Target, View, Work
+from bayesfold.integrate.problem import DEPTH, MAX_AXES, Goal, Hints, Target, View, Work
 from bayesfold.integrate.quadrature.blend import blend
 from bayesfold.integrate.quadrature.curves import Curves
 from bayesfold.integrate.quadrature.deepening import SHALLOW_DEPTH, Deepening
@@ -140,7 +140,11 @@ class Quadrature(Posterior):
     def _passes(self, rows: Ints, axis: int) -> list[Pass]:
         """Lines run far from the modes, where a surrogate is no help."""
         view = replace(self.core.view, target=self.target)
-        return replace(self.core, view=view).passes(rows, axis)
+        # Each other marginal will cost at least as much, so a dear start is a lost cause.
+        first = axis == view.target.nesting[0] and not self.core.fit.ok[rows].any()
+        wary = first and view.smooth and self.dimensions == MAX_AXES
+        with view.work.only(1 / MAX_AXES if wary else 1):
+            return replace(self.core, view=view).passes(rows, axis)
 
     def _learn_from(self, stations: Stations) -> None:
         """Start later passes from where the first found the mass."""
