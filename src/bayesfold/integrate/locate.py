@@ -18,6 +18,7 @@ CLIMBS = 12  # otherwise, for each of three ways to choose starts, and for a mod
 PATH = np.array([0.2, 0.5, 0.8])  # where to look for a valley between a start and the mode
 BITS = 16.0  # a step of this many last bits shows how sharp a peak is
 ASKEW = 1e-3  # in widths: nodes placed from a mode then miss special values, such as an exact zero
+NEAR = 16.0  # squared distance, in widths, within which one start stands for another
 SAME = 1.0  # squared distance, in widths, within which two climbs found one mode
 
 
@@ -175,6 +176,18 @@ def _highest(values: Floats, among: Flags, count: int) -> Flags:
     return chosen & among
 
 
+def _scattered(starts: Floats, values: Floats, modes: Modes) -> Flags:
+    """Each member's highest starts, but none near another, in the widths of its mode."""
+    scores, values = whiten(modes.frames, starts), values.copy()
+    chosen, each = np.zeros(values.shape, dtype=bool), np.arange(len(values))
+    for _ in range(CLIMBS):
+        top = values.argmax(axis=1)
+        chosen[each, top] |= values[each, top] > -np.inf
+        gaps = ((scores - scores[each, :, top, None]) ** 2).sum(axis=1)
+        values[(gaps < NEAR) & modes.converged[:, None]] = values[each, top] = -np.inf
+    return chosen
+
+
 def _chosen(view: View, starts: Floats, values: Floats, chosen: Flags) -> tuple[Ints, Modes]:
     members, picks = np.nonzero(chosen)
     return members, _at(starts[members, :, picks], np.diag(first_widths(view)), values[chosen])
@@ -186,7 +199,7 @@ def _suspects(view: View, starts: Floats, values: Floats, modes: Modes) -> tuple
     if view.fixed or view.target.simple or (view.target.size > 1 and len(view.free) == 1):
         chosen = _highest(values, behind | ~modes.converged[:, None], FEW_CLIMBS)
     else:
-        chosen = _highest(values, behind, CLIMBS)
+        chosen = _scattered(starts, np.where(behind, values, -np.inf), modes)
         chosen |= _highest(values, ~chosen, CLIMBS)
         # The highest starts may all be alike, but the first few are a fair sample.
         chosen[:, :CLIMBS] |= np.isfinite(values[:, :CLIMBS])

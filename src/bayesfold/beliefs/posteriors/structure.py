@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from bayesfold.model.distributions import Distribution, Plain
@@ -14,6 +14,16 @@ from bayesfold.model.ranges import Range, range_of
 _KINKS = frozenset(["<", "<=", "==", "!=", "minimum", "maximum"])
 _LINKS = frozenset(["exp", "log", "logistic", "Phi", "sqrt", "neg", "expm1", "log1p"])
 _MANY_MODES = frozenset(["Cauchy", "VonMises"])  # likelihoods that often have several
+_HEAVY = {"StudentT": (1, 2), "Cauchy": (0, 1)}  # the positions of the centre and the scale
+
+
+@dataclass(frozen=True)
+class Curve:
+    """A centre that varies with the row, under heavy-tailed noise."""
+
+    residual: Expr
+    scale: Expr
+    linear: bool
 
 
 @dataclass(frozen=True)
@@ -30,6 +40,7 @@ class Structure:
     marks: tuple[Expr, ...]
     phases: tuple[Expr, ...]
     bends: Mapping[str, int]
+    curves: tuple[Curve, ...]
     simple: bool
     opaque: bool
 
@@ -60,15 +71,28 @@ def analyse(model: Model, log_prior: Expr) -> Structure:
     plain &= all(_is_plain(each.distribution, as_prior=True) for each in model.prior.parameters)
     simple = plain and not opaque and not nodes and max(bends.values(), default=0) < 2
     phases = tuple(node.args[0] for node in nodes if node.parameters)
+    observed = model.likelihood.observed
+    curves = tuple(c for each in observed for c in _curves(model, each.value, each.distribution))
     return Structure(
         tuple(walls),
         tuple(switches),
         tuple(m for m in marks if m.parameters),
         phases,
         bends,
-        simple,
+        curves,
+        simple and not curves,
         opaque,
     )
+
+
+def _curves(model: Model, value: Expr, law: Distribution) -> Iterator[Curve]:
+    if isinstance(law, Plain) and law.name in _HEAVY:
+        centre, scale = (model.inline(law.arguments[n]) for n in _HEAVY[law.name])
+        if centre.parameters and centre.columns:
+            linear = not any(_bend(centre, name) for name in centre.parameters)
+            yield Curve(value - centre, scale, linear)
+    for part in law.parts:
+        yield from _curves(model, value, part)
 
 
 def _factor(node: Expr) -> Expr:

@@ -16,6 +16,7 @@ from bayesfold.beliefs.laws.known import axis_for
 from bayesfold.beliefs.posteriors.breaks import SMOOTH_PERIODS, BreakFinder, SeenRows
 from bayesfold.beliefs.posteriors.starts import data_starts, interleaved, prior_starts, seen_values
 from bayesfold.beliefs.posteriors.structure import analyse
+from bayesfold.beliefs.posteriors.subsets import subset_starts
 from bayesfold.integrate.axes import Axis
 from bayesfold.integrate.problem import Breaks, Target
 from bayesfold.model.expression import (
@@ -82,6 +83,9 @@ class ModelTarget(Target):
             prior, data_starts(prior, bare, *seen_values(model, plan, summary))
         )
         self.axes = tuple(self._surveyed(axis, n) for n, axis in enumerate(bare))
+        for curve in () if model.indexes else structure.curves:
+            fitted = subset_starts(curve, bare, self._starts, plan, summary)
+            self._starts = np.concatenate([self._starts, fitted], axis=2)
         if structure.marks and self.size == 1:
             self._starts = np.concatenate(
                 [self._starts, *map(self._at_marks, range(len(bare)))], axis=2
