@@ -67,3 +67,27 @@ def test_absorption_and_elimination_trade_places_with_a_new_dose():
     )
     assert (a["low"] < 0.6).all()
     assert (a["high"] > 5).all()
+
+
+def test_two_tones_trade_three_parameters_each():
+    rng = np.random.default_rng(0)
+    t = np.sort(rng.uniform(0, 100, 150))
+    y = rng.normal(2 * np.sin(0.7 * t + 1) + 0.7 * np.sin(2.5 * t - 1), 0.5)
+    belief = bf.Belief(
+        """A ~ HalfNormal(3); f ~ Uniform(0, 1); p ~ Uniform(-pi, pi)
+        B ~ HalfNormal(3); g ~ Uniform(0, 1); q ~ Uniform(-pi, pi); s ~ HalfNormal(2)""",
+        "y ~ Normal(A * sin(2 * pi * f * t + p) + B * sin(2 * pi * g * t + q), s)",
+    ).update({"t": t, "y": y})
+    error = 2 * belief.accuracy.error * belief["f"].std()
+    assert belief["f"].mean() == pytest.approx(belief["g"].mean(), abs=error)
+
+
+def test_the_aliases_of_a_wave_in_a_function_are_all_found():
+    t = np.arange(60.0)
+    y = np.random.default_rng(0).normal(np.cos(2 * np.pi * 0.29 * t), 0.3)
+    belief = bf.Belief(
+        "A ~ HalfNormal(3); f ~ Uniform(0, 2); s ~ HalfNormal(2)",
+        "y ~ Normal(A * wave(f, t), s)",
+        using={"wave": lambda f, t: np.cos(2 * np.pi * f * t)},
+    ).update({"t": t, "y": y})
+    assert belief["f"].cdf([0.5, 1, 1.5]) == pytest.approx([0.25, 0.5, 0.75], abs=1e-4)

@@ -63,7 +63,8 @@ class Followed:
         posterior, model = inference.posterior, inference.model
         if model.indexes or not isinstance(posterior, Quadrature) or len(posterior.core.hard):
             return None
-        if not inference.target.simple or inference.target.walled:
+        rivals = posterior.core.survey.others.converged.any()
+        if rivals or not inference.target.simple or inference.target.walled:
             return None
         cloud, core, rows = posterior.nodes, posterior.core, float(inference.summary.rows[0])
         assert cloud is not None

@@ -19,6 +19,7 @@ CLOSE = 0.04  # squared distance to the mode, in widths, at which one last Newto
 FLATTEST = 0.01  # so a frame grows at most tenfold a step
 STEEPEST = 1e8  # past this curvature a step is meaningless, and the frame only shrinks
 LENGTHS = np.array([1.0, 2.0, 6.0, 40.0, 0.4, 0.1, 0.01, 1e-4])  # multiples of Newton's step to try
+SHORTEST = 0.3  # in widths: on a steep, straight slope, the last of those is cut down to this
 PATIENCE = 12  # steps without gain before a climb stops short
 
 
@@ -116,7 +117,9 @@ def _step(view: View, here: Modes) -> Modes:
     points, values = here.points + step, np.where(converged, values + distance / 2, values)
     if not converged.all():
         rest = np.flatnonzero(~converged)
-        tried = view.clip(here.points[rest, :, None] + step[rest, :, None] * LENGTHS)
+        lengths = np.tile(LENGTHS, (len(rest), 1, 1))
+        lengths[:, 0, -1] = np.minimum(LENGTHS[-1], SHORTEST / np.sqrt(distance[rest]))
+        tried = view.clip(here.points[rest, :, None] + step[rest, :, None] * lengths)
         gains = np.fmax(view.take(rest)(tried) - values[rest, None], 0)
         best, gain = gains.argmax(axis=1), gains.max(axis=1)
         points[rest] = np.where(

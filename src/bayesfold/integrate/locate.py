@@ -8,8 +8,8 @@ import numpy as np
 
 from bayesfold.arrays import Flags, Floats, Ints
 from bayesfold.integrate.climb import Modes, climb
+from bayesfold.integrate.leads import likelihood_peaks, scans, twins
 from bayesfold.integrate.problem import View
-from bayesfold.integrate.twins import twins
 
 INNER_STARTS = 10  # a slice of a density that has been searched whole needs few fresh starts
 BATCH_STARTS = 24  # for each of many simple densities, where more would be most of the work
@@ -94,9 +94,7 @@ def locate(view: View, sketchy: bool = True) -> Survey:
     modes, owners = climb(rough, best), everyone
     if not (view.fixed and view.target.simple):
         modes, owners = _and_from(rough, modes, owners, *_suspects(rough, starts, values, modes))
-    if not view.target.simple:
-        leaders = modes.take(np.flatnonzero(_leads(owners)))
-        modes, owners = _and_from(rough, modes, owners, *_likely_twins(rough, leaders))
+    modes, owners = _with_relatives(rough, modes, owners)
     if rough.target is not view.target:
         modes, owners = distinct_modes(climb(view.take(owners), modes), owners)
         if not view.fixed and not (modes.values > -np.inf).any():
@@ -206,9 +204,23 @@ def _suspects(view: View, starts: Floats, values: Floats, modes: Modes) -> tuple
     return _chosen(view, starts, values, chosen)
 
 
-def _likely_twins(view: View, modes: Modes) -> tuple[Ints, Modes]:
-    """The members and starts to climb from, given each member's best mode."""
-    starts, values = twins(view, modes.points)
+def _with_relatives(view: View, modes: Modes, owners: Ints) -> tuple[Modes, Ints]:
+    """The modes so far, with those that the best of them lead to."""
+    target = view.target
+    if target.lenient and not view.fixed:
+        best = modes.take(np.flatnonzero(_leads(owners)))
+        modes, owners = _and_from(view, modes, owners, *likelihood_peaks(view, best))
+    if target.simple:
+        return modes, owners
+    for leads in (scans, twins, scans) if target.opaque and not view.fixed else (twins,):
+        best = modes.take(np.flatnonzero(_leads(owners)))
+        likely = _likely(view, best, *leads(view, best.points))
+        modes, owners = _and_from(view, modes, owners, *likely)
+    return modes, owners
+
+
+def _likely(view: View, modes: Modes, starts: Floats, values: Floats) -> tuple[Ints, Modes]:
+    """The members and the highest starts that do not just lead back to their modes."""
     count = FEW_CLIMBS if view.fixed else CLIMBS
     if values.shape[1] > 4 * count:
         picks = np.argsort(-values, axis=1)[:, : 4 * count]

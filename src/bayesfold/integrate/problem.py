@@ -34,7 +34,9 @@ class Target(ABC):
 
     `nesting` lists the axes from the hardest to the most nearly Gaussian. A `simple` density is
     built so that one mode is to be expected. A `walled` one is zero in parts of its space. A
-    `delicate` one should not be evaluated very far out. `cost` is nanoseconds for one point.
+    `delicate` one should not be evaluated very far out, and an `opaque` one calls a user's own
+    function. In a `lenient` one, a larger spread can excuse a poor fit. `cost` is nanoseconds for
+    one point.
     """
 
     axes: tuple[Axis, ...]
@@ -43,6 +45,8 @@ class Target(ABC):
     simple: bool = False
     walled: bool = False
     delicate: bool = False
+    opaque: bool = False
+    lenient: bool = False
     cost: float = 50.0
 
     @abstractmethod
@@ -56,6 +60,10 @@ class Target(ABC):
     def breaks(self, axis: int, members: Ints, known: Mapping[int, Floats]) -> Breaks:
         """Where the density may break along `axis`, with the `known` coordinates, each (m,)."""
         return Breaks(np.empty((len(members), 0)), np.empty((len(members), 0)))
+
+    def prior_part(self, coordinates: Sequence[Floats]) -> Floats:
+        """What the prior adds to `log_density`. Only a `lenient` target needs to know."""
+        return 0 * coordinates[0]
 
     def rounding(self, members: Ints, coordinates: Sequence[Floats]) -> Floats:
         """How far rounding may move `log_density`. Shapes as there."""

@@ -10,11 +10,11 @@ import numpy as np
 
 from bayesfold.arrays import Floats, Ints
 from bayesfold.beliefs.hierarchy.conditionals import Closed, Conditionals
-from bayesfold.beliefs.posteriors.target import log_prior_of
+from bayesfold.beliefs.posteriors.target import in_coordinates, log_prior_of
 from bayesfold.integrate.climb import Modes, climb
 from bayesfold.integrate.locate import first_widths
 from bayesfold.integrate.problem import Breaks, Target, View, Work
-from bayesfold.model.expression import parameter, substitute, total
+from bayesfold.model.expression import parameter
 from bayesfold.model.program import Program
 from bayesfold.threads import quietly
 
@@ -45,14 +45,12 @@ class SharedTarget(Target):
             )
         )
         self.simple, self.walled = joint.simple, joint.walled
+        self.opaque, self.lenient = joint.opaque, joint.lenient
         self.delicate = joint.delicate or not isinstance(groups, Closed)
         self.cost = joint.cost + groups.cost * groups.kinds.unseen
-        coordinates = [(axis, parameter(axis.name)) for axis in axes]
         log_prior = log_prior_of([model.prior.parameters[n] for n in self._kept])
-        log_prior = substitute(log_prior, {u: axis.value_of(u) for axis, u in coordinates})
         self._program = Program(
-            total([log_prior, *(axis.log_slope_of(u) for axis, u in coordinates)]),
-            *(axis.value_of(u) for axis, u in coordinates),
+            in_coordinates(log_prior, axes), *(axis.value_of(parameter(axis.name)) for axis in axes)
         )
 
     @quietly
@@ -67,6 +65,10 @@ class SharedTarget(Target):
 
     def log_density(self, members: Ints, coordinates: Sequence[Floats]) -> Floats:
         return self._evaluate(members, coordinates)[0]
+
+    def prior_part(self, coordinates: Sequence[Floats]) -> Floats:
+        values = {axis.name: u for axis, u in zip(self.axes, coordinates, strict=True)}
+        return np.asarray(self._program(values)[0] + 0 * coordinates[0])
 
     def rounding(self, members: Ints, coordinates: Sequence[Floats]) -> Floats:
         """The inner integrals' errors may all lie on one side, so they count twice as noise."""

@@ -33,6 +33,7 @@ class Structure:
     The density is zero on one side of each of `walls`, jumps or kinks where one of `switches`
     changes sign, may be narrowly peaked where one of `marks` does, and repeats with each of
     `phases`. `bends` says, for each parameter, how far from linearly it enters the likelihood.
+    `Target` explains the flags.
     """
 
     walls: tuple[Expr, ...]
@@ -42,6 +43,7 @@ class Structure:
     bends: Mapping[str, int]
     curves: tuple[Curve, ...]
     simple: bool
+    lenient: bool
     opaque: bool
 
 
@@ -81,6 +83,7 @@ def analyse(model: Model, log_prior: Expr) -> Structure:
         bends,
         curves,
         simple and not curves,
+        not simple or sum(bool(a.parameters) for a in arguments) > 1,
         opaque,
     )
 

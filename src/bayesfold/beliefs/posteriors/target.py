@@ -53,6 +53,13 @@ def log_prior_of(parameters: Sequence[Parameter]) -> Expr:
     return where(every(tests), total(terms), -math.inf)
 
 
+def in_coordinates(log_density: Expr, axes: Sequence[Axis]) -> Expr:
+    """From a density of natural values to one of the axes' coordinates, under the same names."""
+    coordinates = [(axis, parameter(axis.name)) for axis in axes]
+    placed = substitute(log_density, {u: axis.value_of(u) for axis, u in coordinates})
+    return total([placed, *(axis.log_slope_of(u) for axis, u in coordinates)])
+
+
 class ModelTarget(Target):
     """One density for each group of the summary: its prior times its likelihood.
 
@@ -65,7 +72,8 @@ class ModelTarget(Target):
         self.log_prior = log_prior_of(model.prior.parameters)
         self.structure = structure = analyse(model, self.log_prior)
         self.likelihood = log_likelihood(plan, summary)
-        self.simple, self.delicate = structure.simple, structure.opaque
+        self.simple, self.lenient = structure.simple, structure.lenient
+        self.delicate = self.opaque = structure.opaque
         self.walled = bool(structure.walls)
         limits = zip(plan.ceilings, summary.maxima.T, strict=True)
         walls = [model.inline(each.limit) - for_each_group(most) for each, most in limits]
@@ -173,9 +181,11 @@ class ModelTarget(Target):
 
     @cached_property
     def _expression(self) -> Expr:
-        coordinates = [(axis, parameter(axis.name)) for axis in self.axes]
-        density = substitute(self.natural_density, {u: axis.value_of(u) for axis, u in coordinates})
-        return total([density, *(axis.log_slope_of(u) for axis, u in coordinates)])
+        return in_coordinates(self.natural_density, self.axes)
+
+    @cached_property
+    def _prior(self) -> Program:
+        return Program(in_coordinates(self.log_prior, self.axes))
 
     @cached_property
     def _program(self) -> Program:
@@ -193,6 +203,10 @@ class ModelTarget(Target):
         [values] = self._program(self._values(members, coordinates))
         shape = len(members), max((u.shape[1] for u in coordinates), default=1)
         return values if np.shape(values) == shape else np.full(shape, values)
+
+    def prior_part(self, coordinates: Sequence[Floats]) -> Floats:
+        values = {axis.name: u for axis, u in zip(self.axes, coordinates, strict=True)}
+        return np.asarray(self._prior(values)[0] + 0 * coordinates[0])
 
     def rounding(self, members: Ints, coordinates: Sequence[Floats]) -> Floats:
         sizes = sum(map(np.abs, self._magnitude(self._values(members, coordinates))))

@@ -45,6 +45,8 @@ class Ladder(Stations):
 
     def evaluate(self, wanted: Flags) -> Ladder:
         """Fill in those rungs, or mark them NaN if they lie past the horizon."""
+        if not wanted.any():  # a faint mode's whole mass may be below what matters
+            return self
         f, (line, rung) = self.f, np.nonzero(wanted)
         owner, u = self.rows[line], self.coordinates[wanted]
         ends = f.horizon.points[owner, :, 0].T

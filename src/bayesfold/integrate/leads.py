@@ -1,0 +1,124 @@
+"""Where one mode suggests that there is another, which may be far from every start."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import lru_cache
+
+import numpy as np
+
+from bayesfold.arrays import Floats, Ints
+from bayesfold.integrate.climb import Modes, climb
+from bayesfold.integrate.problem import MAX_AXES, Target, View
+
+MAX_EXCHANGES = 2_048  # enough for every way in which three components of three can trade places
+SCAN_POINTS, BATCH_SCAN_POINTS = 1_024, 256  # along each axis
+LEAST_PULL = 0.3  # in widths: a prior that moves a mode less leaves it on the likelihood's peak
+FAINT_PRIOR = 1e-3  # the power of the prior that is left, so that a climb cannot run away
+PEAK_STEPS = 40
+
+
+def _pairings(kinds: Sequence[int], free: Sequence[int], count: int) -> Iterator[dict[int, int]]:
+    """Every choice of `count` pairs among the `free` axes, each pair of one kind."""
+    if not count:
+        yield {}
+        return
+    for one, other in itertools.combinations(free, 2):
+        if kinds[one] == kinds[other]:
+            rest = [n for n in free if n > one and n != other]
+            yield from ({one: other, other: one} | p for p in _pairings(kinds, rest, count - 1))
+
+
+@lru_cache(maxsize=32)
+def _moves(kinds: tuple[int, ...]) -> tuple[Ints, Ints]:
+    """(axes, moves) twice: the axis whose value each takes, and the sign its coordinate gets.
+
+    An axis's kind is how many bounds it has. With many axes, a move exchanges a few pairs and may
+    mirror one weight, or it only mirrors.
+    """
+    size = len(kinds)
+    same, plus = tuple(range(size)), (1,) * size
+    if size <= MAX_AXES:
+        signs = list(itertools.product((1, -1), repeat=size))
+        moves = list(itertools.product(itertools.permutations(same), signs))[1:]
+    else:
+        mirrors = [tuple(-1 if n == one else 1 for n in same) for one in same]
+        signs = [plus, *(mirrors[n] for n in same if kinds[n] == 2)]
+        several = (p for n in range(2, size // 2 + 1) for p in _pairings(kinds, same, n))
+        swaps = itertools.chain(_pairings(plus, same, 1), several)
+        orders = (tuple(swap.get(n, n) for n in same) for swap in swaps)
+        pairs = ((order, sign) for order in orders for sign in signs)
+        moves = [(same, sign) for sign in (*mirrors, (-1,) * size)]
+        moves += itertools.islice(pairs, MAX_EXCHANGES)
+    sources, signs_by_axis = np.array(moves).transpose(1, 2, 0)
+    return sources, signs_by_axis
+
+
+def twins(view: View, points: Floats) -> tuple[Floats, Floats]:
+    """From (members, free axes) to (members, free axes, any), and the log density there.
+
+    The components of a mixture or of a sum of curves can trade places, and a square or a product
+    can change sign. Axes exchange natural values or, if that is likelier, coordinates: one
+    component may have a scale where another has the log of one.
+    """
+    kinds = tuple(math.isfinite(axis.low) + math.isfinite(axis.high) for axis in view.axes)
+    sources, signs = _moves(kinds)
+    values = np.array([axis.natural(u) for axis, u in zip(view.axes, points.T, strict=True)]).T
+    offered = np.stack([axis.coordinate(values) for axis in view.axes], axis=1)
+    offered = np.where(np.isfinite(offered), offered, points[..., None])
+    natural = view.clip(offered[:, np.arange(len(sources))[:, None], sources] * signs)
+    plain = view.clip(points[:, sources] * signs)
+    first, second = (np.fmax(view(each), -np.inf) for each in (natural, plain))
+    return np.where((first >= second)[:, None], natural, plain), np.maximum(first, second)
+
+
+def scans(view: View, points: Floats) -> tuple[Floats, Floats]:
+    """As `twins`, along a line through each point on each axis. Only the peaks have a value.
+
+    This stands in for the periods and the bumps that a user's function hides.
+    """
+    count = SCAN_POINTS if view.target.size == 1 else BATCH_SCAN_POINTS
+    lines = np.tile(points[:, :, None, None], (1, 1, len(view.free), count))
+    for n, axis in enumerate(view.axes):
+        lines[:, n, n] = np.linspace(*axis.span, count)
+        if math.isfinite(axis.high - axis.low):
+            low, high = axis.natural(np.array(axis.span))
+            lines[:, n, n] = axis.coordinate(np.linspace(low, high, count))
+    lines = view.clip(lines.reshape(*points.shape, -1))
+    values = np.fmax(view(lines), -np.inf).reshape(len(points), -1, count)
+    beside = np.pad(values, ((0, 0), (0, 0), (1, 1)), constant_values=np.inf)
+    peaks = values > np.maximum(beside[..., 2:], beside[..., :-2])
+    return lines, np.where(peaks, values, -np.inf).reshape(len(points), -1)
+
+
+class _Unswayed(Target):
+    """The density with hardly any of its prior."""
+
+    def __init__(self, whole: Target) -> None:
+        self.whole, self.axes, self.size, self.cost = whole, whole.axes, whole.size, whole.cost
+
+    def log_density(self, members: Ints, coordinates: Sequence[Floats]) -> Floats:
+        prior = (1 - FAINT_PRIOR) * self.whole.prior_part(coordinates)
+        return self.whole.log_density(members, coordinates) - prior
+
+    def starts(self, members: Ints) -> Floats:
+        return self.whole.starts(members)
+
+
+def likelihood_peaks(view: View, modes: Modes) -> tuple[Ints, Modes]:
+    """The members whose prior pulls on their mode, and where the likelihood alone would put it.
+
+    Where the two conflict, one mode may call the rows noise and another believe them.
+    """
+    sides = modes.points[..., None] + np.concatenate([modes.frames, -modes.frames], axis=2) / 2
+    ahead, behind = np.split(view.target.prior_part(list(sides.transpose(1, 0, 2))), 2, axis=1)
+    members = np.flatnonzero(~(((ahead - behind) ** 2).sum(axis=1) < LEAST_PULL**2))
+    if not len(members):
+        return members, modes.take(members)
+    view, modes = view.take(members), modes.take(members)
+    alone = replace(view, target=_Unswayed(view.target))
+    peaks = climb(alone, replace(modes, values=alone(modes.points[..., None])[:, 0]), PEAK_STEPS)
+    return members, replace(peaks, values=np.fmax(view(peaks.points[..., None])[:, 0], -np.inf))
