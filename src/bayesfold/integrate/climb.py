@@ -94,7 +94,8 @@ def _step(view: View, here: Modes) -> Modes:
     offsets, differences = _stencil(dimensions)
     # Far from the mode the values are huge, and so is their rounding noise.
     size = np.sqrt(DIFFERENCE**2 + 1e-12 * np.abs(here.values))[:, None]
-    around = view(here.points[..., None] + size[..., None] * (here.frames @ offsets))
+    stencil = here.points[..., None] + size[..., None] * (here.frames @ offsets)
+    around = view(view.clip(stencil) if view.target.opaque else stencil)  # no infinite arguments
     values = around[:, 0]
     rises = around - values[:, None]
     blind = ~(np.abs(rises) < STEEPEST * size**2)

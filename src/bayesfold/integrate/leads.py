@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
@@ -18,7 +18,17 @@ MAX_EXCHANGES = 2_048  # enough for every way in which three components of three
 SCAN_POINTS, BATCH_SCAN_POINTS = 1_024, 256  # along each axis
 LEAST_PULL = 0.3  # in widths: a prior that moves a mode less leaves it on the likelihood's peak
 FAINT_PRIOR = 1e-3  # the power of the prior that is left, so that a climb cannot run away
-PEAK_STEPS = 40
+PEAK_STEPS, CREST_STEPS = 40, 25
+LEVER_OFFSETS = np.geomspace(4, 250, 9)  # in widths
+MAX_CROSSES = 1_024
+
+
+@dataclass(frozen=True)
+class Candidates:
+    """(members, free axes, any) `points`, and the log density there, or -inf to pass one over."""
+
+    points: Floats
+    values: Floats
 
 
 def _pairings(kinds: Sequence[int], free: Sequence[int], count: int) -> Iterator[dict[int, int]]:
@@ -57,29 +67,30 @@ def _moves(kinds: tuple[int, ...]) -> tuple[Ints, Ints]:
     return sources, signs_by_axis
 
 
-def twins(view: View, points: Floats) -> tuple[Floats, Floats]:
-    """From (members, free axes) to (members, free axes, any), and the log density there.
+def twins(view: View, modes: Modes) -> Candidates:
+    """Each mode with its values exchanged or mirrored.
 
     The components of a mixture or of a sum of curves can trade places, and a square or a product
     can change sign. Axes exchange natural values or, if that is likelier, coordinates: one
     component may have a scale where another has the log of one.
     """
     kinds = tuple(math.isfinite(axis.low) + math.isfinite(axis.high) for axis in view.axes)
-    sources, signs = _moves(kinds)
+    (sources, signs), points = _moves(kinds), modes.points
     values = np.array([axis.natural(u) for axis, u in zip(view.axes, points.T, strict=True)]).T
     offered = np.stack([axis.coordinate(values) for axis in view.axes], axis=1)
     offered = np.where(np.isfinite(offered), offered, points[..., None])
-    natural = view.clip(offered[:, np.arange(len(sources))[:, None], sources] * signs)
-    plain = view.clip(points[:, sources] * signs)
-    first, second = (np.fmax(view(each), -np.inf) for each in (natural, plain))
-    return np.where((first >= second)[:, None], natural, plain), np.maximum(first, second)
+    natural = _valued(view, offered[:, np.arange(len(sources))[:, None], sources] * signs)
+    plain = _valued(view, points[:, sources] * signs)
+    better = np.where((natural.values >= plain.values)[:, None], natural.points, plain.points)
+    return Candidates(better, np.maximum(natural.values, plain.values))
 
 
-def scans(view: View, points: Floats) -> tuple[Floats, Floats]:
-    """As `twins`, along a line through each point on each axis. Only the peaks have a value.
+def scans(view: View, modes: Modes) -> Candidates:
+    """The peaks along a line through each mode on each axis.
 
-    This stands in for the periods and the bumps that a user's function hides.
+    They stand in for the periods and the bumps that a user's function hides.
     """
+    points = modes.points
     count = SCAN_POINTS if view.target.size == 1 else BATCH_SCAN_POINTS
     lines = np.tile(points[:, :, None, None], (1, 1, len(view.free), count))
     for n, axis in enumerate(view.axes):
@@ -91,7 +102,48 @@ def scans(view: View, points: Floats) -> tuple[Floats, Floats]:
     values = np.fmax(view(lines), -np.inf).reshape(len(points), -1, count)
     beside = np.pad(values, ((0, 0), (0, 0), (1, 1)), constant_values=np.inf)
     peaks = values > np.maximum(beside[..., 2:], beside[..., :-2])
-    return lines, np.where(peaks, values, -np.inf).reshape(len(points), -1)
+    return Candidates(lines, np.where(peaks, values, -np.inf).reshape(len(points), -1))
+
+
+def crests(view: View, modes: Modes, axis: int, offsets: Floats) -> Floats:
+    """(members, axes, any): the highest points with `axis` held that many widths to each side."""
+    if len(view.free) == 1:
+        return modes.points[..., None][..., :0]
+    owner, rest = np.repeat(np.arange(len(view)), 2 * len(offsets)), np.array(view.free) != axis
+    offsets, modes = np.tile(np.append(offsets, -offsets), len(view)), modes.take(owner)
+    lean = (modes.frames @ modes.frames[:, axis, :, None])[..., 0] / modes.widths[:, axis, None]
+    points = view.take(owner).clip((modes.points + offsets[:, None] * lean)[..., None])[..., 0]
+    slices = view.take(owner).hold(axis, points[:, axis])
+    frames = modes.widths[:, rest, None] * np.eye(rest.sum())
+    start = Modes(points[:, rest], frames, slices(points[:, rest, None])[:, 0], modes.converged)
+    points[:, rest] = climb(slices, start, CREST_STEPS).points
+    return points.reshape(len(view), -1, len(rest)).mT
+
+
+def levered(view: View, modes: Modes) -> Candidates:
+    """Crests along each of the target's levers: a slope held elsewhere suits other rows."""
+    each = [crests(view, modes, axis, LEVER_OFFSETS) for axis in view.target.levers]
+    return _valued(view, np.concatenate(each, axis=2))
+
+
+def crosses(view: View, modes: Modes, others: Modes) -> Candidates:
+    """Some coordinates of one mode with the rest of another: parts of a model decide apart."""
+    size = len(view.free)
+    if 2**size <= MAX_CROSSES:
+        picks = np.indices([2] * size).reshape(size, -1)[:, 1:-1]
+    else:
+        picks = np.random.default_rng(0).integers(2, size=(size, MAX_CROSSES))
+    return _valued(view, np.where(picks, modes.points[..., None], others.points[..., None]))
+
+
+def _valued(view: View, points: Floats) -> Candidates:
+    """A user's function is spared values that neither the prior nor the rows suggest."""
+    points, wild = view.clip(points), np.zeros_like(points[:, 0], dtype=bool)
+    if view.target.opaque:
+        low, high = np.array([(-np.inf, np.inf) if a.linear else a.span for a in view.axes]).T
+        tame = np.clip(points, low[:, None] - 1, high[:, None] + 1)
+        points, wild = tame, (tame != points).any(axis=1)
+    return Candidates(points, np.where(wild, -np.inf, np.fmax(view(points), -np.inf)))
 
 
 class _Unswayed(Target):
@@ -114,7 +166,7 @@ def likelihood_peaks(view: View, modes: Modes) -> tuple[Ints, Modes]:
     Where the two conflict, one mode may call the rows noise and another believe them.
     """
     sides = modes.points[..., None] + np.concatenate([modes.frames, -modes.frames], axis=2) / 2
-    ahead, behind = np.split(view.target.prior_part(list(sides.transpose(1, 0, 2))), 2, axis=1)
+    ahead, behind = np.split(view.prior_part(sides), 2, axis=1)
     members = np.flatnonzero(~(((ahead - behind) ** 2).sum(axis=1) < LEAST_PULL**2))
     if not len(members):
         return members, modes.take(members)

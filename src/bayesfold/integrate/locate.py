@@ -8,7 +8,7 @@ import numpy as np
 
 from bayesfold.arrays import Flags, Floats, Ints
 from bayesfold.integrate.climb import Modes, climb
-from bayesfold.integrate.leads import likelihood_peaks, scans, twins
+from bayesfold.integrate.leads import Candidates, crosses, levered, likelihood_peaks, scans, twins
 from bayesfold.integrate.problem import View
 
 INNER_STARTS = 10  # a slice of a density that has been searched whole needs few fresh starts
@@ -206,26 +206,37 @@ def _suspects(view: View, starts: Floats, values: Floats, modes: Modes) -> tuple
 
 def _with_relatives(view: View, modes: Modes, owners: Ints) -> tuple[Modes, Ints]:
     """The modes so far, with those that the best of them lead to."""
-    target = view.target
-    if target.lenient and not view.fixed:
+    target, count = view.target, FEW_CLIMBS if view.fixed else CLIMBS
+    # Where a held axis is smooth, the whole density has been climbed, and has left its hints.
+    lenient = target.lenient and all(
+        target.axes[n].discrete or target.axes[n].rough for n in view.fixed
+    )
+    if lenient:
         best = modes.take(np.flatnonzero(_leads(owners)))
         modes, owners = _and_from(view, modes, owners, *likelihood_peaks(view, best))
-    if target.simple:
-        return modes, owners
-    for leads in (scans, twins, scans) if target.opaque and not view.fixed else (twins,):
+    leads = [] if target.simple else [twins]
+    if not view.fixed:
+        scan, lever = [scans] * target.opaque, [levered] * bool(target.levers)
+        leads = [*scan, *lever, *leads, *scan]
+    for lead in leads:
         best = modes.take(np.flatnonzero(_leads(owners)))
-        likely = _likely(view, best, *leads(view, best.points))
+        likely = _likely(view, best, lead(view, best), count)
         modes, owners = _and_from(view, modes, owners, *likely)
+    if lenient and len(view.free) > 1 and len(owners) > len(view):
+        first = np.searchsorted(owners, owners)
+        ranks = np.arange(len(owners)) - first
+        if len(rest := np.flatnonzero((ranks > 0) & (ranks <= FEW_CLIMBS) & modes.converged)):
+            pairs, best = view.take(owners[rest]), modes.take(first[rest])
+            rows, starts = _likely(pairs, best, crosses(pairs, best, modes.take(rest)), FEW_CLIMBS)
+            modes, owners = _and_from(view, modes, owners, owners[rest][rows], starts)
     return modes, owners
 
 
-def _likely(view: View, modes: Modes, starts: Floats, values: Floats) -> tuple[Ints, Modes]:
+def _likely(view: View, modes: Modes, found: Candidates, count: int) -> tuple[Ints, Modes]:
     """The members and the highest starts that do not just lead back to their modes."""
-    count = FEW_CLIMBS if view.fixed else CLIMBS
-    if values.shape[1] > 4 * count:
-        picks = np.argsort(-values, axis=1)[:, : 4 * count]
-        starts = np.take_along_axis(starts, picks[:, None], axis=2)
-        values = np.take_along_axis(values, picks, axis=1)
+    picks = np.argsort(-found.values, axis=1)[:, : 4 * count]
+    starts = np.take_along_axis(found.points, picks[:, None], axis=2)
+    values = np.take_along_axis(found.values, picks, axis=1)
     behind = _behind_valleys(view, starts, values, modes)
     return _chosen(view, starts, values, _highest(values, behind, count))
 

@@ -35,8 +35,8 @@ class Target(ABC):
     `nesting` lists the axes from the hardest to the most nearly Gaussian. A `simple` density is
     built so that one mode is to be expected. A `walled` one is zero in parts of its space. A
     `delicate` one should not be evaluated very far out, and an `opaque` one calls a user's own
-    function. In a `lenient` one, a larger spread can excuse a poor fit. `cost` is nanoseconds for
-    one point.
+    function. In a `lenient` one, a larger spread can excuse a poor fit. Along its `levers` it may
+    have a narrow mode that no start is near. `cost` is nanoseconds for one point.
     """
 
     axes: tuple[Axis, ...]
@@ -47,6 +47,7 @@ class Target(ABC):
     delicate: bool = False
     opaque: bool = False
     lenient: bool = False
+    levers: tuple[int, ...] = ()
     cost: float = 50.0
 
     @abstractmethod
@@ -63,7 +64,7 @@ class Target(ABC):
 
     def prior_part(self, coordinates: Sequence[Floats]) -> Floats:
         """What the prior adds to `log_density`. Only a `lenient` target needs to know."""
-        return 0 * coordinates[0]
+        return np.zeros(np.broadcast_shapes(*map(np.shape, coordinates)))
 
     def rounding(self, members: Ints, coordinates: Sequence[Floats]) -> Floats:
         """How far rounding may move `log_density`. Shapes as there."""
@@ -171,6 +172,9 @@ class View:
         each = {axis: values[:, None] for axis, values in self.fixed.items()}
         each |= {axis: points[:, n] for n, axis in enumerate(self.free)}
         return [each[axis] for axis in range(len(each))]
+
+    def prior_part(self, points: Floats) -> Floats:
+        return self.target.prior_part(self._coordinates(points))
 
     def rounding(self, point: Floats) -> Floats:
         """(members, free axes) to (members,)."""

@@ -135,10 +135,10 @@ class Collapsed(Hierarchy):
 
     @cached_property
     def accuracy(self) -> Accuracy:
-        posterior, errors = self.posterior, self.posterior.error()
+        errors = self._persisting(lambda: self.posterior.error())
         if seen := self.groups.kinds.unseen:
             errors = np.append(errors, self._group_errors(np.arange(seen)))
-        return Accuracy(posterior.method, self._judge(errors), posterior.evaluations)
+        return Accuracy(self.posterior.method, self._judge(errors), self.posterior.evaluations)
 
     def moments(self, name: str) -> Moments | None:
         if name not in self._positions:

@@ -45,7 +45,9 @@ class SharedTarget(Target):
             )
         )
         self.simple, self.walled = joint.simple, joint.walled
-        self.opaque, self.lenient = joint.opaque, joint.lenient
+        # The groups' own spread can excuse a poor fit too.
+        self.opaque, self.lenient = joint.opaque, joint.lenient or len(axes) > 1
+        self.levers = tuple(self._kept.index(n) for n in joint.levers if n in self._kept)
         self.delicate = joint.delicate or not isinstance(groups, Closed)
         self.cost = joint.cost + groups.cost * groups.kinds.unseen
         log_prior = log_prior_of([model.prior.parameters[n] for n in self._kept])
@@ -68,7 +70,7 @@ class SharedTarget(Target):
 
     def prior_part(self, coordinates: Sequence[Floats]) -> Floats:
         values = {axis.name: u for axis, u in zip(self.axes, coordinates, strict=True)}
-        return np.asarray(self._program(values)[0] + 0 * coordinates[0])
+        return np.asarray(self._program(values)[0] + super().prior_part(coordinates))
 
     def rounding(self, members: Ints, coordinates: Sequence[Floats]) -> Floats:
         """The inner integrals' errors may all lie on one side, so they count twice as noise."""

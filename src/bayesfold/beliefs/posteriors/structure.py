@@ -14,12 +14,13 @@ from bayesfold.model.ranges import Range, range_of
 _KINKS = frozenset(["<", "<=", "==", "!=", "minimum", "maximum"])
 _LINKS = frozenset(["exp", "log", "logistic", "Phi", "sqrt", "neg", "expm1", "log1p"])
 _MANY_MODES = frozenset(["Cauchy", "VonMises"])  # likelihoods that often have several
-_HEAVY = {"StudentT": (1, 2), "Cauchy": (0, 1)}  # the positions of the centre and the scale
+_HEAVY = frozenset(["StudentT", "Cauchy"])
+_CENTRED = _HEAVY | {"Normal", "Laplace", "Logistic", "Gumbel"}  # they end in a centre and a scale
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Curve:
-    """A centre that varies with the row, under heavy-tailed noise."""
+    """A centre that varies with the row, under heavy-tailed noise or in a mixture."""
 
     residual: Expr
     scale: Expr
@@ -88,14 +89,14 @@ def analyse(model: Model, log_prior: Expr) -> Structure:
     )
 
 
-def _curves(model: Model, value: Expr, law: Distribution) -> Iterator[Curve]:
-    if isinstance(law, Plain) and law.name in _HEAVY:
-        centre, scale = (model.inline(law.arguments[n]) for n in _HEAVY[law.name])
+def _curves(model: Model, value: Expr, law: Distribution, mixed: bool = False) -> Iterator[Curve]:
+    if isinstance(law, Plain) and law.name in (_CENTRED if mixed else _HEAVY):
+        centre, scale = map(model.inline, law.arguments[-2:])
         if centre.parameters and centre.columns:
             linear = not any(_bend(centre, name) for name in centre.parameters)
             yield Curve(value - centre, scale, linear)
     for part in law.parts:
-        yield from _curves(model, value, part)
+        yield from _curves(model, value, part, mixed or isinstance(law, Mixture))
 
 
 def _factor(node: Expr) -> Expr:

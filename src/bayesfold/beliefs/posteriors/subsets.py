@@ -1,7 +1,7 @@
 """Starts from curves that pass through a few rows each.
 
-Heavy-tailed noise lets a curve ignore some rows, so there may be a mode for each set of rows that
-agree. Such a mode is narrow, and a start reaches it only if it already fits those rows.
+Heavy-tailed noise or a mixture lets a curve ignore some rows, so there may be a mode for each set
+of rows that agree. Such a mode is narrow, and a start reaches it only if it already fits them.
 """
 
 from __future__ import annotations
@@ -31,7 +31,7 @@ def subset_starts(
     moved = [n for n, axis in enumerate(axes) if axis.name in curve.residual.parameters]
     moved = [n for n in moved if not axes[n].discrete]
     block = sample_of(summary, ROWS)
-    if not moved or block is None or not curve.residual.columns <= set(plan.kept_columns):
+    if not moved or block is None:
         return typical[..., :0]
     table = block.values[:, None] if summary.size == 1 else own_rows(summary, GROUP_ROWS)
     rows = dict(zip(plan.kept_columns, table, strict=True))

@@ -15,7 +15,7 @@ from bayesfold.arrays import EPSILON, Floats, Ints
 from bayesfold.beliefs.laws.known import axis_for
 from bayesfold.beliefs.posteriors.breaks import SMOOTH_PERIODS, BreakFinder, SeenRows
 from bayesfold.beliefs.posteriors.starts import data_starts, interleaved, prior_starts, seen_values
-from bayesfold.beliefs.posteriors.structure import analyse
+from bayesfold.beliefs.posteriors.structure import Curve, analyse
 from bayesfold.beliefs.posteriors.subsets import subset_starts
 from bayesfold.integrate.axes import Axis
 from bayesfold.integrate.problem import Breaks, Target
@@ -39,6 +39,7 @@ from bayesfold.observations.summary import Summary
 from bayesfold.threads import quietly
 
 MARK_COST = 1e6  # the most starts at marks, times rows
+MAX_LEVERS = 6
 SKETCH_ROWS = 2_000  # the search for modes uses this many rows, once there are twice as many
 POINT_COST, STEP_COST, CELL_COST = 25.0, 1.0, 0.6  # nanoseconds: a point, an operation, a row's
 
@@ -91,7 +92,10 @@ class ModelTarget(Target):
             prior, data_starts(prior, bare, *seen_values(model, plan, summary))
         )
         self.axes = tuple(self._surveyed(axis, n) for n, axis in enumerate(bare))
-        for curve in () if model.indexes else structure.curves:
+        kept = set() if model.indexes else set(plan.kept_columns)
+        curves = [each for each in structure.curves if each.residual.columns <= kept]
+        self.levers = self._levers([each for each in structure.curves if each not in curves])
+        for curve in curves:
             fitted = subset_starts(curve, bare, self._starts, plan, summary)
             self._starts = np.concatenate([self._starts, fitted], axis=2)
         if structure.marks and self.size == 1:
@@ -125,6 +129,13 @@ class ModelTarget(Target):
             if any(varies) and (self.summary.size > 1 or tile.linear_form(varies) is None):
                 steps += len(tile.body) + 1 + len(tile.products)
         return steps
+
+    def _levers(self, unfitted: Sequence[Curve]) -> tuple[int, ...]:
+        """The coefficients of the curves that get no starts from rows, or that are hidden."""
+        names = {name for each in unfitted for name in each.residual.parameters}
+        names.update(self.model.names if self.opaque else ())
+        free = [n for n, axis in enumerate(self.axes) if axis.linear and not axis.discrete]
+        return tuple(n for n in free if self.axes[n].name in names)[:MAX_LEVERS]
 
     def _at_marks(self, position: int) -> Floats:
         """Starts with one axis at each place where the density may have a narrow peak."""
@@ -206,7 +217,7 @@ class ModelTarget(Target):
 
     def prior_part(self, coordinates: Sequence[Floats]) -> Floats:
         values = {axis.name: u for axis, u in zip(self.axes, coordinates, strict=True)}
-        return np.asarray(self._prior(values)[0] + 0 * coordinates[0])
+        return np.asarray(self._prior(values)[0] + super().prior_part(coordinates))
 
     def rounding(self, members: Ints, coordinates: Sequence[Floats]) -> Floats:
         sizes = sum(map(np.abs, self._magnitude(self._values(members, coordinates))))

@@ -7,15 +7,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from bayesfold.arrays import Flags, Floats
-from bayesfold.integrate.climb import Modes, climb
 from bayesfold.integrate.horizon import Horizon
+from bayesfold.integrate.leads import crests
 from bayesfold.integrate.locate import Survey, whiten
 from bayesfold.integrate.problem import View
 from bayesfold.integrate.quadrature.lattice import scores_of, stretched, units, unstretched
 
 RAY_LENGTHS = np.array([12.0, 50.0, 1e3])  # in widths
 CREST_OFFSETS = np.array([4.0, 6.0, 9.0, 13.0, 20.0, 40.0])  # in widths
-CREST_STEPS = 25
 
 
 @dataclass(frozen=True)
@@ -39,12 +38,12 @@ def scout(view: View, survey: Survey, radius: Floats, depths: Floats, moments: b
         horizons.append(Horizon.of(axis, best.points[:, n], widths[:, n], delicate))
         far[:, n, 6 * n : 6 * n + 6] = horizons[n].points.reshape(-1, 6)
     others = centre + survey.by_member(survey.others.points - best.points[survey.owners], 0.0).mT
-    crests = (
-        _crests(view, best)
-        if moments and not view.fixed and not view.target.simple
-        else centre[..., :0]
-    )
-    points = view.clip(np.concatenate([far, rays, survey.scouts, others, crests], axis=2))
+    ridges = centre[..., :0]
+    if moments and not view.fixed and not view.target.simple:
+        # A curved ridge can grow too thin for a lattice, and still carry much of a variance.
+        sketch = replace(view, target=view.target.sketch())
+        ridges = crests(sketch, best, view.target.nesting[0], CREST_OFFSETS)
+    points = view.clip(np.concatenate([far, rays, survey.scouts, others, ridges], axis=2))
     values = view(points)
     t = unstretched(whiten(best.frames, points - centre))
     sizes = log_weights = values - best.values[:, None] + stretched(t)[1]
@@ -58,26 +57,3 @@ def scout(view: View, survey: Survey, radius: Floats, depths: Floats, moments: b
         tails = horizon.tails(values[:, 6 * n : 6 * n + 6].reshape(-1, 2, 3))
         alarmed |= tails.diverges(2 * moments).any(axis=1)
     return Scouts(points, log_weights, outside, alarmed)
-
-
-def _crests(view: View, best: Modes) -> Floats:
-    """The highest points with the hardest axis held ever farther out.
-
-    A curved ridge can grow too thin for a lattice to follow, and still carry much of a variance.
-    """
-    if len(view.free) == 1:
-        return best.points[..., None][..., :0]
-    axis, sketch = view.target.nesting[0], replace(view, target=view.target.sketch())
-    owner, rest = (
-        np.repeat(np.arange(len(view)), 2 * len(CREST_OFFSETS)),
-        np.arange(len(view.free)) != axis,
-    )
-    offsets = np.tile(np.append(CREST_OFFSETS, -CREST_OFFSETS), len(view))
-    modes = best.take(owner)
-    lean = (modes.frames @ modes.frames[:, axis, :, None])[..., 0] / modes.widths[:, axis, None]
-    points = view.take(owner).clip((modes.points + offsets[:, None] * lean)[..., None])[..., 0]
-    slices = sketch.take(owner).hold(axis, points[:, axis])
-    frames = modes.widths[:, rest, None] * np.eye(rest.sum())
-    start = Modes(points[:, rest], frames, slices(points[:, rest, None])[:, 0], modes.converged)
-    points[:, rest] = climb(slices, start, CREST_STEPS).points
-    return points.reshape(len(view), -1, len(rest)).mT

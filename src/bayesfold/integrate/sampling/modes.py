@@ -167,7 +167,7 @@ def _next_starts(view: View, modes: Modes, rng: np.random.Generator) -> Floats:
     first, second, third = modes.points[rng.integers(len(modes.values), size=(3, OFFSPRING))]
     exchange = np.take_along_axis(first.argsort(), second.argsort().argsort(), axis=1)
     families = [third + second - first, np.take_along_axis(third, exchange, axis=1), -third]
-    families.append(twins(view, modes.points[:1])[0][0].T)
+    families.append(twins(view, modes.take(slice(1))).points[0].T)
     offspring = view.clip(np.unique(np.vstack(families), axis=0).T)
     offspring = offspring[:, _distances(modes, offspring) > 9]
     if offspring.size:
