@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from scipy import special
+from scipy import special, stats
 
 import bayesfold as bf
 
@@ -48,6 +48,41 @@ def test_so_it_is_in_a_hierarchy():
         "y ~ Normal(a[site] + b * x, s)",
     )
     assert_exact(belief.update({"site": site, "x": x, "y": y}), [x, *np.eye(5)[site].T], y)
+
+
+def test_so_it_is_when_the_spread_is_that_of_the_groups():
+    rng = np.random.default_rng(4)
+    x = rng.normal(size=25)
+    y = rng.normal(12.5 * x, 0.03)
+    belief = bf.Belief(
+        "b ~ Normal(0, 1); tau ~ HalfCauchy(1); a[study] ~ Normal(0, tau)",
+        "y ~ Normal(a[study] + b * x, 1e-4)",
+    )
+    assert_exact(belief.update({"study": np.arange(25), "x": x, "y": y}), [x], y)
+
+
+def test_so_it_is_beside_a_discrete_parameter():
+    x = np.arange(40)
+    y = np.random.default_rng(2).normal(17.5 * (x >= 20), 0.05)
+    belief = bf.Belief(
+        "b ~ Normal(0, 1); s ~ HalfCauchy(1); k ~ Choice([10, 20, 30])",
+        "y ~ Normal(b * (x >= k), s)",
+    ).update({"x": x, "y": y})
+    each = [exact([1.0 * (x >= k)], y)[0] for k in (10, 20, 30)]
+    assert belief.log_evidence == pytest.approx(special.logsumexp(each) - np.log(3), abs=1e-4)
+
+
+def test_two_outcomes_take_sides_apart():
+    rng = np.random.default_rng(2)
+    x = rng.normal(size=30)
+    y, z = rng.normal(16 * x, 0.05), rng.normal(21 * x, 0.05)
+    belief = bf.Belief(
+        "b ~ Normal(0, 1); c ~ Normal(0, 1); s ~ HalfCauchy(1); u ~ HalfCauchy(1)",
+        "y ~ Normal(b * x, s); z ~ Normal(c * x, u)",
+    ).update({"x": x, "y": y, "z": z})
+    assert belief.log_evidence == pytest.approx(exact([x], y)[0] + exact([x], z)[0], abs=1e-4)
+    assert belief["b"].mean() > 15
+    assert belief["c"].mean() < 3
 
 
 def test_a_stream_changes_sides_with_the_batch():
@@ -105,3 +140,41 @@ def test_heavy_tailed_noise_may_ignore_a_cluster_of_leverage_points():
         (mean, sd), alone = student_slope(x, y), prior.update({"x": x, "y": y})["b"]
         assert (alone.mean(), alone.std()) == pytest.approx((mean, sd), abs=1e-4 * sd)
         assert table.select("mean", "sd").row(run) == pytest.approx((mean, sd), abs=1e-4 * sd)
+
+
+def years(seed):
+    rng = np.random.default_rng(seed)
+    year = rng.uniform(1990, 2010, 60)
+    y, early = rng.normal(100 + 2 * (year - 2000), 0.5), 14
+    year[:early], y[:early] = rng.normal(1950, 2, early), rng.normal(120, 3, early)
+    return {"x": year, "t": year - 2000, "y": y, "g": np.arange(60) % 3, "f": np.arange(60) % 2}
+
+
+def cauchy_line(a, b, s, x, y):
+    return -np.log1p(((y - a - b * x) / s) ** 2) - np.log(np.pi * s)
+
+
+WIDE = "b ~ Normal(0, 10); s ~ HalfNormal(20); "
+ONE_LINE = WIDE + "a ~ Normal(0, 10000)"
+LINES = {
+    "function": lambda: bf.Belief(ONE_LINE, log_likelihood=cauchy_line),
+    "SciPy": lambda: bf.Belief(
+        ONE_LINE, "y ~ C(loc=a + b * x, scale=s)", using={"C": stats.cauchy}
+    ),
+    "mixture": lambda: bf.Belief(
+        ONE_LINE, "y ~ Mixture([0.9, 0.1], [Normal(a + b * x, s), Uniform(0, 200)])"
+    ),
+    "hierarchy": lambda: bf.Belief(
+        WIDE + "a[g] ~ Normal(100, 10)", "y ~ StudentT(1.2, a[g] + b * t, s)"
+    ),
+    "crossed": lambda: bf.Belief(
+        WIDE + "a[g] ~ Normal(100, 10); c[f] ~ Normal(0, 1)",
+        "y ~ StudentT(1.2, a[g] + c[f] + b * t, s)",
+    ),
+}
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("form", LINES)
+def test_a_robust_line_ignores_early_outliers_however_it_is_written(form, seed):
+    assert LINES[form]().update(years(seed))["b"].mean() == pytest.approx(2, abs=0.15)

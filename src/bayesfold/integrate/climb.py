@@ -95,7 +95,7 @@ def _step(view: View, here: Modes) -> Modes:
     # Far from the mode the values are huge, and so is their rounding noise.
     size = np.sqrt(DIFFERENCE**2 + 1e-12 * np.abs(here.values))[:, None]
     stencil = here.points[..., None] + size[..., None] * (here.frames @ offsets)
-    around = view(view.clip(stencil) if view.target.opaque else stencil)  # no infinite arguments
+    around = view(view.clip(stencil) if view.target.delicate else stencil)  # no infinite arguments
     values = around[:, 0]
     rises = around - values[:, None]
     blind = ~(np.abs(rises) < STEEPEST * size**2)

@@ -160,17 +160,17 @@ class _Unswayed(Target):
         return self.whole.starts(members)
 
 
-def likelihood_peaks(view: View, modes: Modes) -> tuple[Ints, Modes]:
-    """The members whose prior pulls on their mode, and where the likelihood alone would put it.
+def likelihood_peaks(view: View, modes: Modes) -> Candidates:
+    """Where the likelihood alone would put each mode that its prior pulls on.
 
     Where the two conflict, one mode may call the rows noise and another believe them.
     """
     sides = modes.points[..., None] + np.concatenate([modes.frames, -modes.frames], axis=2) / 2
     ahead, behind = np.split(view.prior_part(sides), 2, axis=1)
-    members = np.flatnonzero(~(((ahead - behind) ** 2).sum(axis=1) < LEAST_PULL**2))
-    if not len(members):
-        return members, modes.take(members)
-    view, modes = view.take(members), modes.take(members)
-    alone = replace(view, target=_Unswayed(view.target))
-    peaks = climb(alone, replace(modes, values=alone(modes.points[..., None])[:, 0]), PEAK_STEPS)
-    return members, replace(peaks, values=np.fmax(view(peaks.points[..., None])[:, 0], -np.inf))
+    found = Candidates(modes.points[..., None].copy(), np.full((len(view), 1), -np.inf))
+    if len(rows := np.flatnonzero(~(((ahead - behind) ** 2).sum(axis=1) < LEAST_PULL**2))):
+        alone = replace(view.take(rows), target=_Unswayed(view.target))
+        start = replace(modes.take(rows), values=alone(found.points[rows])[:, 0])
+        found.points[rows, :, 0] = climb(alone, start, PEAK_STEPS).points
+        found.values[rows] = np.fmax(view.take(rows)(found.points[rows]), -np.inf)
+    return found

@@ -211,14 +211,15 @@ def _with_relatives(view: View, modes: Modes, owners: Ints) -> tuple[Modes, Ints
     lenient = target.lenient and all(
         target.axes[n].discrete or target.axes[n].rough for n in view.fixed
     )
-    if lenient:
-        best = modes.take(np.flatnonzero(_leads(owners)))
-        modes, owners = _and_from(view, modes, owners, *likelihood_peaks(view, best))
-    leads = [] if target.simple else [twins]
-    if not view.fixed:
-        scan, lever = [scans] * target.opaque, [levered] * bool(target.levers)
-        leads = [*scan, *lever, *leads, *scan]
-    for lead in leads:
+    scan = target.opaque and not view.fixed
+    leads = [
+        (likelihood_peaks, lenient),
+        (scans, scan),
+        (levered, target.levers and not view.fixed and len(view.free) > 1),
+        (twins, not target.simple),
+        (scans, scan),
+    ]
+    for lead in (lead for lead, wanted in leads if wanted):
         best = modes.take(np.flatnonzero(_leads(owners)))
         likely = _likely(view, best, lead(view, best), count)
         modes, owners = _and_from(view, modes, owners, *likely)
@@ -237,7 +238,9 @@ def _likely(view: View, modes: Modes, found: Candidates, count: int) -> tuple[In
     picks = np.argsort(-found.values, axis=1)[:, : 4 * count]
     starts = np.take_along_axis(found.points, picks[:, None], axis=2)
     values = np.take_along_axis(found.values, picks, axis=1)
-    behind = _behind_valleys(view, starts, values, modes)
+    behind = np.isfinite(values)
+    if behind.any():
+        behind = _behind_valleys(view, starts, values, modes)
     return _chosen(view, starts, values, _highest(values, behind, count))
 
 

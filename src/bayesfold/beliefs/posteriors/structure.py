@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from bayesfold.model.distributions import Distribution, Plain
 from bayesfold.model.expression import Expr, parameter, walk
+from bayesfold.model.external import FromScipy
 from bayesfold.model.model import Model, is_opaque
 from bayesfold.model.modifiers import Mixture
 from bayesfold.model.ranges import Range, range_of
@@ -34,7 +35,7 @@ class Structure:
     The density is zero on one side of each of `walls`, jumps or kinks where one of `switches`
     changes sign, may be narrowly peaked where one of `marks` does, and repeats with each of
     `phases`. `bends` says, for each parameter, how far from linearly it enters the likelihood.
-    `Target` explains the flags.
+    Further `curves` may be `hidden` in a function or a SciPy family. `Target` explains the rest.
     """
 
     walls: tuple[Expr, ...]
@@ -43,6 +44,7 @@ class Structure:
     phases: tuple[Expr, ...]
     bends: Mapping[str, int]
     curves: tuple[Curve, ...]
+    hidden: bool
     simple: bool
     lenient: bool
     opaque: bool
@@ -76,6 +78,8 @@ def analyse(model: Model, log_prior: Expr) -> Structure:
     phases = tuple(node.args[0] for node in nodes if node.parameters)
     observed = model.likelihood.observed
     curves = tuple(c for each in observed for c in _curves(model, each.value, each.distribution))
+    # Given its slopes, one group's curve is only a location, and the levers look after those.
+    simple &= not curves or bool(model.indexes)
     return Structure(
         tuple(walls),
         tuple(switches),
@@ -83,7 +87,8 @@ def analyse(model: Model, log_prior: Expr) -> Structure:
         phases,
         bends,
         curves,
-        simple and not curves,
+        opaque or any(_is_foreign(each.distribution) for each in observed),
+        simple,
         not simple or sum(bool(a.parameters) for a in arguments) > 1,
         opaque,
     )
@@ -97,6 +102,10 @@ def _curves(model: Model, value: Expr, law: Distribution, mixed: bool = False) -
             yield Curve(value - centre, scale, linear)
     for part in law.parts:
         yield from _curves(model, value, part, mixed or isinstance(law, Mixture))
+
+
+def _is_foreign(law: Distribution) -> bool:
+    return isinstance(law, FromScipy) or any(map(_is_foreign, law.parts))
 
 
 def _factor(node: Expr) -> Expr:

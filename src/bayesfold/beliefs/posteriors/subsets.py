@@ -40,6 +40,9 @@ def subset_starts(
     picks = np.random.default_rng(0).integers(size, size=(count, len(moved)))
     program, few = Program(curve.residual), {name: x[:, picks] for name, x in rows.items()}
 
+    # What the rows leave open is settled by the least move, measured in the starts' own spread.
+    units = np.nan_to_num(typical[0].std(axis=1)) + NUDGE
+
     def residuals(u: Floats, columns: Mapping[str, Floats]) -> Floats:
         values = {axis.name: axis.natural(each) for axis, each in zip(axes, u, strict=True)}
         found: Floats = program({**values, **columns})[0] + 0 * u[0]
@@ -50,10 +53,11 @@ def subset_starts(
         for n in moved:
             nudged, step = u.copy(), NUDGE * (1 + np.abs(u[n]))
             nudged[n] += step
-            slopes.append((residuals(nudged, few) - here) / step)
+            slopes.append((residuals(nudged, few) - here) / step * units[n])
         steps = np.linalg.pinv(np.nan_to_num(np.stack(slopes, axis=-1))) @ here[..., None]
         for line, n in enumerate(moved):
-            step = steps[:, :, line] if axes[n].linear else np.clip(steps[:, :, line], -2, 2)
+            step = units[n] * steps[:, :, line]
+            step = step if axes[n].linear else np.clip(step, -2, 2)
             u[n] = np.clip(u[n] - step, *axes[n].reach)
     # The scale that suits the best third of the rows keeps a climb from drifting to all of them.
     misses = np.abs(residuals(u, {name: x[:, None] for name, x in rows.items()}))

@@ -133,7 +133,7 @@ class ModelTarget(Target):
     def _levers(self, unfitted: Sequence[Curve]) -> tuple[int, ...]:
         """The coefficients of the curves that get no starts from rows, or that are hidden."""
         names = {name for each in unfitted for name in each.residual.parameters}
-        names.update(self.model.names if self.opaque else ())
+        names.update(self.model.names if self.structure.hidden else ())
         free = [n for n, axis in enumerate(self.axes) if axis.linear and not axis.discrete]
         return tuple(n for n in free if self.axes[n].name in names)[:MAX_LEVERS]
 

@@ -83,7 +83,8 @@ class Quadrature(Posterior):
         if len(view) == 1:
             self.core = replace(self.core, view=replace(view, hints=_hints(view, self.core.survey)))
         self._lattices = [self.core] if len(view) == 1 and fit.ok[0] else []
-        if len(view) == 1 and not fit.ok[0] and (self.dimensions > 2 or cheap):
+        dear_lines = self.dimensions > 2 or cheap or (target.delicate and self.dimensions > 1)
+        if len(view) == 1 and not fit.ok[0] and dear_lines:
             self._lattices = mode_lattices(self.core, tolerance)
         if len(view) > 1 and self.dimensions > 2:
             for row in self.core.hard.tolist():
