@@ -52,6 +52,15 @@ class Modes:
         return np.asarray(self.values + self.log_volumes + self.points.shape[1] * 0.9189385332)
 
 
+def whiten(frames: Floats, gaps: Floats) -> Floats:
+    """Express (n, axes, any) `gaps` in (n, axes, axes) `frames`. NaN where a frame is singular."""
+    if frames.shape[1] == 1:
+        return np.asarray(gaps / frames)
+    singular = ~np.isfinite(np.linalg.slogdet(frames)[1])[:, None, None]
+    inverses = np.linalg.inv(np.where(singular, np.eye(frames.shape[1]), frames))
+    return np.where(singular, np.nan, inverses @ gaps)
+
+
 @cache
 def _stencil(dimensions: int) -> tuple[Floats, Floats]:
     """Offsets, and the matrix that turns values there into a gradient and minus the Hessian."""

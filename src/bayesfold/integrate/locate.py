@@ -7,18 +7,17 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from bayesfold.arrays import Flags, Floats, Ints
-from bayesfold.integrate.climb import Modes, climb
+from bayesfold.integrate.climb import Modes, climb, whiten
 from bayesfold.integrate.leads import Candidates, crosses, levered, likelihood_peaks, scans, twins
+from bayesfold.integrate.picks import behind_valleys, highest, scattered
 from bayesfold.integrate.problem import View
 
 INNER_STARTS = 10  # a slice of a density that has been searched whole needs few fresh starts
 BATCH_STARTS = 24  # for each of many simple densities, where more would be most of the work
 FEW_CLIMBS = 3  # after the one from the best start, in a slice or where one mode is expected
 CLIMBS = 12  # otherwise, for each of three ways to choose starts, and for a mode's twins
-PATH = np.array([0.2, 0.5, 0.8])  # where to look for a valley between a start and the mode
 BITS = 16.0  # a step of this many last bits shows how sharp a peak is
 ASKEW = 1e-3  # in widths: nodes placed from a mode then miss special values, such as an exact zero
-NEAR = 16.0  # squared distance, in widths, within which one start stands for another
 SAME = 1.0  # squared distance, in widths, within which two climbs found one mode
 
 
@@ -156,36 +155,6 @@ def _and_from(
     return distinct_modes(joined_modes(modes, found), np.append(owners, members))
 
 
-def _behind_valleys(view: View, starts: Floats, values: Floats, modes: Modes) -> Flags:
-    ends = modes.points[..., None, None]
-    path = ends + (starts[..., None] - ends) * PATH
-    along = view(path.reshape(*path.shape[:2], -1)).reshape(*values.shape, -1)
-    heights = np.concatenate([along, values[..., None]], axis=2)
-    lowest = np.minimum.accumulate(np.fmax(heights, -np.inf), axis=2)
-    return np.asarray((heights > lowest + 1e-6 * (1 + np.abs(heights))).any(axis=2))
-
-
-def _highest(values: Floats, among: Flags, count: int) -> Flags:
-    """For each member, that many of the possible starts `among` which to choose."""
-    among = among & np.isfinite(values)
-    order = np.argsort(np.where(among, -values, np.inf), axis=1, kind="stable")
-    chosen = np.zeros_like(among)
-    np.put_along_axis(chosen, order[:, :count], True, axis=1)
-    return chosen & among
-
-
-def _scattered(starts: Floats, values: Floats, modes: Modes) -> Flags:
-    """Each member's highest starts, but none near another, in the widths of its mode."""
-    scores, values = whiten(modes.frames, starts), values.copy()
-    chosen, each = np.zeros(values.shape, dtype=bool), np.arange(len(values))
-    for _ in range(CLIMBS):
-        top = values.argmax(axis=1)
-        chosen[each, top] |= values[each, top] > -np.inf
-        gaps = ((scores - scores[each, :, top, None]) ** 2).sum(axis=1)
-        values[(gaps < NEAR) & modes.converged[:, None]] = values[each, top] = -np.inf
-    return chosen
-
-
 def _chosen(view: View, starts: Floats, values: Floats, chosen: Flags) -> tuple[Ints, Modes]:
     members, picks = np.nonzero(chosen)
     return members, _at(starts[members, :, picks], np.diag(first_widths(view)), values[chosen])
@@ -193,12 +162,12 @@ def _chosen(view: View, starts: Floats, values: Floats, chosen: Flags) -> tuple[
 
 def _suspects(view: View, starts: Floats, values: Floats, modes: Modes) -> tuple[Ints, Modes]:
     """The members and starts to climb from next."""
-    behind = _behind_valleys(view, starts, values, modes)
+    behind = behind_valleys(view, starts, values, modes)
     if view.fixed or view.target.simple or (view.target.size > 1 and len(view.free) == 1):
-        chosen = _highest(values, behind | ~modes.converged[:, None], FEW_CLIMBS)
+        chosen = highest(values, behind | ~modes.converged[:, None], FEW_CLIMBS)
     else:
-        chosen = _scattered(starts, np.where(behind, values, -np.inf), modes)
-        chosen |= _highest(values, ~chosen, CLIMBS)
+        chosen = scattered(starts, np.where(behind, values, -np.inf), modes, CLIMBS)
+        chosen |= highest(values, ~chosen, CLIMBS)
         # The highest starts may all be alike, but the first few are a fair sample.
         chosen[:, :CLIMBS] |= np.isfinite(values[:, :CLIMBS])
     return _chosen(view, starts, values, chosen)
@@ -240,8 +209,8 @@ def _likely(view: View, modes: Modes, found: Candidates, count: int) -> tuple[In
     values = np.take_along_axis(found.values, picks, axis=1)
     behind = np.isfinite(values)
     if behind.any():
-        behind = _behind_valleys(view, starts, values, modes)
-    return _chosen(view, starts, values, _highest(values, behind, count))
+        behind = behind_valleys(view, starts, values, modes)
+    return _chosen(view, starts, values, highest(values, behind, count))
 
 
 def joined_modes(first: Modes, second: Modes) -> Modes:
@@ -273,12 +242,3 @@ def distinct_modes(modes: Modes, owners: Ints) -> tuple[Modes, Ints]:
         waiting = waiting[~leads & ~((gaps**2).sum(axis=(1, 2)) < SAME)]
     found = np.sort(np.concatenate(kept))
     return modes.take(found), owners[found]
-
-
-def whiten(frames: Floats, gaps: Floats) -> Floats:
-    """Express (n, axes, any) `gaps` in (n, axes, axes) `frames`. NaN where a frame is singular."""
-    if frames.shape[1] == 1:
-        return np.asarray(gaps / frames)
-    singular = ~np.isfinite(np.linalg.slogdet(frames)[1])[:, None, None]
-    inverses = np.linalg.inv(np.where(singular, np.eye(frames.shape[1]), frames))
-    return np.where(singular, np.nan, inverses @ gaps)

@@ -7,9 +7,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from bayesfold.arrays import Flags, Floats
+from bayesfold.integrate.climb import whiten
 from bayesfold.integrate.horizon import Horizon
 from bayesfold.integrate.leads import crests
-from bayesfold.integrate.locate import Survey, whiten
+from bayesfold.integrate.locate import Survey
 from bayesfold.integrate.problem import View
 from bayesfold.integrate.quadrature.lattice import scores_of, stretched, units, unstretched
 

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from bayesfold.arrays import Floats
-from bayesfold.integrate.climb import Modes, climb
+from bayesfold.integrate.climb import Modes, climb, whiten
 from bayesfold.integrate.leads import twins
 from bayesfold.integrate.locate import (
     distinct_modes,
@@ -16,7 +16,6 @@ from bayesfold.integrate.locate import (
     joined_modes,
     locate,
     starts_of,
-    whiten,
 )
 from bayesfold.integrate.problem import View
 from bayesfold.integrate.sampling.proposal import Bell, Proposal
