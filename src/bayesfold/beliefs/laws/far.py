@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 
 import numpy as np
@@ -100,9 +100,10 @@ class Rays:
         A location's tail is heavier than its ray shows, if a scale may grow with it.
         """
         points, logs = self.points[..., -2:].copy(), np.empty((2 * len(self.axes), 2))
+        view = replace(self.view, target=self.view.target.sketch())  # only the trend is wanted
         for n in range(len(self.axes)):
             own, others = slice(2 * n, 2 * n + 2), np.arange(len(self.axes)) != n
-            slices = self.view.take(np.zeros(4, dtype=int)).hold(n, points[n, own].ravel())
+            slices = view.take(np.zeros(4, dtype=int)).hold(n, points[n, own].ravel())
             best = locate(slices).best
             points[others, own] = best.points.T.reshape(-1, 2, 2)
             logs[own] = best.values.reshape(2, 2) - self.log_mass
