@@ -165,6 +165,30 @@ def test_improper_posteriors_are_refused(likelihood, changes):
         bf.Belief("b{x1...x5} ~ Flat()", likelihood).update(ROWS | changes).summary()
 
 
+@pytest.mark.parametrize("seed", range(12))
+def test_a_level_ridge_is_never_taken_for_a_mode(seed):
+    rng, size = np.random.default_rng(seed), 5 + seed % 4
+    design = rng.normal(size=(size, 40))
+    design[-1] = design[0] + seed % 2 * design[1]
+    rows = {f"x{n}": x for n, x in enumerate(design)} | {"y": rng.normal(size=40)}
+    belief = bf.Belief(
+        f"b{{x0...x{size - 1}}} ~ Flat(); s ~ HalfNormal(1)", "y ~ Normal(dot(b), s)"
+    )
+    with pytest.raises(bf.InferenceError, match=r"improper: .*b\[x0\].*collinear"):
+        belief.update(rows).summary()
+
+
+def test_timestamps_are_not_taken_for_a_ridge():
+    rng = np.random.default_rng(0)
+    design, y = (
+        np.vstack([np.ones(40), np.arange(40), rng.normal(size=(3, 40))]),
+        rng.normal(size=40),
+    )
+    rows = {f"x{n}": x + 1.7e9 * (n == 1) for n, x in enumerate(design)} | {"y": y}
+    slope = bf.Belief("b{x0...x4} ~ Flat()", "y ~ Normal(dot(b), 1)").update(rows)["b[x1]"]
+    assert slope.mean() == pytest.approx(np.linalg.lstsq(design.T, y)[0][1], abs=0.03 * slope.std())
+
+
 def test_impossible_rows_are_refused():
     belief = bf.Belief("b{x1...x5} ~ Normal(0, 1)", "y ~ Uniform(dot(b) - 0.1, dot(b) + 0.1)")
     with pytest.raises(bf.InferenceError, match="impossible together"):

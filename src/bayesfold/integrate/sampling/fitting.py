@@ -17,7 +17,7 @@ from bayesfold.integrate.sampling.adaptation import MOST_POINTS, Trial, adapt, t
 from bayesfold.integrate.sampling.chain import chains
 from bayesfold.integrate.sampling.importance import check_defined, log_weights_at
 from bayesfold.integrate.sampling.modes import Search, search
-from bayesfold.integrate.sampling.outskirts import divergences
+from bayesfold.integrate.sampling.outskirts import divergences, level_ridge
 from bayesfold.integrate.sampling.pinning import pinned
 from bayesfold.integrate.sampling.proposal import Bell, Proposal
 from bayesfold.integrate.sampling.shaping import MAX_BELLS
@@ -69,6 +69,11 @@ class Fitting:
         view, deadline = self.view, self.view.work.spent + 0.6 * self.allowed
         names = ", ".join(axis.name for axis in view.axes)
         found = search(view, self.allowed / 5, self.rng)
+        if ridge := level_ridge(view, found.ends):
+            cause = (
+                f"it is level along a ridge in {', '.join(ridge)}, as when columns are collinear"
+            )
+            raise InferenceError(improper(cause))
         if not found.complete:
             raise InferenceError(
                 f"The posterior of {names} has too many modes to find them all. Order exchangeable "

@@ -18,6 +18,19 @@ HEAVY = 9.0  # a kurtosis that calls for a closer look; the exponential's, and a
 POOR = 3.0  # so does a mismatch this large
 SLOW = -12.0  # and a tail that falls no faster than this power with the other axes held still,
 BELL_SHAPED = 0.1  # unless one bell fits with less mismatch than this
+THINNEST = 1e12  # a ridge this many times longer than it is wide is ended only by rounding...
+ASTRAY = 1e6  # ...if it also runs this many spans away
+
+
+def level_ridge(view: View, ends: Modes) -> list[str]:
+    """The axes that change along an endless ridge on which the best climb ended, if it did."""
+    frame, widths = ends.frames[0], ends.widths[0]
+    low, high = np.array([axis.span for axis in view.axes]).T
+    astray = np.maximum(widths, np.abs(ends.points[0] - low)) > ASTRAY * (high - low)
+    if not astray.any() or not np.isfinite(shape := frame / widths[:, None]).all():
+        return []
+    thin = np.linalg.cond(shape) > THINNEST
+    return [axis.name for axis, far in zip(view.axes, astray, strict=True) if far and thin]
 
 
 def divergences(view: View, trial: Trial, ends: Floats, allowed: float) -> Flags:
