@@ -178,3 +178,17 @@ LINES = {
 @pytest.mark.parametrize("form", LINES)
 def test_a_robust_line_ignores_early_outliers_however_it_is_written(form, seed):
     assert LINES[form]().update(years(seed))["b"].mean() == pytest.approx(2, abs=0.15)
+
+
+@pytest.mark.parametrize("seed", [38, 107])
+def test_a_group_with_many_rival_lines_matches_its_own_belief(seed):
+    rng = np.random.default_rng(seed)
+    size = int(rng.choice([30, 60, 150]))
+    x = rng.normal(size=size)
+    y = 8 * rng.integers(0, rng.integers(2, 7), size) + 0.3 * rng.normal(size=size)
+    prior = bf.Belief("a ~ Normal(0, 30); b ~ Normal(0, 10)", "y ~ StudentT(3, a + b * x, 0.3)")
+    twice = {"x": np.tile(x, 2), "y": np.tile(y, 2), "copy": np.repeat([0, 1], size)}
+    grouped = prior.by("copy").update(twice).summary().filter(copy=0)
+    alone = prior.update({"x": x, "y": y}).summary()
+    for figure in ("mean", "sd"):
+        assert ((grouped[figure] - alone[figure]) / alone["sd"]).abs().max() < 1e-4

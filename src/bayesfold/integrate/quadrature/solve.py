@@ -86,14 +86,18 @@ class Quadrature(Posterior):
         dear_lines = self.dimensions > 2 or cheap or (target.delicate and self.dimensions > 1)
         if len(view) == 1 and not fit.ok[0] and dear_lines:
             self._lattices = mode_lattices(self.core, tolerance)
-        if len(view) > 1 and self.dimensions > 2:
-            for row in self.core.hard.tolist():
+        hard = self.core.hard
+        if len(view) > 1 and self.dimensions > 1:
+            rivalled = np.isin(hard, survey.owners[survey.others.converged])
+            apart = rivalled | (self.dimensions > 2)
+            for row in hard[apart].tolist():
                 self._adopt(row, Quadrature(target, tolerance, work, view.members[[row]], deep))
-        elif len(self.core.hard):
-            self._integrate_hard(self.core.hard)
+            hard = hard[~apart]
+        if len(hard):
+            self._integrate_hard(hard)
 
     def _adopt(self, row: int, alone: Quadrature) -> None:
-        """Only a member on its own can have a lattice for each mode, or blended marginals."""
+        """Only a member on its own gets hints, a lattice for each mode, or blended marginals."""
         self.log_mass[row] = alone.log_mass[0]
         if alone.failures:
             self.failures[row] = alone.failures[0]
