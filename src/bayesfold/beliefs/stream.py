@@ -63,7 +63,7 @@ class Followed:
         posterior, model = inference.posterior, inference.model
         if model.indexes or not isinstance(posterior, Quadrature) or len(posterior.core.hard):
             return None
-        rivals = posterior.core.survey.others.converged.any()
+        rivals = len(posterior.core.survey.rivalled)
         if rivals or not inference.target.simple or inference.target.walled:
             return None
         cloud, core, rows = posterior.nodes, posterior.core, float(inference.summary.rows[0])

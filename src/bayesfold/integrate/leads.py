@@ -20,7 +20,7 @@ LEAST_PULL = 0.3  # in widths: a prior that moves a mode less leaves it on the l
 FAINT_PRIOR = 1e-3  # the power of the prior that is left, so that a climb cannot run away
 PEAK_STEPS, CREST_STEPS = 40, 25
 LEVER_OFFSETS = np.geomspace(4, 250, 9)  # in widths
-MAX_CROSSES = 1_024
+MAX_CROSSES = 1_024  # every mix of two modes, for up to ten axes
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from bayesfold.integrate.problem import View
 INNER_STARTS = 10  # a slice of a density that has been searched whole needs few fresh starts
 BATCH_STARTS = 24  # for each of many simple densities, where more would be most of the work
 FEW_CLIMBS = 3  # after the one from the best start, in a slice or where one mode is expected
-CLIMBS = 12  # otherwise, for each of three ways to choose starts, and for a mode's twins
+CLIMBS = 12  # otherwise, for each of three ways to choose starts, and for each lead
 BITS = 16.0  # a step of this many last bits shows how sharp a peak is
 ASKEW = 1e-3  # in widths: nodes placed from a mode then miss special values, such as an exact zero
 SAME = 1.0  # squared distance, in widths, within which two climbs found one mode
@@ -32,6 +32,11 @@ class Survey:
     others: Modes
     owners: Ints
     scouts: Floats
+
+    @property
+    def rivalled(self) -> Ints:
+        """The members that have another true peak, however faint. Some may be repeated."""
+        return self.owners[self.others.converged]
 
     def by_member(self, values: Floats, blank: float) -> Floats:
         """Arrange (others, k) values as (members, most others, k), padded with `blank`."""
@@ -103,7 +108,7 @@ def locate(view: View, sketchy: bool = True) -> Survey:
     if not view.fixed:
         askew = modes.frames @ (ASKEW * np.sin(1.0 + np.arange(len(view.free))))
         modes = replace(modes, points=modes.points + np.where(modes.converged[:, None], askew, 0))
-    leads = _leads(owners)
+    leads = _firsts(owners)
     rest = np.flatnonzero(~leads)
     return Survey(modes.take(np.flatnonzero(leads)), modes.take(rest), owners[rest], starts)
 
@@ -141,7 +146,8 @@ def noise_at(view: View, points: Floats, held: int) -> Floats:
     return np.asarray(noise + np.maximum(np.sqrt(bends) / BITS, bends / BITS**2))
 
 
-def _leads(owners: Ints) -> Flags:
+def _firsts(owners: Ints) -> Flags:
+    """Where each run of one member begins, which is at its best mode."""
     return np.append(True, owners[1:] != owners[:-1])
 
 
@@ -189,17 +195,22 @@ def _with_relatives(view: View, modes: Modes, owners: Ints) -> tuple[Modes, Ints
         (scans, scan),
     ]
     for lead in (lead for lead, wanted in leads if wanted):
-        best = modes.take(np.flatnonzero(_leads(owners)))
+        best = modes.take(np.flatnonzero(_firsts(owners)))
         likely = _likely(view, best, lead(view, best), count)
         modes, owners = _and_from(view, modes, owners, *likely)
-    if lenient and len(view.free) > 1 and len(owners) > len(view):
-        first = np.searchsorted(owners, owners)
-        ranks = np.arange(len(owners)) - first
-        if len(rest := np.flatnonzero((ranks > 0) & (ranks <= FEW_CLIMBS) & modes.converged)):
-            pairs, best = view.take(owners[rest]), modes.take(first[rest])
-            rows, starts = _likely(pairs, best, crosses(pairs, best, modes.take(rest)), FEW_CLIMBS)
-            modes, owners = _and_from(view, modes, owners, owners[rest][rows], starts)
-    return modes, owners
+    return _with_crosses(view, modes, owners) if lenient and len(view.free) > 1 else (modes, owners)
+
+
+def _with_crosses(view: View, modes: Modes, owners: Ints) -> tuple[Modes, Ints]:
+    """The modes so far, with those that lie between each member's best and its next few."""
+    first = np.searchsorted(owners, owners)
+    ranks = np.arange(len(owners)) - first
+    rest = np.flatnonzero((ranks > 0) & (ranks <= FEW_CLIMBS) & modes.converged)
+    if not len(rest):
+        return modes, owners
+    pairs, best = view.take(owners[rest]), modes.take(first[rest])
+    rows, starts = _likely(pairs, best, crosses(pairs, best, modes.take(rest)), FEW_CLIMBS)
+    return _and_from(view, modes, owners, owners[rest][rows], starts)
 
 
 def _likely(view: View, modes: Modes, found: Candidates, count: int) -> tuple[Ints, Modes]:
@@ -233,7 +244,7 @@ def distinct_modes(modes: Modes, owners: Ints) -> tuple[Modes, Ints]:
     modes, owners = modes.take(order), owners[order]
     waiting, kept = np.arange(len(owners)), []
     while len(waiting):
-        leads = _leads(owners[waiting])
+        leads = _firsts(owners[waiting])
         kept.append(waiting[leads])
         leader = waiting[leads][np.cumsum(leads) - 1]
         gaps = whiten(

@@ -64,7 +64,7 @@ class Target(ABC):
 
     def prior_part(self, coordinates: Sequence[Floats]) -> Floats:
         """What the prior adds to `log_density`. Only a `lenient` target needs to know."""
-        return np.zeros(np.broadcast_shapes(*map(np.shape, coordinates)))
+        return np.zeros(())
 
     def rounding(self, members: Ints, coordinates: Sequence[Floats]) -> Floats:
         """How far rounding may move `log_density`. Shapes as there."""
@@ -174,7 +174,9 @@ class View:
         return [each[axis] for axis in range(len(each))]
 
     def prior_part(self, points: Floats) -> Floats:
-        return self.target.prior_part(self._coordinates(points))
+        return np.broadcast_to(
+            self.target.prior_part(self._coordinates(points)), points[:, 0].shape
+        )
 
     def rounding(self, point: Floats) -> Floats:
         """(members, free axes) to (members,)."""

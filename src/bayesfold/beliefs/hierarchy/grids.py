@@ -86,7 +86,7 @@ def grids(pairs: Pairs, waiting: Flags, tolerance: float, laws: bool = False) ->
     centre, width = found.survey.best.points[:, 0], found.survey.best.widths[:, 0]
     usable = found.fit.ok.copy()
     # However slight another mode is at the anchor, it may matter elsewhere in the cell.
-    usable[found.survey.owners[found.survey.others.converged]] = False
+    usable[found.survey.rivalled] = False
     for t in FOR_LAWS if laws else FOR_SUMS:
         ends, (low, high) = _nodes(centre, width, t[[0, -1]]), groups.axis.reach
         usable &= (ends[:, 0] > low) & (ends[:, 1] < high)

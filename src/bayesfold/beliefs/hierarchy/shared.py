@@ -70,7 +70,7 @@ class SharedTarget(Target):
 
     def prior_part(self, coordinates: Sequence[Floats]) -> Floats:
         values = {axis.name: u for axis, u in zip(self.axes, coordinates, strict=True)}
-        return np.asarray(self._program(values)[0] + super().prior_part(coordinates))
+        return np.asarray(self._program(values)[0])
 
     def rounding(self, members: Ints, coordinates: Sequence[Floats]) -> Floats:
         """The inner integrals' errors may all lie on one side, so they count twice as noise."""

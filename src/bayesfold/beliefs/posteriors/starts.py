@@ -50,6 +50,16 @@ def prior_starts(model: Model, axes: Sequence[Axis]) -> Floats:
     return np.array(found).reshape(len(axes), STARTS)
 
 
+def some_rows(summary: Summary) -> Floats | None:
+    """(columns, groups, any) of the kept rows, if there are any.
+
+    A narrow mode lies at a group's own rows, not at another group's.
+    """
+    if (block := sample_of(summary, SEEN_ROWS)) is None:
+        return None
+    return block.values[:, None] if summary.size == 1 else own_rows(summary, STARTS)
+
+
 def seen_values(model: Model, plan: Plan, summary: Summary) -> tuple[Floats, Floats]:
     """Typical observed values and their spreads, each (groups or 1, any), padded with NaN."""
     values: list[Floats] = [np.empty((summary.size, 0))]
@@ -62,9 +72,7 @@ def seen_values(model: Model, plan: Plan, summary: Summary) -> tuple[Floats, Flo
     values += [np.abs(summary.maxima) * factor for factor in (1.01, 0.99)]
     observed = [each.name for each in model.likelihood.observed] or list(plan.kept_columns)
     lines = [n for n, name in enumerate(plan.kept_columns) if name in observed]
-    if lines and (block := sample_of(summary, SEEN_ROWS)):
-        # A narrow mode lies at one of the group's own values, not at another group's.
-        rows = block.values[:, None] if summary.size == 1 else own_rows(summary, STARTS)
+    if lines and (rows := some_rows(summary)) is not None:
         seen, count = np.sort(rows[lines]).transpose(1, 2, 0), rows.shape[2]
         low, middle, high = (seen[:, n * count // 4] for n in (1, 2, 3))
         picks = (_levels(1)[0] * count).astype(int) if count > STARTS else slice(None)

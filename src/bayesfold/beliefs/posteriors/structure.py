@@ -87,10 +87,10 @@ def analyse(model: Model, log_prior: Expr) -> Structure:
         phases,
         bends,
         curves,
-        opaque or any(_is_foreign(each.distribution) for each in observed),
-        simple,
-        not simple or sum(bool(a.parameters) for a in arguments) > 1,
-        opaque,
+        hidden=opaque or any(_is_foreign(each.distribution) for each in observed),
+        simple=simple,
+        lenient=not simple or sum(bool(a.parameters) for a in arguments) > 1,
+        opaque=opaque,
     )
 
 

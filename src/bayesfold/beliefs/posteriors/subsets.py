@@ -11,16 +11,15 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from bayesfold.arrays import Floats
+from bayesfold.beliefs.posteriors.starts import some_rows
 from bayesfold.beliefs.posteriors.structure import Curve
 from bayesfold.integrate.axes import Axis
 from bayesfold.model.program import Program
-from bayesfold.observations.loglik import own_rows, sample_of
 from bayesfold.observations.plan import Plan
 from bayesfold.observations.summary import Summary
 
 # With half of the rows in agreement, some ten fits of six parameters use only those, or of three.
 FITS, GROUP_FITS = 512, 96
-ROWS, GROUP_ROWS = 256, 64  # to choose among
 NEWTON_STEPS, NUDGE = 4, 1e-6
 
 
@@ -30,10 +29,8 @@ def subset_starts(
     """(groups, axes, any): the `typical` starts, with the curve's parameters fitted."""
     moved = [n for n, axis in enumerate(axes) if axis.name in curve.residual.parameters]
     moved = [n for n in moved if not axes[n].discrete]
-    block = sample_of(summary, ROWS)
-    if not moved or block is None:
+    if not moved or (table := some_rows(summary)) is None:
         return typical[..., :0]
-    table = block.values[:, None] if summary.size == 1 else own_rows(summary, GROUP_ROWS)
     rows = dict(zip(plan.kept_columns, table, strict=True))
     count, size = FITS if summary.size == 1 else GROUP_FITS, table.shape[2]
     u = typical.take(np.arange(count), axis=2, mode="wrap").transpose(1, 0, 2)[..., None].copy()

@@ -39,7 +39,7 @@ from bayesfold.observations.summary import Summary
 from bayesfold.threads import quietly
 
 MARK_COST = 1e6  # the most starts at marks, times rows
-MAX_LEVERS = 6
+MAX_LEVERS = 6  # each costs some twenty climbs, and a hierarchy's shared slopes come first
 SKETCH_ROWS = 2_000  # the search for modes uses this many rows, once there are twice as many
 POINT_COST, STEP_COST, CELL_COST = 25.0, 1.0, 0.6  # nanoseconds: a point, an operation, a row's
 
@@ -217,7 +217,7 @@ class ModelTarget(Target):
 
     def prior_part(self, coordinates: Sequence[Floats]) -> Floats:
         values = {axis.name: u for axis, u in zip(self.axes, coordinates, strict=True)}
-        return np.asarray(self._prior(values)[0] + super().prior_part(coordinates))
+        return np.asarray(self._prior(values)[0])
 
     def rounding(self, members: Ints, coordinates: Sequence[Floats]) -> Floats:
         sizes = sum(map(np.abs, self._magnitude(self._values(members, coordinates))))

@@ -88,8 +88,7 @@ class Quadrature(Posterior):
             self._lattices = mode_lattices(self.core, tolerance)
         hard = self.core.hard
         if len(view) > 1 and self.dimensions > 1:
-            rivalled = np.isin(hard, survey.owners[survey.others.converged])
-            apart = rivalled | (self.dimensions > 2)
+            apart = np.isin(hard, survey.rivalled) | (self.dimensions > 2)
             for row in hard[apart].tolist():
                 self._adopt(row, Quadrature(target, tolerance, work, view.members[[row]], deep))
             hard = hard[~apart]
@@ -104,11 +103,8 @@ class Quadrature(Posterior):
             return
         for axis, pieces in self._pieces.items():
             pieces.append(Piece(np.array([row]), alone.marginal(axis)))
-        self._error[row], self._mean[row], self._sd[row] = (
-            alone._error[0],
-            alone._mean[0],
-            alone._sd[0],
-        )
+        self._mean[row], self._sd[row] = alone._mean[0], alone._sd[0]
+        self._error[row] = alone._error[0]
 
     def _integrate_hard(self, rows: Ints) -> None:
         view = self.core.view
