@@ -121,7 +121,7 @@ def test_numbers(batches, content, expected):
         ("y,x,y\n1,2,3\n", "line 1: columns 1 and 3 are both called y"),
         ("Title\nday,yy\n1,2\n", "line 2: there is no column y. Did you mean yy. .*: day, yy"),
         ("1\n2\n", "Add a first line that names the columns"),
-        (b"x,y\na,1\n\xe9,2\n", "line 3: this is not utf-8 text.*--encoding"),
+        (b"x,y\na,1\n\x81,2\n", "is not UTF-8, UTF-16 or Windows-1252 text.*--encoding"),
         (gzip.compress(b"y\n1\n2\n", mtime=0)[:-9], "damaged gzip"),
     ],
 )
@@ -168,7 +168,16 @@ def test_rows_are_counted_when_no_column_is_needed(batches):
     assert lines(batches("Title\nx,y\n1,2\n\n3,4\n", ())) == [3, 5]
 
 
-@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+@pytest.mark.parametrize("label", ["Zürich", "±½°", "é"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "cp1252", "utf-16"])
+def test_common_encodings_need_no_name(batches, monkeypatch, encoding, label):
+    content = f"arm,y\r\n{label},1\r\n{label},2\r\n".encode(encoding)
+    for size in range(20, 30):
+        monkeypatch.setattr(text, "SAMPLE_BYTES", size)
+        assert labels(batches(content, labels=("arm",))) == [label, label]
+
+
+@pytest.mark.parametrize("encoding", ["mac_roman", "utf-16-le"])
 def test_named_encoding(batches, encoding):
     content = "arm,y\r\nZürich,1\r\n".encode(encoding)
     assert labels(batches(content, labels=("arm",), encoding=encoding)) == ["Zürich"]

@@ -62,7 +62,10 @@ NoCounts = Annotated[
 SkipMissing = Annotated[
     bool, _option("--skip-missing", None, "Leave incomplete rows out, and count them.")
 ]
-Encoding = Annotated[str, _option("--encoding", "NAME", "Of text data files, if not UTF-8.")]
+Encoding = Annotated[
+    str | None,
+    _option("--encoding", "NAME", "Of text data files, if not UTF-8, UTF-16 or Windows-1252."),
+]
 Sheet = Annotated[str | None, _option("--sheet", "NAME", "The sheet to read from workbooks.")]
 Again = Annotated[bool, _option("--again", None, "Take in a file that was taken in before.")]
 Scheduler = Annotated[

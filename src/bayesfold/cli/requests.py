@@ -11,7 +11,7 @@ class Rows:
     """The data files, and how to read them."""
 
     paths: tuple[str, ...] = ()
-    encoding: str = "utf-8"
+    encoding: str | None = None
     sheet: str | None = None
     counts: str | None = None
     no_counts: bool = False

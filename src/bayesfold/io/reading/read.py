@@ -31,7 +31,7 @@ JSON_SUFFIXES = {".json", ".jsonl", ".ndjson"}
 
 
 def read(
-    *paths: PathName | Iterable[PathName], encoding: str = "utf-8", sheet: str | None = None
+    *paths: PathName | Iterable[PathName], encoding: str | None = None, sheet: str | None = None
 ) -> "Files":
     """Name data files for `update`, which reads the columns that its model needs, in batches.
 
@@ -41,7 +41,7 @@ def read(
         CSV, TSV, Parquet, JSON Lines or Excel files, gzipped or not, or one list of them.
         "-" is standard input. A path is never a pattern.
     encoding
-        The encoding of the text files.
+        The encoding of the text files, if it is not UTF-8, UTF-16 or Windows-1252.
     sheet
         The name of the sheet to read from workbooks. By default, the one with the model's columns.
 
@@ -74,7 +74,7 @@ class Files(Source):
     """The rows of several files, one after another. Each has its own format and header."""
 
     files: tuple[DataFile, ...]
-    encoding: str = "utf-8"
+    encoding: str | None = None
     sheet: str | None = None
 
     def __post_init__(self) -> None:

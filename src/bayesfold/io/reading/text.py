@@ -1,6 +1,7 @@
 """A text file as blocks of whole lines, in UTF-8 and with plain line ends."""
 
 import io
+import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
@@ -10,6 +11,7 @@ from bayesfold.errors import DataError
 from bayesfold.io.reading.files import DataFile
 
 BLOCK_CHARACTERS = 1 << 22  # enough to hide Polars' cost for each call, and memory stays small
+SAMPLE_BYTES = 1 << 22  # from which the encoding is told
 NEWLINE = ord("\n")
 
 
@@ -34,9 +36,9 @@ class Block:
         return self.line + int(np.count_nonzero(np.frombuffer(self.data, np.uint8) == NEWLINE))
 
 
-def text_blocks(file: DataFile, encoding: str, size: int | None = None) -> Iterator[Block]:
+def text_blocks(file: DataFile, encoding: str | None, size: int | None = None) -> Iterator[Block]:
     """Yield the whole file, or its first `size` bytes."""
-    line = 1
+    line, encoding = 1, encoding or _encoding_of(file)
     with file.open(size) as stream:
         # Undecodable bytes are kept until `encode`, whose error tells their place in the block.
         reader = io.TextIOWrapper(stream.content, encoding, errors="surrogateescape")
@@ -55,7 +57,29 @@ def text_blocks(file: DataFile, encoding: str, size: int | None = None) -> Itera
             ) from None
 
 
-def first_new_line(file: DataFile, encoding: str) -> int:
+def _encoding_of(file: DataFile) -> str:
+    from charset_normalizer import from_bytes
+
+    with file.open() as stream:
+        lines = stream.content.read(SAMPLE_BYTES) + stream.content.readline(SAMPLE_BYTES)
+    # Data is not prose, so the library is to judge by what decodes, and not by how it reads.
+    found = from_bytes(
+        lines + b"\n" * (len(lines) % 2),  # UTF-16 comes in pairs of bytes
+        cp_isolation=["utf_8", "utf_16", "cp1252"],
+        steps=1,
+        chunk_size=1,
+        threshold=math.inf,
+        preemptive_behaviour=False,
+    ).best()
+    if found is None:
+        raise DataError(
+            f"{file.name} is not UTF-8, UTF-16 or Windows-1252 text. Save it as UTF-8, or name "
+            "its encoding with --encoding (encoding= in Python)."
+        )
+    return found.encoding
+
+
+def first_new_line(file: DataFile, encoding: str | None) -> int:
     """Return the number of the first line after the bytes already seen."""
     line, whole = _ending(file, encoding, file.seen)
     if not whole:
@@ -66,7 +90,7 @@ def first_new_line(file: DataFile, encoding: str) -> int:
     return line
 
 
-def refuse_half_written_line(file: DataFile, encoding: str) -> None:
+def refuse_half_written_line(file: DataFile, encoding: str | None) -> None:
     """Raise if a pinned file has grown, and was pinned in the middle of a line."""
     if file.changed():
         line, whole = _ending(file, encoding, file.size)
@@ -86,7 +110,7 @@ def from_line(blocks: Iterable[Block], line: int) -> Iterator[Block]:
             yield Block(rest, line, block.done)
 
 
-def _ending(file: DataFile, encoding: str, size: int) -> tuple[int, bool]:
+def _ending(file: DataFile, encoding: str | None, size: int) -> tuple[int, bool]:
     """Return the first line after `size` bytes, and whether the line before it is still whole."""
     last = Block(b"", 1, 0.0)
     for block in text_blocks(file, encoding, size) if size else ():
