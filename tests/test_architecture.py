@@ -1,6 +1,7 @@
 """Imports run one way, the public names are fixed, and start-up stays light."""
 
 import ast
+import graphlib
 import subprocess
 import sys
 from pathlib import Path
@@ -13,11 +14,14 @@ SOURCE = Path(bf.__file__).parent
 LAYERS = {
     "model": 1,
     "observations": 2,
-    "integrate": 2,
-    "beliefs": 3,
-    "io": 4,
-    "report": 4,
-    "cli": 5,
+    "laws": 2,
+    "integrate": 3,
+    "eliminate": 4,
+    "questions": 5,
+    "beliefs": 6,
+    "io": 7,
+    "report": 7,
+    "cli": 8,
 }
 DOORS = {
     "Belief",
@@ -29,27 +33,49 @@ DOORS = {
 
 
 def imports(node):
-    """The layers that a tree imports, apart from in the methods of the public classes."""
+    """The package's modules that a tree imports when it runs, but for the public classes."""
     if isinstance(node, ast.ClassDef) and node.name in DOORS:
+        return
+    if isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING":
         return
     if isinstance(node, ast.ImportFrom | ast.Import):
         prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
-        for parts in ((prefix + alias.name).split(".") for alias in node.names):
-            if parts[0] == "bayesfold" and parts[1:] and parts[1] in LAYERS:
-                yield parts[1]
+        for name in (prefix + alias.name for alias in node.names):
+            yield from [each for each in (name, prefix[:-1]) if each in MODULES][:1]
     for child in ast.iter_child_nodes(node):
         yield from imports(child)
+
+
+def name_of(path):
+    return ".".join(path.relative_to(SOURCE.parent).with_suffix("").parts).removesuffix(".__init__")
+
+
+MODULES = {name_of(path): path for path in SOURCE.rglob("*.py")}
+GRAPH = {
+    name: set(imports(ast.parse(path.read_text(encoding="utf-8"))))
+    for name, path in MODULES.items()
+}
+
+
+def layer_of(module):
+    return [*module.split("."), ""][1]
 
 
 @pytest.mark.parametrize("layer", LAYERS)
 def test_imports_point_only_to_lower_layers(layer):
     wrong = [
-        (path.name, other)
-        for path in (SOURCE / layer).rglob("*.py")
-        for other in imports(ast.parse(path.read_text(encoding="utf-8")))
-        if other != layer and LAYERS[other] >= LAYERS[layer]
+        (module, other)
+        for module, others in GRAPH.items()
+        for other in others
+        if layer_of(module) == layer != layer_of(other)
+        and LAYERS.get(layer_of(other), 0) >= LAYERS[layer]
     ]
     assert wrong == []
+
+
+def test_no_import_runs_in_a_circle():
+    order = list(graphlib.TopologicalSorter(GRAPH).static_order())
+    assert order.index("bayesfold.model.expression") < order.index("bayesfold.beliefs.belief")
 
 
 def test_public_names():

@@ -7,7 +7,7 @@ import pytest
 from scipy import integrate, stats
 
 import bayesfold as bf
-from bayesfold.beliefs.groups import entries
+from bayesfold.questions.best import contenders
 
 RATES = bf.Belief("p ~ Beta(1, 1)", "k ~ Binomial(n, p)").by("g")
 MEANS = bf.Belief("m ~ Flat()", "y ~ Normal(m, s)").by("g")
@@ -43,7 +43,7 @@ def test_thousands_of_exponentials():
 
 @pytest.mark.parametrize("kept", [0, 100])
 def test_integrated_groups_against_direct_integration(kept, monkeypatch):
-    monkeypatch.setattr(entries, "KEPT_GROUPS", kept)
+    monkeypatch.setattr(contenders, "KEPT_GROUPS", kept)
     k, n = np.array([0, 30, 3100, 1]), np.array([4, 100, 10000, 900])
     groups = rates(k, n).with_prior("p ~ Density(exp(-p), 0, 1)")
     assert groups.accuracy.method == "quadrature"

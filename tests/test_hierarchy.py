@@ -8,9 +8,9 @@ import pytest
 from scipy import integrate, special, stats
 
 import bayesfold as bf
-from bayesfold.beliefs.hierarchy.grids import grids
-from bayesfold.beliefs.hierarchy.integrated import Integrated
-from bayesfold.beliefs.hierarchy.pairs import Pairs
+from bayesfold.eliminate.scalar.grids import grids
+from bayesfold.eliminate.scalar.integrated import Integrated
+from bayesfold.eliminate.scalar.pairs import Pairs
 from benchmarks.calibration_hierarchy import (
     Case,
     crowded,

@@ -11,11 +11,11 @@ from bayesfold.beliefs import questions, revisions
 from bayesfold.beliefs.inference import Inference
 from bayesfold.beliefs.marginal import Marginal, Seed, checked_count, checked_level, generator
 from bayesfold.beliefs.methods import Accuracy, rounded_up, within_limits
-from bayesfold.beliefs.posteriors.moments import normalise
 from bayesfold.beliefs.questions import Probability
 from bayesfold.beliefs.reported import Reported
 from bayesfold.beliefs.stream import REUSED_FROM, STREAM_MARGIN, Followed, Trail
 from bayesfold.errors import InferenceError, ModelError
+from bayesfold.integrate.family_moments import normalise
 from bayesfold.model.model import Model, build_model
 from bayesfold.observations.intake import Intake
 from bayesfold.observations.ledger import Ledger
@@ -87,11 +87,13 @@ class Belief(Reported):
 
     @cached_property
     def inference(self) -> Inference:
-        kind = Inference
+        kind: type[Inference] = Inference
         if self.model.indexes:
-            from bayesfold.beliefs.hierarchy import Hierarchy
+            from bayesfold.beliefs.hierarchy.collapsed import Collapsed
+            from bayesfold.beliefs.hierarchy.crossed import Crossed
 
-            kind = Hierarchy
+            several = sum(bool(each.index) for each in self.model.prior.parameters) > 1
+            kind = Crossed if several else Collapsed
         inference = kind(self.model, self.ledger.intake.plan, self.ledger.summary, self.tol)
         inference.margin = STREAM_MARGIN if self._trail and self.rows >= REUSED_FROM else 1.0
         return inference

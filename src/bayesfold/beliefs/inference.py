@@ -10,13 +10,6 @@ from typing import TypeVar
 import numpy as np
 
 from bayesfold.arrays import EPSILON, Floats
-from bayesfold.beliefs.laws.averages import WORST_ERROR, Averager
-from bayesfold.beliefs.laws.joint import Joint
-from bayesfold.beliefs.laws.known import atoms, axis_for
-from bayesfold.beliefs.laws.predictive import Predictive
-from bayesfold.beliefs.laws.question import Question
-from bayesfold.beliefs.laws.ties import merged, with_ties
-from bayesfold.beliefs.laws.transformed import Transformed
 from bayesfold.beliefs.methods import (
     JOINT_TARGET,
     LISTED_CELLS,
@@ -26,14 +19,16 @@ from bayesfold.beliefs.methods import (
     rounded_up,
     too_rough,
 )
-from bayesfold.beliefs.posteriors.enumerated import all_cells, cell_count
-from bayesfold.beliefs.posteriors.exact import Exact, closed_form
-from bayesfold.beliefs.posteriors.target import ModelTarget
+from bayesfold.eliminate.exact import Exact, closed_form
 from bayesfold.errors import InferenceError
-from bayesfold.integrate.posterior import Law, Moments, Posterior
+from bayesfold.integrate.enumerated import all_cells, cell_count
+from bayesfold.integrate.posterior import Posterior
 from bayesfold.integrate.problem import MAX_AXES, Exhausted, Work
 from bayesfold.integrate.quadrature.solve import Quadrature
 from bayesfold.integrate.sampling.solve import sample
+from bayesfold.integrate.targets.target import ModelTarget
+from bayesfold.laws.known import atoms, axis_for
+from bayesfold.laws.law import Law, Moments
 from bayesfold.model.distributions import Distribution
 from bayesfold.model.expression import Expr, every, parameter
 from bayesfold.model.functions import where
@@ -44,6 +39,12 @@ from bayesfold.model.reader import Scope
 from bayesfold.observations.plan import Plan
 from bayesfold.observations.summary import Rows, Summary
 from bayesfold.progress import progress
+from bayesfold.questions.averages import WORST_ERROR, Averager
+from bayesfold.questions.joint import Joint
+from bayesfold.questions.predictive import Predictive
+from bayesfold.questions.question import Question
+from bayesfold.questions.ties import merged, with_ties
+from bayesfold.questions.transformed import Transformed
 
 CONSTANT_ROUNDING = 32 * EPSILON  # a row's constant is a difference of terms some 30 times larger
 
@@ -173,7 +174,10 @@ class Inference:
                 values = evaluate(expression, {name: cells[chances > 0]})
                 return atoms(merged(question.checked(values)), chances[chances > 0])
             return Transformed(question, averager.alone(name, base, self.tolerance(1)), base)
-        if self.posterior.method == "exact" and (cloud := next(averager.clouds())).replicates == 1:
+        if (
+            self.posterior.method == "exact"
+            and (cloud := next(averager.point_sets())).replicates == 1
+        ):
             values = evaluate(expression, averager.values(cloud))[cloud.weights > 0]
             return atoms(merged(question.checked(values)), cloud.weights[cloud.weights > 0])
         return self.joint_law(question)

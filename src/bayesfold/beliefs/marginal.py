@@ -10,11 +10,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from bayesfold.arrays import Floats, Ints
-from bayesfold.beliefs.laws import peaks
-from bayesfold.beliefs.laws.ties import snapped
 from bayesfold.errors import DataError, ModelError, suggestion
-from bayesfold.integrate.posterior import Law, Moments
+from bayesfold.laws import peaks
+from bayesfold.laws.law import Law, Moments
 from bayesfold.model.syntax import clean_label
+from bayesfold.questions.ties import snapped
 
 Seed = np.random.Generator | int | None
 

@@ -6,16 +6,16 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from bayesfold.beliefs.laws.averages import WORST_ERROR
-from bayesfold.beliefs.posteriors.enumerated import Enumerated, cell_count
-from bayesfold.beliefs.posteriors.target import ModelTarget
 from bayesfold.errors import ModelError
+from bayesfold.integrate.enumerated import Enumerated, cell_count
 from bayesfold.integrate.posterior import Posterior
 from bayesfold.integrate.problem import MAX_AXES, Exhausted, Work
 from bayesfold.integrate.quadrature.solve import Quadrature
 from bayesfold.integrate.sampling.solve import MAX_PARAMETERS, sample
+from bayesfold.integrate.targets.target import ModelTarget
 from bayesfold.model.builder import MAX_CELLS
 from bayesfold.model.model import Model
+from bayesfold.questions.averages import WORST_ERROR
 
 TARGETS = {"exact": 1e-9, "quadrature": 1e-4, "sampling": 0.03}
 JOINT_TARGET = 1e-3  # for events, predictions and expressions that involve several parameters

@@ -8,11 +8,9 @@ from typing import Any
 import numpy as np
 
 from bayesfold.beliefs.inference import Inference
-from bayesfold.beliefs.laws.known import VALUE
-from bayesfold.beliefs.laws.predictive import SMALLEST_TAIL
-from bayesfold.beliefs.laws.question import is_event
 from bayesfold.beliefs.marginal import Marginal
 from bayesfold.errors import ModelError, suggestion
+from bayesfold.laws.known import VALUE
 from bayesfold.model.distributions import Distribution
 from bayesfold.model.expression import Expr, parameter
 from bayesfold.model.finite import Weighted
@@ -22,6 +20,8 @@ from bayesfold.model.modifiers import Censored
 from bayesfold.observations.batches import Needs
 from bayesfold.observations.given import also_holds, reusable
 from bayesfold.observations.intake import Intake
+from bayesfold.questions.predictive import SMALLEST_TAIL
+from bayesfold.questions.question import is_event
 
 FIGURES = ("mean", "sd", "median", "low", "high")
 

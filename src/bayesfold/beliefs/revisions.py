@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bayesfold.beliefs.posteriors.enumerated import Enumerated, at_cells
-from bayesfold.beliefs.posteriors.moments import normalise
-from bayesfold.beliefs.posteriors.target import ModelTarget
 from bayesfold.errors import InferenceError, ModelError, suggestion
+from bayesfold.integrate.enumerated import Enumerated, at_cells
+from bayesfold.integrate.family_moments import normalise
 from bayesfold.integrate.finite import Update
 from bayesfold.integrate.problem import Work
 from bayesfold.integrate.refusals import impossible
+from bayesfold.integrate.targets.target import ModelTarget
 from bayesfold.model.expression import walk
 from bayesfold.model.model import Model, build_model
 from bayesfold.model.prior import Prior

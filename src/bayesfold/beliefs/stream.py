@@ -14,11 +14,11 @@ import numpy as np
 
 from bayesfold.arrays import Floats
 from bayesfold.beliefs.inference import Inference
-from bayesfold.integrate.cloud import RIM_FACTOR
-from bayesfold.integrate.posterior import Moments
 from bayesfold.integrate.quadrature.lattice import units
 from bayesfold.integrate.quadrature.solve import Quadrature
 from bayesfold.integrate.quadrature.waves import Reading, powers_of, read
+from bayesfold.integrate.weighted_points import BOUNDARY_FACTOR
+from bayesfold.laws.law import Moments
 from bayesfold.model.program import Program
 from bayesfold.threads import quietly
 
@@ -64,14 +64,14 @@ class Followed:
         if model.indexes or not isinstance(posterior, Quadrature) or len(posterior.core.hard):
             return None
         rivals = len(posterior.core.survey.rivalled)
-        if rivals or not inference.target.simple or inference.target.walled:
+        if rivals or not inference.target.simple or inference.target.constrained:
             return None
         cloud, core, rows = posterior.nodes, posterior.core, float(inference.summary.rows[0])
         assert cloud is not None
         origin, unit = (each[0] for each in units(core.view, core.survey.best))
         waves = np.vstack([patch.nodes.waves for patch in core.fit.patches])
-        scouts = np.zeros((len(cloud.weights) - len(waves), waves.shape[1]))
-        signs = np.column_stack([np.vstack([waves, scouts]), np.asarray(cloud.rim)])
+        probes = np.zeros((len(cloud.weights) - len(waves), waves.shape[1]))
+        signs = np.column_stack([np.vstack([waves, probes]), np.asarray(cloud.boundary)])
         powers = powers_of(((cloud.points.T - origin) / unit).T[None])[0]
         frame = _Frame(
             dict(zip(model.names, cloud.points, strict=True)),
@@ -94,7 +94,7 @@ class Followed:
         sums = frame.table @ np.exp(log_weights - top)
         reading = read(sums[None, :, :-1], len(frame.unit))
         beyond = (
-            RIM_FACTOR
+            BOUNDARY_FACTOR
             * np.abs(sums[:, -1]).max()
             / reading.total[0]
             / min(reading.sd.min() ** 2, 1)

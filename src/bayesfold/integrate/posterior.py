@@ -4,62 +4,14 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 
 import numpy as np
 
 from bayesfold.arrays import Floats, Ints
-from bayesfold.integrate.axes import Axis
-from bayesfold.integrate.cloud import Cloud, quasi_cloud
+from bayesfold.integrate.weighted_points import WeightedPoints, quasi_points
+from bayesfold.laws.law import Law, Moments
 
 CLOUD_POWERS = (10, 13, 16, 18, 19)  # each quasi-random replicate has 2 ** power points
-
-
-class Law(ABC):
-    """One distribution on the real line for each member of a batch.
-
-    The methods take (queries,) members, with a value or a probability for each.
-    """
-
-    axis: Axis  # holds every possible value
-    dear = False  # whether each figure is an average over many points
-
-    @abstractmethod
-    def tail(self, members: Ints, x: Floats, upper: bool) -> Floats:
-        """P(X > x) if `upper`, else P(X <= x)."""
-
-    @abstractmethod
-    def density(self, members: Ints, x: Floats) -> Floats:
-        """The density, or if discrete the probability."""
-
-    @abstractmethod
-    def quantile(self, members: Ints, q: Floats) -> Floats: ...
-
-    @abstractmethod
-    def mean(self) -> Floats:
-        """For every member: inf or NaN where it does not exist."""
-
-    @abstractmethod
-    def sd(self) -> Floats: ...
-
-    @property
-    def body(self) -> Law:
-        """The same, but tails beyond a probability of 1e-3 may be right only in absolute terms."""
-        return self
-
-    def closed_form(self, member: int) -> str | None:
-        return None
-
-    def draw(self, member: int, count: int, rng: np.random.Generator) -> Floats:
-        return self.body.quantile(np.full(count, member), rng.random(count))
-
-
-@dataclass(frozen=True)
-class Moments:
-    """Each (members,). A moment that does not exist is inf or NaN."""
-
-    mean: Floats
-    sd: Floats
 
 
 class Posterior(ABC):
@@ -103,10 +55,10 @@ class Posterior(ABC):
         points = [self.marginal(axis).body.quantile(first, u) for axis, u in enumerate(uniforms)]
         return np.array(points).reshape(uniforms.shape), np.zeros(len(first))
 
-    def clouds(self) -> Iterator[Cloud]:
+    def point_sets(self) -> Iterator[WeightedPoints]:
         """Ever larger sets of weighted points."""
         for power in CLOUD_POWERS:
-            yield quasi_cloud(self.transport, self.dimensions, power)
+            yield quasi_points(self.transport, self.dimensions, power)
 
     def draw(self, count: int, rng: np.random.Generator) -> Floats:
         """Independent draws, shaped (axes, count). Weighted points are resampled from many more."""

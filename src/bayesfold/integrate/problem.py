@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from bayesfold.arrays import EPSILON, Floats, Ints
-from bayesfold.integrate.axes import Axis
+from bayesfold.laws.axes import Axis
 
 MAX_AXES = 4  # quadrature is for up to this many
 DEPTH = 28  # e-folds below its peak, where a density has tail probabilities under 1e-11
@@ -33,20 +33,20 @@ class Target(ABC):
     """`size` log densities of the coordinates, each up to a constant.
 
     `nesting` lists the axes from the hardest to the most nearly Gaussian. A `simple` density is
-    built so that one mode is to be expected. A `walled` one is zero in parts of its space. A
+    built so that one mode is to be expected. A `constrained` one is zero in parts of its space. A
     `delicate` one should not be evaluated very far out, and an `opaque` one calls a user's own
-    function. In a `lenient` one, a larger spread can excuse a poor fit. Along its `levers` it may
-    have a narrow mode that no start is near. `cost` is nanoseconds for one point.
+    function. In a `free_scale` one, a larger spread can excuse a poor fit. Along its `levers` it
+    may have a narrow mode that no start is near. `cost` is nanoseconds for one point.
     """
 
     axes: tuple[Axis, ...]
     nesting: tuple[int, ...]
     size: int = 1
     simple: bool = False
-    walled: bool = False
+    constrained: bool = False
     delicate: bool = False
     opaque: bool = False
-    lenient: bool = False
+    free_scale: bool = False
     levers: tuple[int, ...] = ()
     cost: float = 50.0
 
@@ -63,7 +63,7 @@ class Target(ABC):
         return Breaks(np.empty((len(members), 0)), np.empty((len(members), 0)))
 
     def prior_part(self, coordinates: Sequence[Floats]) -> Floats:
-        """What the prior adds to `log_density`. Only a `lenient` target needs to know."""
+        """What the prior adds to `log_density`. Only a `free_scale` target needs to know."""
         return np.zeros(())
 
     def rounding(self, members: Ints, coordinates: Sequence[Floats]) -> Floats:
@@ -74,7 +74,7 @@ class Target(ABC):
         """The cost of a point that differs from its neighbours only along these axes."""
         return self.cost
 
-    def sketch(self) -> Target:
+    def subsample(self) -> Target:
         """A cheaper density with much the same modes."""
         return self
 

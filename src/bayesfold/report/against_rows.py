@@ -11,10 +11,10 @@ from matplotlib.figure import Figure
 
 from bayesfold.arrays import Floats, Ints
 from bayesfold.beliefs.belief import Belief, Missing
-from bayesfold.beliefs.laws.known import VALUE
 from bayesfold.beliefs.marginal import Marginal, checked_level
 from bayesfold.beliefs.questions import observed_named
 from bayesfold.errors import DataError, InferenceError
+from bayesfold.laws.known import VALUE
 from bayesfold.model.likelihood import Observed
 from bayesfold.model.modifiers import Censored
 from bayesfold.model.program import evaluate

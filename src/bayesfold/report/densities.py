@@ -11,9 +11,9 @@ from matplotlib.ticker import MaxNLocator
 
 from bayesfold.arrays import Floats
 from bayesfold.beliefs.belief import Belief
-from bayesfold.beliefs.laws.known import VALUE, Known
 from bayesfold.beliefs.marginal import Marginal
 from bayesfold.errors import InferenceError, ModelError
+from bayesfold.laws.known import VALUE, Known
 from bayesfold.observations.ledger import Ledger
 from bayesfold.report.canvas import POSTERIOR, PRIOR, legend, panels, percent, text
 

@@ -11,11 +11,11 @@ import numpy as np
 
 from bayesfold.beliefs.groups.product import START_LEVELS, Factor, Product, ProductTarget
 from bayesfold.beliefs.inference import Inference
-from bayesfold.beliefs.laws.averages import Averager
-from bayesfold.beliefs.laws.known import atoms
 from bayesfold.errors import DataError, InferenceError, ModelError
-from bayesfold.integrate.posterior import Law, Posterior
+from bayesfold.integrate.posterior import Posterior
 from bayesfold.integrate.problem import MAX_AXES
+from bayesfold.laws.known import atoms
+from bayesfold.laws.law import Law
 from bayesfold.model.distributions import Distribution, plain
 from bayesfold.model.expression import Expr, number, parameter, substitute
 from bayesfold.model.model import Model, read_expression
@@ -23,6 +23,7 @@ from bayesfold.model.prior import Parameter
 from bayesfold.model.reader import Scope
 from bayesfold.model.syntax import Phrase, Word
 from bayesfold.observations.labels import find, titles
+from bayesfold.questions.averages import Averager
 
 if TYPE_CHECKING:
     import polars as pl

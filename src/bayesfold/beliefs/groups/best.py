@@ -12,17 +12,17 @@ import numpy as np
 
 from bayesfold.arrays import Ints
 from bayesfold.beliefs.groups.chunks import Chunk, alone, chunks, figures
-from bayesfold.beliefs.groups.entries import compare, levels_for
-from bayesfold.beliefs.groups.race import Runners
 from bayesfold.beliefs.inference import Inference
-from bayesfold.beliefs.laws.known import axis_for
-from bayesfold.beliefs.laws.question import Question
 from bayesfold.errors import AccuracyWarning, InferenceError, ModelError
-from bayesfold.integrate.axes import Axis
+from bayesfold.laws.axes import Axis
+from bayesfold.laws.known import axis_for
 from bayesfold.model.expression import parameter
 from bayesfold.model.model import read_expression
 from bayesfold.observations.labels import beside, titles
 from bayesfold.observations.ledger import Ledger
+from bayesfold.questions.best.contenders import compare, levels_for
+from bayesfold.questions.best.independent import Runners
+from bayesfold.questions.question import Question
 
 if TYPE_CHECKING:
     import polars as pl

@@ -10,9 +10,6 @@ import numpy as np
 from bayesfold.arrays import Flags, Floats, Ints
 from bayesfold.beliefs.groups.listed import Frozen, Listed
 from bayesfold.beliefs.inference import CONSTANT_ROUNDING, Inference
-from bayesfold.beliefs.laws.averages import WORST_ERROR
-from bayesfold.beliefs.laws.joint import Joint
-from bayesfold.beliefs.laws.question import Question
 from bayesfold.beliefs.methods import (
     LISTED_CELLS,
     QUADRATURE_COST,
@@ -21,16 +18,20 @@ from bayesfold.beliefs.methods import (
     rounded_up,
     too_rough,
 )
-from bayesfold.beliefs.posteriors.enumerated import cell_count
-from bayesfold.beliefs.posteriors.exact import closed_form
-from bayesfold.beliefs.posteriors.target import ModelTarget
+from bayesfold.eliminate.exact import closed_form
 from bayesfold.errors import InferenceError
-from bayesfold.integrate.posterior import Law, Posterior
+from bayesfold.integrate.enumerated import cell_count
+from bayesfold.integrate.posterior import Posterior
 from bayesfold.integrate.problem import MAX_AXES, Exhausted, Work
 from bayesfold.integrate.quadrature.solve import Quadrature
+from bayesfold.integrate.targets.target import ModelTarget
+from bayesfold.laws.law import Law
 from bayesfold.observations.ledger import Ledger
 from bayesfold.observations.summary import Summary
 from bayesfold.progress import progress
+from bayesfold.questions.averages import WORST_ERROR
+from bayesfold.questions.joint import Joint
+from bayesfold.questions.question import Question
 
 FIRST_CHUNK = 64  # groups; what they cost sets the size of the next chunk
 MAX_INTEGRATED, MAX_EXACT = 1_024, 65_536  # groups in a chunk: some tens of megabytes

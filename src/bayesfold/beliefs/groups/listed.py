@@ -7,15 +7,16 @@ from functools import cached_property
 import numpy as np
 
 from bayesfold.arrays import Floats, Ints
-from bayesfold.beliefs.laws.averages import fell_short
 from bayesfold.beliefs.methods import JOINT_TARGET
-from bayesfold.beliefs.posteriors.enumerated import all_cells
-from bayesfold.beliefs.posteriors.target import ModelTarget
-from bayesfold.integrate.axes import Axis
+from bayesfold.integrate.enumerated import all_cells
 from bayesfold.integrate.finite import Update
-from bayesfold.integrate.posterior import Law, Posterior
+from bayesfold.integrate.posterior import Posterior
 from bayesfold.integrate.problem import View, Work
 from bayesfold.integrate.refusals import impossible
+from bayesfold.integrate.targets.target import ModelTarget
+from bayesfold.laws.axes import Axis
+from bayesfold.laws.law import Law
+from bayesfold.questions.averages import fell_short
 from bayesfold.threads import quietly
 
 FROZEN_VALUES = 30_000  # so that a step of the cdf is far below its error

@@ -11,14 +11,15 @@ from scipy import special
 
 from bayesfold.arrays import Floats, Ints
 from bayesfold.beliefs.inference import Inference
-from bayesfold.beliefs.laws import peaks
-from bayesfold.beliefs.laws.known import VALUE, Known
 from bayesfold.beliefs.methods import LISTED_CELLS, TARGETS
-from bayesfold.beliefs.posteriors.exact import Exact, Shares
-from bayesfold.beliefs.posteriors.expression_target import ExpressionTarget
-from bayesfold.integrate.cloud import Cloud
-from bayesfold.integrate.posterior import Law, Posterior
+from bayesfold.eliminate.exact import Exact, Shares
+from bayesfold.integrate.posterior import Posterior
 from bayesfold.integrate.problem import Breaks, Target
+from bayesfold.integrate.targets.expression_target import ExpressionTarget
+from bayesfold.integrate.weighted_points import WeightedPoints
+from bayesfold.laws import peaks
+from bayesfold.laws.known import VALUE, Known
+from bayesfold.laws.law import Law
 
 START_LEVELS = special.ndtr(np.array([0.0, -1, 1, -2, 2, -3, 3, -5, 5]))
 
@@ -56,7 +57,7 @@ class Factor:
         if len(self.uses) == 1:
             listed = peaks.listed(self.laws[0], 0, 1e-15)
             return listed and (listed[0][None], listed[1])
-        cloud = next(self.inference.averager.clouds())
+        cloud = next(self.inference.averager.point_sets())
         return (cloud.points[self._rows], cloud.weights) if cloud.replicates == 1 else None
 
     def target(self) -> tuple[Target, list[str]] | None:
@@ -97,17 +98,17 @@ class Product(Posterior):
         points, log_weights = zip(*map(Factor.transport, self.factors, shares), strict=True)
         return np.vstack(points), np.sum(log_weights, axis=0)
 
-    def clouds(self) -> Iterator[Cloud]:
+    def point_sets(self) -> Iterator[WeightedPoints]:
         tables = [table for each in self.factors if (table := each.table())]
         sizes = [len(weights) for _, weights in tables]
         if len(tables) < len(self.factors) or math.prod(sizes) > LISTED_CELLS:
-            yield from super().clouds()
+            yield from super().point_sets()
             return
         picks = list(zip(tables, np.indices(sizes).reshape(len(sizes), -1), strict=True))
         points = np.vstack([values[:, pick] for (values, _), pick in picks])
         with np.errstate(divide="ignore"):
             log_weights = np.sum([np.log(weights)[pick] for (_, weights), pick in picks], axis=0)
-        yield Cloud(points, log_weights, np.zeros(len(log_weights), dtype=int), 1)
+        yield WeightedPoints(points, log_weights, np.zeros(len(log_weights), dtype=int), 1)
 
 
 class ProductTarget(Target):
@@ -122,7 +123,10 @@ class ProductTarget(Target):
             (part, range(n, n + len(part.axes))) for part, n in zip(parts, starts, strict=False)
         ]
         self.nesting = tuple(span[n] for part, span in self._spans for n in part.nesting)
-        self.walled, self.delicate = any(p.walled for p in parts), any(p.delicate for p in parts)
+        self.constrained, self.delicate = (
+            any(p.constrained for p in parts),
+            any(p.delicate for p in parts),
+        )
         self.cost = sum(part.cost for part in parts)
 
     def log_density(self, members: Ints, coordinates: Sequence[Floats]) -> Floats:

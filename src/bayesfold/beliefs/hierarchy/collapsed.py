@@ -12,34 +12,24 @@ from typing import Any
 import numpy as np
 
 from bayesfold.arrays import Floats, Ints
-from bayesfold.beliefs.groups.entries import compare, levels_for
-from bayesfold.beliefs.groups.race import Runners
-from bayesfold.beliefs.hierarchy.conditionals import Closed, Conditionals
-from bayesfold.beliefs.hierarchy.contest import contest
-from bayesfold.beliefs.hierarchy.contrasts import Contrast
 from bayesfold.beliefs.hierarchy.indexed import Hierarchy
-from bayesfold.beliefs.hierarchy.integrated import Integrated
-from bayesfold.beliefs.hierarchy.joint import Joint
-from bayesfold.beliefs.hierarchy.kinds import Kinds
-from bayesfold.beliefs.hierarchy.ladder import Ladder
-from bayesfold.beliefs.hierarchy.mixture import Mixtures
-from bayesfold.beliefs.hierarchy.names import written_out
-from bayesfold.beliefs.hierarchy.predictions import predicted
-from bayesfold.beliefs.hierarchy.shared import SharedTarget
-from bayesfold.beliefs.hierarchy.shrunken import Member, Shrunken
 from bayesfold.beliefs.inference import Inference
-from bayesfold.beliefs.laws.averages import WORST_ERROR, Averager
-from bayesfold.beliefs.laws.question import Question
 from bayesfold.beliefs.methods import JOINT_TARGET, QUADRATURE_COST, TARGETS, Accuracy
-from bayesfold.beliefs.posteriors.conjugate import conjugate
-from bayesfold.beliefs.posteriors.exact import LEAST_ERROR, Exact
-from bayesfold.beliefs.posteriors.target import log_prior_of
+from bayesfold.eliminate.conditionals import Closed, Conditionals
+from bayesfold.eliminate.conjugate import conjugate
+from bayesfold.eliminate.distinct_groups import DistinctGroups
+from bayesfold.eliminate.exact import LEAST_ERROR, Exact
+from bayesfold.eliminate.names import written_out
+from bayesfold.eliminate.scalar.integrated import Integrated
+from bayesfold.eliminate.shared import SharedTarget
 from bayesfold.errors import InferenceError
-from bayesfold.integrate.cloud import Cloud
-from bayesfold.integrate.posterior import Law, Moments, Posterior
+from bayesfold.integrate.posterior import Posterior
 from bayesfold.integrate.problem import MAX_AXES, Exhausted, Work
 from bayesfold.integrate.quadrature.solve import Quadrature
 from bayesfold.integrate.refusals import impossible
+from bayesfold.integrate.targets.target import log_prior_of
+from bayesfold.integrate.weighted_points import WeightedPoints
+from bayesfold.laws.law import Law, Moments
 from bayesfold.model.distributions import Distribution
 from bayesfold.model.expression import Expr, every, parameter
 from bayesfold.model.functions import where
@@ -49,6 +39,17 @@ from bayesfold.observations.labels import positions
 from bayesfold.observations.loglik import GROUP, log_likelihood
 from bayesfold.observations.summary import Rows
 from bayesfold.progress import progress
+from bayesfold.questions.averages import WORST_ERROR, Averager
+from bayesfold.questions.best.conditional import contest
+from bayesfold.questions.best.contenders import compare, levels_for
+from bayesfold.questions.best.independent import Runners
+from bayesfold.questions.conditional.contrasts import Contrast
+from bayesfold.questions.conditional.levels import Joint
+from bayesfold.questions.conditional.marginals import Member, Shrunken
+from bayesfold.questions.conditional.mixture import Mixtures
+from bayesfold.questions.conditional.predictions import predicted
+from bayesfold.questions.conditional.refinement import Refinement
+from bayesfold.questions.question import Question
 from bayesfold.threads import quietly
 
 TARGET = 1e-3  # under up to MAX_AXES shared parameters
@@ -71,10 +72,10 @@ class Collapsed(Hierarchy):
 
     @cached_property
     def groups(self) -> Conditionals:
-        return self._conditionals(Kinds.of(self.summary, self.index_of(self.stem)))
+        return self._conditionals(DistinctGroups.of(self.summary, self.index_of(self.stem)))
 
     @quietly
-    def _conditionals(self, kinds: Kinds) -> Conditionals:
+    def _conditionals(self, kinds: DistinctGroups) -> Conditionals:
         model, each = self.model, self.indexed[self.stem]
         likelihood = log_likelihood(self.plan, kinds.summary)
         free = each.name not in model.inline(likelihood.holds).parameters
@@ -109,8 +110,8 @@ class Collapsed(Hierarchy):
         return max(own, JOINT_TARGET) if parameters > 1 else own
 
     @cached_property
-    def ladder(self) -> Ladder:
-        return Ladder.of(self.posterior, lambda points: self.groups.guesses(points)[0])
+    def ladder(self) -> Refinement:
+        return Refinement.of(self.posterior, lambda points: self.groups.guesses(points)[0])
 
     @cached_property
     def shrunken(self) -> Law:
@@ -283,5 +284,5 @@ class _Nothing(Exact):
     def error(self) -> Floats:
         return self._rounding + LEAST_ERROR
 
-    def clouds(self) -> Iterator[Cloud]:
-        yield Cloud(np.empty((0, 1)), np.zeros(1), np.zeros(1, dtype=int), 1)
+    def point_sets(self) -> Iterator[WeightedPoints]:
+        yield WeightedPoints(np.empty((0, 1)), np.zeros(1), np.zeros(1, dtype=int), 1)

@@ -12,16 +12,16 @@ import numpy as np
 
 from bayesfold.arrays import Floats
 from bayesfold.beliefs.hierarchy.indexed import Hierarchy
-from bayesfold.beliefs.hierarchy.names import written_out
 from bayesfold.beliefs.hierarchy.standard import Restored, standardised
-from bayesfold.beliefs.laws.averages import WORST_ERROR, Averager, fell_short
 from bayesfold.beliefs.methods import integrate_target
-from bayesfold.beliefs.posteriors.target import ModelTarget
+from bayesfold.eliminate.names import written_out
 from bayesfold.errors import DataError, InferenceError
-from bayesfold.integrate.locate import locate
-from bayesfold.integrate.posterior import Law, Posterior
+from bayesfold.integrate.modes.search import locate
+from bayesfold.integrate.posterior import Posterior
 from bayesfold.integrate.problem import CALL_POINTS, MAX_AXES, View, Work
 from bayesfold.integrate.sampling.solve import HEADROOM, MAX_PARAMETERS
+from bayesfold.integrate.targets.target import ModelTarget
+from bayesfold.laws.law import Law
 from bayesfold.model.distributions import Distribution
 from bayesfold.model.expression import ZERO, Expr, call, column, parameter, substitute, total
 from bayesfold.model.functions import equal, where
@@ -32,6 +32,7 @@ from bayesfold.observations.loglik import GROUP, log_likelihood
 from bayesfold.observations.plan import Plan
 from bayesfold.observations.summary import Rows, Summary
 from bayesfold.progress import progress
+from bayesfold.questions.averages import WORST_ERROR, Averager, fell_short
 from bayesfold.threads import quietly
 
 STEP = 0.1  # in widths, to measure a curvature
@@ -135,7 +136,7 @@ class Crossed(Hierarchy):
     def contest(self, stem: str, lowest: bool) -> tuple[Floats, Floats]:
         axes = [self.names.index(each.value) for each in self.members(stem)]
         unit, tolerance = max(self.posterior.moments(n).sd[0] for n in axes), self.tolerance(2)
-        for cloud in self.averager.clouds():
+        for cloud in self.averager.point_sets():
             if not cloud.smooth_only:
                 values = cloud.points[axes] * (-1 if lowest else 1)
                 losses = values.max(axis=0) - values
@@ -173,7 +174,7 @@ class _CellsTarget(ModelTarget):
         if not self._crossed.summary.size:
             return np.zeros(len(self.axes))
         mode = locate(View.of(self, Work())).best
-        around = mode.points[0, :, None] + STEP * np.hstack([0 * mode.points.T, mode.frames[0]])
+        around = mode.points[0, :, None] + STEP * np.hstack([0 * mode.points.T, mode.factors[0]])
         given = {axis.name: axis.natural(u) for axis, u in zip(self.axes, around, strict=True)}
         natural = np.array(Program(*self._natural)(given))
         centre, steps = natural[:, :1], np.diag(np.ptp(natural, axis=1))

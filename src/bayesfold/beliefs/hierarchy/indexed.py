@@ -1,14 +1,14 @@
-"""What every posterior with indexed parameters shares: their names, and the choice of method."""
+"""What every posterior with indexed parameters shares: their names."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from bayesfold.arrays import Floats
-from bayesfold.beliefs.hierarchy.names import Index, LabelScope
 from bayesfold.beliefs.inference import Inference
+from bayesfold.eliminate.names import Index, LabelScope
 from bayesfold.errors import InferenceError, ModelError, suggestion
 from bayesfold.model.expression import Expr, parameter
 from bayesfold.model.model import Model
@@ -23,19 +23,7 @@ if TYPE_CHECKING:
 
 
 class Hierarchy(Inference, ABC):
-    """`names` has the shared parameters, then each indexed one for each of its sorted labels.
-
-    Calling this class gives the subclass that suits the model.
-    """
-
-    def __new__(cls, model: Model, *_: Any) -> Hierarchy:
-        if sum(bool(each.index) for each in model.prior.parameters) > 1:
-            from bayesfold.beliefs.hierarchy.crossed import Crossed
-
-            return object.__new__(Crossed)
-        from bayesfold.beliefs.hierarchy.collapsed import Collapsed
-
-        return object.__new__(Collapsed)
+    """`names` has the shared parameters, then each indexed one for each of its sorted labels."""
 
     def __init__(self, model: Model, plan: Plan, summary: Summary, tol: float | None) -> None:
         super().__init__(model, plan, summary, tol)

@@ -8,16 +8,17 @@ from dataclasses import replace
 import numpy as np
 
 from bayesfold.arrays import Floats
-from bayesfold.beliefs.laws.averages import Averager
-from bayesfold.beliefs.laws.joint import Joint
-from bayesfold.beliefs.laws.question import Question
-from bayesfold.integrate.cloud import Cloud
-from bayesfold.integrate.posterior import Law, Moments, Posterior
+from bayesfold.integrate.posterior import Posterior
+from bayesfold.integrate.weighted_points import WeightedPoints
+from bayesfold.laws.law import Law, Moments
 from bayesfold.model.distributions import Plain, plain
 from bayesfold.model.expression import ZERO, Expr, parameter, substitute
 from bayesfold.model.functions import sqrt, square
 from bayesfold.model.prior import Prior
 from bayesfold.model.program import Program
+from bayesfold.questions.averages import Averager
+from bayesfold.questions.joint import Joint
+from bayesfold.questions.question import Question
 
 CHECKED = np.array([0.05, 0.5, 0.95])  # the quantiles that must settle before an error is stated
 
@@ -82,8 +83,10 @@ class Restored(Posterior):
     def _natural(self, points: Floats) -> Floats:
         return np.array(self._program(dict(zip(self.names, points, strict=True))))
 
-    def clouds(self) -> Iterator[Cloud]:
-        return (replace(each, points=self._natural(each.points)) for each in self.scores.clouds())
+    def point_sets(self) -> Iterator[WeightedPoints]:
+        return (
+            replace(each, points=self._natural(each.points)) for each in self.scores.point_sets()
+        )
 
     def draw(self, count: int, rng: np.random.Generator) -> Floats:
         return self._natural(self.scores.draw(count, rng))

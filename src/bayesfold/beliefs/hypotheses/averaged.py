@@ -8,12 +8,12 @@ from typing import Any, NoReturn
 import numpy as np
 
 from bayesfold.arrays import Floats, Ints
-from bayesfold.beliefs.laws.inversion import invert
-from bayesfold.beliefs.laws.known import Known, atoms
 from bayesfold.beliefs.marginal import Marginal, Seed
 from bayesfold.errors import ModelError
-from bayesfold.integrate.axes import Axis
-from bayesfold.integrate.posterior import Law
+from bayesfold.laws.axes import Axis
+from bayesfold.laws.inversion import invert
+from bayesfold.laws.known import Known, atoms
+from bayesfold.laws.law import Law
 from bayesfold.model.expression import column
 from bayesfold.model.finite import Weighted
 from bayesfold.threads import quietly
@@ -34,7 +34,7 @@ class Averaged(Law):
             )
         low, high = min(axis.low for axis in axes), max(axis.high for axis in axes)
         self.axis = Axis("", low, high, axes[0].discrete, values)
-        self.dear = any(part.law.dear for part in parts)
+        self.costly = any(part.law.costly for part in parts)
 
     def _average(self, ask: Callable[[Law, Ints], Floats], members: Ints) -> Floats:
         found = [ask(part.law, members * bool(part.shape)) for part in self.parts]

@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from bayesfold.arrays import Floats, Ints, sums_by
-from bayesfold.integrate.locate import Survey, locate
+from bayesfold.integrate.modes.search import Survey, locate
 from bayesfold.integrate.problem import Goal, View
 from bayesfold.integrate.quadrature.integrand import Integrand, Stations
 from bayesfold.integrate.quadrature.lattice import units

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.polynomial import chebyshev
 
 from bayesfold.arrays import Floats, Ints
-from bayesfold.integrate.axes import Axis
+from bayesfold.laws.axes import Axis
 
 ORDER = 17  # Clenshaw-Curtis nodes on a panel. They include its ends, so no edge goes unseen.
 NODES = -np.cos(np.pi * np.arange(ORDER) / (ORDER - 1))

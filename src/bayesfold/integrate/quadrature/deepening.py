@@ -7,9 +7,9 @@ import numpy as np
 
 from bayesfold.arrays import Floats, Ints
 from bayesfold.errors import InferenceError
-from bayesfold.integrate.posterior import Law
 from bayesfold.integrate.problem import Exhausted
 from bayesfold.integrate.quadrature.marginals import CurveLaw
+from bayesfold.laws.law import Law
 
 SHALLOW_DEPTH = 18  # e-folds; in three or four dimensions that takes half the points of all 28
 SHALLOW_TAIL = 1e-3  # the smallest probability that it gives to within 1% of its size

@@ -9,14 +9,14 @@ import numpy as np
 from scipy import special
 
 from bayesfold.arrays import EPSILON, Flags, Floats, Ints
-from bayesfold.integrate.cloud import REPLICATES, Cloud
 from bayesfold.integrate.finite import log_sum
-from bayesfold.integrate.locate import ASKEW
-from bayesfold.integrate.posterior import Law
+from bayesfold.integrate.modes.search import ASKEW
 from bayesfold.integrate.problem import Goal, View, Work
 from bayesfold.integrate.quadrature.curves import Curves
 from bayesfold.integrate.quadrature.lattice import stretched
 from bayesfold.integrate.quadrature.marginals import Marginals, shares_of
+from bayesfold.integrate.weighted_points import REPLICATES, WeightedPoints
+from bayesfold.laws.law import Law
 
 WIDENING = 1.15  # a proposal a little wider than the posterior keeps the weights bounded
 NARROWEST = 0.5  # in sds: on a Gaussian ridge this wide, a lattice errs by under 1e-4
@@ -33,39 +33,41 @@ def _natural(view: View, coordinates: Floats) -> Floats:
     return np.array([axis.natural(u) for axis, u in zip(view.axes, coordinates, strict=True)])
 
 
-def lattice_cloud(lattices: Sequence[Marginals]) -> Cloud:
+def lattice_points(lattices: Sequence[Marginals]) -> WeightedPoints:
     """The nodes, with the scouts that found nothing beyond them."""
-    points, log_weights, grid, rim = map(np.hstack, zip(*map(_nodes, lattices), strict=True))
-    return Cloud(points, log_weights, grid, 2, rim, NARROWEST * (len(points) > 1))
+    points, log_weights, grid, boundary = map(np.hstack, zip(*map(_nodes, lattices), strict=True))
+    return WeightedPoints(points, log_weights, grid, 2, boundary, NARROWEST * (len(points) > 1))
 
 
 def _nodes(fitted: Marginals) -> tuple[Floats, Floats, Ints, Flags]:
     view, mode, fit = fitted.view, fitted.survey.best, fitted.fit
-    assert fit.scouts is not None
+    assert fit.probes is not None
     z = np.hstack([patch.nodes.placed[0] for patch in fit.patches])
-    far = fit.scouts.outside[0] & np.isfinite(fit.scouts.log_weights[0])
-    nodes = view.clip(mode.points[..., None] + mode.frames @ z)[0]
+    far = fit.probes.outside[0] & np.isfinite(fit.probes.log_weights[0])
+    nodes = view.clip(mode.points[..., None] + mode.factors @ z)[0]
     with np.errstate(divide="ignore"):
         log_weights = np.log(np.concatenate([patch.weights[0] for patch in fit.patches]))
     log_scale = fitted.log_shares - log_sum(log_weights)
     grid = np.concatenate([patch.nodes.k[0] % 2 for patch in fit.patches])
     known = np.sort(np.concatenate([patch.nodes.keys for patch in fit.patches]))
-    rim = np.concatenate([patch.nodes.borders(known) for patch in fit.patches])
+    boundary = np.concatenate([patch.nodes.borders(known) for patch in fit.patches])
     return (
-        _natural(view, np.hstack([nodes, fit.scouts.points[0][:, far]])),
-        np.append(log_weights, fit.scouts.log_weights[0, far]) + log_scale,
+        _natural(view, np.hstack([nodes, fit.probes.points[0][:, far]])),
+        np.append(log_weights, fit.probes.log_weights[0, far]) + log_scale,
         np.pad(grid, (0, far.sum())),
-        np.pad(rim, (0, far.sum()), constant_values=True),
+        np.pad(boundary, (0, far.sum()), constant_values=True),
     )
 
 
-def line_cloud(law: Law) -> Iterator[Cloud]:
+def line_points(law: Law) -> Iterator[WeightedPoints]:
     """The trapezoid rule over normal scores, for a law of one member."""
     for step in () if law.axis.discrete else SCORE_STEPS:
         scores = np.arange(-LAST_SCORE, LAST_SCORE + step / 2, step) + ASKEW
         points = law.quantile(np.zeros(len(scores), dtype=int), special.ndtr(scores))
-        rim = np.abs(scores) > LAST_SCORE - 0.2
-        yield Cloud(points[None], -(scores**2) / 2, np.arange(len(scores)) % 2, 2, rim)
+        boundary = np.abs(scores) > LAST_SCORE - 0.2
+        yield WeightedPoints(
+            points[None], -(scores**2) / 2, np.arange(len(scores)) % 2, 2, boundary
+        )
 
 
 def lattice_transport(lattices: Sequence[Marginals], uniforms: Floats) -> tuple[Floats, Floats]:
@@ -91,7 +93,7 @@ def _weighed_draws(fitted: Marginals, uniforms: Floats) -> tuple[Floats, Floats]
     factor = WIDENING * np.linalg.cholesky(np.cov(nodes, aweights=weights, ddof=0))
     scores = special.ndtri(uniforms)
     z, log_slopes = stretched(np.average(nodes, 1, weights)[:, None] + factor @ scores)
-    points = view.clip(mode.points[..., None] + mode.frames @ z)
+    points = view.clip(mode.points[..., None] + mode.factors @ z)
     log_proposal = -(scores**2).sum(axis=0) / 2 - log_slopes - np.log(factor.diagonal()).sum()
     log_density = np.fmax(view(points)[0], -np.inf) - fit.log_mass + fitted.log_shares
     return _natural(view, points[0]), log_density + mode.log_volumes - log_proposal
@@ -137,7 +139,7 @@ def nested_transport(view: View, outermost: Curves, uniforms: Floats) -> tuple[F
 
 def nested_rules(
     view: View, outermost: Curves, step: float, inner_steps: Sequence[float], radius: float
-) -> Iterator[Cloud]:
+) -> Iterator[WeightedPoints]:
     """Trapezoid rules over each axis's normal score given those outside it, out to `radius`.
 
     The innermost axis, whose nodes cost least, has each of `inner_steps` in turn.
@@ -169,7 +171,7 @@ def nested_rules(
         )
         squares, which = np.hstack(sizes), np.repeat([0, 1], [len(each) for each in sizes])
         points = _natural(view, np.hstack(nodes))
-        yield Cloud(points, -squares / 2, which, 2, squares > (radius - RIM) ** 2)
+        yield WeightedPoints(points, -squares / 2, which, 2, squares > (radius - RIM) ** 2)
 
 
 def _conditionals(view: View, axis: int) -> Curves:

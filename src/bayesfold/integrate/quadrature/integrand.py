@@ -10,12 +10,12 @@ from functools import cached_property
 import numpy as np
 
 from bayesfold.arrays import Flags, Floats, Ints
-from bayesfold.integrate.axes import LARGEST_LOG
-from bayesfold.integrate.horizon import Horizon, Tails
-from bayesfold.integrate.locate import Survey, first_widths, noise_at
-from bayesfold.integrate.posterior import Moments
+from bayesfold.integrate.modes.search import Survey, first_widths, noise_at
 from bayesfold.integrate.problem import Goal, View
 from bayesfold.integrate.quadrature.curves import Curves
+from bayesfold.integrate.tail_cutoff import TailCutoff, Tails
+from bayesfold.laws.axes import LARGEST_LOG
+from bayesfold.laws.law import Moments
 
 INNOCENT = -1
 RETREATS = 5  # times that a horizon may be moved in
@@ -124,7 +124,7 @@ class Integrand:
         (low, high), room = self.axis.span, 1e6 * self.axis.linear
         held = np.clip(start, low - room * (high - low), high + room * (high - low))
         self.centre = np.where(best.converged, start, held)  # other climbs may have run away
-        self.horizon = Horizon.of(self.axis, self.centre, self.scale, view.target.delicate)
+        self.horizon = TailCutoff.of(self.axis, self.centre, self.scale, view.target.delicate)
         self.everyone, self.level = np.arange(len(view)), np.full(len(view), -np.inf)
 
     @cached_property

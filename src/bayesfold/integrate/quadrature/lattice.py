@@ -15,7 +15,7 @@ from functools import cache, cached_property
 import numpy as np
 
 from bayesfold.arrays import Flags, Floats, Ints
-from bayesfold.integrate.climb import Modes
+from bayesfold.integrate.modes.newton import Modes
 from bayesfold.integrate.problem import View
 
 STRETCH = 4.0  # the grid is even out to about this many widths, and geometric beyond
@@ -85,7 +85,7 @@ class Nodes:
         return np.asarray(1.0 - 2 * (np.vstack([0 * self.k[:1], self.k[:1], diagonals]) % 2)).T
 
     @cached_property
-    def rim(self) -> Flags:
+    def boundary(self) -> Flags:
         return self.borders(self.keys)
 
     def borders(self, known: Ints) -> Flags:
@@ -169,12 +169,12 @@ def flood(
     """
     members, nodes, known = np.arange(len(view)), first, first.keys
     origin, unit = units(view, modes) if moments else (modes.points, modes.points)
-    dear = len(view) * view.target.cost_along(view.free) > DEAR_POINT
-    layers = 1 if dear and first.dimensions > 2 else GROWTH[first.dimensions]
+    costly = len(view) * view.target.cost_along(view.free) > DEAR_POINT
+    layers = 1 if costly and first.dimensions > 2 else GROWTH[first.dimensions]
     while True:
         part, peak = view.take(members), modes.take(members)
         z, log_slopes = nodes.placed
-        unclipped = peak.points[..., None] + peak.frames @ z
+        unclipped = peak.points[..., None] + peak.factors @ z
         points = part.clip(unclipped)
         values = part(points)
         weights = np.exp(values + (log_slopes - peak.values[:, None]))
@@ -185,15 +185,15 @@ def flood(
         significant = sizes > np.exp(-depths[members, None])
         failed[members] |= ~np.isfinite(sizes.sum(axis=1))
         failed[members] |= (significant & (points != unclipped).any(axis=1)).any(axis=1)
-        if view.target.walled:  # at a cliff a lattice converges slowly, and may not show it
+        if view.target.constrained:  # at a cliff a lattice converges slowly, and may not show it
             failed[members] |= (values == -np.inf).any(axis=1)
         yield Patch(members, nodes, weights, scores, significant)
-        rim = nodes.rim if nodes is first else nodes.borders(known)
-        open_ended = (significant & rim).any(axis=1) & ~failed[members]
+        boundary = nodes.boundary if nodes is first else nodes.borders(known)
+        open_ended = (significant & boundary).any(axis=1) & ~failed[members]
         if not open_ended.any():
             return
         members = members[open_ended]
-        nodes = nodes.take(significant[open_ended].any(axis=0) & rim).grown(layers)
+        nodes = nodes.take(significant[open_ended].any(axis=0) & boundary).grown(layers)
         nodes = nodes.take(~_among(nodes.keys, known))
         known = np.sort(np.concatenate([known, nodes.keys]))
         if len(known) > most_nodes(view) or np.abs(nodes.t).max() > FARTHEST:

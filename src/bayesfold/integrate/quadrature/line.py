@@ -7,7 +7,6 @@ from dataclasses import replace
 import numpy as np
 
 from bayesfold.arrays import Flags, Floats
-from bayesfold.integrate.posterior import Moments
 from bayesfold.integrate.quadrature.curves import ORDER, Curves
 from bayesfold.integrate.quadrature.integrand import (
     FAULT_DEPTH,
@@ -20,6 +19,7 @@ from bayesfold.integrate.quadrature.integrand import (
 from bayesfold.integrate.quadrature.panels import Panels, between
 from bayesfold.integrate.quadrature.slices import QUANTILE_FACTOR
 from bayesfold.integrate.quadrature.track import Track
+from bayesfold.laws.law import Moments
 
 MAX_ROUNDS = 70  # enough to halve a panel down to the last bit
 MAX_PANELS, MAX_INNER_PANELS = 20_000, 400  # beyond those that the first cuts make

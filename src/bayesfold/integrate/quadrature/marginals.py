@@ -8,15 +8,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from bayesfold.arrays import Floats, Ints
-from bayesfold.integrate.axes import Axis
-from bayesfold.integrate.locate import Survey, locate
-from bayesfold.integrate.posterior import Law, Moments
+from bayesfold.integrate.modes.search import Survey, locate
 from bayesfold.integrate.problem import Goal, View
 from bayesfold.integrate.quadrature.curves import Curves
 from bayesfold.integrate.quadrature.integrand import Pass
 from bayesfold.integrate.quadrature.nested import along
 from bayesfold.integrate.quadrature.slices import Sliced, only_members, slice_lattices
 from bayesfold.integrate.quadrature.smooth import Fit, fit_lattices, rounding
+from bayesfold.laws.axes import Axis
+from bayesfold.laws.law import Law, Moments
 from bayesfold.threads import quietly
 
 CROSS_FACTOR = 10.0  # quantiles may be off by this many times the gap between two lattices

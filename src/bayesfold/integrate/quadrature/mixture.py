@@ -9,10 +9,10 @@ from functools import cached_property
 import numpy as np
 
 from bayesfold.arrays import Floats, Ints
-from bayesfold.integrate.posterior import Moments
 from bayesfold.integrate.problem import Breaks, Goal, Target, View, Work
 from bayesfold.integrate.quadrature.marginals import CurveLaw, Marginals
 from bayesfold.integrate.quadrature.slices import QUANTILE_FACTOR
+from bayesfold.laws.law import Moments
 
 MARK_LEVELS = np.array([0.5, 0.15, 0.33, 0.67, 0.85, 1e-9, 1e-5, 0.01, 0.99, 1 - 1e-5, 1 - 1e-9])
 DENSITY_COST = 150.0  # nanoseconds for one curve at one point

@@ -8,9 +8,9 @@ from dataclasses import replace
 import numpy as np
 
 from bayesfold.arrays import Floats, Ints
-from bayesfold.integrate.climb import Modes
 from bayesfold.integrate.finite import log_sum
-from bayesfold.integrate.locate import Survey, joined_modes
+from bayesfold.integrate.modes.newton import Modes
+from bayesfold.integrate.modes.search import Survey, joined_modes
 from bayesfold.integrate.problem import Target, View
 from bayesfold.integrate.quadrature.marginals import CurveLaw, Marginals, shares_of
 from bayesfold.integrate.quadrature.mixture import Mixture
@@ -28,9 +28,9 @@ class Parts(Target):
     def __init__(self, whole: Target, member: int, modes: Modes) -> None:
         self.whole, self.member, self.modes = whole, member, modes
         self.axes, self.nesting, self.size = whole.axes, whole.nesting, len(modes.values)
-        self.walled, self.delicate = whole.walled, whole.delicate
+        self.constrained, self.delicate = whole.constrained, whole.delicate
         self.cost = whole.cost + CLAIM_COST * self.size
-        self._whiteners = np.linalg.inv(modes.frames) / SOFTNESS
+        self._whiteners = np.linalg.inv(modes.factors) / SOFTNESS
 
     def log_density(self, members: Ints, coordinates: Sequence[Floats]) -> Floats:
         points = np.stack(np.broadcast_arrays(*coordinates), axis=1)
@@ -44,8 +44,8 @@ class Parts(Target):
         own = table[np.arange(len(members)), :, members] - log_sum(table)
         return np.asarray(self.whole.log_density(0 * members + self.member, coordinates) + own)
 
-    def sketch(self) -> Target:
-        return Parts(self.whole.sketch(), self.member, self.modes)
+    def subsample(self) -> Target:
+        return Parts(self.whole.subsample(), self.member, self.modes)
 
     def rounding(self, members: Ints, coordinates: Sequence[Floats]) -> Floats:
         return self.whole.rounding(0 * members + self.member, coordinates)
@@ -77,12 +77,12 @@ def mode_lattices(core: Marginals, tolerance: float) -> list[Marginals]:
     if len((modes := heavy_modes(view, survey)).values) < 2:
         return []
     parts = View.of(Parts(view.target, view.members[0], modes), view.work)
-    scouts = np.hstack([survey.scouts[0], survey.best.points.T, survey.others.points.T])[None]
+    probes = np.hstack([survey.probes[0], survey.best.points.T, survey.others.points.T])[None]
     slack = modes.log_masses[0] - _leverage(modes) + np.log(tolerance / 8)
     goal, lattices = replace(core.goal, slack=slack), []
     for n in range(len(parts)):
         own = slice(n, n + 1)
-        alone = Survey(modes.take(own), modes.take(slice(0)), view.members[:0], scouts)
+        alone = Survey(modes.take(own), modes.take(slice(0)), view.members[:0], probes)
         lattices.append(Marginals.of(parts.take(own), goal.take(own), alone))
         if len(lattices[-1].hard):
             return []

@@ -4,14 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from bayesfold.integrate.locate import Survey, locate
-from bayesfold.integrate.posterior import Moments
+from bayesfold.integrate.modes.search import Survey, locate
 from bayesfold.integrate.problem import Goal, View
 from bayesfold.integrate.quadrature.curves import Curves
 from bayesfold.integrate.quadrature.integrand import INNOCENT, Integral, Integrand, Pass
-from bayesfold.integrate.quadrature.ladder import climb_ladders, takes_ladders
 from bayesfold.integrate.quadrature.line import integrate_line
 from bayesfold.integrate.quadrature.smooth import fit_lattices, rounding
+from bayesfold.integrate.quadrature.trapezoid import climb_ladders, takes_ladders
+from bayesfold.laws.law import Moments
 
 ESTIMATE_ERROR = 3.0  # what is assumed of a Gaussian's volume, as a relative error
 ESTIMATE_SAFE = 300.0  # it is used only where even this relative error would not matter

@@ -8,12 +8,12 @@ from functools import cache
 import numpy as np
 
 from bayesfold.arrays import Floats, Ints
-from bayesfold.integrate.axes import Axis
-from bayesfold.integrate.climb import Modes
+from bayesfold.integrate.modes.newton import Modes
 from bayesfold.integrate.problem import View
 from bayesfold.integrate.quadrature.curves import NODES, WEIGHTS, Curves
 from bayesfold.integrate.quadrature.lattice import STRETCH, Nodes, ball, flood, most_nodes
 from bayesfold.integrate.quadrature.smooth import BATCH_NODES
+from bayesfold.laws.axes import Axis
 
 STENCIL = 10  # slices that one interpolating polynomial passes through
 REFINEMENT = 0.7
@@ -37,7 +37,7 @@ def slice_lattices(
 ) -> list[Sliced]:
     """The marginals along one free axis. Members that do not reach `allowed` are left out."""
     dimensions, found = len(view.free), []
-    modes = replace(modes, frames=_led_by(modes.frames, view.free.index(axis)))
+    modes = replace(modes, factors=_led_by(modes.factors, view.free.index(axis)))
     waiting = np.arange(len(view))
     while len(waiting) and (BALL_WIDTH / spacing) ** dimensions < most_nodes(view):
         nodes, again = ball(dimensions, round(spacing, 2), depth), []
@@ -56,13 +56,13 @@ def slice_lattices(
     return found
 
 
-def _led_by(frames: Floats, position: int) -> Floats:
+def _led_by(factors: Floats, position: int) -> Floats:
     """Turn each frame so that only its first direction moves the given axis, and upward."""
-    lead = frames[:, position] / np.linalg.norm(frames[:, position], axis=1, keepdims=True)
+    lead = factors[:, position] / np.linalg.norm(factors[:, position], axis=1, keepdims=True)
     sign = np.where(lead[:, :1] < 0, -1.0, 1.0)
-    normal = lead + sign * np.eye(frames.shape[1])[0]  # of a Householder reflection
+    normal = lead + sign * np.eye(factors.shape[1])[0]  # of a Householder reflection
     scale = 2 / (normal**2).sum(axis=1)[:, None, None]
-    turned = (scale * (frames @ normal[..., None]) * normal[:, None] - frames) * sign[..., None]
+    turned = (scale * (factors @ normal[..., None]) * normal[:, None] - factors) * sign[..., None]
     turned[:, position, 1:] = 0
     return np.asarray(turned)
 
@@ -88,7 +88,7 @@ def _attempt(view: View, modes: Modes, axis: int, first: Nodes, depth: int) -> S
         slices, starts = np.unique(patch.nodes.k[0] - least, return_index=True)
         sums[patch.members[:, None], slices] += np.add.reduceat(patch.weights, starts, axis=1)
     position = view.free.index(axis)
-    centre, scale = modes.points[:, position], STRETCH * modes.frames[:, position, 0]
+    centre, scale = modes.points[:, position], STRETCH * modes.factors[:, position, 0]
     t = np.arange(least, most + 1) * (first.spacing / 2 / STRETCH)
     sums[failed] = np.nan
     curves, error = interpolated(view.target.axes[axis], centre, scale, t, sums, depth)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from bayesfold.arrays import Flags, Floats, Ints
-from bayesfold.integrate.locate import Survey, blur
+from bayesfold.integrate.modes.search import Survey, blur
 from bayesfold.integrate.problem import Goal, View
 from bayesfold.integrate.quadrature.lattice import (
     Nodes,
@@ -18,7 +18,7 @@ from bayesfold.integrate.quadrature.lattice import (
     most_nodes,
     units,
 )
-from bayesfold.integrate.quadrature.scouts import Scouts, scout
+from bayesfold.integrate.quadrature.probes import Scouts, scout
 from bayesfold.integrate.quadrature.waves import read, wave_sums
 
 FIRST_SPACING = {1: 0.6, 2: 0.75, 3: 0.95, 4: 0.95}  # in few dimensions, nodes cost less than tries
@@ -47,7 +47,7 @@ class Fit:
     spacing: Floats
     radius: Floats
     patches: list[Patch] = field(default_factory=list)
-    scouts: Scouts | None = None
+    probes: Scouts | None = None
 
 
 def fit_lattices(view: View, survey: Survey, goal: Goal, moments: bool) -> Fit:
@@ -58,9 +58,9 @@ def fit_lattices(view: View, survey: Survey, goal: Goal, moments: bool) -> Fit:
         return fit
     waiting = np.flatnonzero(survey.best.converged & ~_has_rival(view, survey, moments))
     depths = MARGIN - np.log(np.minimum(goal.allowed(survey.best.log_masses), 1e-3))
-    dear = view.target.cost_along(view.free) > VERY_DEAR_POINT
+    costly = view.target.cost_along(view.free) > VERY_DEAR_POINT
     nodes = ball(
-        dimensions, DEAR_SPACING if dear else FIRST_SPACING[dimensions], round(depths.max())
+        dimensions, DEAR_SPACING if costly else FIRST_SPACING[dimensions], round(depths.max())
     )
     noise = rounding(view, survey) if len(waiting) else fit.error
     finest = FINEST_SPACING if dimensions > 1 else 0.0
@@ -87,8 +87,8 @@ def fit_lattices(view: View, survey: Survey, goal: Goal, moments: bool) -> Fit:
     passed = np.flatnonzero(fit.ok)
     if len(passed):
         reach = (fit.radius + fit.spacing)[passed]
-        fit.scouts = scout(view.take(passed), survey.take(passed), reach, depths[passed], moments)
-        fit.ok[passed] = ~fit.scouts.alarmed
+        fit.probes = scout(view.take(passed), survey.take(passed), reach, depths[passed], moments)
+        fit.ok[passed] = ~fit.probes.alarmed
     fit.error = fit.error + noise / 2
     return fit
 

@@ -9,18 +9,17 @@ from functools import cached_property
 import numpy as np
 
 from bayesfold.arrays import Floats, Ints
-from bayesfold.integrate.cloud import Cloud
 from bayesfold.integrate.finite import log_sum
-from bayesfold.integrate.locate import Survey, first_widths, locate
-from bayesfold.integrate.posterior import Moments, Posterior
+from bayesfold.integrate.modes.search import Survey, first_widths, locate
+from bayesfold.integrate.posterior import Posterior
 from bayesfold.integrate.problem import DEPTH, MAX_AXES, Goal, Hints, Target, View, Work
 from bayesfold.integrate.quadrature.blend import blend
 from bayesfold.integrate.quadrature.curves import Curves
 from bayesfold.integrate.quadrature.deepening import SHALLOW_DEPTH, Deepening
 from bayesfold.integrate.quadrature.draws import (
-    lattice_cloud,
+    lattice_points,
     lattice_transport,
-    line_cloud,
+    line_points,
     nested_transport,
 )
 from bayesfold.integrate.quadrature.integrand import INNOCENT, Integral, Pass, Stations
@@ -36,6 +35,8 @@ from bayesfold.integrate.quadrature.modal import heavy_modes, mixed_law, mode_la
 from bayesfold.integrate.quadrature.surrogate import Surrogate
 from bayesfold.integrate.refusals import impossible, improper, undefined
 from bayesfold.integrate.sampling.solve import sample
+from bayesfold.integrate.weighted_points import WeightedPoints
+from bayesfold.laws.law import Moments
 from bayesfold.threads import quietly
 
 SAFETY = 1.5  # on a curved ridge, both grids together may err as much as one alone
@@ -200,9 +201,9 @@ class Quadrature(Posterior):
         return Quadrature(self.target, self.tolerance, work, view.members, deep=True)
 
     @cached_property
-    def nodes(self) -> Cloud | None:
+    def nodes(self) -> WeightedPoints | None:
         """The points of the lattices, if there are any."""
-        return lattice_cloud(self._lattices) if self._lattices else None
+        return lattice_points(self._lattices) if self._lattices else None
 
     @quietly
     def transport(self, uniforms: Floats) -> tuple[Floats, Floats]:
@@ -229,12 +230,12 @@ class Quadrature(Posterior):
         same = abs(found.log_mass[0] - self.log_mass[0]) < found.first_error[0]
         return found if same and not found.failures else None
 
-    def clouds(self) -> Iterator[Cloud]:
+    def point_sets(self) -> Iterator[WeightedPoints]:
         if self.nodes is not None:
             yield self.nodes
         if self.dimensions == 1:
-            yield from line_cloud(self.marginal(0))
-        for cloud in super().clouds():
+            yield from line_points(self.marginal(0))
+        for cloud in super().point_sets():
             yield cloud
             weighed = self._lattices[0].view.target if self._lattices else self.target
             cost = CLOUD_GROWTH * len(cloud.weights) * weighed.cost

@@ -15,7 +15,7 @@ from functools import cache
 import numpy as np
 
 from bayesfold.arrays import Floats, Ints
-from bayesfold.integrate.climb import Modes
+from bayesfold.integrate.modes.newton import Modes
 from bayesfold.integrate.problem import Target, View
 
 RADIUS = 10.5  # in widths: past the outermost node of a lattice for the farthest tails
@@ -64,11 +64,11 @@ def _design(dimensions: int, degree: int) -> _Design:
     lower = [each for each in DEGREES if each < degree]
     rng = np.random.default_rng(degree)
     z = _design(dimensions, lower[-1]).z if lower else np.empty((dimensions, 0))
-    rim = 0 if lower else RIM_POINTS * dimensions
+    boundary = 0 if lower else RIM_POINTS * dimensions
     count = POINTS_FOR_EACH_TERM * _powers(dimensions, degree).shape[1] + RIM_POINTS * dimensions
     more = rng.normal(size=(dimensions, count - z.shape[1]))
-    levels = (np.arange(more.shape[1] - rim) + 0.5) / (more.shape[1] - rim)
-    radii = np.append(np.full(rim, RADIUS), (3 + 0.7 * degree) * levels ** (1.3 / dimensions))
+    levels = (np.arange(more.shape[1] - boundary) + 0.5) / (more.shape[1] - boundary)
+    radii = np.append(np.full(boundary, RADIUS), (3 + 0.7 * degree) * levels ** (1.3 / dimensions))
     z = np.hstack([z, more / np.linalg.norm(more, axis=0) * radii])
     weights = np.exp(-LENIENCE * np.minimum((z**2).sum(axis=0) / 2, LENIENT_DEPTH))
     q, r = np.linalg.qr((_terms(z, degree) * weights).T)
@@ -102,7 +102,7 @@ def _fitted(view: View, mode: Modes, tolerance: float) -> _Polynomial | None:
         if LEAST_GAIN * TERM_COST * math.comb(degree + dimensions, degree) > view.target.cost:
             break
         design = _design(dimensions, degree)
-        points = mode.points[..., None] + mode.frames @ design.z[:, len(logs) :]
+        points = mode.points[..., None] + mode.factors @ design.z[:, len(logs) :]
         if (view.clip(points) != points).any():
             break
         logs = np.append(logs, view(points)[0] - top)
@@ -110,7 +110,7 @@ def _fitted(view: View, mode: Modes, tolerance: float) -> _Polynomial | None:
         weights = np.exp(LENIENCE * np.maximum(logs, -LENIENT_DEPTH))
         error = ERROR_FACTOR * np.abs(design.to_misfits @ rest * weights).max()
         if error <= max(SHARE * tolerance, NOISE_FACTOR * noise):
-            coefficients, whitener = design.to_coefficients @ rest, np.linalg.inv(mode.frames[0])
+            coefficients, whitener = design.to_coefficients @ rest, np.linalg.inv(mode.factors[0])
             return _Polynomial(mode.points.T, whitener, top, degree, coefficients, error + noise)
         if not error < HOPELESS:
             break
@@ -129,7 +129,7 @@ class Surrogate(Target):
     @classmethod
     def of(cls, view: View, modes: Modes, tolerance: float) -> Surrogate | None:
         """For a view of one member, if it is costly and the first of `modes` has a good fit."""
-        if view.target.cost < LEAST_COST or view.target.walled:
+        if view.target.cost < LEAST_COST or view.target.constrained:
             return None
         found = []
         for n in range(len(modes.values)):
@@ -160,5 +160,5 @@ class Surrogate(Target):
     def starts(self, members: Ints) -> Floats:
         return self.view.target.starts(self.view.members)
 
-    def sketch(self) -> Target:
-        return self.view.target.sketch()
+    def subsample(self) -> Target:
+        return self.view.target.subsample()

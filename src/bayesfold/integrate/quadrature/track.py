@@ -7,10 +7,10 @@ from dataclasses import replace
 import numpy as np
 
 from bayesfold.arrays import Floats, Ints
-from bayesfold.integrate.horizon import SIDES
 from bayesfold.integrate.quadrature.curves import ORDER
 from bayesfold.integrate.quadrature.integrand import FAULT_DEPTH, INNOCENT, Integral, Integrand
 from bayesfold.integrate.quadrature.panels import Panels, Rule, WholeRule
+from bayesfold.integrate.tail_cutoff import SIDES
 
 BODY_CUTS = np.array([1.4, 2.4, 3.6, 7.0])  # in t: about 2, 5, 18 and 550 widths from the mode
 MODE_CUTS = np.array([-8.0, -3.0, 0.0, 3.0, 8.0])  # in widths, about each further mode

@@ -57,14 +57,14 @@ class Trial:
     @property
     def variance(self) -> float:
         """Of an estimate, relative to that from as many independent draws of the target."""
-        return 2 * self.drawn.mismatch + (0.0 if self.proposal.normal else 0.6)
+        return 2 * self.drawn.weight_variance + (0.0 if self.proposal.normal else 0.6)
 
     def log_price(self, view: View) -> float:
         """Of the time that the final run would take, up to a constant."""
         if self.drawn.empty:
             return np.inf
         log_variance = np.log(self.variance)
-        if self.drawn.mismatch > POOR:
+        if self.drawn.weight_variance > POOR:
             # A few weights carry all, so judge by the rest, as if they were log-Normal.
             loss = np.log(len(self.softened) / effective_size(self.softened))
             log_variance = max(np.log(2) + loss / self.power, (log_variance + loss) / 2)
@@ -102,7 +102,7 @@ def adapt(view: View, first: Trial, aim: float, allowed: float, rng: np.random.G
         options = [tried(view, each, rng, count, fit) for each, fit in _options(view, latest, idle)]
         latest = min(options, key=lambda trial: trial.log_price(view))
         gain = best.log_price(view) - latest.log_price(view)
-        idle, leapt = 0 if gain > GAIN else idle + 1, best.drawn.mismatch > POOR
+        idle, leapt = 0 if gain > GAIN else idle + 1, best.drawn.weight_variance > POOR
         # A small trial misses the rare large weights, so it cannot outrank a larger one.
         if larger or gain > 0:
             best = latest
@@ -115,7 +115,7 @@ def _options(view: View, trial: Trial, idle: int) -> Iterator[tuple[Proposal, sh
     """What worked last; and once that stops gaining, the other shapes and more bells."""
     proposal, points, weights = trial.proposal, trial.drawn.points, trial.softened
     cells = len(proposal.bells) * points.size
-    close = proposal.normal and trial.drawn.mismatch < CLOSE
+    close = proposal.normal and trial.drawn.weight_variance < CLOSE
     fits = [trial.fit]
     few = len(weights) < (MOST_POINTS if trial.power < ARRIVED else SHAPING_POINTS)
     if not few and (idle or (close and len(weights) >= SHAPING_POINTS * len(proposal.bells))):

@@ -14,13 +14,13 @@ import numpy as np
 from scipy import special
 
 from bayesfold.arrays import Floats
-from bayesfold.integrate.axes import Axis
-from bayesfold.integrate.climb import Modes, climb
-from bayesfold.integrate.cloud import REPLICATES, Cloud, quasi_uniforms
+from bayesfold.integrate.modes.newton import Modes, newton
 from bayesfold.integrate.problem import View
 from bayesfold.integrate.sampling.adaptation import Trial, tried
 from bayesfold.integrate.sampling.importance import log_density, natural
 from bayesfold.integrate.sampling.proposal import NOWHERE, Bell, Proposal
+from bayesfold.integrate.weighted_points import REPLICATES, WeightedPoints, quasi_uniforms
+from bayesfold.laws.axes import Axis
 
 DEAR = 1_000.0  # nanoseconds a point, from which a chain's many bells add little to the cost
 NEARLY_NORMAL, ROUGHLY_NORMAL = 0.02, 1.0  # with less mismatch, a dear or cheap density needs none
@@ -42,20 +42,21 @@ class Chain(Proposal):
 
 
 def chains(
-    view: View, start: Bell, mismatch: float, allowed: float, rng: np.random.Generator
+    view: View, start: Bell, weight_variance: float, allowed: float, rng: np.random.Generator
 ) -> Iterator[Trial]:
-    """Chains that improve on a `mismatch`. Each follows one ridge from `start`, and no other."""
+    """Chains that improve on a `weight_variance`. Each follows one ridge from `start`, and no
+    other."""
     deadline = view.work.spent + allowed
-    needless = mismatch < (NEARLY_NORMAL if view.target.cost >= DEAR else ROUGHLY_NORMAL)
+    needless = weight_variance < (NEARLY_NORMAL if view.target.cost >= DEAR else ROUGHLY_NORMAL)
     if needless or not view.smooth or len(view.free) < 2:
         return
     for lead in [n for n in view.target.nesting if not view.axes[n].linear][:LEADS]:
         if view.work.spent > deadline or (links := _links(view, start, lead)) is None:
             continue
         trial = tried(view, _chain(links, lead), rng, TRIAL_POINTS)
-        if FITTING < trial.drawn.mismatch < mismatch / GAIN:
+        if FITTING < trial.drawn.weight_variance < weight_variance / GAIN:
             trial = tried(view, _chain(_centred(view, links, lead, rng), lead), rng, TRIAL_POINTS)
-        if trial.drawn.mismatch < np.clip(mismatch / GAIN, FITTING, WORST):
+        if trial.drawn.weight_variance < np.clip(weight_variance / GAIN, FITTING, WORST):
             yield trial
 
 
@@ -68,18 +69,18 @@ def _links(view: View, start: Bell, lead: int) -> Modes | None:
     # The first guess is a straight line, though a funnel's mass may lie far from its peak.
     along = start.directions[lead]
     points = view.clip(start.centre[:, None] + np.outer(start.frame @ along, SCOUTS)).T
-    frames = np.tile(start.frame[rest] @ np.linalg.svd([along])[2][1:].T, (len(points), 1, 1))
+    factors = np.tile(start.frame[rest] @ np.linalg.svd([along])[2][1:].T, (len(points), 1, 1))
     (low, high), count = _ends(axis, points[:, lead], view(points.T[None])[0]), FEWEST_BELLS
     for _ in range(LAYINGS):
         u = np.linspace(max(low, axis.reach[0]), min(high, axis.reach[1]), count)
-        frames = frames[np.abs(u[:, None] - points[:, lead]).argmin(axis=1)]
+        factors = factors[np.abs(u[:, None] - points[:, lead]).argmin(axis=1)]
         points = np.column_stack([np.interp(u, points[:, lead], line) for line in points.T])
         held = _held(view, lead, u)
         heights = held(points[:, rest, None])[:, 0]
-        found = climb(held, Modes(points[:, rest], frames, heights, np.zeros(count, dtype=bool)))
+        found = newton(held, Modes(points[:, rest], factors, heights, np.zeros(count, dtype=bool)))
         if not found.converged.all():
             return None
-        points[:, rest], points[:, lead], frames = found.points, u, found.frames
+        points[:, rest], points[:, lead], factors = found.points, u, found.factors
         low, high = _ends(axis, u, found.log_masses)
         growth = np.abs(np.diff(found.log_volumes)).sum() / len(rest) ** 0.5
         count = int(np.clip(growth / STEP_GROWTH, FEWEST_BELLS, MOST_BELLS))
@@ -97,7 +98,7 @@ def _centred(view: View, links: Modes, lead: int, rng: np.random.Generator) -> M
     """The links, moved from their peaks to their means, as weighted points show them."""
     points, rest = links.points.copy(), np.delete(np.arange(len(view.free)), lead)
     scores = rng.normal(size=(len(rest), TRIAL_POINTS))
-    offsets = links.frames @ scores
+    offsets = links.factors @ scores
     logs = _held(view, lead, points[:, lead])(points[:, rest, None] + offsets)
     logs = np.fmax(logs, NOWHERE) + (scores**2).sum(axis=0) / 2
     pulls = special.softmax(logs, axis=1) - 1 / TRIAL_POINTS
@@ -121,27 +122,32 @@ def _ends(axis: Axis, u: Floats, log_masses: Floats) -> tuple[float, float]:
 
 def _chain(links: Modes, lead: int) -> Chain:
     count, dimensions = links.points.shape
-    rest, frames = np.delete(np.arange(dimensions), lead), np.zeros((count, dimensions, dimensions))
+    rest, factors = (
+        np.delete(np.arange(dimensions), lead),
+        np.zeros((count, dimensions, dimensions)),
+    )
     # Frames that turn alike from bell to bell keep quasi-random points evenly spread.
-    triangles = np.linalg.qr(links.frames.mT).R.mT
-    frames[:, rest[:, None], rest] = triangles * np.sign(triangles.diagonal(0, 1, 2))[:, None]
-    frames[:, :, lead] = OVERLAP * np.gradient(links.points, axis=0)
+    triangles = np.linalg.qr(links.factors.mT).R.mT
+    factors[:, rest[:, None], rest] = triangles * np.sign(triangles.diagonal(0, 1, 2))[:, None]
+    factors[:, :, lead] = OVERLAP * np.gradient(links.points, axis=0)
     wanted = masses = np.exp(np.maximum(links.log_masses - links.log_masses.max(), -3 * DEPTH))
     blur = np.exp(-(((np.arange(count) - np.arange(count)[:, None]) / OVERLAP) ** 2) / 2)
     for _ in range(SHARPENINGS):
         masses = masses * wanted / (blur @ masses)
-    bells = tuple(Bell(*each) for each in zip(links.points, frames, strict=True))
+    bells = tuple(Bell(*each) for each in zip(links.points, factors, strict=True))
     return Chain(bells, masses / masses.sum())
 
 
-def small_clouds(view: View, proposal: Proposal, mismatch: float) -> Iterator[Cloud]:
+def small_clouds(
+    view: View, proposal: Proposal, weight_variance: float
+) -> Iterator[WeightedPoints]:
     """For a dear density, from the core of a chain that fits: heavy tails only scramble them."""
-    fits = mismatch < FITTING and view.target.cost >= DEAR
+    fits = weight_variance < FITTING and view.target.cost >= DEAR
     for power in CLOUD_POWERS if fits and isinstance(proposal, Chain) else ():
         uniforms, replicate = quasi_uniforms(proposal.dimensions + 1, power)
         picks = np.searchsorted(np.cumsum(proposal.shares)[:-1], uniforms[0])
-        frames = np.array([bell.frame for bell in proposal.bells])[picks]
+        factors = np.array([bell.frame for bell in proposal.bells])[picks]
         scores = special.ndtri(uniforms[1:])
-        points = proposal.centres[:, picks] + np.einsum("nab,bn->an", frames, scores)
+        points = proposal.centres[:, picks] + np.einsum("nab,bn->an", factors, scores)
         logs = np.fmax(log_density(view, points) - proposal.log_densities(points)[0], -np.inf)
-        yield Cloud(natural(view, points), logs, replicate, REPLICATES)
+        yield WeightedPoints(natural(view, points), logs, replicate, REPLICATES)

@@ -93,7 +93,7 @@ class Fitting:
             end = view.axes[axis].end(upper)
             raise InferenceError(improper(f"it does not fall off fast enough as {end}"))
         fit = Fit(trial, found, diverges, np.empty(0))
-        snug = trial.proposal.normal and trial.drawn.mismatch < SNUG
+        snug = trial.proposal.normal and trial.drawn.weight_variance < SNUG
         return fit if snug else self._audited(fit, deadline)
 
     def again(self, old: Fit) -> Fit:
@@ -112,7 +112,9 @@ class Fitting:
         if start is None or (found.stalled and awkward):
             return None
         trial = tried(view, start, self.rng)
-        for chain in chains(view, start.main, trial.drawn.mismatch, self.allowed / 8, self.rng):
+        for chain in chains(
+            view, start.main, trial.drawn.weight_variance, self.allowed / 8, self.rng
+        ):
             # The first peak may lie in a funnel's neck, with no mass. No other may be left out.
             if _covers(view, chain, start.centres[:, 1:]):
                 return chain
@@ -121,7 +123,7 @@ class Fitting:
     def _from_particles(self, found: Search, known: Proposal | None) -> Trial | None:
         """From tempered particles, together with whatever is `known`."""
         view, rng = self.view, self.rng
-        rough = replace(view, target=view.target.sketch())
+        rough = replace(view, target=view.target.subsample())
         particles = swarm(rough, broad(view), EXPLORING_MOVES, self.allowed / 8, rng)
         if particles is None:
             return self._adapted(tried(view, known, rng), 1 / 5) if known else None
@@ -130,7 +132,7 @@ class Fitting:
         if cells := pinned(view, self.allowed / 4):
             options: Iterable[Trial] = [self._adapted(tried(view, cells, rng), 1 / 5)]
         else:
-            options = chains(view, covered.main, plain.drawn.mismatch, self.allowed / 8, rng)
+            options = chains(view, covered.main, plain.drawn.weight_variance, self.allowed / 8, rng)
         for trial in options:
             if _covers(view, trial, particles.points) and _covers(
                 view, trial, found.modes.points.T

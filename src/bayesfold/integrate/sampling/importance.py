@@ -10,9 +10,9 @@ import numpy as np
 from bayesfold.arrays import Floats
 from bayesfold.errors import InferenceError
 from bayesfold.integrate import refusals
-from bayesfold.integrate.horizon import DELICATE_FAR
 from bayesfold.integrate.problem import View
 from bayesfold.integrate.sampling.proposal import Proposal
+from bayesfold.integrate.tail_cutoff import DELICATE_FAR
 
 CORE_EDGE = 0.1  # the core ends where its weights fall to this part of their usual size
 CHUNK = 8_192  # points handled at once, so that they stay in the cache
@@ -61,7 +61,7 @@ class Weighted:
         return not np.isfinite(self.log_weights.max())
 
     @cached_property
-    def mismatch(self) -> float:
+    def weight_variance(self) -> float:
         """The variance of the weights that the core does not explain: 0 for a perfect fit."""
         gaps = self.weights - self.controls / self.controls.sum()
         return np.inf if self.empty else float(len(gaps) * (gaps @ gaps))

@@ -8,15 +8,15 @@ from functools import cached_property
 import numpy as np
 
 from bayesfold.arrays import Floats
-from bayesfold.integrate.climb import Modes, climb, whiten
-from bayesfold.integrate.leads import twins
-from bayesfold.integrate.locate import (
+from bayesfold.integrate.modes.newton import Modes, newton, whiten
+from bayesfold.integrate.modes.search import (
     distinct_modes,
     first_widths,
     joined_modes,
     locate,
     starts_of,
 )
+from bayesfold.integrate.modes.starting_points import label_switched
 from bayesfold.integrate.problem import View
 from bayesfold.integrate.sampling.proposal import Bell, Proposal
 
@@ -83,7 +83,7 @@ class Search:
 
 
 def _laplace(modes: Modes) -> Proposal:
-    bells = [Bell(*each) for each in zip(modes.points, modes.frames, strict=True)]
+    bells = [Bell(*each) for each in zip(modes.points, modes.factors, strict=True)]
     return Proposal.of(bells, np.exp(modes.log_masses - modes.log_masses.max()))
 
 
@@ -98,17 +98,17 @@ def search(view: View, allowed: float, rng: np.random.Generator) -> Search:
     ends = joined_modes(survey.best, survey.others)
     if not ends.converged.any() or (view.target.simple and ends.converged.sum() == 1):
         return Search(ends, True)
-    rough, quiet = replace(view, target=view.target.sketch()), 0
+    rough, quiet = replace(view, target=view.target.subsample()), 0
 
     def and_from(starts: Floats, frame: Floats) -> Modes:
         found = _climb_from(rough, starts, frame)
         if rough.target is not view.target:
-            found = climb(view.take(np.zeros(len(found.values), dtype=int)), found)
+            found = newton(view.take(np.zeros(len(found.values), dtype=int)), found)
         return _merged(joined_modes(ends, found))
 
     best = _peaks(ends, NOTABLE)
     if (marked := _marked_starts(rough, best.points[0], allowed / 2)).size:
-        ends = and_from(marked, best.frames[0])
+        ends = and_from(marked, best.factors[0])
     while quiet < QUIET_ROUNDS and view.work.spent - began < allowed * (1 if quiet else 2):
         known = _peaks(ends, NOTABLE)
         if len(known.values) > MAX_MODES:
@@ -126,14 +126,14 @@ def _merged(ends: Modes) -> Modes:
 
 def _climb_from(view: View, starts: Floats, frame: Floats) -> Modes:
     count = starts.shape[1]
-    frames = np.tile(frame, (count, 1, 1))
-    start = Modes(starts.T, frames, view(starts[None])[0], np.zeros(count, dtype=bool))
-    return _merged(climb(view.take(np.zeros(count, dtype=int)), start, STEPS))
+    factors = np.tile(frame, (count, 1, 1))
+    start = Modes(starts.T, factors, view(starts[None])[0], np.zeros(count, dtype=bool))
+    return _merged(newton(view.take(np.zeros(count, dtype=int)), start, STEPS))
 
 
 def _distances(modes: Modes, points: Floats) -> Floats:
     """From each of (axes, n) points to its nearest mode, squared, in that mode's widths."""
-    scores = whiten(modes.frames, points - modes.points[..., None])
+    scores = whiten(modes.factors, points - modes.points[..., None])
     return np.asarray((scores**2).sum(axis=1).min(axis=0))
 
 
@@ -166,7 +166,7 @@ def _next_starts(view: View, modes: Modes, rng: np.random.Generator) -> Floats:
     first, second, third = modes.points[rng.integers(len(modes.values), size=(3, OFFSPRING))]
     exchange = np.take_along_axis(first.argsort(), second.argsort().argsort(), axis=1)
     families = [third + second - first, np.take_along_axis(third, exchange, axis=1), -third]
-    families.append(twins(view, modes.take(slice(1))).points[0].T)
+    families.append(label_switched(view, modes.take(slice(1))).points[0].T)
     offspring = view.clip(np.unique(np.vstack(families), axis=0).T)
     offspring = offspring[:, _distances(modes, offspring) > 9]
     if offspring.size:
@@ -174,6 +174,6 @@ def _next_starts(view: View, modes: Modes, rng: np.random.Generator) -> Floats:
     picks: list[Floats] = []
     while offspring.size and len(picks) < CLIMBS:
         picks.append(offspring[:, :1])
-        scores = whiten(modes.frames[:1], (offspring - picks[-1])[None])[0]
+        scores = whiten(modes.factors[:1], (offspring - picks[-1])[None])[0]
         offspring = offspring[:, (scores**2).sum(axis=0) > 9]
     return np.hstack([fresh, *picks])

@@ -7,11 +7,11 @@ from dataclasses import replace
 import numpy as np
 
 from bayesfold.arrays import Flags, Floats
-from bayesfold.integrate.climb import Modes, climb
-from bayesfold.integrate.horizon import Horizon, Tails
+from bayesfold.integrate.modes.newton import Modes, newton
 from bayesfold.integrate.problem import View
 from bayesfold.integrate.sampling.adaptation import Trial
 from bayesfold.integrate.sampling.importance import log_density, natural
+from bayesfold.integrate.tail_cutoff import TailCutoff, Tails
 
 STEADY = 0.3  # two slopes that differ by more are not one power law
 HEAVY = 9.0  # a kurtosis that calls for a closer look; the exponential's, and a Normal's is 3
@@ -24,7 +24,7 @@ ASTRAY = 1e6  # ...if it also runs this many spans away
 
 def level_ridge(view: View, ends: Modes) -> list[str]:
     """The axes that change along an endless ridge on which the best climb ended, if it did."""
-    frame, widths = ends.frames[0], ends.widths[0]
+    frame, widths = ends.factors[0], ends.widths[0]
     low, high = np.array([axis.span for axis in view.axes]).T
     astray = np.maximum(widths, np.abs(ends.points[0] - low)) > ASTRAY * (high - low)
     if not astray.any() or not np.isfinite(shape := frame / widths[:, None]).all():
@@ -40,15 +40,15 @@ def divergences(view: View, trial: Trial, ends: Floats, allowed: float) -> Flags
     (axes, any). Where that or the trial hints at a long tail, the marginal density far out is
     found by Laplace's approximation, for up to `allowed` nanoseconds in all.
     """
-    view, deadline = replace(view, target=view.target.sketch()), view.work.spent + allowed
+    view, deadline = replace(view, target=view.target.subsample()), view.work.spent + allowed
     bell = trial.proposal.main
     horizons, lines = [], []
     for n, axis in enumerate(view.axes):
         centre, width = bell.centre[n], bell.widths[n]
-        if trial.drawn.mismatch > POOR:  # the bell may have run away
+        if trial.drawn.weight_variance > POOR:  # the bell may have run away
             centre, width = np.clip(centre, *axis.span), min(width, np.ptp(axis.span))
         horizons.append(
-            Horizon.of(axis, np.array([centre]), np.array([width]), view.target.delicate)
+            TailCutoff.of(axis, np.array([centre]), np.array([width]), view.target.delicate)
         )
         far = horizons[-1].points.ravel()
         bases = np.column_stack([*[bell.centre] * 3, ends])[..., None].repeat(6, axis=2)
@@ -66,11 +66,11 @@ def divergences(view: View, trial: Trial, ends: Floats, allowed: float) -> Flags
         for h, each in zip(horizons, heights, strict=True)
     ]
     kurtoses = _kurtoses(view, trial)
-    bell_shaped = trial.drawn.mismatch < BELL_SHAPED and len(trial.proposal.bells) == 1
+    bell_shaped = trial.drawn.weight_variance < BELL_SHAPED and len(trial.proposal.bells) == 1
     continuous = not any(axis.discrete for axis in view.axes) and len(view.axes) > 1
     for n in np.argsort(-kurtoses) if continuous and not view.target.delicate else ():
         slow = ((tails[n].slope > SLOW) & tails[n].unbounded).any() and not bell_shaped
-        suspect = kurtoses[n] > HEAVY or trial.drawn.mismatch > POOR or slow
+        suspect = kurtoses[n] > HEAVY or trial.drawn.weight_variance > POOR or slow
         if (suspect and view.work.spent < deadline) or _verdicts(tails[n]).any():
             starts = points[:, n, heights[n].argmax(axis=0), range(6)]
             tails[n] = _profiled(view, int(n), horizons[n], starts, bell.widths, tails[n])
@@ -89,14 +89,14 @@ def _verdicts(tails: Tails) -> Flags:
 
 
 def _profiled(
-    view: View, axis: int, horizon: Horizon, starts: Floats, widths: Floats, lines: Tails
+    view: View, axis: int, horizon: TailCutoff, starts: Floats, widths: Floats, lines: Tails
 ) -> Tails:
     """The tails with the other axes at their best, on each side where that is a power law."""
     held = view.take(np.zeros(6, dtype=int)).hold(axis, starts[axis])
     points = np.delete(starts, axis, axis=0).T
-    frames = np.tile(np.diag(np.delete(widths, axis)), (6, 1, 1))
-    tops = climb(
-        held, Modes(points, frames, held(points[..., None])[:, 0], np.zeros(6, dtype=bool))
+    factors = np.tile(np.diag(np.delete(widths, axis)), (6, 1, 1))
+    tops = newton(
+        held, Modes(points, factors, held(points[..., None])[:, 0], np.zeros(6, dtype=bool))
     )
     peaked = tops.converged.reshape(2, 3).all(axis=1).repeat(3)
     found = horizon.tails(np.where(peaked, tops.log_masses, tops.values).reshape(1, 2, 3))

@@ -10,7 +10,7 @@ from itertools import product
 
 import numpy as np
 
-from bayesfold.integrate.locate import joined_modes, locate
+from bayesfold.integrate.modes.search import joined_modes, locate
 from bayesfold.integrate.problem import View
 from bayesfold.integrate.sampling.modes import MAX_MODES, climb_cost
 from bayesfold.integrate.sampling.proposal import Bell, Proposal
@@ -34,10 +34,10 @@ def pinned(view: View, allowed: float) -> Proposal | None:
         return None
     ends, cells = joined_modes(survey.best, survey.others), np.vstack([cells, cells[survey.owners]])
     centres = np.empty((len(cells), len(discrete)))
-    frames = np.zeros((*centres.shape, len(held.free)))
+    factors = np.zeros((*centres.shape, len(held.free)))
     centres[:, discrete], centres[:, ~discrete] = cells, ends.points
-    frames[:, ~discrete] = ends.frames
+    factors[:, ~discrete] = ends.factors
     log_masses = np.where(ends.converged, ends.log_masses, -np.inf)
-    bells = [Bell(*each) for each in zip(centres, frames, strict=True)]
+    bells = [Bell(*each) for each in zip(centres, factors, strict=True)]
     found = mixture(bells, np.exp(log_masses - log_masses.max()))
     return found if len(found.bells) <= MAX_MODES else None

@@ -7,12 +7,17 @@ from functools import cached_property
 
 import numpy as np
 
-from bayesfold.integrate.cloud import REPLICATES, STANDARD_ERRORS, UNSEEN_POINTS, quasi_uniforms
 from bayesfold.integrate.problem import View
 from bayesfold.integrate.sampling.adaptation import MOST_POINTS
 from bayesfold.integrate.sampling.fitting import Fit, Fitting
 from bayesfold.integrate.sampling.importance import check_defined, log_weights_at, weigh
 from bayesfold.integrate.sampling.tally import SETS, TALLY_COST, Tally
+from bayesfold.integrate.weighted_points import (
+    REPLICATES,
+    STANDARD_ERRORS,
+    UNSEEN_POINTS,
+    quasi_uniforms,
+)
 
 ALLOWED_COST = 4e9  # nanoseconds, by the integrators' own clock
 ALLOWED_POINTS = 400_000  # allowed however much each costs, so that big data is no obstacle

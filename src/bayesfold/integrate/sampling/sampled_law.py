@@ -9,10 +9,10 @@ import numpy as np
 from scipy import special
 
 from bayesfold.arrays import Floats, Ints
-from bayesfold.integrate.axes import Axis
-from bayesfold.integrate.cloud import STANDARD_ERRORS
-from bayesfold.integrate.posterior import Law, Moments
 from bayesfold.integrate.sampling.tally import Estimate
+from bayesfold.integrate.weighted_points import STANDARD_ERRORS
+from bayesfold.laws.axes import Axis
+from bayesfold.laws.law import Law, Moments
 from bayesfold.threads import quietly
 
 LEVELS = np.linspace(0.05, 0.95, 91)  # the quantiles that the error covers

@@ -14,14 +14,15 @@ import numpy as np
 
 from bayesfold.arrays import Floats
 from bayesfold.errors import InferenceError
-from bayesfold.integrate.cloud import REPLICATES, Cloud, quasi_uniforms
-from bayesfold.integrate.posterior import Law, Moments, Posterior, resample
+from bayesfold.integrate.posterior import Posterior, resample
 from bayesfold.integrate.problem import MAX_AXES, Target, View, Work
 from bayesfold.integrate.sampling.adaptation import MOMENT_POINTS, QUANTILE_POINTS
 from bayesfold.integrate.sampling.chain import small_clouds
 from bayesfold.integrate.sampling.importance import natural, weigh
 from bayesfold.integrate.sampling.run import Run
 from bayesfold.integrate.sampling.sampled_law import SampledLaw, sampled_law
+from bayesfold.integrate.weighted_points import REPLICATES, WeightedPoints, quasi_uniforms
+from bayesfold.laws.law import Law, Moments
 from bayesfold.threads import quietly
 
 MAX_PARAMETERS = 40  # past this, the weights are too uneven for all but Normal posteriors
@@ -148,14 +149,16 @@ class Sampled(Posterior):
         # The proposal takes one uniform more, which the last one's late digits supply.
         return self._weighted(np.vstack([uniforms[-1] * 2**16 % 1, uniforms]))
 
-    def clouds(self) -> Iterator[Cloud]:
+    def point_sets(self) -> Iterator[WeightedPoints]:
         most = int(np.log2(CLOUD_CELLS / REPLICATES / max(self.dimensions, 16)))
-        yield from small_clouds(self.view, self._fit.proposal, self._fit.trial.drawn.mismatch)
+        yield from small_clouds(
+            self.view, self._fit.proposal, self._fit.trial.drawn.weight_variance
+        )
         for power in (*range(10, most, 2), most):
             uniforms, replicate = quasi_uniforms(self.dimensions + 1, power)
-            yield Cloud(*self._weighted(uniforms), replicate, REPLICATES)
+            yield WeightedPoints(*self._weighted(uniforms), replicate, REPLICATES)
 
     def draw(self, count: int, rng: np.random.Generator) -> Floats:
-        pool = int(max(4 * count, 4_096) * min(1 + 4 * self._fit.trial.drawn.mismatch, 16))
+        pool = int(max(4 * count, 4_096) * min(1 + 4 * self._fit.trial.drawn.weight_variance, 16))
         points, log_weights = self._weighted(rng.random((self.dimensions + 1, pool)))
         return np.asarray(points[:, resample(log_weights, count, rng)])

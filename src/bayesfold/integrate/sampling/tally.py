@@ -13,11 +13,11 @@ import numpy as np
 from scipy import special
 
 from bayesfold.arrays import Floats
-from bayesfold.integrate.axes import Axis
-from bayesfold.integrate.cloud import REPLICATES, STANDARD_ERRORS
 from bayesfold.integrate.problem import View
 from bayesfold.integrate.sampling.importance import Weighted, natural
 from bayesfold.integrate.sampling.proposal import Proposal
+from bayesfold.integrate.weighted_points import REPLICATES, STANDARD_ERRORS
+from bayesfold.laws.axes import Axis
 
 SETS = 2 * REPLICATES
 KNOT_SCORES = 2 * np.sinh(np.linspace(-3, 3, 255))  # in a bell's widths: 0.05 apart, out to 20

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayesfold.arrays import Floats
-from bayesfold.integrate.locate import starts_of
+from bayesfold.integrate.modes.search import starts_of
 from bayesfold.integrate.posterior import resample
 from bayesfold.integrate.problem import View
 from bayesfold.integrate.sampling.importance import log_density_near, tempering_power

@@ -1,1 +1,0 @@
-"""The distribution of one quantity: known, derived from the parameters, or predicted."""

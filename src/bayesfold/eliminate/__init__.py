@@ -1,0 +1,1 @@
+"""Integrate out what structure allows, and leave the rest to the integrators."""

@@ -1,0 +1,187 @@
+"""Posteriors that need no integration: conjugate ones, and Dirichlets."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from scipy import special
+
+from bayesfold.arrays import EPSILON, Floats
+from bayesfold.eliminate.conjugate import Conjugate, conjugate, powers
+from bayesfold.integrate.posterior import CLOUD_POWERS, Posterior
+from bayesfold.integrate.quadrature.draws import line_points
+from bayesfold.integrate.refusals import improper
+from bayesfold.integrate.weighted_points import WeightedPoints, quasi_points
+from bayesfold.laws.known import Known
+from bayesfold.laws.law import Law
+from bayesfold.model.distributions import Plain, plain
+from bayesfold.model.expression import ZERO, Expr, column, number, parameter, substitute
+from bayesfold.model.model import Model
+from bayesfold.model.operations import log_rising
+from bayesfold.model.prior import Simplex
+from bayesfold.model.program import Program
+from bayesfold.observations.loglik import GROUP, LogLikelihood, for_each_group, log_likelihood
+from bayesfold.observations.plan import Plan
+from bayesfold.observations.summary import Summary
+from bayesfold.threads import quietly
+
+WIDENING = 0.8  # shared out among the dimensions
+LEAST_ERROR = 1e-11  # of SciPy's quantile functions, in sds
+ROUNDINGS = 8 * EPSILON  # the relative error of each large term
+
+
+class Exact(Posterior):
+    """Independent parameters, each with a known law."""
+
+    method = "exact"
+    evaluations = 0
+
+    def __init__(self, laws: Sequence[Law], log_mass: Floats, rounding: Floats) -> None:
+        self.laws, self.dimensions, self.log_mass, self._rounding = (
+            laws,
+            len(laws),
+            log_mass,
+            rounding,
+        )
+
+    @quietly
+    def error(self) -> Floats:
+        each = map(self.moments, range(self.dimensions))
+        blur = [np.nan_to_num(np.spacing(np.abs(m.mean)) / m.sd, posinf=0) for m in each]
+        return np.asarray(
+            np.nan_to_num(self._rounding, posinf=0) + 2 * np.max(blur, axis=0) + LEAST_ERROR
+        )
+
+    def marginal(self, axis: int) -> Law:
+        return self.laws[axis]
+
+    @quietly
+    def log_density(self, point: Sequence[Floats]) -> Floats:
+        """The joint log density at (n,) values of each parameter."""
+        first = np.zeros(len(point[0]), dtype=int)
+        return np.asarray(
+            sum(np.log(law.density(first, x)) for law, x in zip(self.laws, point, strict=True))
+        )
+
+    def point_sets(self) -> Iterator[WeightedPoints]:
+        if self.dimensions == 1:
+            yield from line_points(self.laws[0])
+        yield from (quasi_points(self._widened, self.dimensions, power) for power in CLOUD_POWERS)
+
+    def _widened(self, uniforms: Floats) -> tuple[Floats, Floats]:
+        """More points in the tails, with less weight, so that a heavy one shows in the error."""
+        scores, factor = special.ndtri(uniforms), 1 + WIDENING / self.dimensions
+        wide = np.clip(special.ndtr(factor * scores), 1e-15, 1 - 1e-15)
+        points, log_weights = self.transport(wide)
+        return points, log_weights + (1 - factor**2) * (scores**2).sum(axis=0) / 2
+
+
+class Shares(Exact):
+    """A Dirichlet posterior, with (groups, labels) `weights`."""
+
+    def __init__(self, simplex: Simplex, names: Sequence[str], likelihood: LogLikelihood) -> None:
+        size = len(likelihood.constant)
+        terms = likelihood.varying.args if likelihood.varying.op == "add" else [likelihood.varying]
+        counts = dict.fromkeys(names, ZERO)
+        for term in terms:
+            for name in term.parameters - {GROUP.value}:
+                counts[name] = counts[name] + (powers(term, name, True) or {})["log"]
+        seen, prior = (
+            np.array(_each_group(list(counts.values()), size)).T,
+            np.array(simplex.weights),
+        )
+        self.weights = prior + seen
+        total, share = self.weights.sum(axis=1), plain("Beta", column("a"), column("b"))
+        laws = [Known(share, {"a": each, "b": total - each}, size) for each in self.weights.T]
+        whole = log_rising(prior.sum(), seen.sum(axis=1))
+        super().__init__(
+            laws, log_rising(prior, seen).sum(axis=1) - whole, 2 * ROUNDINGS * np.abs(whole)
+        )
+
+    def transport(self, uniforms: Floats) -> tuple[Floats, Floats]:
+        # Break a stick: each share takes a Beta-distributed part of what the earlier ones left.
+        weights = self.weights[0]
+        later = np.cumsum(weights[:0:-1])[::-1]
+        laws = [
+            Known(plain("Beta", number(a), number(b))) for a, b in zip(weights, later, strict=False)
+        ]
+        first = np.zeros(uniforms.shape[1], dtype=int)
+        parts = np.array(
+            [law.body.quantile(first, u) for law, u in zip(laws, uniforms, strict=False)]
+        )
+        ones = np.ones((1, uniforms.shape[1]))
+        return np.vstack([parts, ones]) * np.vstack(
+            [ones, np.cumprod(1 - parts, axis=0)]
+        ), 0 * ones[0]
+
+    @quietly
+    def log_density(self, point: Sequence[Floats]) -> Floats:
+        shares, weights = np.array(point), self.weights[0]
+        logs = special.xlogy(weights[:, None] - 1, shares).sum(axis=0)
+        logs += special.gammaln(weights.sum()) - special.gammaln(weights).sum()
+        return np.where(
+            (shares >= 0).all(axis=0) & np.isclose(shares.sum(axis=0), 1), logs, -np.inf
+        )
+
+    def draw(self, count: int, rng: np.random.Generator) -> Floats:
+        return rng.dirichlet(self.weights[0], count).T
+
+
+def _each_group(expressions: Sequence[Expr], size: int) -> list[Floats]:
+    return [x + np.zeros(size) for x in Program(*expressions)({GROUP.value: np.arange(size)})]
+
+
+def floor_of(name: str, model: Model, plan: Plan, summary: Summary) -> Expr | None:
+    """The least value that the rows allow a parameter, where they set one directly."""
+    limits = [model.inline(ceiling.limit) is parameter(name) for ceiling in plan.ceilings]
+    return for_each_group(summary.maxima[:, limits].max(axis=1)) if any(limits) else None
+
+
+@quietly
+def closed_form(model: Model, plan: Plan, summary: Summary) -> Exact | None:
+    """The exact posterior, if each parameter is conjugate and independent of the others."""
+    if model.prior.simplex:
+        return Shares(model.prior.simplex, model.names, log_likelihood(plan, summary))
+    direct = all(not model.inline(ceiling.limit).args for ceiling in plan.ceilings)
+    listable = len(model.names) != 1 and all(
+        each.discrete and each.range.high - each.range.low < math.inf
+        for each in model.prior.parameters
+    )
+    if summary.blocks or not direct or listable:
+        return None
+    varying, found = model.inline(log_likelihood(plan, summary).varying), []
+    for each in model.prior.parameters:
+        rule = conjugate(each, varying, floor_of(each.name, model, plan, summary))
+        if rule is None:
+            return None
+        needed = [rule.correction, rule.point, *(r.value for r in rule.posterior.requirements())]
+        if any(part.parameters - {GROUP.value} for part in needed):
+            return None
+        found.append(rule)
+    return _posterior(model, found, varying, summary.size)
+
+
+def _posterior(model: Model, found: list[Conjugate], varying: Expr, size: int) -> Exact:
+    at_point = substitute(
+        varying, {parameter(n): r.point for n, r in zip(model.names, found, strict=True)}
+    )
+    parts = _each_group([at_point, *(rule.correction for rule in found)], size)
+    laws = []
+    failures: dict[int, str] = {}
+    for name, rule in zip(model.names, found, strict=True):
+        law, values = rule.posterior, {}
+        if isinstance(law, Plain):
+            values = dict(zip(law.family.arguments, _each_group(law.arguments, size), strict=True))
+            invalid = np.zeros(size, dtype=bool)
+            for key, allowed in law.family.arguments.items():
+                invalid |= ~np.isfinite(values[key]) | (allowed.open_low & (values[key] <= 0))
+            reason = improper(f"it does not fall off fast enough in {name}")
+            failures |= dict.fromkeys(np.flatnonzero(invalid).tolist(), reason)
+            law = Plain(law.family, tuple(map(column, values)))
+        laws.append(Known(law, values, size))
+    # The correction's own terms, such as lgamma of a count, are up to 30 times what they sum to.
+    exact = Exact(laws, np.sum(parts, axis=0), 4 * ROUNDINGS * np.abs(parts).sum(axis=0))
+    exact.failures = failures
+    return exact

@@ -1,0 +1,1 @@
+"""One scalar for each group, integrated numerically."""

@@ -1,0 +1,123 @@
+"""What formulas cannot give about a distribution: some moments, and a Density's normalisation."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+
+from bayesfold.arrays import Floats
+from bayesfold.errors import InferenceError
+from bayesfold.integrate.problem import Work
+from bayesfold.integrate.quadrature.solve import Quadrature
+from bayesfold.integrate.targets.expression_target import ExpressionTarget
+from bayesfold.laws.axes import Axis
+from bayesfold.laws.known import VALUE, axis_for
+from bayesfold.laws.law import Law
+from bayesfold.model.density import Normalised
+from bayesfold.model.distributions import Distribution
+from bayesfold.model.expression import ZERO, Expr, call, number, walk
+from bayesfold.model.program import evaluate
+from bayesfold.model.ranges import Range
+from bayesfold.model.supports import Support
+from bayesfold.threads import quietly
+
+LEVELS = np.array([0.5, 0.1, 0.9, 0.001, 0.999])
+MOMENT_TOLERANCE, SHAPE_TOLERANCE = 1e-6, 1e-10
+BATCH = 4_096  # members integrated at once
+
+
+@dataclass(frozen=True)
+class Formulas:
+    """Expressions in a distribution's own leaves. Where `rough` is 1, the moments are guesses."""
+
+    mean: Expr
+    variance: Expr
+    rough: Expr
+
+
+def moments_of(distribution: Distribution) -> Formulas:
+    mean, variance = distribution.mean(), distribution.variance()
+    if mean is not None and variance is not None:
+        return Formulas(mean, variance, ZERO)
+    leaves = [
+        n
+        for n in walk(distribution.log_density(VALUE))
+        if n.op in ("parameter", "column") and n is not VALUE
+    ]
+    integrate = _Moments(distribution, tuple(leaf.value for leaf in leaves))
+    if not leaves:
+        return Formulas(*map(number, integrate()))
+    return Formulas(*(call(itemgetter(n), call(integrate, *leaves)) for n in range(3)))
+
+
+@dataclass(frozen=True, eq=False)
+class _Moments:
+    """From the values of the leaves `names` to the three `Formulas`, along a first axis."""
+
+    distribution: Distribution
+    names: tuple[str, ...]
+
+    @quietly
+    def __call__(self, *arrays: Any) -> Any:
+        shape = np.broadcast_shapes(*map(np.shape, arrays))
+        flat = [np.broadcast_to(x, shape).ravel() for x in arrays]
+        found = np.empty((3, int(np.prod(shape))))
+        for start in range(0, found.shape[1], BATCH):
+            rows = slice(start, start + BATCH)
+            values = {name: x[rows] for name, x in zip(self.names, flat, strict=True)}
+            self._fill(found[:, rows], values)
+        return found.reshape(3, *shape)
+
+    def _fill(self, found: Floats, values: dict[str, Floats]) -> None:
+        law, columns = self.distribution, {n: x[:, None] for n, x in values.items()}
+        guesses = evaluate(law.guess(VALUE), columns | {VALUE.value: LEVELS})
+        guesses = guesses + np.zeros((found.shape[1], len(LEVELS)))
+        middle, spread = guesses[:, 0], (guesses[:, 2] - guesses[:, 1]) / 2.56
+        found[0], found[1], found[2] = middle, spread**2, 1
+        axis = axis_for(law, {n: Range(x.min(), x.max()) for n, x in values.items()})
+        fixed = law.support.low.is_number and law.support.high.is_number
+        kinked = any(node.op in ("abs", "where") for node in walk(law.log_inside(VALUE)))
+        smooth = fixed and not kinked and not law.landmarks()
+        target = ExpressionTarget(law.log_density(VALUE), VALUE, axis, guesses, values, smooth)
+        integrated = Quadrature(target, MOMENT_TOLERANCE, Work())
+        moments, whole = integrated.moments(0), np.abs(integrated.log_mass) < 1e-3
+        found[:, whole] = np.array([moments.mean, moments.sd**2, 0 * whole])[:, whole]
+
+
+@dataclass(frozen=True, eq=False)
+class _Elementwise:
+    law: Law
+    method: str
+    options: tuple[bool, ...] = ()
+
+    def __call__(self, x: Any) -> Any:
+        flat: Floats = np.ravel(x)
+        return getattr(self.law, self.method)(
+            np.zeros(len(flat), dtype=int), flat, *self.options
+        ).reshape(np.shape(x))
+
+
+@quietly
+def normalise(variable: Expr, logarithm: Expr, support: Support) -> Normalised:
+    axis = Axis(variable.value, support.low.value, support.high.value)
+    outward = np.geomspace(1e-6, 1e6, 97)
+    guesses = axis.natural(
+        np.append(-outward, outward) if axis.linear else np.linspace(-14, 14, 281)
+    )
+    if np.isfinite(axis.high - axis.low):
+        guesses = np.append(guesses, np.linspace(axis.low, axis.high, 1002)[1:-1])
+    values = evaluate(logarithm, {variable.value: guesses}) + 0 * guesses
+    if np.isnan(values[np.abs(guesses) < 1e2 if np.isinf(axis.high - axis.low) else ...]).any():
+        first = guesses[np.isnan(values).argmax()]
+        raise InferenceError(f"It is negative or undefined at {variable.value} = {first:.6g}.")
+    found = Quadrature(
+        ExpressionTarget(logarithm, variable, axis, guesses[None], {}), SHAPE_TOLERANCE, Work()
+    )
+    if found.failures or found.error()[0] > MOMENT_TOLERANCE:
+        raise InferenceError("Its integral is zero or does not converge.")
+    law = found.marginal(0)
+    cdf, sf = (_Elementwise(law, "tail", (upper,)) for upper in (False, True))
+    return Normalised(float(found.log_mass[0]), cdf, sf, _Elementwise(law, "quantile"))

@@ -1,0 +1,265 @@
+"""Find every mode that may matter, for each member of a batch."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from bayesfold.arrays import Flags, Floats, Ints
+from bayesfold.integrate.modes.newton import Modes, newton, whiten
+from bayesfold.integrate.modes.picks import behind_valleys, highest, scattered
+from bayesfold.integrate.modes.starting_points import (
+    Candidates,
+    crosses,
+    label_switched,
+    levered,
+    likelihood_peaks,
+    scans,
+)
+from bayesfold.integrate.problem import View
+
+INNER_STARTS = 10  # a slice of a density that has been searched whole needs few fresh starts
+BATCH_STARTS = 24  # for each of many simple densities, where more would be most of the work
+FEW_CLIMBS = 3  # after the one from the best start, in a slice or where one mode is expected
+CLIMBS = 12  # otherwise, for each of three ways to choose starts, and for each lead
+BITS = 16.0  # a step of this many last bits shows how sharp a peak is
+ASKEW = 1e-3  # in widths: nodes placed from a mode then miss special values, such as an exact zero
+SAME = 1.0  # squared distance, in widths, within which two climbs found one mode
+
+
+@dataclass(frozen=True)
+class Survey:
+    """The `best` mode of each member, by mass, and `others`, whose members are `owners`.
+
+    `probes` are points, shaped (members, axes, any), that a local method must account for.
+    """
+
+    best: Modes
+    others: Modes
+    owners: Ints
+    probes: Floats
+
+    @property
+    def rivalled(self) -> Ints:
+        """The members that have another true peak, however faint. Some may be repeated."""
+        return self.owners[self.others.converged]
+
+    def by_member(self, values: Floats, blank: float) -> Floats:
+        """Arrange (others, k) values as (members, most others, k), padded with `blank`."""
+        ranks = np.arange(len(self.owners)) - np.searchsorted(self.owners, self.owners)
+        table = np.full((len(self.probes), ranks.max(initial=-1) + 1, values.shape[1]), blank)
+        table[self.owners, ranks] = values
+        return table
+
+    def take(self, rows: Ints) -> Survey:
+        position = np.full(len(self.probes), -1)
+        position[rows] = np.arange(len(rows))
+        kept = np.flatnonzero(position[self.owners] >= 0)
+        return Survey(
+            self.best.take(rows),
+            self.others.take(kept),
+            position[self.owners[kept]],
+            self.probes[rows],
+        )
+
+
+def starts_of(view: View) -> Floats:
+    """Return (members, free axes, starts)."""
+    points = view.target.starts(view.members)
+    if view.fixed:
+        points = points[..., :INNER_STARTS]
+    elif view.target.simple and view.target.size > 1:
+        points = points[..., :BATCH_STARTS]
+    if view.hints is not None:
+        hinted = np.broadcast_to(view.hints.points, (len(points), *view.hints.points.shape))
+        points = np.concatenate([hinted, points], axis=2)
+    return np.broadcast_to(points[:, view.free], (len(view), len(view.free), points.shape[2]))
+
+
+def first_widths(view: View) -> Floats:
+    """A width for each free axis, to use until one has been measured."""
+    if view.hints is not None:
+        return np.asarray(view.hints.widths[list(view.free)])
+    return np.array([(a.span[1] - a.span[0]) / 20 if a.linear else 0.5 for a in view.axes])
+
+
+def _at(points: Floats, factors: Floats, values: Floats) -> Modes:
+    factors = np.broadcast_to(factors, (*points.shape, points.shape[1]))
+    return Modes(points, factors, values, np.zeros(len(points), dtype=bool))
+
+
+def locate(view: View, subsampled: bool = True) -> Survey:
+    """Climb from the best start, then from those that may lead elsewhere.
+
+    Along a discrete axis, or a rough one inside a slice, Newton's method is no help. There the
+    best start stands in for the mode, and the line integrator does the searching.
+    """
+    rough = replace(view, target=view.target.subsample()) if subsampled else view
+    starts, frame, everyone = starts_of(view), np.diag(first_widths(view)), np.arange(len(view))
+    values = np.nan_to_num(rough(starts), nan=-np.inf, neginf=-np.inf)
+    first = values.argmax(axis=1)
+    best = _at(starts[everyone, :, first], frame, values[everyone, first])
+    if any(axis.discrete for axis in view.axes) or (view.fixed and not view.smooth):
+        return Survey(best, best.take(slice(0)), everyone[:0], starts)
+    modes, owners = newton(rough, best), everyone
+    if not (view.fixed and view.target.simple):
+        modes, owners = _and_from(rough, modes, owners, *_suspects(rough, starts, values, modes))
+    modes, owners = _with_relatives(rough, modes, owners)
+    if rough.target is not view.target:
+        modes, owners = distinct_modes(newton(view.take(owners), modes), owners)
+        if not view.fixed and not (modes.values > -np.inf).any():
+            return locate(view, subsampled=False)  # a row that the sketch lacks rules its modes out
+    # A peak that is a few bits wide is where a climb ran away, as it does to a scale of zero.
+    modes = replace(modes, converged=modes.converged & (blur(view, modes) < 0.03))
+    if not view.fixed:
+        askew = modes.factors @ (ASKEW * np.sin(1.0 + np.arange(len(view.free))))
+        modes = replace(modes, points=modes.points + np.where(modes.converged[:, None], askew, 0))
+    leads = _firsts(owners)
+    rest = np.flatnonzero(~leads)
+    return Survey(modes.take(np.flatnonzero(leads)), modes.take(rest), owners[rest], starts)
+
+
+def blur(view: View, modes: Modes) -> Floats:
+    """The last bits of each mode's coordinates, as a share of its widths."""
+    steps = [axis.resolution(u) for axis, u in zip(view.axes, modes.points.T, strict=True)]
+    return np.asarray((np.array(steps).T / modes.widths).sum(axis=1))
+
+
+def noise_at(view: View, points: Floats, held: int) -> Floats:
+    """The rounding noise in the log density at (members, free axes) points.
+
+    It comes from the density's terms, and from the last bit of each axis but the one `held`: a
+    peak that is only a few bits wide cannot be integrated.
+    """
+    steps = np.array([axis.resolution(u) for axis, u in zip(view.axes, points.T, strict=True)]).T
+    steps[:, held] = 0
+    if not steps.any():
+        return view.rounding(points)
+    values = view(
+        points[..., None]
+        + BITS
+        * steps[..., None]
+        * np.hstack(
+            [np.eye(len(view.free)), -np.eye(len(view.free)), np.zeros((len(view.free), 1))]
+        )
+    )
+    ahead, behind = np.split(values[:, :-1] - values[:, -1:], 2, axis=1)
+    bends = np.abs(ahead + behind).sum(axis=1)
+    noise = view.rounding(points)
+    bends = np.fmax(
+        np.where(view.target.constrained & np.isinf(bends), 0, bends) - 4 * len(view.free) * noise,
+        0,
+    )
+    return np.asarray(noise + np.maximum(np.sqrt(bends) / BITS, bends / BITS**2))
+
+
+def _firsts(owners: Ints) -> Flags:
+    """Where each run of one member begins, which is at its best mode."""
+    return np.append(True, owners[1:] != owners[:-1])
+
+
+def _and_from(
+    view: View, modes: Modes, owners: Ints, members: Ints, starts: Modes
+) -> tuple[Modes, Ints]:
+    """The modes so far, with those that these members reach from these starts."""
+    if not len(members):
+        return modes, owners
+    found = newton(view.take(members), starts)
+    return distinct_modes(joined_modes(modes, found), np.append(owners, members))
+
+
+def _chosen(view: View, starts: Floats, values: Floats, chosen: Flags) -> tuple[Ints, Modes]:
+    members, picks = np.nonzero(chosen)
+    return members, _at(starts[members, :, picks], np.diag(first_widths(view)), values[chosen])
+
+
+def _suspects(view: View, starts: Floats, values: Floats, modes: Modes) -> tuple[Ints, Modes]:
+    """The members and starts to climb from next."""
+    behind = behind_valleys(view, starts, values, modes)
+    if view.fixed or view.target.simple or (view.target.size > 1 and len(view.free) == 1):
+        chosen = highest(values, behind | ~modes.converged[:, None], FEW_CLIMBS)
+    else:
+        chosen = scattered(starts, np.where(behind, values, -np.inf), modes, CLIMBS)
+        chosen |= highest(values, ~chosen, CLIMBS)
+        # The highest starts may all be alike, but the first few are a fair sample.
+        chosen[:, :CLIMBS] |= np.isfinite(values[:, :CLIMBS])
+    return _chosen(view, starts, values, chosen)
+
+
+def _with_relatives(view: View, modes: Modes, owners: Ints) -> tuple[Modes, Ints]:
+    """The modes so far, with those that the best of them lead to."""
+    target, count = view.target, FEW_CLIMBS if view.fixed else CLIMBS
+    # Where a held axis is smooth, the whole density has been climbed, and has left its hints.
+    free_scale = target.free_scale and all(
+        target.axes[n].discrete or target.axes[n].rough for n in view.fixed
+    )
+    scan = target.opaque and not view.fixed
+    leads = [
+        (likelihood_peaks, free_scale),
+        (scans, scan),
+        (levered, target.levers and not view.fixed and len(view.free) > 1),
+        (label_switched, not target.simple),
+        (scans, scan),
+    ]
+    for lead in (lead for lead, wanted in leads if wanted):
+        best = modes.take(np.flatnonzero(_firsts(owners)))
+        likely = _likely(view, best, lead(view, best), count)
+        modes, owners = _and_from(view, modes, owners, *likely)
+    return (
+        _with_crosses(view, modes, owners) if free_scale and len(view.free) > 1 else (modes, owners)
+    )
+
+
+def _with_crosses(view: View, modes: Modes, owners: Ints) -> tuple[Modes, Ints]:
+    """The modes so far, with those that lie between each member's best and its next few."""
+    first = np.searchsorted(owners, owners)
+    ranks = np.arange(len(owners)) - first
+    rest = np.flatnonzero((ranks > 0) & (ranks <= FEW_CLIMBS) & modes.converged)
+    if not len(rest):
+        return modes, owners
+    pairs, best = view.take(owners[rest]), modes.take(first[rest])
+    rows, starts = _likely(pairs, best, crosses(pairs, best, modes.take(rest)), FEW_CLIMBS)
+    return _and_from(view, modes, owners, owners[rest][rows], starts)
+
+
+def _likely(view: View, modes: Modes, found: Candidates, count: int) -> tuple[Ints, Modes]:
+    """The members and the highest starts that do not just lead back to their modes."""
+    picks = np.argsort(-found.values, axis=1)[:, : 4 * count]
+    starts = np.take_along_axis(found.points, picks[:, None], axis=2)
+    values = np.take_along_axis(found.values, picks, axis=1)
+    behind = np.isfinite(values)
+    if behind.any():
+        behind = behind_valleys(view, starts, values, modes)
+    return _chosen(view, starts, values, highest(values, behind, count))
+
+
+def joined_modes(first: Modes, second: Modes) -> Modes:
+    return Modes(
+        np.concatenate([first.points, second.points]),
+        np.concatenate([first.factors, second.factors]),
+        np.concatenate([first.values, second.values]),
+        np.concatenate([first.converged, second.converged]),
+    )
+
+
+def distinct_modes(modes: Modes, owners: Ints) -> tuple[Modes, Ints]:
+    """Sort by member and by falling mass, and drop the repeats of each mode."""
+    # A climb that stopped short may have any frame, so it gets no more volume than a real mode.
+    volumes = np.nan_to_num(modes.log_volumes, nan=-np.inf, neginf=-np.inf)
+    cap = np.full(owners.max() + 1, np.inf)
+    np.minimum.at(cap, owners[modes.converged], volumes[modes.converged] - 1)
+    masses = modes.values + np.where(modes.converged, volumes, np.minimum(volumes, cap[owners]))
+    order = np.lexsort([-np.fmax(masses, -np.inf), owners])
+    modes, owners = modes.take(order), owners[order]
+    waiting, kept = np.arange(len(owners)), []
+    while len(waiting):
+        leads = _firsts(owners[waiting])
+        kept.append(waiting[leads])
+        leader = waiting[leads][np.cumsum(leads) - 1]
+        gaps = whiten(
+            modes.factors[leader], (modes.points[waiting] - modes.points[leader])[..., None]
+        )
+        waiting = waiting[~leads & ~((gaps**2).sum(axis=(1, 2)) < SAME)]
+    found = np.sort(np.concatenate(kept))
+    return modes.take(found), owners[found]

@@ -1,0 +1,246 @@
+"""A model and a summary as a density that the integrators can work on."""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from bayesfold.arrays import EPSILON, Floats, Ints
+from bayesfold.integrate.problem import Breaks, Target
+from bayesfold.integrate.targets.breaks import SMOOTH_PERIODS, BreakFinder, SeenRows
+from bayesfold.integrate.targets.starts import data_starts, interleaved, prior_starts, seen_values
+from bayesfold.integrate.targets.structure import Curve, analyse
+from bayesfold.integrate.targets.subsets import subset_starts
+from bayesfold.laws.axes import Axis
+from bayesfold.laws.known import axis_for
+from bayesfold.model.expression import (
+    MINUS_INFINITY,
+    ONE,
+    Expr,
+    every,
+    parameter,
+    substitute,
+    summands,
+    total,
+)
+from bayesfold.model.functions import where
+from bayesfold.model.model import Model
+from bayesfold.model.prior import Parameter
+from bayesfold.model.program import Program
+from bayesfold.observations.loglik import GROUP, for_each_group, log_likelihood, sample_of
+from bayesfold.observations.plan import Plan
+from bayesfold.observations.summary import Summary
+from bayesfold.threads import quietly
+
+MARK_COST = 1e6  # the most starts at marks, times rows
+MAX_LEVERS = 6  # each costs some twenty climbs, and a hierarchy's shared slopes come first
+SUBSAMPLE_ROWS = 2_000  # the search for modes uses this many rows, once there are twice as many
+POINT_COST, STEP_COST, CELL_COST = 25.0, 1.0, 0.6  # nanoseconds: a point, an operation, a row's
+
+
+def log_prior_of(parameters: Sequence[Parameter]) -> Expr:
+    """The log density, inside each parameter's range. Only what that leaves open is tested."""
+    terms, tests = [], []
+    for each in parameters:
+        law, value = each.distribution, parameter(each.name)
+        terms.append(law.log_inside(value))
+        tests += [c.holds for c in law.conditions(value) if len(c.holds.parameters) > 1]
+    return where(every(tests), total(terms), -math.inf)
+
+
+def in_coordinates(log_density: Expr, axes: Sequence[Axis]) -> Expr:
+    """From a density of natural values to one of the axes' coordinates, under the same names."""
+    coordinates = [(axis, parameter(axis.name)) for axis in axes]
+    placed = substitute(log_density, {u: axis.value_of(u) for axis, u in coordinates})
+    return total([placed, *(axis.log_slope_of(u) for axis, u in coordinates)])
+
+
+class ModelTarget(Target):
+    """One density for each group of the summary: its prior times its likelihood.
+
+    `log_density` leaves out `likelihood.constant`.
+    """
+
+    @quietly
+    def __init__(self, model: Model, plan: Plan, summary: Summary) -> None:
+        self.model, self.plan, self.summary, self.size = model, plan, summary, summary.size
+        self.log_prior = log_prior_of(model.prior.parameters)
+        self.structure = structure = analyse(model, self.log_prior)
+        self.likelihood = log_likelihood(plan, summary)
+        self.simple, self.free_scale = structure.simple, structure.free_scale
+        self.delicate = self.opaque = structure.opaque
+        self.constrained = bool(structure.walls)
+        limits = zip(plan.ceilings, summary.maxima.T, strict=True)
+        walls = [model.inline(each.limit) - for_each_group(most) for each, most in limits]
+        self._finder = BreakFinder(
+            [*walls, *structure.walls, *structure.switches],
+            structure.marks,
+            structure.phases,
+            SeenRows(plan, summary),
+        )
+        self.axes = bare = tuple(
+            axis_for(p.distribution, model.prior.ranges, p.name) for p in model.prior.parameters
+        )
+        prior = prior_starts(model, bare)
+        self._starts = interleaved(
+            prior, data_starts(prior, bare, *seen_values(model, plan, summary))
+        )
+        self.axes = tuple(self._surveyed(axis, n) for n, axis in enumerate(bare))
+        kept = set() if model.indexes else set(plan.kept_columns)
+        curves = [each for each in structure.curves if each.residual.columns <= kept]
+        self.levers = self._levers([each for each in structure.curves if each not in curves])
+        for curve in curves:
+            fitted = subset_starts(curve, bare, self._starts, plan, summary)
+            self._starts = np.concatenate([self._starts, fitted], axis=2)
+        if structure.marks and self.size == 1:
+            self._starts = np.concatenate(
+                [self._starts, *map(self._at_marks, range(len(bare)))], axis=2
+            )
+        self.nesting = tuple(sorted(range(len(bare)), key=self._ease))
+        self._steps: dict[tuple[int, ...], int] = {}
+        self.cost = self.cost_along(self.nesting)
+
+    @property
+    def creases(self) -> float:
+        """How many kinks or jumps run aslant of the axes: one a row, in a Laplace regression."""
+        smooth = {axis.name for axis in self.axes if not axis.discrete}
+        aslant = [
+            s for s in self.structure.switches if s.columns and len(s.parameters & smooth) > 1
+        ]
+        return len(aslant) * self.likelihood.cost
+
+    def cost_along(self, free: tuple[int, ...]) -> float:
+        if free not in self._steps:
+            self._steps[free] = self._steps_along({self.axes[axis].name for axis in free})
+        row_cost = CELL_COST * self._steps[free] * self.likelihood.cost
+        return POINT_COST + STEP_COST * len(self._program) + row_cost
+
+    def _steps_along(self, names: set[str]) -> int:
+        """The operations for each row, at a point that is new only in these parameters."""
+        steps = 0
+        for tile in self.plan.tiles:
+            varies = tuple(bool(names & self.model.inline(p).parameters) for p in tile.of_point)
+            if any(varies) and (self.summary.size > 1 or tile.linear_form(varies) is None):
+                steps += len(tile.body) + 1 + len(tile.products)
+        return steps
+
+    def _levers(self, unfitted: Sequence[Curve]) -> tuple[int, ...]:
+        """The coefficients of the curves that get no starts from rows, or that are hidden."""
+        names = {name for each in unfitted for name in each.residual.parameters}
+        names.update(self.model.names if self.structure.hidden else ())
+        free = [n for n, axis in enumerate(self.axes) if axis.linear and not axis.discrete]
+        return tuple(n for n in free if self.axes[n].name in names)[:MAX_LEVERS]
+
+    def _at_marks(self, position: int) -> Floats:
+        """Starts with one axis at each place where the density may have a narrow peak."""
+        axis, known = (
+            self.axes[position],
+            {n: u[:1] for n, u in enumerate(self._starts[0]) if n != position},
+        )
+        marks = self.breaks(position, np.zeros(1, dtype=int), known).landmarks[0]
+        marks = np.unique(marks[(marks >= axis.reach[0]) & (marks <= axis.reach[1])])
+        if axis.rough or axis.discrete:  # a line will be cut there anyway
+            marks = marks[:0]
+        most = max(int(MARK_COST / max(self.likelihood.cost, 1)), 16)
+        marks = marks[:: len(marks) // most + 1]
+        starts = self._starts[..., np.arange(len(marks)) % 4]
+        starts[0, position] = marks
+        return starts
+
+    def _surveyed(self, axis: Axis, position: int) -> Axis:
+        low, high = self._starts[:, position].min(), self._starts[:, position].max()
+        margin = 0.0 if high > low else max(1.0, 1e-6 * abs(low))
+        axis = replace(axis, span=(float(low - margin), float(high + margin)))
+        structure = self.structure
+        rough = any(axis.name in each.parameters for each in structure.switches)
+        rough |= any(
+            each.name == axis.name and each.distribution.landmarks()
+            for each in self.model.prior.parameters
+        )
+        if not rough and any(axis.name in phase.parameters for phase in structure.phases):
+            typical = {
+                a.name: a.natural(u[:1, None])
+                for a, u in zip(self.axes, self._starts[0], strict=True)
+            }
+            rough = self._finder.periods(axis, typical) > SMOOTH_PERIODS
+        return replace(axis, rough=rough)
+
+    def _ease(self, position: int) -> tuple[bool, ...]:
+        """Sorts the axes that most need a line of their own to the outside."""
+        axis, bend = self.axes[position], self.structure.bends[self.axes[position].name]
+        constrained = any(axis.name in wall.parameters for wall in self.structure.walls)
+        return not axis.discrete, not axis.rough, not constrained, bend < 3, axis.linear, bend < 2
+
+    @property
+    def log_likelihood(self) -> Expr:
+        """In the parameters' natural values."""
+        return self.model.inline(where(self.likelihood.holds, self.likelihood.varying, -math.inf))
+
+    @cached_property
+    def natural_density(self) -> Expr:
+        # Outside the prior's support the likelihood need not even be defined.
+        inside, possible = self.log_prior, ONE
+        if inside.op == "where" and inside.args[2] is MINUS_INFINITY:
+            possible, inside, _ = inside.args
+        return where(possible, inside + self.log_likelihood, -math.inf)
+
+    @cached_property
+    def _expression(self) -> Expr:
+        return in_coordinates(self.natural_density, self.axes)
+
+    @cached_property
+    def _prior(self) -> Program:
+        return Program(in_coordinates(self.log_prior, self.axes))
+
+    @cached_property
+    def _program(self) -> Program:
+        return Program(self._expression)
+
+    @cached_property
+    def _magnitude(self) -> Program:
+        return Program(*summands(self._expression))
+
+    def _values(self, members: Ints, coordinates: Sequence[Floats]) -> dict[str, Any]:
+        values: dict[str, Any] = {GROUP.value: members[:, None]}
+        return values | {axis.name: u for axis, u in zip(self.axes, coordinates, strict=True)}
+
+    def log_density(self, members: Ints, coordinates: Sequence[Floats]) -> Floats:
+        [values] = self._program(self._values(members, coordinates))
+        shape = len(members), max((u.shape[1] for u in coordinates), default=1)
+        return values if np.shape(values) == shape else np.full(shape, values)
+
+    def prior_part(self, coordinates: Sequence[Floats]) -> Floats:
+        values = {axis.name: u for axis, u in zip(self.axes, coordinates, strict=True)}
+        return np.asarray(self._prior(values)[0])
+
+    def rounding(self, members: Ints, coordinates: Sequence[Floats]) -> Floats:
+        sizes = sum(map(np.abs, self._magnitude(self._values(members, coordinates))))
+        return np.asarray(2 * EPSILON * sizes + np.zeros((len(members), 1)))
+
+    def starts(self, members: Ints) -> Floats:
+        return self._starts if self.size == 1 else self._starts[members]
+
+    def breaks(self, axis: int, members: Ints, known: Mapping[int, Floats]) -> Breaks:
+        return self._finder.breaks(self.axes, axis, members, known)
+
+    def subsample(self) -> Target:
+        return self._subsample
+
+    @cached_property
+    def _subsample(self) -> Target:
+        if self.size > 1 or self.constrained or self.likelihood.cost < 2 * SUBSAMPLE_ROWS:
+            return self
+        block = sample_of(self.summary, SUBSAMPLE_ROWS)
+        assert block is not None
+        few = copy.copy(self)
+        for name in ("natural_density", "_expression", "_program", "_magnitude"):
+            vars(few).pop(name, None)
+        few.likelihood = log_likelihood(self.plan, replace(self.summary, blocks=(block,)))
+        few.cost = self.cost * few.likelihood.cost / self.likelihood.cost
+        return few

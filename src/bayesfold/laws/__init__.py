@@ -1,0 +1,1 @@
+"""One-dimensional distributions: closed form, tabulated, mixture, maximum."""

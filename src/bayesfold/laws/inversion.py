@@ -1,0 +1,107 @@
+"""Quantiles from a cdf, and the places where a test changes its answer."""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy import special
+
+from bayesfold.arrays import Flags, Floats, Ints
+from bayesfold.laws.axes import Axis
+from bayesfold.threads import quietly
+
+MAX_WIDENINGS = 200
+SCORE_TOLERANCE = 1e-11
+TIE = 1e-12  # a discrete cdf that misses a level by only this much has reached it
+
+# From the (n,) positions of some queries and a value for each, to P(X > x) if the flag is set,
+# and otherwise to P(X <= x).
+Tail = Callable[[Ints, Floats, bool], Floats]
+
+
+def sided(tail: Tail, rows: Ints, x: Floats, upper: Flags) -> Floats:
+    """The upper tail for the queries that are `upper`, and the lower one for the rest."""
+    found = np.empty(len(x))
+    for side in (False, True):
+        if (chosen := upper == side).any():
+            found[chosen] = tail(rows[chosen], x[chosen], side)
+    return found
+
+
+@quietly
+def invert(
+    tail: Tail, q: Floats, axis: Axis, start: Floats, width: Floats, close: float = SCORE_TOLERANCE
+) -> Floats:
+    """The least x with cdf(x) >= q, for (n,) queries, to within `close` in normal scores.
+
+    `start` and `width` say, in natural values, where to begin and how far to look.
+    """
+    upper = q > 0.5
+    wanted = special.ndtri(
+        np.where(upper, 1 - q, q) * (1 + TIE * axis.discrete * np.where(upper, 1, -1))
+    )
+
+    def excess(u: Floats, rows: Ints) -> Floats:
+        """In normal scores, in which most cdfs are nearly straight."""
+        found = sided(tail, rows, axis.natural(u), upper[rows])
+        scores = np.clip(special.ndtri(np.clip(found, 0, 1)), -40, 40)
+        return np.asarray((scores - wanted[rows]) * np.where(upper[rows], -1, 1))
+
+    centre = np.clip(np.nan_to_num(axis.coordinate(start)), *axis.reach)
+    step = (
+        np.where(np.isfinite(width) & (width > 0), width, 1.0)
+        if axis.linear
+        else np.full(len(q), 0.25)
+    )
+    if axis.discrete:
+        centre, step = np.round(centre), np.ceil(step if axis.values is None else 1.0 + 0 * step)
+    low, high = _bracket(excess, centre, step, axis)
+    rows = np.flatnonzero(high > low)
+    if axis.discrete:
+        while len(rows := rows[high[rows] - low[rows] > 1]):
+            middle = np.floor((low[rows] + high[rows]) / 2)
+            reached = excess(middle, rows) >= 0
+            high[rows[reached]], low[rows[~reached]] = middle[reached], middle[~reached]
+    elif len(rows):
+        from scipy.optimize.elementwise import find_root
+
+        tolerances = {"fatol": close, "xrtol": 1e-14, "xatol": 1e-300}
+        found = find_root(excess, (low[rows], high[rows]), args=(rows,), tolerances=tolerances)
+        # A cdf that is computed to a tolerance may change sides at an end of its bracket.
+        nearer = np.where(np.abs(found.f_bracket[0]) < np.abs(found.f_bracket[1]), *found.bracket)
+        high[rows] = np.where(np.isnan(found.x), nearer, found.x)
+    return np.asarray(axis.natural(high))
+
+
+def _bracket(
+    excess: Callable[[Floats, Ints], Floats], centre: Floats, step: Floats, axis: Axis
+) -> tuple[Floats, Floats]:
+    """Step outward until the excess changes sign. At the end of the axis, both are that end."""
+    rows = np.arange(len(centre))
+    rising = excess(centre, rows) < 0
+    inner, outer = centre.copy(), centre.copy()
+    for turn in range(MAX_WIDENINGS):
+        inner[rows] = outer[rows]
+        outer[rows] = np.clip(
+            centre[rows] + np.where(rising[rows], 1, -1) * step[rows] * 3.0**turn, *axis.reach
+        )
+        rows = rows[
+            ((excess(outer[rows], rows) < 0) == rising[rows]) & (outer[rows] != inner[rows])
+        ]
+        if not len(rows):
+            break
+    return np.minimum(inner, outer), np.maximum(inner, outer)
+
+
+def last_before_change(test: Callable[[Floats], Flags], low: Floats, high: Floats) -> Floats:
+    """The last double at which `test` still answers as at `low`, found by halving their bits."""
+    sign = np.int64(-(2**63))
+
+    def flip(bits: Ints) -> Ints:  # between a double's bits and integers in the same order
+        return np.where(bits < 0, sign - bits, bits)
+
+    left, right, first = flip(low.view(np.int64)), flip(high.view(np.int64)), test(low)
+    while len(left) and (right - 1 > left).any():
+        middle = (left >> 1) + (right >> 1) + (left & right & 1)
+        same = test(flip(middle).view(np.float64)) == first
+        left, right = np.where(same, middle, left), np.where(same, right, middle)
+    return np.asarray(flip(left).view(np.float64))

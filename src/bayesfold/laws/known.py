@@ -1,0 +1,121 @@
+"""Distributions whose arguments are known numbers."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import cached_property
+
+import numpy as np
+from scipy import special
+
+from bayesfold.arrays import Floats, Ints, sums_by
+from bayesfold.laws.axes import Axis
+from bayesfold.laws.inversion import invert
+from bayesfold.laws.law import Law
+from bayesfold.model.distributions import Distribution, Plain
+from bayesfold.model.expression import Expr, column, number
+from bayesfold.model.finite import Choice
+from bayesfold.model.functions import exp
+from bayesfold.model.program import Program
+from bayesfold.model.ranges import Range, range_of
+from bayesfold.threads import quietly
+
+VALUE = column("#value")  # what a density, a tail or a quantile is asked at
+TABLE_SCORES = np.linspace(-7.0, 7.0, 8_193)
+
+
+def axis_for(distribution: Distribution, ranges: Mapping[str, Range], name: str = "") -> Axis:
+    """An axis that holds every value of the distribution."""
+    support = distribution.support
+    low, high = range_of(support.low, ranges).low, range_of(support.high, ranges).high
+    values = support.members.values if support.members else None
+    return Axis(name, low, high, support.discrete, values)
+
+
+class Known(Law):
+    """`distribution`, for each of `size` members, whose leaves have the (size,) `values`."""
+
+    def __init__(
+        self, distribution: Distribution, values: Mapping[str, Floats] | None = None, size: int = 1
+    ) -> None:
+        self.distribution, self.values, self.size = distribution, values or {}, size
+        ranges = {name: Range(x.min(), x.max()) for name, x in self.values.items() if len(x)}
+        self.axis = axis_for(distribution, ranges)
+        self._programs: dict[Expr, Program] = {}
+
+    def _compute(self, expression: Expr, members: Ints, x: Floats | float = 0.0) -> Floats:
+        if expression not in self._programs:
+            self._programs[expression] = Program(expression)
+        values = {name: each[members] for name, each in self.values.items()}
+        return np.asarray(
+            self._programs[expression](values | {VALUE.value: x})[0] + np.zeros(len(members))
+        )
+
+    def tail(self, members: Ints, x: Floats, upper: bool) -> Floats:
+        return self._compute(exp(self.distribution.log_tail(VALUE, upper)), members, x)
+
+    def density(self, members: Ints, x: Floats) -> Floats:
+        if not self.axis.discrete:  # on an open end, give the limit from inside
+            x = np.where(x == self.axis.low, np.nextafter(x, np.inf), x)
+            x = np.where(x == self.axis.high, np.nextafter(x, -np.inf), x)
+        return self._compute(exp(self.distribution.log_density(VALUE)), members, x)
+
+    @quietly
+    def quantile(self, members: Ints, q: Floats) -> Floats:
+        if (formula := self.distribution.quantile(VALUE)) is not None:
+            return self._compute(formula, members, q)
+        guess = self.distribution.guess(VALUE)
+        width = self._compute(guess, members, 0.7) - self._compute(guess, members, 0.3)
+
+        def tail(rows: Ints, x: Floats, upper: bool) -> Floats:
+            return self.tail(members[rows], x, upper)
+
+        return invert(tail, q, self.axis, self._compute(guess, members, q), np.abs(width))
+
+    def mean(self) -> Floats:
+        return self._compute(self.distribution.mean() or number(np.nan), np.arange(self.size))
+
+    def sd(self) -> Floats:
+        return np.sqrt(
+            self._compute(self.distribution.variance() or number(np.nan), np.arange(self.size))
+        )
+
+    @cached_property
+    def body(self) -> Law:
+        tabled = self.size == 1 and not self.axis.discrete and isinstance(self.distribution, Plain)
+        return _Tabled(self.distribution, self.values) if tabled else self
+
+    def closed_form(self, member: int) -> str | None:
+        law = self.distribution
+        if not isinstance(law, Plain):
+            return None
+        values = [self._compute(argument, np.array([member]))[0] for argument in law.arguments]
+        pairs = zip(law.family.arguments, values, strict=True)
+        return f"{law.name}({', '.join(f'{name}={value:.12g}' for name, value in pairs)})"
+
+
+class _Tabled(Known):
+    """Very many quantiles at once come from a table, to about 1e-7 of an sd."""
+
+    @quietly
+    def quantile(self, members: Ints, q: Floats) -> Floats:
+        if len(q) < 4 * len(TABLE_SCORES):
+            return super().quantile(members, q)
+        table = self.axis.coordinate(
+            super().quantile(members[: len(TABLE_SCORES)], special.ndtr(TABLE_SCORES))
+        )
+        if not np.isfinite(table).all():
+            return super().quantile(members, q)
+        place = (np.clip(special.ndtri(q), -6.999, 6.999) - TABLE_SCORES[0]) / (
+            TABLE_SCORES[1] - TABLE_SCORES[0]
+        )
+        cell = place.astype(int)
+        return np.asarray(self.axis.natural(table[cell] + (place - cell) * np.diff(table)[cell]))
+
+
+def atoms(values: Floats, probabilities: Floats) -> Known:
+    """The distribution with these probabilities at these values, which may repeat."""
+    if not np.all(values[1:] > values[:-1]):
+        values, position = np.unique(values, return_inverse=True)
+        probabilities = sums_by(position, probabilities)
+    return Known(Choice(values, probabilities / probabilities.sum()))

@@ -1,0 +1,58 @@
+"""What every one-dimensional distribution offers."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayesfold.arrays import Floats, Ints
+from bayesfold.laws.axes import Axis
+
+
+class Law(ABC):
+    """One distribution on the real line for each member of a batch.
+
+    The methods take (queries,) members, with a value or a probability for each.
+    """
+
+    axis: Axis  # holds every possible value
+    costly = False  # whether each figure is an average over many points
+
+    @abstractmethod
+    def tail(self, members: Ints, x: Floats, upper: bool) -> Floats:
+        """P(X > x) if `upper`, else P(X <= x)."""
+
+    @abstractmethod
+    def density(self, members: Ints, x: Floats) -> Floats:
+        """The density, or if discrete the probability."""
+
+    @abstractmethod
+    def quantile(self, members: Ints, q: Floats) -> Floats: ...
+
+    @abstractmethod
+    def mean(self) -> Floats:
+        """For every member: inf or NaN where it does not exist."""
+
+    @abstractmethod
+    def sd(self) -> Floats: ...
+
+    @property
+    def body(self) -> Law:
+        """The same, but tails beyond a probability of 1e-3 may be right only in absolute terms."""
+        return self
+
+    def closed_form(self, member: int) -> str | None:
+        return None
+
+    def draw(self, member: int, count: int, rng: np.random.Generator) -> Floats:
+        return self.body.quantile(np.full(count, member), rng.random(count))
+
+
+@dataclass(frozen=True)
+class Moments:
+    """Each (members,). A moment that does not exist is inf or NaN."""
+
+    mean: Floats
+    sd: Floats

@@ -1,0 +1,125 @@
+"""The mode and the highest-density region of one member of a law."""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy import special
+
+from bayesfold.arrays import Floats
+from bayesfold.laws.law import Law
+from bayesfold.threads import quietly
+
+SCORES = np.linspace(-5.5, 5.5, 221)
+ZOOMS = 4  # each narrows the cells that matter sixteenfold
+MAX_LISTED, DEAR_LISTED = 2_000_000, 5_000  # whole numbers; more are treated as continuous
+TILT = 1e-9  # breaks a level density's ties in favour of the centre
+
+
+def _quantiles(law: Law, member: int, q: Floats) -> Floats:
+    return law.quantile(np.full(len(q), member), q)
+
+
+def _spread(law: Law, member: int) -> Floats:
+    return np.unique(_quantiles(law.body, member, special.ndtr(SCORES[:: 4 if law.costly else 1])))
+
+
+def listed(law: Law, member: int, tail: float = 1e-8) -> tuple[Floats, Floats] | None:
+    """A discrete law's values and their probabilities, unless they are too many."""
+    if not law.axis.discrete:
+        return None
+    values = law.axis.values
+    if values is None:
+        low, high = _quantiles(law.body, member, np.array([tail, 1 - tail]))
+        if high - low > (DEAR_LISTED if law.costly else MAX_LISTED):
+            return None
+        some = np.union1d(_spread(law, member), [low, high])
+        values = np.arange(some[0], some[-1] + 1) if (some % 1 == 0).all() else some
+    return values, law.body.density(np.full(len(values), member), values)
+
+
+class _Profile:
+    """The log density on a grid that can be made finer where it matters."""
+
+    def __init__(self, law: Law, member: int) -> None:
+        self.law, self.member = law.body, member
+        x = _spread(law, member)
+        self.x, self.logs, self.below = np.empty((3, 0))
+        self.add(np.append(x, (x[1:] + x[:-1]) / 2))  # the midpoints find the gaps between modes
+
+    def add(self, x: Floats) -> None:
+        x = np.setdiff1d(np.round(x) if self.law.axis.discrete else x, self.x)
+        members, order = np.full(len(x), self.member), np.argsort(np.append(self.x, x))
+        below = self.law.tail(members, x, False)
+        logs = np.log(np.clip(self.law.density(members, x), 1e-300, 1e300)) - TILT * np.abs(
+            below - 0.5
+        )
+        self.x, self.logs, self.below = (
+            np.append(*pair)[order]
+            for pair in [(self.x, x), (self.logs, logs), (self.below, below)]
+        )
+
+    def zoom(self, cells: np.ndarray) -> None:
+        first, last = np.maximum(cells - 1, 0), np.minimum(cells + 2, len(self.x) - 1)
+        self.add(np.linspace(self.x[first], self.x[last], 49).ravel())
+
+    def ends(self, height: float) -> tuple[np.ndarray, Floats, Floats]:
+        """The cells in which the density passes `height`, and the region's ends and their cdfs."""
+        inside = self.logs >= height
+        cells = np.flatnonzero(np.diff(inside))
+        share = (height - self.logs[cells]) / np.diff(self.logs)[cells]
+        x, below = (each[cells] + share * np.diff(each)[cells] for each in (self.x, self.below))
+        if inside[0]:
+            x, below = np.append(self.edge(0), x), np.append(0.0, below)
+        if inside[-1]:
+            x, below = np.append(x, self.edge(-1)), np.append(below, 1.0)
+        return cells, x, below
+
+    def edge(self, end: int) -> float:
+        """The bound of the support, where the grid all but reaches it."""
+        bound = (self.law.axis.low, self.law.axis.high)[end]
+        return float(bound if abs(bound - self.x[end]) < 1e-3 * np.ptp(self.x) else self.x[end])
+
+
+@quietly
+def mode(law: Law, member: int) -> float:
+    if (table := listed(law, member)) is not None:
+        return float(table[0][table[1].argmax()])
+    profile = _Profile(law, member)
+    for _ in range(ZOOMS):
+        profile.zoom(profile.logs.argmax(axis=0, keepdims=True))
+    best = int(profile.logs.argmax())
+    return profile.edge(-bool(best)) if best in (0, len(profile.x) - 1) else float(profile.x[best])
+
+
+@quietly
+def highest_density(law: Law, member: int, level: float) -> list[tuple[float, float]]:
+    if (table := listed(law, member)) is not None:
+        values, probabilities = table
+        order = np.argsort(-probabilities, kind="stable")
+        inside = np.zeros(len(values) + 2, dtype=int)
+        inside[1 + order[: np.searchsorted(np.cumsum(probabilities[order]), level - 1e-12) + 1]] = 1
+        changes = np.flatnonzero(np.diff(inside))
+        return list(
+            zip(values[changes[::2]].tolist(), values[changes[1::2] - 1].tolist(), strict=True)
+        )
+    from scipy.optimize import brentq
+
+    profile = _Profile(law, member)
+
+    def excess(height: float) -> float:
+        return float(np.diff(profile.ends(height)[2])[::2].sum() - level)
+
+    for turn in range(ZOOMS + 1):
+        height = brentq(
+            excess,
+            profile.logs.min() - 1,
+            profile.logs.max() + 1,
+            xtol=1e-15,
+            maxiter=500,
+            disp=False,
+        )
+        cells, x, _ = profile.ends(height)
+        if turn < ZOOMS and len(cells):
+            profile.zoom(cells)
+    x = np.round(x) if law.axis.discrete else x
+    return list(zip(x[::2].tolist(), x[1::2].tolist(), strict=True))

@@ -1,0 +1,1 @@
+"""Averages over a posterior: expressions, predictions, and which is best."""

@@ -1,0 +1,235 @@
+"""Posterior averages of expressions, each computed until it is accurate enough."""
+
+from __future__ import annotations
+
+import itertools
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from bayesfold.arrays import Flags, Floats, Ints
+from bayesfold.eliminate.exact import Exact
+from bayesfold.errors import AccuracyWarning, InferenceError
+from bayesfold.integrate.posterior import Posterior
+from bayesfold.integrate.problem import Target
+from bayesfold.integrate.weighted_points import WeightedPoints
+from bayesfold.laws.law import Law
+from bayesfold.model.expression import Expr
+from bayesfold.model.program import Program
+from bayesfold.observations.tiles import TILE_CELLS
+from bayesfold.questions.far import Rays
+from bayesfold.questions.features import Features
+from bayesfold.questions.ratios import Ratios
+from bayesfold.threads import quietly
+
+WORST_ERROR = 0.03  # past this there is no answer, only a refusal
+INTEGRATE_FROM = 100_000  # points in a cloud, at least, from which integrating afresh is cheaper
+UNTOUCHED = 0.1  # a relative error this large shows that a cloud has missed what matters
+UNDERFLOW = 1e-100  # below about this, the squares that make an error estimate are lost
+BEST_SAMPLE = 1e-5  # no cloud of samples has a smaller error
+RESIZE, RESIZINGS = 10.0, 3  # an average this much below its guess is integrated again, so often
+MARKED_QUERIES = 32  # are enough to tell which features are narrow
+GAP_NODES = 100.0  # a spike between two nodes may hold the weight of this many nodes
+
+# From some queries' positions and their values so far, to the absolute error allowed in each.
+Allowance = Callable[[Ints, Floats], Floats]
+
+
+def fell_short(what: str, error: float, target: float) -> None:
+    """Say what was reached, or refuse if that is too little."""
+    if not error <= WORST_ERROR:
+        raise InferenceError(
+            f"{what} could not be computed accurately (error {error:.1g}), and may not exist. "
+            "Use the median and an interval, or work from sample()."
+        )
+    message = f"{what} is accurate to {error:.2g}, short of the target {target:.1g}."
+    warnings.warn(message, AccuracyWarning, stacklevel=2)
+
+
+@dataclass(frozen=True)
+class _Estimate:
+    """What one cloud says of each query. `unseen` bounds what lies outside the cloud, and `size`
+    is a finite, positive scale for the value."""
+
+    value: Floats
+    error: Floats
+    unseen: Floats
+    size: Floats
+
+
+class _Best:
+    """The best value so far for each query, and the positions of those still `waiting`."""
+
+    def __init__(self, count: int, allowed: Allowance) -> None:
+        self.values, self.errors = np.zeros(count), np.full(count, np.inf)
+        self.waiting, self.integrated = np.arange(count), np.zeros(count, dtype=bool)
+        self._allowed = allowed
+
+    def of(self, rows: Mapping[str, Floats]) -> dict[str, Floats]:
+        return {name: x[self.waiting] for name, x in rows.items()}
+
+    @property
+    def room(self) -> Floats:
+        return np.nan_to_num(self._allowed(self.waiting, self.values[self.waiting]), posinf=0)
+
+    @property
+    def shortfall(self) -> float:
+        return float((self.errors[self.waiting] / self.room).max())
+
+    def offer(self, values: Floats, errors: Floats, integrated: bool = False) -> Flags:
+        """Return which of the waiting queries go on waiting.
+
+        A later cloud always beats an earlier one, but must show that it beats an integral.
+        """
+        new = ~(self.integrated[self.waiting] & (self.errors[self.waiting] <= errors))
+        at = self.waiting[new]
+        self.values[at], self.errors[at], self.integrated[at] = values[new], errors[new], integrated
+        rough = self.errors[self.waiting] > self.room
+        self.waiting = self.waiting[rough]
+        return rough
+
+
+@dataclass
+class Averager:
+    """Averages over a posterior whose axes are the parameters `names`.
+
+    A `target` shows what lies beyond the clouds. If it is `integrable`, what they cannot settle
+    is found as a ratio of two integrals, which also shows when an average does not exist.
+    """
+
+    names: Sequence[str]
+    posterior: Posterior
+    tolerance: float
+    target: Callable[[], Target] | None = None
+    integrable: bool = True
+    _clouds: list[WeightedPoints] = field(default_factory=list)
+
+    @cached_property
+    def source(self) -> Iterator[WeightedPoints]:
+        return self.posterior.point_sets()
+
+    def alone(self, name: str, law: Law, tolerance: float) -> Averager:
+        """For expressions in one parameter, whose own `law` gives finer clouds."""
+        if len(self.names) == 1:
+            return self
+        alone = Exact([law], np.zeros(1), np.zeros(1))
+        return Averager([name], alone, tolerance, self.target, self.integrable)
+
+    def draw(self, count: int, rng: np.random.Generator) -> dict[str, Floats]:
+        return dict(zip(self.names, self.posterior.draw(count, rng), strict=True))
+
+    def point_sets(self) -> Iterator[WeightedPoints]:
+        for position in itertools.count():
+            if position == len(self._clouds):
+                self._clouds += itertools.islice(self.source, 1)
+            if position == len(self._clouds):
+                return
+            yield self._clouds[position]
+
+    def values(self, cloud: WeightedPoints) -> dict[str, Floats]:
+        return dict(zip(self.names, cloud.points, strict=True))
+
+    @quietly
+    def mean(
+        self,
+        what: str,
+        expression: Expr,
+        rows: Mapping[str, Floats],
+        allowed: Allowance,
+        logarithm: bool = False,
+    ) -> Floats:
+        """The average of `expression`, or if that is a `logarithm`, of its exponential.
+
+        `rows` gives the expression's columns, with one value for each query.
+        """
+        count = max(map(len, rows.values()), default=1)
+        best, features = _Best(count, allowed), Features(expression, logarithm)
+        may_integrate = self.target is not None and self.integrable
+        for cloud in self.point_sets():
+            guess = self._estimate(cloud, features, best.of(rows), len(best.waiting))
+            rough = best.offer(guess.value, guess.error + guess.unseen)
+            # A larger cloud would be too dear, or would still not reach far enough.
+            costly = 8 * len(cloud.weights) > max(INTEGRATE_FROM, 3 * self.posterior.evaluations)
+            if (
+                may_integrate
+                and rough.any()
+                and (costly or (guess.unseen > guess.error)[rough].any())
+            ):
+                may_integrate = False
+                self._integrate(best, features, rows, guess.size[rough])
+            if not len(best.waiting):
+                return best.values
+            reached = self.tolerance * best.shortfall
+            beyond_samples = best.integrated[best.waiting].all() and reached < BEST_SAMPLE
+            if beyond_samples or (not may_integrate and np.isinf(best.errors[best.waiting]).all()):
+                break
+        fell_short(what, reached, self.tolerance)
+        return best.values
+
+    def _integrate(
+        self, best: _Best, features: Features, rows: Mapping[str, Floats], sizes: Floats
+    ) -> None:
+        """The accuracy rests on the `sizes`, which a cloud may have misjudged."""
+        assert self.target is not None
+        cloud, step = next(self.point_sets()), len(best.waiting) // MARKED_QUERIES + 1
+        some = {name: x[::step, None] for name, x in best.of(rows).items()}
+        marks = list(features.marks(cloud, self.values(cloud) | some))
+        log_mass = self.posterior.log_mass[0]
+        ratios = Ratios(self.target(), log_mass, self.tolerance, lambda: self._rays, marks)
+        for _ in range(1 if features.logarithm else RESIZINGS):
+            if (found := ratios.averages(features, best.of(rows), sizes, best.room)) is None:
+                return
+            rough = best.offer(*found, integrated=True)
+            guessed, sizes = sizes[rough], (np.abs(found[0]) + found[1])[rough]
+            if not (sizes < guessed / RESIZE).any():
+                return
+
+    def _estimate(
+        self, cloud: WeightedPoints, features: Features, rows: Mapping[str, Floats], count: int
+    ) -> _Estimate:
+        expression, logarithm = features.expression, features.logarithm
+        program = Program(expression)
+        step, values = max(1, TILE_CELLS // len(cloud.weights)), self.values(cloud)
+        found, errors, missed = np.zeros((3, count))
+        unseen: Floats = np.zeros(count)
+        for start in range(0, count, step):
+            part = slice(start, start + step)
+            given = values | {name: x[part, None] for name, x in rows.items()}
+            cells = np.broadcast_to(program(given)[0], (len(found[part]), len(cloud.weights)))
+            found[part], errors[part] = cloud.average(np.exp(cells) if logarithm else cells)
+            if cloud.replicates > 1:
+                missed[part] = features.missed(cloud, given, bool(self.target) and self.integrable)
+            if logarithm and cloud.smooth_only:
+                missed[part] += _between_nodes(cloud, cells, found[part], errors[part])
+        sizes = np.abs(found) + errors + missed
+        if self.target and cloud.replicates > 1 and not logarithm:
+            unseen, limits = self._rays.beyond(cloud, list(self.names), expression, rows, count)
+            # An infinite value in the cloud may be no more than an overflow.
+            unseen = np.where(np.isfinite(sizes) | (not self.integrable), unseen, np.inf)
+            errors, unseen = np.where(limits == 0, [np.nan_to_num(errors, posinf=0), unseen], 0)
+            found = np.where(limits == 0, found, limits)
+        elif self.target and self.integrable and cloud.replicates > 1:
+            # A probability that the cloud hardly touches may come from anywhere outside it.
+            unseen = np.where(errors >= UNTOUCHED * found - UNDERFLOW, cloud.unseen_share, 0.0)
+        sizes = np.where(np.isfinite(sizes) & (sizes > 0), sizes, 1.0)
+        if len(self.names) == 1:  # a line is integrated sooner than it is sampled
+            return _Estimate(found, errors, unseen + missed, sizes)
+        return _Estimate(found, errors + missed, unseen, sizes)
+
+    @cached_property
+    def _rays(self) -> Rays:
+        assert self.target is not None
+        return Rays.of(self.target())
+
+
+def _between_nodes(cloud: WeightedPoints, logs: Floats, found: Floats, errors: Floats) -> Floats:
+    """How much of each probability may lie in a spike too narrow for the rule's nodes."""
+    shares, chances = logs + np.log(cloud.weights), np.exp(logs)
+    top, nearest = shares.max(axis=1), shares.argmax(axis=1)
+    sharp = ~cloud.resolves(chances * np.maximum(1 - chances, 0))  # a spike, or a tail's ramp
+    lost = (errors >= UNTOUCHED * found - UNDERFLOW) | (sharp & (found < 0.5))
+    hidden = np.where(lost & (top > -np.inf), GAP_NODES * cloud.weights[nearest], 0.0)
+    return np.asarray(hidden + sharp * np.minimum(found, np.abs(1 - found)))

@@ -1,0 +1,1 @@
+"""The probability of being best, and the expected loss."""

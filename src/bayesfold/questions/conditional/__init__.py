@@ -1,0 +1,1 @@
+"""Questions about eliminated parameters, as mixtures of their conditional laws."""

@@ -1,0 +1,171 @@
+"""Points of the shared parameters together with some groups, for questions that span them.
+
+Given the shared parameters a group is its conditional quantile at a uniform level.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+import numpy as np
+from scipy import special
+
+from bayesfold.arrays import Floats, Ints, sums_by
+from bayesfold.eliminate.conditionals import Conditionals
+from bayesfold.integrate.posterior import Posterior
+from bayesfold.integrate.weighted_points import REPLICATES, WeightedPoints, quasi_uniforms
+from bayesfold.laws.law import Law
+from bayesfold.threads import quietly
+
+SCORE_STEP = 0.25  # at most. Each of a rule's two grids takes every other normal score
+RIM = 0.3  # in normal scores: what lies this near an end shows what may lie beyond it
+HIGHEST_SCORE = 7.5  # past this, a level is too near 1 for a double
+# A replicate has 2 ** power levels: where nothing is shared, and over a rule.
+POWERS, RULE_POWERS = (10, 13, 16, 18), (12, 15)
+MOST_POINTS = 2**21  # in a cloud
+BUDGETS = (0, 2**14, 2**18, MOST_POINTS)  # points that the first rules may be refined to, in turn
+# Levels for each shared point, whose conditional laws are the dear part. An event in groups
+# is a step in their levels but smooth in the shared parameters, so it gains most from many.
+REPEATS, MANY_REPEATS = 8, 64
+
+
+def with_levels(
+    point_sets: Iterable[WeightedPoints], count: int, groups: Conditionals, repeats: int = REPEATS
+) -> Iterator[WeightedPoints]:
+    """Clouds whose last `count` axes are uniform levels. Equal shared points lie together."""
+    lowest, ruled = groups.lowest_score, count == 1 and not groups.axis.discrete
+    for height, cloud in enumerate(point_sets):
+        size = len(cloud.weights)
+        if ruled and cloud.replicates <= 2:
+            # What is averaged may be sharp in the level, so each rule has finer scores.
+            for budget in BUDGETS if cloud.replicates == 1 else BUDGETS[: height + 1][-1:]:
+                steps = max(round((HIGHEST_SCORE - lowest) / SCORE_STEP), budget // size - 1)
+                if size * steps < MOST_POINTS:
+                    yield _with_scores(cloud, np.linspace(lowest, HIGHEST_SCORE, steps + 1))
+        elif cloud.replicates == 1:  # nothing is shared
+            yield from (_scattered(cloud, count, power) for power in POWERS)
+        elif cloud.replicates == 2 and count > 1:
+            yield from (_scattered(cloud, count, power) for power in RULE_POWERS)
+        elif cloud.replicates > 2 and size * REPEATS <= 2 * MOST_POINTS:
+            yield _repeated(cloud, count, repeats if size * repeats <= MOST_POINTS else REPEATS)
+
+
+def _with_scores(rule: WeightedPoints, scores: Floats) -> WeightedPoints:
+    """The product of a rule and the trapezoid rule over one level's normal score.
+
+    Each grid of the one meets each of the other: a mere pair would err alike across a ridge.
+    """
+    own, score = np.indices((len(rule.weights), len(scores))).reshape(2, -1)
+    ends = (scores < scores[0] + RIM) | (scores > scores[-1] - RIM)
+    boundary = ends[score] | (rule.boundary is not None and rule.boundary[own])
+    points = np.vstack([rule.points[:, own], special.ndtr(scores[score])])
+    log_weights, replicate = rule.log_weights[own] - scores[score] ** 2 / 2, rule.replicate[own]
+    return WeightedPoints(
+        points, log_weights, 2 * replicate + score % 2, 2 * rule.replicates, boundary
+    )
+
+
+def _scattered(rule: WeightedPoints, count: int, power: int) -> WeightedPoints:
+    """Quasi-random levels, dealt out to a rule's nodes. The replicates take its grids in turn."""
+    uniforms, replicate = quasi_uniforms(count + 1, power)
+    own, dues = np.empty(len(replicate), dtype=int), np.sqrt(rule.weights)
+    dues *= 2**power / sums_by(rule.replicate, dues)[rule.replicate]
+    for grid in range(rule.replicates):
+        running = np.cumsum(dues * (rule.replicate == grid))
+        dealt = replicate % rule.replicates == grid
+        own[dealt] = np.searchsorted(running, uniforms[-1, dealt] * running[-1])
+    order = np.argsort(own, kind="stable")
+    own, replicate = own[order], replicate[order]
+    # A node that is due two levels is sure of one, and can keep its weight exactly.
+    hands = own * REPLICATES + replicate
+    sizes = np.where(dues[own] >= 2, np.bincount(hands)[hands], dues[own])
+    points = np.vstack([rule.points[:, own], uniforms[:-1, order]])
+    boundary = None if rule.boundary is None else rule.boundary[own]
+    return WeightedPoints(
+        points, rule.log_weights[own] - np.log(sizes), replicate, REPLICATES, boundary
+    )
+
+
+def _repeated(sample: WeightedPoints, count: int, repeats: int) -> WeightedPoints:
+    """Each point of a sample, with the next few of its replicate's quasi-random levels."""
+    own = np.repeat(np.argsort(sample.replicate, kind="stable"), repeats)
+    replicate = sample.replicate[own]
+    rank = np.arange(len(own)) - np.searchsorted(replicate, replicate)
+    power, shared = int(np.ceil(np.log2(rank.max() + 1))), len(sample.points)
+    levels = quasi_uniforms(shared + count, power, seed=1)[0][shared:]
+    points = np.vstack([sample.points[:, own], levels[:, (replicate % REPLICATES << power) + rank]])
+    return WeightedPoints(points, sample.log_weights[own], replicate, sample.replicates)
+
+
+def runs(points: Floats) -> tuple[Floats, Ints]:
+    """The (axes, n) points without their immediate repeats, and each one's position there."""
+    fresh = np.append(True, (points[:, 1:] != points[:, :-1]).any(axis=0))
+    return points[:, fresh], np.cumsum(fresh) - 1
+
+
+def members_in(part: slice, position: Ints, kinds: int) -> tuple[slice, Ints]:
+    """The repeated points that a `part` of their runs covers, and their members in its law."""
+    some = slice(*np.searchsorted(position, [part.start, part.stop]))
+    columns = position[some] - part.start
+    return some, np.arange(kinds)[:, None] * (columns[-1] + 1) + columns
+
+
+@quietly
+def quantiles(groups: Conditionals, kinds: Ints, points: Floats, levels: Floats) -> Floats:
+    """From (k,) kinds, (shared, n) points and (k, n) levels to the groups' (k, n) values."""
+    found, (points, position) = np.empty(levels.shape), runs(points)
+    for rows, part in groups.tiles(len(kinds), points.shape[1]):
+        law = groups.law(kinds[rows], points[:, part])
+        some, members = members_in(part, position, len(kinds[rows]))
+        values = law.quantile(members.ravel(), levels[rows, some].ravel())
+        found[rows, some] = values.reshape(members.shape)
+    return found
+
+
+class Joint(Posterior):
+    """The shared axes, then one for each of `kinds`; or with None, one axis of uniform levels.
+
+    Its clouds are built, once, on these `rungs` of the shared parameters.
+    """
+
+    def __init__(
+        self,
+        shared: Posterior,
+        rungs: Iterable[WeightedPoints],
+        groups: Conditionals,
+        kinds: Ints | None,
+    ) -> None:
+        self.shared, self.rungs, self.groups, self.kinds = shared, rungs, groups, kinds
+        self.count = 1 if kinds is None else len(kinds)
+        self.method, self.log_mass = shared.method, shared.log_mass
+        self.dimensions = shared.dimensions + self.count
+
+    @property
+    def evaluations(self) -> int:
+        return self.shared.evaluations
+
+    def error(self) -> Floats:
+        return self.shared.error()
+
+    def marginal(self, axis: int) -> Law:
+        return self.shared.marginal(axis)
+
+    def _natural(self, points: Floats) -> Floats:
+        if self.kinds is None:
+            return points
+        shared, levels = np.split(points, [self.shared.dimensions])
+        return np.vstack([shared, quantiles(self.groups, self.kinds, shared, levels)])
+
+    def point_sets(self) -> Iterator[WeightedPoints]:
+        repeats = REPEATS if self.kinds is None or self.method == "sampling" else MANY_REPEATS
+        ruled = False
+        for cloud in with_levels(self.rungs, self.count, self.groups, repeats):
+            if ruled and self.kinds is None and not cloud.smooth_only:
+                return  # a sample would miss a prediction's far tail, and show no error
+            ruled = cloud.smooth_only
+            yield replace(cloud, points=self._natural(cloud.points))
+
+    def draw(self, count: int, rng: np.random.Generator) -> Floats:
+        shared = self.shared.draw(count, rng)
+        return self._natural(np.vstack([shared, rng.random((self.count, count))]))

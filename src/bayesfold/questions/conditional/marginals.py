@@ -1,0 +1,215 @@
+"""The groups' marginals as a law with one member for each kind, accurate to a tolerance."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import special
+
+from bayesfold.arrays import EPSILON, Flags, Floats, Ints
+from bayesfold.eliminate.scalar.grids import FINE
+from bayesfold.integrate.quadrature.lattice import stretched
+from bayesfold.integrate.quadrature.tabled import Tabled, misfits, slopes_of
+from bayesfold.integrate.weighted_points import WeightedPoints
+from bayesfold.laws.law import Law, Moments
+from bayesfold.questions.averages import fell_short
+from bayesfold.questions.conditional.mixture import Attempt, Climbed, Mixtures
+from bayesfold.questions.conditional.refinement import SPARE, pruned
+from bayesfold.questions.predictive import BODY_TAIL, SMALLEST_TAIL, TAIL_SHARE
+from bayesfold.threads import quietly
+
+LANDMARKS = np.array([0.025, 0.05, 0.35, 0.5, 0.95, 0.975])  # the quantiles that vouch for a cloud
+MEDIAN = 3  # its position among them
+FAINT = 1e-15  # the least tail that a table holds
+CENTRAL = 0.0499  # a quantile with more than this on each side is judged in sds
+GAP_FACTOR = 100.0  # a quantile that moves more sds than this for a unit of probability is in a gap
+DENSITY_SHARE = 10.0  # a density is a derivative, so it is allowed this many times the tolerance
+SOLVED = 0.1  # the share of the tolerance that solving for a quantile may take
+
+
+class Shrunken(Law):
+    """Each kind's `LANDMARKS` are found when it is first asked for a quantile or a tail.
+
+    The height on the ladder at which they all settle is where its other central figures start.
+    """
+
+    def __init__(self, mixtures: Mixtures, tolerance: float) -> None:
+        self.mixtures, self.tolerance, self.axis = mixtures, tolerance, mixtures.axis
+        self.size = size = mixtures.groups.kinds.unseen
+        self._heights, self._widths, self._errors = np.full(size, -1), *np.zeros((2, size))
+        self._landmarks = np.zeros((size, len(LANDMARKS)))
+
+    @cached_property
+    def moments(self) -> Climbed:
+        """Each kind's mean and sd."""
+        kinds, mixtures = np.arange(self.size), self.mixtures
+        return mixtures.climb(kinds, mixtures.moments, self.tolerance, 0 * kinds, moments=True)
+
+    def mean(self) -> Floats:
+        return self.moments.values[:, 0]
+
+    def sd(self) -> Floats:
+        return self.moments.values[:, 1]
+
+    @quietly
+    def body_of(self, kind: int) -> Law | None:
+        """One kind's cdf as a table, which is quick to ask. None if it is too sharp for one."""
+        if self.axis.discrete:
+            return None
+        self._survey(kinds := np.full(len(FINE), kind))
+        centre, width = self._landmarks[[kind], MEDIAN], self._widths[[kind]]
+        x = self.axis.natural(centre + width * stretched(FINE[None])[0][0])
+
+        def attempt(cloud: WeightedPoints, rows: Ints) -> tuple[Floats, Floats]:
+            found, errors = self.mixtures.tails(cloud, kinds[rows], x[rows], FINE[rows] > 0)
+            return found, self._scaled(cloud, errors, np.maximum(found, BODY_TAIL))
+
+        tails = np.maximum(self._settled("A probability", kinds, attempt, False), FAINT)
+        odds = np.maximum.accumulate(special.logit(tails) * np.where(FINE > 0, -1, 1))[None]
+        slopes, even = slopes_of(odds), odds[:, ::2]
+        [error], _ = misfits(FINE, odds, slopes, even, slopes_of(even))
+        if not (error < self.tolerance and max(tails[0], tails[-1]) < BODY_TAIL / 100):
+            return None
+        moments = Moments(self.mean()[[kind]], self.sd()[[kind]])
+        return Tabled(self.axis, FINE, centre, width, odds, slopes, moments)
+
+    def errors(self, kinds: Ints) -> Floats:
+        """A bound for these kinds' moments and for all their central quantiles."""
+        self._survey(kinds)
+        quantiles = np.maximum(self._errors[kinds], self.tolerance) + self.mixtures.groups.law_error
+        return np.maximum(self.moments.errors[kinds], quantiles)
+
+    @quietly
+    def _survey(self, kinds: Ints) -> None:
+        kinds = np.unique(kinds[self._heights[kinds] < 0])
+        if not len(kinds):
+            return
+        centre = self.axis.coordinate(self.mean()[kinds])
+        widths = self.sd()[kinds] / np.exp(self.axis.log_slope(centre))
+        # On a logarithmic axis, a skewed law's moments say little of where its mass is.
+        if (wild := ~(widths > 0) | ~(widths < (np.inf if self.axis.linear else 1))).any():
+            centre[wild], widths[wild] = self.mixtures.guesses(kinds[wild])
+        self._widths[kinds] = widths
+        u = centre[:, None] + widths[:, None] * special.ndtri(LANDMARKS)
+
+        def attempt(cloud: WeightedPoints, rows: Ints) -> tuple[Floats, Floats]:
+            each, q = np.repeat(kinds[rows], len(LANDMARKS)), np.tile(LANDMARKS, len(rows))
+            found = self._solve(pruned(cloud, SPARE * self.tolerance), each, q, u[rows].ravel())
+            u[rows], errors = np.reshape(found, (2, len(rows), -1))
+            return u[rows], errors.max(axis=1)
+
+        # A sample that was too small for the moments is too small for quantiles.
+        sampled = not next(self.mixtures.ladder.rungs(moments=True)).smooth_only
+        found = self.mixtures.climb(
+            kinds, attempt, self.tolerance, self.moments.heights[kinds] * sampled
+        )
+        self._landmarks[kinds], self._errors[kinds] = found.values, found.errors
+        self._heights[kinds] = found.heights
+
+    def _solve(
+        self, cloud: WeightedPoints, kinds: Ints, q: Floats, u: Floats
+    ) -> tuple[Floats, Floats]:
+        """The quantiles' coordinates, and their errors on the scale of the tolerance."""
+        widths, close = self._widths[kinds], SOLVED * self.tolerance
+        u, errors, densities = self.mixtures.solve(cloud, kinds, q, u, widths, close)
+        if self.axis.discrete:
+            return u, errors
+        sd, tail = self.sd()[kinds], np.minimum(q, 1 - q)
+        unit = np.where(np.isfinite(sd), sd, widths * np.exp(self.axis.log_slope(u)))
+        in_sds = errors * np.fmin(1 / (densities * unit), GAP_FACTOR)
+        return u, np.where(tail > CENTRAL, in_sds + close, self._scaled(cloud, errors, tail))
+
+    def _scaled(self, cloud: WeightedPoints, errors: Floats, tails: Floats) -> Floats:
+        """Errors in probability, enlarged where the tail is small and must keep its digits."""
+        if cloud in self.mixtures.ladder.compact:  # far out, its two rules may agree by chance
+            errors = np.where(tails < BODY_TAIL, np.inf, errors)
+        share = max(TAIL_SHARE, self.tolerance / CENTRAL / 4)
+        allowed = share * np.maximum(tails, SMALLEST_TAIL)
+        return np.asarray(errors * np.maximum(1, self.tolerance / allowed))
+
+    def _settled(
+        self, what: str, kinds: Ints, attempt: Attempt, insist: Flags | bool = True
+    ) -> Floats:
+        """Below a kind's own height two grids may agree by chance, so its figures start there."""
+        self._survey(kinds)
+        found = self.mixtures.climb(kinds, attempt, self.tolerance, self._heights[kinds], insist)
+        short = insist & (found.errors > np.maximum(self._errors[kinds], self.tolerance))
+        if short.any():
+            fell_short(f"{what} of {self.axis.name}", found.errors[short].max(), self.tolerance)
+        return found.values
+
+    @quietly
+    def quantile(self, members: Ints, q: Floats) -> Floats:
+        self._survey(members)
+        nearest = np.abs(q[:, None] - LANDMARKS).argmin(axis=1)
+        u = self._landmarks[members, nearest]
+        rest = np.flatnonzero(np.abs(q - LANDMARKS[nearest]) > EPSILON)
+        if len(rest):
+            kinds, q = members[rest], q[rest]
+            shift = special.ndtri(q) - special.ndtri(LANDMARKS[nearest[rest]])
+            start = u[rest] + self._widths[kinds] * shift
+
+            def attempt(cloud: WeightedPoints, rows: Ints) -> tuple[Floats, Floats]:
+                start[rows], errors = self._solve(cloud, kinds[rows], q[rows], start[rows])
+                return start[rows], errors
+
+            u[rest] = self._settled("A quantile", kinds, attempt, np.minimum(q, 1 - q) > CENTRAL)
+        return np.asarray(self.axis.natural(u))
+
+    def tail(self, members: Ints, x: Floats, upper: bool) -> Floats:
+        def attempt(cloud: WeightedPoints, rows: Ints) -> tuple[Floats, Floats]:
+            sides = np.full(len(rows), upper)
+            found, errors = self.mixtures.tails(cloud, members[rows], x[rows], sides)
+            return np.minimum(found, 1), self._scaled(cloud, errors, found)
+
+        return self._settled("A probability", members, attempt) if len(x) else x
+
+    def density(self, members: Ints, x: Floats) -> Floats:
+        def attempt(cloud: WeightedPoints, rows: Ints) -> tuple[Floats, Floats]:
+            found, errors = self.mixtures.densities(cloud, members[rows], x[rows])
+            if self.axis.discrete:
+                return found, errors
+            typical = np.maximum(found, 1 / self.sd()[members[rows]])
+            return found, np.nan_to_num(errors / typical) / DENSITY_SHARE
+
+        return self._settled("The density", members, attempt) if len(x) else x
+
+
+@dataclass
+class Member(Law):
+    """One member of a batch, as a batch of one."""
+
+    law: Law
+    member: int
+    sample: Callable[[int, np.random.Generator], Floats]
+
+    def __post_init__(self) -> None:
+        self.axis = self.law.axis
+
+    @cached_property
+    def body(self) -> Law:
+        return (isinstance(self.law, Shrunken) and self.law.body_of(self.member)) or self
+
+    def tail(self, members: Ints, x: Floats, upper: bool) -> Floats:
+        return self.law.tail(members + self.member, x, upper)
+
+    def density(self, members: Ints, x: Floats) -> Floats:
+        return self.law.density(members + self.member, x)
+
+    def quantile(self, members: Ints, q: Floats) -> Floats:
+        return self.law.quantile(members + self.member, q)
+
+    def mean(self) -> Floats:
+        return self.law.mean()[[self.member]]
+
+    def sd(self) -> Floats:
+        return self.law.sd()[[self.member]]
+
+    def closed_form(self, member: int) -> str | None:
+        return self.law.closed_form(self.member)
+
+    def draw(self, member: int, count: int, rng: np.random.Generator) -> Floats:
+        return self.sample(count, rng)

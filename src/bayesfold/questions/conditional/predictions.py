@@ -1,0 +1,97 @@
+"""The next observation of some groups, as an average over the shared parameters and one level."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from bayesfold.arrays import Floats, Ints
+from bayesfold.eliminate.conditionals import Conditionals
+from bayesfold.laws.known import axis_for
+from bayesfold.laws.law import Law
+from bayesfold.model.distributions import Distribution
+from bayesfold.model.expression import Expr, call, column, parameter, substitute
+from bayesfold.model.ranges import Range
+from bayesfold.observations.summary import Rows
+from bayesfold.questions.averages import Allowance, Averager
+from bayesfold.questions.conditional.levels import Joint, quantiles
+from bayesfold.questions.conditional.refinement import Refinement
+from bayesfold.questions.predictive import BODY_TAIL, Predictive
+
+KIND, LEVEL = column("#kind"), parameter("#level")
+KEPT_CELLS = 8_000_000  # quantiles that are remembered
+
+
+def predicted(
+    law: Distribution,
+    rows: Rows,
+    kinds: Ints,
+    groups: Conditionals,
+    ladder: Refinement,
+    tolerance: float,
+) -> Law:
+    """`kinds` has the kind of each row's group."""
+    model, axes = groups.model, [*groups.shared, LEVEL.value]
+    value = call(_GroupValue(groups), KIND, LEVEL, *map(parameter, groups.shared))
+    quick, careful = (
+        Joint(ladder.posterior, each.rungs(), groups, None)
+        for each in (ladder, replace(ladder, compact=()))
+    )
+    averager = Averager(axes, careful, tolerance)
+    known = {name: Range(x.min(), x.max()) for name, x in rows.values.items()} | model.ranges
+    return Predictive(
+        law,
+        lambda part: substitute(model.inline(part), {parameter(groups.parameter.name): value}),
+        axis_for(law, known),
+        _Hasty(axes, quick, tolerance, careful=averager) if ladder.compact else averager,
+        {**rows.values, KIND.value: kinds * 1.0},
+        rows.size,
+    )
+
+
+@dataclass(kw_only=True)
+class _Hasty(Averager):
+    """Starts from the compact rule. Far out that may pass by chance, so `careful` does without."""
+
+    careful: Averager
+
+    def mean(
+        self,
+        what: str,
+        expression: Expr,
+        rows: Mapping[str, Floats],
+        allowed: Allowance,
+        logarithm: bool = False,
+    ) -> Floats:
+        found = super().mean(what, expression, rows, allowed, logarithm)
+        if logarithm and len(far := np.flatnonzero(found < BODY_TAIL)):
+            rows = {name: x[far] for name, x in rows.items()}
+            found[far] = self.careful.mean(
+                what, expression, rows, lambda some, x: allowed(far[some], x), True
+            )
+        return found
+
+
+class _GroupValue:
+    """In an expression: the value of a row's kind of group, at (n,) levels and shared points."""
+
+    def __init__(self, groups: Conditionals) -> None:
+        self.groups = groups
+        self._kept: dict[tuple[int, int], Floats] = {}
+
+    def __call__(self, kind: Any, level: Floats, *shared: Floats) -> Any:
+        points = np.reshape(shared, (len(shared), len(level)))
+        kinds, position = np.unique(np.asarray(kind, dtype=int), return_inverse=True)
+        cloud = hash((level.tobytes(), points.tobytes()))
+        if sum(map(len, self._kept.values())) > KEPT_CELLS:
+            self._kept.clear()
+        new = [each for each in kinds.tolist() if (cloud, each) not in self._kept]
+        found = quantiles(
+            self.groups, np.array(new, dtype=int), points, np.tile(level, (len(new), 1))
+        )
+        self._kept |= {(cloud, each): values for each, values in zip(new, found, strict=True)}
+        table = np.array([self._kept[cloud, each] for each in kinds.tolist()])
+        return table[position.reshape(np.shape(kind)), np.arange(len(level))]

@@ -1,0 +1,198 @@
+"""Ever better sets of weighted points for the shared parameters, the cheapest first."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.polynomial import hermite_e
+
+from bayesfold.arrays import Floats
+from bayesfold.integrate.posterior import Posterior
+from bayesfold.integrate.problem import Exhausted, Work
+from bayesfold.integrate.quadrature.draws import line_points, nested_rules
+from bayesfold.integrate.quadrature.lattice import ball, flood, stretched
+from bayesfold.integrate.quadrature.marginals import Marginals
+from bayesfold.integrate.quadrature.solve import Quadrature
+from bayesfold.integrate.weighted_points import WeightedPoints, quasi_points
+from bayesfold.laws.axes import Axis
+from bayesfold.threads import quietly
+
+ORDERS = (3, 4)  # nodes along each axis, in the two rules that check one another
+NEAR_NORMAL = 0.3  # such a rule is offered only if no weight is further than this from a Normal's
+POWERS = (8, 10, 12, 14, 16)  # each quasi-random replicate has 2 ** power points
+# Each further lattice's spacing, relative to the first's, and its copies.
+FINER = ((1.0, 1), (0.9, 3), (0.8, 9), (0.7, 19), (0.55, 41))
+DEEP = 2  # the one among them that is also made for far tails
+# Without a lattice, by the number of axes: the steps and the radius of the rules, in normal
+# scores. The last is the deep one.
+NESTED = {
+    2: ((0.5, (0.5, 0.15), 5.5), (0.3, (0.15, 0.03), 5.5), (0.3, (0.1,), 7.5)),
+    3: ((0.9, (0.8, 0.25), 5.2), (0.6, (0.3, 0.1), 5.2), (0.6, (0.3,), 7.0)),
+}
+MARGIN, RIM = 8.0, 2.0  # e-folds: below the tolerance, to which a lattice goes; and of its rim
+TAIL_DEPTH = 30  # e-folds: that lattice holds what makes a tail probability of 1e-9
+LATTICE_COST = 2e10  # nanoseconds allowed for each
+MOST_POINTS = 1_000_000  # in each
+SLIGHT, NEGLIGIBLE = 1e-6, 1e-20  # the weight that a sample may lose, and that a rule may
+SPARE = 0.003  # of the tolerance: what a rule may lose if no far tail is asked for
+
+
+# From (shared, n) natural values to the (n,) middles of the groups' distribution.
+Place = Callable[[Floats], Floats]
+
+
+class Rungs:
+    """Clouds that can be gone through many times. Each is built when it is first reached."""
+
+    def __init__(self, point_sets: Iterable[WeightedPoints]) -> None:
+        self._clouds: Iterator[WeightedPoints] = map(pruned, point_sets)
+
+    def __iter__(self) -> Iterator[WeightedPoints]:
+        self._clouds, fresh = itertools.tee(self._clouds)
+        return fresh
+
+
+@dataclass(frozen=True)
+class Refinement:
+    """`compact` is a rule of few points, for a posterior that is nearly Normal.
+
+    `askew` is the posterior's own lattice. It comes free, but it may be turned so that both of its
+    grids step over a spike alike, so it will do for moments only. The lattices in `turned` are
+    lined up with the direction that moves the groups, and `deep` holds the farthest tails too.
+    """
+
+    posterior: Posterior
+    samples: Rungs
+    compact: Iterable[WeightedPoints] = ()
+    askew: Iterable[WeightedPoints] = ()
+    turned: Iterable[WeightedPoints] = ()
+    deep: Iterable[WeightedPoints] = ()
+
+    @classmethod
+    def of(cls, posterior: Posterior, place: Place) -> Refinement:
+        if not isinstance(posterior, Quadrature):
+            return cls(posterior, Rungs(posterior.point_sets()))
+        core, size = posterior.core, posterior.dimensions
+        depth, lattice = round(MARGIN - np.log(posterior.tolerance)), core.fit.ok[0]
+        askew = [pruned(posterior.nodes)] if posterior.nodes else []
+
+        def deep() -> Iterator[WeightedPoints]:
+            if lattice:
+                yield from _finer(core, place, *FINER[DEEP], max(depth, TAIL_DEPTH))
+            if size == 1:
+                yield from line_points(posterior.marginal(0))
+
+        samples = Rungs(quasi_points(posterior.transport, size, power) for power in POWERS)
+        if not lattice and size in NESTED and not any(axis.discrete for axis in core.view.axes):
+            *usual, last = (_nested(posterior, *plan) for plan in NESTED[size])
+            return cls(posterior, samples, turned=Rungs(itertools.chain(*usual)), deep=Rungs(last))
+        return cls(
+            posterior,
+            samples,
+            _compact(askew[0], core.view.axes) if lattice else [],
+            askew,
+            Rungs(rule for each in FINER if lattice for rule in _finer(core, place, *each, depth)),
+            Rungs(deep()),
+        )
+
+    def rungs(self, moments: bool = False) -> Iterator[WeightedPoints]:
+        finer = iter(self.turned)  # the last of these are dearer than the deep one
+        first = itertools.chain(self.askew if moments else (), itertools.islice(finer, DEEP + 1))
+        return itertools.chain(self.compact, first, self.deep, finer, self.samples)
+
+
+def _nested(posterior: Quadrature, *plan: Any) -> Iterator[WeightedPoints]:
+    """Rules that follow a funnel or a long tail, where no lattice fits."""
+    rules = nested_rules(*posterior.outermost, *plan)
+    while (rule := quietly(next)(rules, None)) is not None:
+        yield rule
+
+
+@quietly
+def _finer(
+    core: Marginals, place: Place, shrink: float, copies: int, depth: int
+) -> list[WeightedPoints]:
+    """A lattice that is `copies` times denser along the direction that moves the groups.
+
+    Small spreads make steps in that direction alone. `copies` is odd, so the two grids interleave.
+    """
+    view, mode = replace(core.view, work=Work(LATTICE_COST)), core.survey.best
+    [frame], centre, axes = mode.factors, mode.points.T, view.axes
+    ahead, behind = (place(_natural(axes, centre + side * frame / 10)) for side in (1, -1))
+    slopes = np.nan_to_num(ahead - behind, posinf=0, neginf=0)
+    if slopes.any():
+        frame = frame @ np.linalg.qr(np.column_stack([slopes, np.eye(len(axes))]))[0]
+    else:
+        shrink, copies = shrink / copies ** (0.25 / len(axes)), 1
+    spacing, failed = round(shrink * core.fit.spacing[0], 2), np.zeros(1, dtype=bool)
+    first, mode = ball(len(axes), spacing, depth), replace(mode, factors=frame[None])
+    try:
+        patches = list(flood(view, mode, first, np.full(1, depth), True, failed))
+        k = np.hstack([patch.nodes.k[:, patch.significant[0]] for patch in patches])
+        if failed[0] or k.shape[1] * copies > MOST_POINTS:
+            return []
+        weights = np.hstack([patch.weights[patch.significant] for patch in patches])
+        scores = np.hstack(
+            [p.scores[0][:, p.significant[0]] for p in patches if p.scores is not None]
+        )
+        sizes = weights * (1 + (scores**2).sum(axis=0))
+        t = np.repeat(k * spacing / 2, copies, axis=1)
+        t[0] += np.tile(np.arange(copies) - copies // 2, k.shape[1]) * spacing / copies
+        z, log_slopes = stretched(t)
+        u = view.clip((centre + frame @ z)[None])
+        logs = np.fmax(view(u)[0], -np.inf) + log_slopes
+    except Exhausted:
+        return []
+    grid, boundary = np.repeat(k[0] % 2, copies), np.repeat(sizes < np.exp(RIM - depth), copies)
+    return [WeightedPoints(_natural(axes, u[0]), logs, grid, 2, boundary)]
+
+
+def _natural(axes: Sequence[Axis], u: Floats) -> Floats:
+    return np.array([axis.natural(x) for axis, x in zip(axes, u, strict=True)])
+
+
+@quietly
+def _compact(cloud: WeightedPoints, axes: Sequence[Axis]) -> list[WeightedPoints]:
+    """Two Gauss-Hermite grids, weighted to match the cloud's own moments.
+
+    With many groups the shared posterior is narrow, and each group is near a polynomial in it.
+    """
+    u = np.array([axis.coordinate(x) for axis, x in zip(axes, cloud.points, strict=True)])
+    weights = cloud.weights
+    if not np.isfinite(u).all():
+        return []
+    centre = (u @ weights)[:, None]
+    factor = np.linalg.cholesky(((u - centre) * weights) @ (u - centre).T)
+    scores, grids, shares = np.linalg.solve(factor, u - centre), [], []
+    for order in ORDERS:
+        nodes, normal = hermite_e.hermegauss(order)
+        to_nodes = np.linalg.inv(np.vander(nodes, increasing=True)).T
+        table, expected = weights[None], np.ones(1)
+        for along in scores:  # each node's Lagrange polynomial, averaged over the cloud
+            lagrange = to_nodes @ np.vander(along, order, increasing=True).T
+            table = (table[:, None] * lagrange).reshape(-1, len(weights))
+            expected = np.kron(expected, normal / normal.sum())
+        shares.append(table.sum(axis=1))
+        if shares[-1].min() <= 0 or np.abs(shares[-1] - expected).sum() > NEAR_NORMAL:
+            return []
+        grids.append(np.array(list(itertools.product(nodes, repeat=len(axes)))).T)
+    points = _natural(axes, centre + factor @ np.hstack(grids))
+    replicate = np.repeat([0, 1], [len(each) for each in shares])
+    return [WeightedPoints(points, np.log(np.concatenate(shares)), replicate, 2, replicate < 0)]
+
+
+def pruned(cloud: WeightedPoints, spare: float = NEGLIGIBLE) -> WeightedPoints:
+    """Without its lightest points, which are the slowest to integrate at.
+
+    A rule needs them for its tails, and loses only a weight of `spare` in all.
+    """
+    order = np.argsort(cloud.weights)
+    kept = np.ones(len(order), dtype=bool)
+    kept[order] = np.cumsum(cloud.weights[order]) > (spare if cloud.smooth_only else SLIGHT)
+    boundary = None if cloud.boundary is None else cloud.boundary[kept]
+    parts = cloud.points[:, kept], cloud.log_weights[kept], cloud.replicate[kept]
+    return cloud if kept.all() else WeightedPoints(*parts, cloud.replicates, boundary)

@@ -1,0 +1,201 @@
+"""The distribution of the next observation: the likelihood, averaged over the belief."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Mapping
+from functools import cached_property
+
+import numpy as np
+from scipy import special
+
+from bayesfold.arrays import Floats, Ints
+from bayesfold.errors import InferenceError, ModelError
+from bayesfold.integrate.family_moments import Formulas, moments_of
+from bayesfold.integrate.posterior import resample
+from bayesfold.laws.axes import Axis
+from bayesfold.laws.inversion import invert
+from bayesfold.laws.known import VALUE, Known
+from bayesfold.laws.law import Law
+from bayesfold.model.distributions import Distribution
+from bayesfold.model.expression import Expr, column, every, parameter
+from bayesfold.model.functions import square
+from bayesfold.model.program import Program, evaluate
+from bayesfold.questions.averages import Allowance, Averager
+from bayesfold.threads import quietly
+
+TAIL_SHARE, SMALLEST_TAIL = 0.005, 1e-9  # a small probability keeps this share of its own size
+SAMPLED_TAILS = 0.06, 0.02  # the same two, where the target is 0.03 of an sd
+BODY_TAIL = 1e-3
+BODY_QUANTILE = 1e-3  # the error of quantiles that only lay out a grid
+NEGLIGIBLE = 1e-12  # a share of the belief where a guess at a moment does no harm
+LOG_UNIT = column("#log unit")
+GUESSES = 64  # draws from which a rough location and spread are read
+
+
+class Predictive(Law):
+    """One member for each of `size` new rows, whose other columns have the values `rows`.
+
+    `inline` writes the distribution's expressions in terms of the averager's parameters.
+    """
+
+    costly, roughest = True, 0.0
+
+    def __init__(
+        self,
+        distribution: Distribution,
+        inline: Callable[[Expr], Expr],
+        axis: Axis,
+        averager: Averager,
+        rows: Mapping[str, Floats],
+        size: int,
+    ) -> None:
+        self.distribution, self.inline, self.axis = distribution, inline, axis
+        self.averager, self.rows, self.size = averager, rows, size
+        sampled = averager.posterior.method == "sampling"
+        self.share, self.smallest_tail = SAMPLED_TAILS if sampled else (TAIL_SHARE, SMALLEST_TAIL)
+
+    @cached_property
+    def body(self) -> Law:
+        body = copy.copy(self)
+        body.smallest_tail, body.roughest = max(self.smallest_tail, BODY_TAIL), BODY_QUANTILE
+        return body
+
+    def _given(self, members: Ints, x: Floats) -> dict[str, Floats]:
+        return {name: each[members] for name, each in self.rows.items()} | {VALUE.value: x}
+
+    def _average(
+        self,
+        upper: bool | None,
+        members: Ints,
+        x: Floats,
+        allowed: Allowance,
+        unit: Floats | None = None,
+    ) -> Floats:
+        """The upper or the lower tail, or for None the density times a typical width, `unit`."""
+        if not len(members):
+            return x
+        law, support = self.distribution, self.distribution.support
+        if upper is None:
+            logarithm, possible = law.log_density(VALUE), [c.holds for c in law.conditions(VALUE)]
+        else:
+            above_low = support.low <= VALUE if support.discrete else support.low < VALUE
+            logarithm = law.log_tail(VALUE, upper)
+            possible = [support.high > VALUE if upper else above_low]
+        given = self._given(members, x)
+        if unit is not None:
+            logarithm, given[LOG_UNIT.value] = logarithm + LOG_UNIT, np.log(unit)
+        # Where no value of the parameters allows x, a zero is exact and needs no second look.
+        ruled_out = 1 - evaluate(every(each for each in possible if not each.parameters), given)
+        ruled_out = np.broadcast_to(ruled_out, len(x))
+        found = self.averager.mean(
+            "A prediction",
+            self.inline(logarithm),
+            given,
+            lambda rows, so_far: allowed(rows, so_far) + ruled_out[rows],
+            logarithm=True,
+        )
+        if np.isnan(found[~np.isnan(x)]).any():
+            raise ModelError(
+                f"The prediction is undefined: the belief allows arguments that "
+                f"{self.distribution.name} does not. Narrow the prior, or add rows."
+            )
+        return found
+
+    def _allowed(self, probability: Floats) -> Floats:
+        return np.minimum(
+            self.averager.tolerance, self.share * np.maximum(probability, self.smallest_tail)
+        )
+
+    def tail(self, members: Ints, x: Floats, upper: bool) -> Floats:
+        return np.minimum(
+            self._average(upper, members, x, lambda _, found: self._allowed(found)), 1
+        )
+
+    def density(self, members: Ints, x: Floats) -> Floats:
+        unit = np.ones(len(x)) if self.axis.discrete else self._guesses[1][members]
+        found = self._average(None, members, x, lambda _, found: self._allowed(found), unit)
+        return found / unit
+
+    @cached_property
+    @quietly
+    def _guesses(self) -> tuple[Floats, Floats]:
+        """A rough median and sd for each member."""
+        cloud, rng = next(self.averager.point_sets()), np.random.default_rng(0)
+        picks = resample(cloud.log_weights, GUESSES, rng)
+        values = {name: x[picks] for name, x in self.averager.values(cloud).items()}
+        values |= {name: x[:, None] for name, x in self.rows.items()}
+        values[VALUE.value] = (np.arange(GUESSES) + 0.5) / GUESSES
+        [draws] = Program(self.inline(self.distribution.guess(VALUE)))(values)
+        draws = np.sort(np.nan_to_num(np.broadcast_to(draws, (self.size, GUESSES))), axis=1)
+        spread = (draws[:, GUESSES * 5 // 6] - draws[:, GUESSES // 6]) / 2
+        return draws[:, GUESSES // 2], np.where(spread > 0, spread, 0.5)
+
+    @quietly
+    def quantile(self, members: Ints, q: Floats) -> Floats:
+        wanted, tolerance = np.minimum(q, 1 - q), max(self.averager.tolerance, self.roughest)
+        least = np.minimum(
+            self.share * np.maximum(wanted, self.smallest_tail),
+            tolerance * np.clip(2 * wanted, 0.1, 1),
+        )
+
+        def tail(rows: Ints, x: Floats, upper: bool) -> Floats:
+            def allowed(some: Ints, so_far: Floats) -> Floats:
+                """Far from the quantile, it is enough to know on which side it lies."""
+                return np.asarray(
+                    np.maximum(least[rows[some]], np.abs(so_far - wanted[rows[some]]) / 4)
+                )
+
+            return self._average(upper, members[rows], x, allowed)
+
+        middle, spread = (each[members] for each in self._guesses)
+        start = middle + spread * special.ndtri(q) * self.axis.linear
+        return invert(tail, q, self.axis, start, spread / 4, tolerance / 20)
+
+    @cached_property
+    def _moments(self) -> Formulas:
+        found, cloud = moments_of(self.distribution), next(self.averager.point_sets())
+        values = self.averager.values(cloud) | {name: x[:, None] for name, x in self.rows.items()}
+        if (
+            np.max(np.sum(evaluate(self.inline(found.rough), values) * cloud.weights, -1))
+            > NEGLIGIBLE
+        ):
+            raise InferenceError(
+                f"The moments of {self.distribution.name} could not be integrated. "
+                "Ask for a quantile."
+            )
+        return found
+
+    @cached_property
+    def _mean(self) -> Floats:
+        middle, spread = self._guesses
+        offset, allowed = self.inline(self._moments.mean) - VALUE, self.averager.tolerance * spread
+        given = self._given(np.arange(self.size), middle)
+        return middle + self.averager.mean(
+            "The predicted mean", offset, given, lambda rows, _: allowed[rows]
+        )
+
+    def mean(self) -> Floats:
+        return self._mean
+
+    @quietly
+    def sd(self) -> Floats:
+        total = self.inline(self._moments.variance + square(self._moments.mean - VALUE))
+        rows, found = np.flatnonzero(np.isfinite(self._mean)), np.full(self.size, np.inf)
+        given, tolerance = self._given(rows, self._mean[rows]), self.averager.tolerance
+        if len(rows):
+            found[rows] = self.averager.mean(
+                "The predicted sd", total, given, lambda _, v: 2 * tolerance * v
+            )
+        return np.asarray(np.sqrt(found))
+
+    def draw(self, member: int, count: int, rng: np.random.Generator) -> Floats:
+        values = self.averager.draw(count, rng)
+        values |= {name: np.full(count, x[member]) for name, x in self.rows.items()}
+        stand_ins = {
+            name: self.inline(parameter(name))
+            for name in self.distribution.log_inside(VALUE).parameters
+        }
+        found = Program(*stand_ins.values())(values)
+        values |= {name: x + np.zeros(count) for name, x in zip(stand_ins, found, strict=True)}
+        return Known(self.distribution, values, count).quantile(np.arange(count), rng.random(count))
