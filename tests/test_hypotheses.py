@@ -120,7 +120,7 @@ def test_labels_and_tuples():
     pairs = Hypotheses(["a", "b"], {"a": {(1, 2): 0.5, "x": 0.5}, "b": {(1, 2): 1}})
     assert pairs.update((1, 2))["a"] == exactly(1 / 3)
     assert pairs.predict().pmf((1, 2)) == exactly(0.75)
-    assert set(pairs.predict().sample(50)) == {(1, 2), "x"}
+    assert set(pairs.predict().sample(50, rng=0)) == {(1, 2), "x"}
     with pytest.raises(bf.DataError, match="one outcome or several"):
         DICE["function"].update((1, 2))
 
@@ -161,7 +161,7 @@ def test_model_averaging_for_many_rows():
     for q in (0.01, 0.9):
         at = next_y.ppf(q)
         assert share * own.cdf(at) + (1 - share) * stats.norm.cdf(at) == pytest.approx([q] * 3)
-    assert stats.kstest(next_y.sample(500)[:, 2], after.predict({"x": 3}).cdf).pvalue > 0.01
+    assert stats.kstest(next_y.sample(500, rng=0)[:, 2], after.predict({"x": 3}).cdf).pvalue > 0.01
 
 
 def test_labels_are_matched_across_models():
@@ -169,7 +169,7 @@ def test_labels_are_matched_across_models():
     rivals = Hypotheses(["open", "fixed"], {"open": shares, "fixed": {"z": 0.5, "a": 0.5}})
     next_c = rivals.update("a").predict()
     assert next_c.pmf(["a", "b", "z"]) == exactly([7 / 12, 1 / 6, 1 / 4])
-    assert (next_c.mode(), set(next_c.sample(100))) == ("a", {"a", "b", "z"})
+    assert (next_c.mode(), set(next_c.sample(100, rng=0))) == ("a", {"a", "b", "z"})
     assert rivals.update("b")["open"] == 1
 
 

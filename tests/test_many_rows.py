@@ -104,7 +104,7 @@ def test_joint_questions_weigh_every_mode(rows):
     assert belief.predict().cdf(-2) == pytest.approx(
         shares @ (w * special.ndtr(-2 - a) + (1 - w) * special.ndtr(-2 - b)), abs=1e-3
     )
-    draws = belief.sample(4_000)
+    draws = belief.sample(4_000, rng=0)
     assert (draws["a"] < draws["b"]).mean() == pytest.approx(shares @ (a < b), abs=0.03)
     assert stood_in(belief) or rows < 1_000
 

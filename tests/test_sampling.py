@@ -119,7 +119,7 @@ def test_discrete_parameters():
     assert belief["k"].pmf(range(8)) == pytest.approx(stats.poisson.pmf(range(8), 3), abs=0.03)
     assert belief["c"].pmf([0.5, 1, 2, 7]) == pytest.approx([0.2, 0, 0.5, 0.3], abs=0.03)
     assert (belief["k"].median(), belief["c"].median()) == (3, 2)
-    assert set(belief.sample(100)["c"]) == {0.5, 2, 7}
+    assert set(belief.sample(100, rng=0)["c"]) == {0.5, 2, 7}
 
 
 def test_expressions_predictions_and_draws():
@@ -130,7 +130,7 @@ def test_expressions_predictions_and_draws():
     assert belief["b[x2] - b[x3]"].ppf(0.9) == pytest.approx(gap.ppf(0.9), abs=0.03 * gap.std())
     row = belief.predict({f"x{n}": 2.0 for n in range(1, 6)})
     assert row.std() == pytest.approx(np.sqrt(1 + 4 * COVARIANCE.sum()), rel=0.03)
-    draws = belief.sample(4000).to_numpy()
+    draws = belief.sample(4000, rng=0).to_numpy()
     assert np.cov(draws.T) == pytest.approx(COVARIANCE, abs=0.1 * COVARIANCE.max())
     uniforms = np.random.default_rng(0).random((5, 20_000))
     points, log_weights = belief.inference.posterior.transport(uniforms)

@@ -7,9 +7,11 @@ from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
+import numpy as np
+
 from bayesfold.beliefs import questions, revisions
 from bayesfold.beliefs.inference import Inference
-from bayesfold.beliefs.marginal import Marginal, Seed, checked_count, checked_level, generator
+from bayesfold.beliefs.marginal import Marginal, Seed, checked_count, checked_level
 from bayesfold.beliefs.methods import Accuracy, rounded_up, within_limits
 from bayesfold.beliefs.questions import Probability
 from bayesfold.beliefs.reported import Reported
@@ -229,7 +231,9 @@ class Belief(Reported):
         """`n` joint draws, as a Polars frame with one column for each parameter."""
         import polars as pl
 
-        return pl.DataFrame(self.inference.averager.draw(checked_count(n), generator(rng)))
+        return pl.DataFrame(
+            self.inference.averager.draw(checked_count(n), np.random.default_rng(rng))
+        )
 
     def discretize(self, /, **slices: int | tuple[float, float, int]) -> Belief:
         """The belief over the centres of equal slices: ``theta=4`` or ``mu=(low, high, n)``."""

@@ -19,11 +19,6 @@ from bayesfold.questions.ties import snapped
 Seed = np.random.Generator | int | None
 
 
-def generator(rng: Seed) -> np.random.Generator:
-    """Without a seed, the same calls still give the same draws on every run."""
-    return np.random.default_rng(0 if rng is None else rng)
-
-
 def checked_count(n: int) -> int:
     if not isinstance(n, int | np.integer) or n < 0:
         raise ModelError(f"The number of draws must be a whole number, zero or more, not {n!r}.")
@@ -200,14 +195,13 @@ class Marginal:
         return found if self.shape else found[0]
 
     def sample(self, n: int, rng: Seed = None) -> Any:
-        """`n` draws, shaped (n,), or (n, rows)."""
-        rng = generator(rng)
-        draws = np.array(
-            [
-                self.law.draw(each, checked_count(n), rng)
-                for each in range(self.shape[0] if self.shape else 1)
-            ]
-        ).T
+        """`n` draws, shaped (n,), or (n, rows). Each is one possible data set.
+
+        `rng` is a seed or a NumPy generator. Without one, every call gives new draws.
+        """
+        rows = np.arange(self.shape[0] if self.shape else 1)
+        members = np.broadcast_to(rows, (checked_count(n), len(rows)))
+        draws = self.law.draw(members, np.random.default_rng(rng)) if n else members * 1.0
         draws = np.array(self.labels)[draws.astype(int)] if self.labels else draws
         return draws if self.shape else draws[:, 0]
 

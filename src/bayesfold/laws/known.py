@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import cached_property
 
 import numpy as np
@@ -14,8 +15,9 @@ from bayesfold.laws.inversion import invert
 from bayesfold.laws.law import Law
 from bayesfold.model.distributions import Distribution, Plain
 from bayesfold.model.expression import Expr, column, number
-from bayesfold.model.finite import Choice
+from bayesfold.model.finite import Choice, Weighted
 from bayesfold.model.functions import exp
+from bayesfold.model.modifiers import Mixture
 from bayesfold.model.program import Program
 from bayesfold.model.ranges import Range, range_of
 from bayesfold.threads import quietly
@@ -71,6 +73,25 @@ class Known(Law):
             return self.tail(members[rows], x, upper)
 
         return invert(tail, q, self.axis, self._compute(guess, members, q), np.abs(width))
+
+    @quietly
+    def draw(self, members: Ints, rng: np.random.Generator) -> Floats:
+        law, flat = self.distribution, members.ravel()
+        if isinstance(law, Mixture | Weighted):
+            running = np.cumsum([self._compute(each, flat) for each in law.weights], axis=0)
+            picks = (running[:-1] < rng.random(len(flat)) * running[-1]).sum(axis=0)
+            picks = picks.reshape(members.shape)
+            if isinstance(law, Weighted):
+                return np.asarray(law.values[picks])
+            found = np.empty(members.shape)
+            for n, part in enumerate(law.components):
+                found[picks == n] = Known(part, self.values).draw(members[picks == n], rng)
+            return found
+        if isinstance(law, Plain) and law.family.draw:
+            arguments = [self._compute(each, flat) for each in law.arguments]
+            with suppress(ValueError):  # NumPy refuses huge counts, which inversion can reach
+                return np.reshape(law.family.draw(rng, *arguments), members.shape).astype(float)
+        return super().draw(members, rng)
 
     def mean(self) -> Floats:
         return self._compute(self.distribution.mean() or number(np.nan), np.arange(self.size))

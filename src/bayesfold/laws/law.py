@@ -46,8 +46,9 @@ class Law(ABC):
     def closed_form(self, member: int) -> str | None:
         return None
 
-    def draw(self, member: int, count: int, rng: np.random.Generator) -> Floats:
-        return self.body.quantile(np.full(count, member), rng.random(count))
+    def draw(self, members: Ints, rng: np.random.Generator) -> Floats:
+        """A value for each of (draws, rows) members. Predicted rows share a draw's parameters."""
+        return self.body.quantile(members.ravel(), rng.random(members.size)).reshape(members.shape)
 
 
 @dataclass(frozen=True)

@@ -143,6 +143,7 @@ CONTINUOUS = [
         quantile=lambda q, nu, mu, sigma: mu + sigma * call(special.stdtrit, nu, q),
         mean=lambda nu, mu, sigma: where(nu > 1, mu, NAN),
         variance=lambda nu, mu, sigma: _student_variance(nu, sigma),
+        draw=lambda rng, nu, mu, sigma: mu + sigma * rng.standard_t(nu),
     ),
     Family(
         "Cauchy",
@@ -212,6 +213,7 @@ CONTINUOUS = [
         variance=lambda nu, sigma: where(
             nu > 2, _student_variance(nu, sigma) - square(_half_student_mean(nu, sigma)), INF
         ),
+        draw=lambda rng, nu, sigma: sigma * abs(rng.standard_t(nu)),
     ),
     Family(
         "HalfCauchy",
@@ -256,6 +258,7 @@ CONTINUOUS = [
         quantile=lambda q, shape, rate: call(special.gammaincinv, shape, q) / rate,
         mean=lambda shape, rate: shape / rate,
         variance=lambda shape, rate: shape / square(rate),
+        draw=lambda rng, shape, rate: rng.gamma(shape) / rate,
     ),
     Family(
         "InverseGamma",
@@ -271,6 +274,7 @@ CONTINUOUS = [
         variance=lambda shape, scale: where(
             shape > 2, square(scale / (shape - 1)) / (shape - 2), INF
         ),
+        draw=lambda rng, shape, scale: scale / rng.gamma(shape),
     ),
     Family(
         "Weibull",
@@ -316,6 +320,7 @@ CONTINUOUS = [
         quantile=lambda q, a, b: call(special.betaincinv, a, b, q),
         mean=lambda a, b: a / (a + b),
         variance=lambda a, b: a * b / (square(a + b) * (a + b + 1)),
+        draw=lambda rng, a, b: rng.beta(a, b),
     ),
     Family(
         "Uniform",
@@ -352,5 +357,6 @@ CONTINUOUS = [
         ),
         log_cdf=lambda x, mu, kappa: log(call(von_mises_mass, -math.pi, x, mu, kappa)),
         log_sf=lambda x, mu, kappa: log(call(von_mises_mass, x, math.pi, mu, kappa)),
+        draw=lambda rng, mu, kappa: rng.vonmises(mu, kappa),
     ),
 ]

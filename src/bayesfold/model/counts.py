@@ -113,6 +113,7 @@ COUNTS = [
         **_tails(binomial, _binomial_cdf, _binomial_sf),
         mean=lambda n, p: n * p,
         variance=lambda n, p: n * p * (1 - p),
+        draw=lambda rng, n, p: rng.binomial(n.astype(int), p),
     ),
     Family(
         "Poisson",
@@ -122,6 +123,7 @@ COUNTS = [
         **_tails(poisson, special.pdtr, special.pdtrc),
         mean=lambda rate: rate,
         variance=lambda rate: rate,
+        draw=lambda rng, rate: rng.poisson(rate),
     ),
     Family(
         "Geometric",
@@ -142,6 +144,7 @@ COUNTS = [
         **_tails(negative_binomial, _negative_binomial_cdf, _negative_binomial_sf),
         mean=lambda mean, size: mean,
         variance=lambda mean, size: mean + square(mean) / size,
+        draw=lambda rng, mean, size: rng.poisson(rng.gamma(size, mean / size)),
     ),
     Family(
         "BetaBinomial",
@@ -151,6 +154,7 @@ COUNTS = [
         **_summed_tails(beta_binomial, _up_to),
         mean=lambda n, a, b: n * a / (a + b),
         variance=lambda n, a, b: n * a * b * (a + b + n) / (square(a + b) * (a + b + 1)),
+        draw=lambda rng, n, a, b: rng.binomial(n.astype(int), rng.beta(a, b)),
     ),
     Family(
         "Hypergeometric",
@@ -165,6 +169,9 @@ COUNTS = [
             * (total - successes)
             * (total - draws)
             / (square(total) * maximum(total - 1, 1))
+        ),
+        draw=lambda rng, total, successes, draws: rng.hypergeometric(
+            *(x.astype(int) for x in (successes, total - successes, draws))
         ),
     ),
     Family(

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from bayesfold.model.expression import Expr, Operand
 from bayesfold.model.supports import Support
@@ -15,6 +16,7 @@ class Family:
 
     The density and the tails need to be right only inside the support. A family without tails
     is improper. `quantile` takes a probability; without it, the cdf is inverted numerically.
+    `draw` takes a NumPy generator and arrays, and is given where it is quicker than the quantile.
     """
 
     name: str
@@ -26,3 +28,4 @@ class Family:
     quantile: Formula | None = None
     mean: Callable[..., Operand] | None = None
     variance: Callable[..., Operand] | None = None
+    draw: Callable[..., Any] | None = None

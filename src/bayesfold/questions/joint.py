@@ -149,6 +149,6 @@ class Joint(Derived):
         plain = np.gradient(values, DENSITY_STEP)
         return scores, np.array([values, np.where(np.abs(slopes / plain - 1) < 0.3, slopes, plain)])
 
-    def draw(self, member: int, count: int, rng: np.random.Generator) -> Floats:
-        values = self.averager.draw(count, rng)
-        return np.asarray(evaluate(self.question.expression, values) + np.zeros(count))
+    def draw(self, members: Ints, rng: np.random.Generator) -> Floats:
+        values = self.averager.draw(members.size, rng)
+        return np.reshape(evaluate(self.question.expression, values), members.shape)

@@ -30,6 +30,7 @@ BODY_TAIL = 1e-3
 BODY_QUANTILE = 1e-3  # the error of quantiles that only lay out a grid
 NEGLIGIBLE = 1e-12  # a share of the belief where a guess at a moment does no harm
 LOG_UNIT = column("#log unit")
+DRAWN_CELLS = 2_000_000  # draws times rows, made at once
 GUESSES = 64  # draws from which a rough location and spread are read
 
 
@@ -189,13 +190,29 @@ class Predictive(Law):
             )
         return np.asarray(np.sqrt(found))
 
-    def draw(self, member: int, count: int, rng: np.random.Generator) -> Floats:
-        values = self.averager.draw(count, rng)
-        values |= {name: np.full(count, x[member]) for name, x in self.rows.items()}
-        stand_ins = {
-            name: self.inline(parameter(name))
-            for name in self.distribution.log_inside(VALUE).parameters
-        }
-        found = Program(*stand_ins.values())(values)
-        values |= {name: x + np.zeros(count) for name, x in zip(stand_ins, found, strict=True)}
-        return Known(self.distribution, values, count).quantile(np.arange(count), rng.random(count))
+    def unknowns(self, members: Ints, rng: np.random.Generator) -> dict[str, Floats]:
+        """Draws of the names in the distribution, which broadcast to (draws, rows) `members`."""
+        values = {name: x[:, None] for name, x in self.averager.draw(len(members), rng).items()}
+        values |= {name: x[members] for name, x in self.rows.items()}
+        return self.defined(values, self.inline)
+
+    def defined(
+        self, values: dict[str, Floats], inline: Callable[[Expr], Expr]
+    ) -> dict[str, Floats]:
+        """The values of the distribution's own leaves, from those of parameters and columns."""
+        density = self.distribution.log_inside(VALUE)
+        names = sorted(density.parameters)
+        found = Program(*(inline(parameter(name)) for name in names))(values)
+        columns = {name: values[name] for name in density.columns - {VALUE.value}}
+        return columns | dict(zip(names, found, strict=True))
+
+    def draw(self, members: Ints, rng: np.random.Generator) -> Floats:
+        found = np.empty(members.shape)
+        step = max(1, DRAWN_CELLS // members.shape[1])
+        for start in range(0, len(members), step):
+            some = members[start : start + step]
+            drawn = self.unknowns(some, rng).items()
+            values = {name: np.broadcast_to(x, some.shape).ravel() for name, x in drawn}
+            cells = np.arange(some.size).reshape(some.shape)
+            found[start : start + step] = Known(self.distribution, values).draw(cells, rng)
+        return found

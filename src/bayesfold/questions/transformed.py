@@ -154,8 +154,8 @@ class Transformed(Derived):
         width = np.full(len(q), np.ptp(draws) / 20)
         return invert(self.tail, q, self.axis, np.quantile(draws, q), width)
 
-    def draw(self, member: int, count: int, rng: np.random.Generator) -> Floats:
-        return self.function(self.base.draw(member, count, rng))
+    def draw(self, members: Ints, rng: np.random.Generator) -> Floats:
+        return self.function(self.base.draw(members, rng))
 
 
 def _with_turns(function: Callable[[Floats], Floats], x: Floats) -> Floats:

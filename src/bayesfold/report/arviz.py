@@ -25,7 +25,8 @@ def data_tree(belief: Belief, draws: int, rng: Seed) -> Any:
         ) from None
     if not isinstance(draws, int | np.integer) or draws < 1:
         raise ModelError(f"draws must be a whole number from 1 up, such as 4000, not {draws!r}.")
-    chains, sample = CHAINS if draws % CHAINS == 0 else 1, belief.sample(draws, rng)
+    chains = CHAINS if draws % CHAINS == 0 else 1
+    sample = belief.sample(draws, 0 if rng is None else rng)
     coordinates: dict[str, Any] = {"chain": range(chains), "draw": range(draws // chains)}
     members: dict[str, list[str]] = {}
     for name in sample.columns:

@@ -36,7 +36,7 @@ def plot_joint(
     levels = sorted(set(map(checked_level, levels)), reverse=True)
     pairs = list(itertools.combinations(names, 2))
     figure, axes = panels(len(pairs), ax, height=3.6)
-    sample = {column.name: column.to_numpy() for column in belief.sample(DRAWS)}
+    sample = {column.name: column.to_numpy() for column in belief.sample(DRAWS, rng=0)}
     draws = {
         n: evaluate(expression_of(belief.inference, n), sample) + np.zeros(DRAWS) for n in names
     }

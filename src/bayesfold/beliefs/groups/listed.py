@@ -58,7 +58,7 @@ class Frozen(Tables):
     """One reading of a sampled law, which would answer each question from a different sample."""
 
     def __init__(self, law: Law) -> None:
-        x = np.unique(law.draw(0, FROZEN_VALUES, np.random.default_rng(0)))
+        x = np.unique(law.draw(np.zeros((FROZEN_VALUES, 1), dtype=int), np.random.default_rng(0)))
         below = law.tail(np.zeros(len(x), dtype=int), x, False)
         super().__init__(law.axis.name, x, np.diff(below / below[-1], prepend=0)[None])
         self._mean = law.mean()

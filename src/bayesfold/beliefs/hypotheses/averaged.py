@@ -12,10 +12,8 @@ from bayesfold.beliefs.marginal import Marginal, Seed
 from bayesfold.errors import ModelError
 from bayesfold.laws.axes import Axis
 from bayesfold.laws.inversion import invert
-from bayesfold.laws.known import Known, atoms
+from bayesfold.laws.known import atoms
 from bayesfold.laws.law import Law
-from bayesfold.model.expression import column
-from bayesfold.model.finite import Weighted
 from bayesfold.threads import quietly
 
 
@@ -64,12 +62,35 @@ class Averaged(Law):
         squares = [part.law.sd() ** 2 + (part.law.mean() - mean) ** 2 for part in self.parts]
         return np.where(np.isfinite(mean), np.sqrt(self.weights @ np.array(squares)), np.inf)
 
-    def draw(self, member: int, count: int, rng: np.random.Generator) -> Floats:
-        picks, draws = rng.choice(len(self.parts), count, p=self.weights), np.empty(count)
+    def _drawn(self, n: int, members: Ints, rng: np.random.Generator) -> Floats:
+        return self.parts[n].law.draw(members * bool(self.parts[n].shape), rng)
+
+    def draw(self, members: Ints, rng: np.random.Generator) -> Floats:
+        """All the rows of a draw come from one hypothesis."""
+        picks = rng.choice(len(self.parts), len(members), p=self.weights)
+        draws = np.empty(members.shape)
         for n in np.unique(picks):
-            part, chosen = self.parts[n], picks == n
-            draws[chosen] = part.law.draw(member * bool(part.shape), int(chosen.sum()), rng)
+            draws[picks == n] = self._drawn(n, members[picks == n], rng)
         return draws
+
+
+class OverLabels(Averaged):
+    """The parts' values are positions among their own labels, and these among all `labels`."""
+
+    def __init__(self, parts: Sequence[Marginal], weights: Floats, labels: tuple[Any, ...]) -> None:
+        super().__init__(parts, weights)
+        self.axis = Axis("", 0, len(labels) - 1, True, np.arange(float(len(labels))))
+        self.places = [np.array([labels.index(each) for each in part.labels]) for part in parts]
+
+    def density(self, members: Ints, x: Floats) -> Floats:
+        found = np.zeros(len(x))
+        for weight, part, places in zip(self.weights, self.parts, self.places, strict=True):
+            query, own = np.nonzero(x[:, None] == places)
+            found[query] += weight * part.law.density(members[query] * bool(part.shape), own * 1.0)
+        return found
+
+    def _drawn(self, n: int, members: Ints, rng: np.random.Generator) -> Floats:
+        return np.asarray(self.places[n][super()._drawn(n, members, rng).astype(int)])
 
 
 class Labelled(Marginal):
@@ -120,10 +141,4 @@ def over_models(parts: Sequence[Marginal], weights: Floats) -> Marginal:
     labels = tuple(dict.fromkeys(label for part in parts for label in part.labels))
     if not labels:
         return Marginal(name, lambda: Averaged(parts, weights), shape)
-    size = shape[0] if shape else 1
-    chances = {label: np.zeros(size) for label in labels}
-    for weight, part in zip(weights, parts, strict=True):
-        for label in part.labels:
-            chances[label] += weight * part.pmf(label)
-    law = Weighted(np.arange(float(len(labels))), tuple(map(column, labels)), labels)
-    return Marginal(name, lambda: Known(law, chances, size), shape, labels)
+    return Marginal(name, lambda: OverLabels(parts, weights, labels), shape, labels)

@@ -211,5 +211,5 @@ class Member(Law):
     def closed_form(self, member: int) -> str | None:
         return self.law.closed_form(self.member)
 
-    def draw(self, member: int, count: int, rng: np.random.Generator) -> Floats:
-        return self.sample(count, rng)
+    def draw(self, members: Ints, rng: np.random.Generator) -> Floats:
+        return self.sample(members.size, rng).reshape(members.shape)

@@ -42,7 +42,7 @@ def predicted(
     )
     averager = Averager(axes, careful, tolerance)
     known = {name: Range(x.min(), x.max()) for name, x in rows.values.items()} | model.ranges
-    return Predictive(
+    found = _ByLabel(
         law,
         lambda part: substitute(model.inline(part), {parameter(groups.parameter.name): value}),
         axis_for(law, known),
@@ -50,6 +50,30 @@ def predicted(
         {**rows.values, KIND.value: kinds * 1.0},
         rows.size,
     )
+    assert rows.groups is not None
+    found.groups, found.labels = groups, rows.groups
+    return found
+
+
+class _ByLabel(Predictive):
+    """In a draw, the rows that have one of the `labels` share its value, even if it is new."""
+
+    groups: Conditionals
+    labels: Ints
+
+    def unknowns(self, members: Ints, rng: np.random.Generator) -> dict[str, Floats]:
+        groups, drawn = self.groups, self.averager.draw(count := len(members), rng)
+        _, first, position = np.unique(self.labels, return_index=True, return_inverse=True)
+        kinds, own = self.rows[KIND.value][first].astype(int), np.empty((len(first), count))
+        points = np.reshape([drawn[name] for name in groups.shared], (-1, count))
+        for some, part in groups.tiles(len(kinds), count):
+            distinct, line = np.unique(kinds[some], return_inverse=True)
+            law, width = groups.law(distinct, points[:, part]), own[some, part].shape[1]
+            own[some, part] = law.draw(line[:, None] * width + np.arange(width), rng)
+        values = {name: x[:, None] for name, x in drawn.items()}
+        values |= {name: x[members] for name, x in self.rows.items()}
+        values[groups.parameter.name] = np.take_along_axis(own.T, position[members], axis=1)
+        return self.defined(values, groups.model.inline)
 
 
 @dataclass(kw_only=True)
