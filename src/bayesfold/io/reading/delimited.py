@@ -6,13 +6,15 @@ import csv
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain
 from typing import TYPE_CHECKING
 
+from bayesfold.arrays import Ints
 from bayesfold.errors import DataError
 from bayesfold.io.reading.headers import HEAD_ROWS, NUMBER, Row, find_columns, find_header
-from bayesfold.io.reading.regular import parse_regular
-from bayesfold.io.reading.tables import FOOTER_ROWS, Table, names_in
+from bayesfold.io.reading.regular import parse_regular, regular_cells
+from bayesfold.io.reading.tables import FOOTER_ROWS, Cells, Table, names_in
 from bayesfold.io.reading.text import Block, from_line
 from bayesfold.observations.batches import Needs
 
@@ -94,7 +96,9 @@ class _Splitter:
         last_lines = block.data.rsplit(b"\n", FOOTER_ROWS + 1)[-FOOTER_ROWS - 1 : -1]
         starts = (line.decode()[: csv.field_size_limit()] for line in last_lines)
         footer = csv.reader(starts, delimiter=self.header.separator)
-        return self._table(columns, range(block.line, block.line + size), list(footer), block)
+        cells = partial(regular_cells, block.data, self.header, parsed)
+        lines = range(block.line, block.line + size)
+        return self._table(columns, lines, list(footer), block, cells)
 
     def _irregular(self, block: Block) -> Table:
         import polars as pl
@@ -120,7 +124,12 @@ class _Splitter:
             name: pl.Series([cells[at] for cells in rows], dtype=pl.String)
             for name, at in self.positions.items()
         }
-        return self._table(columns, lines, rows[-FOOTER_ROWS:], block)
+
+        def every(chosen: Ints) -> Iterator[tuple[str, pl.Series]]:
+            for at, name in enumerate(self.header.cells):
+                yield name, pl.Series([rows[row][at] for row in chosen.tolist()], dtype=pl.String)
+
+        return self._table(columns, lines, rows[-FOOTER_ROWS:], block, every)
 
     def _records(self, block: Block) -> Iterator[tuple[int, list[str], bool]]:
         """Yield each row's first line number, its cells, and whether it starts with a quote.
@@ -167,12 +176,13 @@ class _Splitter:
         lines: Sequence[int],
         footer: list[list[str]],
         block: Block,
+        cells: Cells,
     ) -> Table:
         def place(row: int) -> str:
             return f"{self.name}, line {lines[row]}"
 
         custom = "," if self.header.separator == ";" else "."
-        return Table(columns, len(lines), place, footer, block.done, custom)
+        return Table(columns, len(lines), place, footer, block.done, cells, custom)
 
     def _bad_quote(self, line: int) -> DataError:
         return DataError(

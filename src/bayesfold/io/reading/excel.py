@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING
 
+from bayesfold.arrays import Ints
 from bayesfold.errors import DataError, suggestion
 from bayesfold.io.reading.files import DataFile
 from bayesfold.io.reading.headers import HEAD_ROWS, Row, find_columns, find_header, holds
@@ -102,7 +103,11 @@ def _table(book: fastexcel.ExcelReader, sheet: _Sheet, needs: Needs, where: str)
     def place(row: int) -> str:
         return f"{where}, row {top + kept[row] + 1}"
 
-    return Table(columns, len(kept), place, body[kept[-FOOTER_ROWS:]].rows(), 1.0, custom=None)
+    def every(rows: Ints) -> Iterator[tuple[str, pl.Series]]:
+        return zip(sheet.header.cells, load(None)[rows], strict=False)
+
+    footer = body[kept[-FOOTER_ROWS:]].rows()
+    return Table(columns, len(kept), place, footer, 1.0, every, custom=None)
 
 
 def _unrounded(text: pl.Series, floats: pl.Series, is_number: pl.Series) -> pl.Series:

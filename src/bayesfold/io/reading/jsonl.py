@@ -7,7 +7,7 @@ from functools import partial
 
 from bayesfold.errors import DataError
 from bayesfold.io.reading.headers import find_columns, holds
-from bayesfold.io.reading.tables import FOOTER_ROWS, Table, first_line_of
+from bayesfold.io.reading.tables import FOOTER_ROWS, Table, cells_of, first_line_of
 from bayesfold.io.reading.text import Block
 
 STRING_OR_NAN = re.compile(rb'("(?:[^"\\\n]|\\.)*")|\bNaN\b')
@@ -35,7 +35,8 @@ def jsonl_tables(name: str, blocks: Iterable[Block], names: Sequence[str]) -> It
             for column, key in zip(names, keys, strict=True)
         }
         footer = frame.tail(FOOTER_ROWS).rows()
-        yield Table(columns, frame.height, partial(_place, name, block), footer, block.done)
+        place = partial(_place, name, block)
+        yield Table(columns, frame.height, place, footer, block.done, partial(cells_of, frame))
 
 
 def _without_nan(data: bytes) -> bytes:

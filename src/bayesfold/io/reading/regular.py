@@ -7,11 +7,12 @@ So a block's shape is checked first, which also makes a row's line number a plai
 from __future__ import annotations
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from bayesfold.arrays import Ints
 from bayesfold.io.reading.headers import Row
 from bayesfold.io.reading.text import NEWLINE
 
@@ -36,6 +37,19 @@ def parse_regular(
     if _has_filler(data, header):
         return None
     return columns or _parse(data, header, positions, ())
+
+
+def regular_cells(
+    data: bytes, header: Row, parsed: Mapping[int, pl.Series], rows: Ints
+) -> list[tuple[str, pl.Series]]:
+    """`Table.cells` for a regular block. Only the lines at `rows` are parsed any further."""
+    columns = {at: column.gather(rows) for at, column in parsed.items()}
+    if others := set(range(len(header.cells))) - set(parsed):
+        ends = np.flatnonzero(np.frombuffer(data, np.uint8) == NEWLINE)
+        runs = np.split(rows, np.flatnonzero(np.diff(rows) > 1) + 1)
+        lines = [data[ends[r[0] - 1] + 1 if r[0] else 0 : ends[r[-1]] + 1] for r in runs]
+        columns |= _parse(b"".join(lines), header, others, ()) or {}
+    return [(header.cells[at], columns[at]) for at in sorted(columns)]
 
 
 def _is_rectangle(data: bytes, separator: int, width: int) -> bool:

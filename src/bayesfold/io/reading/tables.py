@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from bayesfold.arrays import Ints
 from bayesfold.errors import DataError
 from bayesfold.observations.batches import Needs
 
@@ -19,6 +20,8 @@ TOTAL = re.compile(
     re.IGNORECASE,
 )
 
+Cells = Callable[[Ints], Iterable[tuple[str, "pl.Series"]]]
+
 
 @dataclass(frozen=True)
 class Table:
@@ -26,6 +29,8 @@ class Table:
 
     `footer` holds every cell, needed or not, of the last few rows. `done` is the fraction of the
     file read, and `custom` is the decimal mark that such files usually have, if there is one.
+    `cells` gives every column, needed or not, under its name in the file, for some rising row
+    numbers. It is how rows are recognised when they come again.
     """
 
     columns: Mapping[str, pl.Series]
@@ -33,7 +38,13 @@ class Table:
     place: Callable[[int], str]
     footer: Sequence[Sequence[object]]
     done: float
+    cells: Cells
     custom: str | None = "."
+
+
+def cells_of(frame: pl.DataFrame, rows: Ints) -> Iterable[tuple[str, pl.Series]]:
+    """`Table.cells`, for a table that is held whole."""
+    return frame[rows].to_dict().items()
 
 
 def names_in(needs: Needs) -> list[str]:
