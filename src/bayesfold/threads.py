@@ -2,7 +2,8 @@
 
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache, wraps
 from typing import Any, ParamSpec, TypeVar
 
@@ -28,6 +29,20 @@ class _Inside(threading.local):
 
 
 _inside = _Inside()
+_limiting = threading.Lock()
+
+
+@contextmanager
+def _one_blas_thread() -> Iterator[None]:
+    """The limit is the whole process's, so only one caller at a time may set it and lift it."""
+    if not _limiting.acquire(blocking=False):
+        yield
+        return
+    try:
+        with _libraries().limit(limits=1):
+            yield
+    finally:
+        _limiting.release()
 
 
 def quietly(function: Callable[Given, Result]) -> Callable[Given, Result]:
@@ -43,7 +58,7 @@ def quietly(function: Callable[Given, Result]) -> Callable[Given, Result]:
             return function(*args, **options)
         _inside.quiet = True
         try:
-            with np.errstate(all="ignore"), _libraries().limit(limits=1):
+            with np.errstate(all="ignore"), _one_blas_thread():
                 return function(*args, **options)
         finally:
             _inside.quiet = False
