@@ -11,8 +11,8 @@ from bayesfold.errors import InferenceError, suggestion
 from bayesfold.model.density import Density, Normaliser
 from bayesfold.model.distributions import FAMILIES, Distribution, Plain, plain
 from bayesfold.model.expression import INFINITY, MINUS_INFINITY, ZERO, Expr, number, parameter
-from bayesfold.model.external import FromScipy, is_scipy_distribution
 from bayesfold.model.finite import Choice, Sliced, Weighted
+from bayesfold.model.from_scipy import from_scipy, is_scipy_distribution
 from bayesfold.model.functions import log, maximum, minimum
 from bayesfold.model.modifiers import Censored, Mixture, Truncated
 from bayesfold.model.reader import Reader
@@ -45,6 +45,7 @@ class Builder:
     target: str
     normaliser: Normaliser
     depth: int = 0
+    observed: bool = False  # whether the target is a column
 
     def _error(self, problem: str) -> Exception:
         return self.reader.phrase.error(problem)
@@ -231,7 +232,8 @@ class Builder:
             if isinstance(node, ast.Call) or signature != "|"
             else {}
         )
-        return FromScipy(name, source, {k: self.reader.expression(v) for k, v in given.items()})
+        arguments = {key: self.reader.expression(value) for key, value in given.items()}
+        return from_scipy(name, source, arguments, self.observed)
 
     def labelled(self, node: ast.expr) -> dict[str, Expr]:
         """Read `{label: expression, ...}`."""

@@ -22,8 +22,19 @@ from bayesfold.model.functions import (
     square,
     where,
 )
+from bayesfold.model.special import (
+    betainc,
+    betaincc,
+    betaincinv,
+    gammainc,
+    gammaincc,
+    gammainccinv,
+    gammaincinv,
+    stdtr,
+    stdtrit,
+)
 from bayesfold.model.supports import NON_NEGATIVE, OPEN_UNIT, POSITIVE, REAL, Support
-from bayesfold.model.tails import LogTail, beta_complement, von_mises_mass
+from bayesfold.model.tails import LogTail, von_mises_mass
 
 LOG_2, LOG_PI = math.log(2), math.log(math.pi)
 INF, NAN = math.inf, math.nan
@@ -57,19 +68,19 @@ def _standard_gamma(x: Expr, shape: Expr) -> Expr:
 
 
 def _student_cdf(x: Any, nu: Any) -> Any:
-    return special.stdtr(nu, x)
+    return stdtr(nu, x)
 
 
 def _gamma_cdf(x: Any, shape: Any) -> Any:
-    return special.gammainc(shape, x)
+    return gammainc(shape, x)
 
 
 def _gamma_sf(x: Any, shape: Any) -> Any:
-    return special.gammaincc(shape, x)
+    return gammaincc(shape, x)
 
 
 def _beta_cdf(x: Any, a: Any, b: Any) -> Any:
-    return special.betainc(a, b, x)
+    return betainc(a, b, x)
 
 
 STUDENT_CDF = LogTail(_student_cdf, _standard_student, -1)
@@ -81,7 +92,7 @@ BETA_CDF = LogTail(_beta_cdf, beta, -1)
 
 
 def _beta_log_sf(x: Any, a: Any, b: Any) -> Any:
-    direct = beta_complement(a, b, x)
+    direct = betaincc(a, b, x)
     return (
         np.log(direct)
         if np.all(direct > 1e-280)
@@ -140,7 +151,7 @@ CONTINUOUS = [
         student,
         log_cdf=lambda x, nu, mu, sigma: call(STUDENT_CDF, (x - mu) / sigma, nu),
         log_sf=lambda x, nu, mu, sigma: call(STUDENT_CDF, (mu - x) / sigma, nu),
-        quantile=lambda q, nu, mu, sigma: mu + sigma * call(special.stdtrit, nu, q),
+        quantile=lambda q, nu, mu, sigma: mu + sigma * call(stdtrit, nu, q),
         mean=lambda nu, mu, sigma: where(nu > 1, mu, NAN),
         variance=lambda nu, mu, sigma: _student_variance(nu, sigma),
         draw=lambda rng, nu, mu, sigma: mu + sigma * rng.standard_t(nu),
@@ -208,7 +219,7 @@ CONTINUOUS = [
         lambda x, nu, sigma: student(x, nu, ZERO, sigma) + LOG_2,
         log_cdf=lambda x, nu, sigma: call(BETA_CDF, 1 / (1 + nu * square(sigma / x)), 0.5, nu / 2),
         log_sf=lambda x, nu, sigma: call(STUDENT_CDF, -x / sigma, nu) + LOG_2,
-        quantile=lambda q, nu, sigma: -sigma * call(special.stdtrit, nu, (1 - q) / 2),
+        quantile=lambda q, nu, sigma: -sigma * call(stdtrit, nu, (1 - q) / 2),
         mean=_half_student_mean,
         variance=lambda nu, sigma: where(
             nu > 2, _student_variance(nu, sigma) - square(_half_student_mean(nu, sigma)), INF
@@ -255,7 +266,7 @@ CONTINUOUS = [
         gamma,
         log_cdf=lambda x, shape, rate: call(GAMMA_CDF, rate * x, shape),
         log_sf=lambda x, shape, rate: call(GAMMA_SF, rate * x, shape),
-        quantile=lambda q, shape, rate: call(special.gammaincinv, shape, q) / rate,
+        quantile=lambda q, shape, rate: call(gammaincinv, shape, q) / rate,
         mean=lambda shape, rate: shape / rate,
         variance=lambda shape, rate: shape / square(rate),
         draw=lambda rng, shape, rate: rng.gamma(shape) / rate,
@@ -269,7 +280,7 @@ CONTINUOUS = [
         ),
         log_cdf=lambda x, shape, scale: call(GAMMA_SF, scale / x, shape),
         log_sf=lambda x, shape, scale: call(GAMMA_CDF, scale / x, shape),
-        quantile=lambda q, shape, scale: scale / call(special.gammainccinv, shape, q),
+        quantile=lambda q, shape, scale: scale / call(gammainccinv, shape, q),
         mean=lambda shape, scale: where(shape > 1, scale / (shape - 1), INF),
         variance=lambda shape, scale: where(
             shape > 2, square(scale / (shape - 1)) / (shape - 2), INF
@@ -317,7 +328,7 @@ CONTINUOUS = [
         beta,
         log_cdf=lambda x, a, b: call(BETA_CDF, x, a, b),
         log_sf=lambda x, a, b: call(_beta_log_sf, x, a, b),
-        quantile=lambda q, a, b: call(special.betaincinv, a, b, q),
+        quantile=lambda q, a, b: call(betaincinv, a, b, q),
         mean=lambda a, b: a / (a + b),
         variance=lambda a, b: a * b / (square(a + b) * (a + b + 1)),
         draw=lambda rng, a, b: rng.beta(a, b),

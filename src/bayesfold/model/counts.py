@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-from scipy import special
 
 from bayesfold.model.expression import ONE, ZERO, Expr, call
 from bayesfold.model.family import Family
@@ -21,6 +20,7 @@ from bayesfold.model.functions import (
     square,
     times,
 )
+from bayesfold.model.special import betainc, betaincc, pdtr, pdtrc
 from bayesfold.model.supports import (
     COUNT,
     FLAG,
@@ -30,7 +30,7 @@ from bayesfold.model.supports import (
     WHOLE,
     Support,
 )
-from bayesfold.model.tails import LogSum, LogTail, beta_complement
+from bayesfold.model.tails import LogSum, LogTail
 
 
 def binomial(x: Expr, n: Expr, p: Expr) -> Expr:
@@ -56,19 +56,19 @@ def hypergeometric(x: Expr, population: Expr, successes: Expr, draws: Expr) -> E
 
 
 def _binomial_cdf(x: Any, n: Any, p: Any) -> Any:
-    return np.where(x >= n, 1.0, beta_complement(x + 1, n - x, p))
+    return np.where(x >= n, 1.0, betaincc(x + 1, n - x, p))
 
 
 def _binomial_sf(x: Any, n: Any, p: Any) -> Any:
-    return np.where(x >= n, 0.0, special.betainc(x + 1, n - x, p))
+    return np.where(x >= n, 0.0, betainc(x + 1, n - x, p))
 
 
 def _negative_binomial_cdf(x: Any, mean: Any, size: Any) -> Any:
-    return beta_complement(x + 1, size, mean / (mean + size))
+    return betaincc(x + 1, size, mean / (mean + size))
 
 
 def _negative_binomial_sf(x: Any, mean: Any, size: Any) -> Any:
-    return special.betainc(x + 1, size, mean / (mean + size))
+    return betainc(x + 1, size, mean / (mean + size))
 
 
 def _tails(log_density: Any, cdf: Any, sf: Any) -> dict[str, Any]:
@@ -120,7 +120,7 @@ COUNTS = [
         {"rate": NON_NEGATIVE},
         COUNT,
         poisson,
-        **_tails(poisson, special.pdtr, special.pdtrc),
+        **_tails(poisson, pdtr, pdtrc),
         mean=lambda rate: rate,
         variance=lambda rate: rate,
         draw=lambda rng, rate: rng.poisson(rate),

@@ -114,7 +114,7 @@ def read_likelihood(
                 f"{name} is already a parameter, or is used on an earlier line. "
                 "Rename it, or put this line first."
             )
-        builder = Builder(Reader(phrase, scope), name, normaliser)
+        builder = Builder(Reader(phrase, scope), name, normaliser, observed=True)
         if not statement.is_random:
             scope.known[name] = definitions[name] = builder.reader.expression(phrase.tree)
             lines.append(f"{target.spelling} = {phrase.spelling(phrase.tree)}")

@@ -97,14 +97,6 @@ class LogSum:
         return np.minimum(result, 0)
 
 
-def beta_complement(a: Any, b: Any, x: Any) -> Any:
-    """`special.betaincc`, but four times faster wherever 1 - x keeps the digits of x."""
-    a, b, x = np.broadcast_arrays(a, b, x)
-    found, small = np.array(special.betainc(b, a, 1 - x)), x < 0.01
-    found[small] = special.betaincc(a[small], b[small], x[small])
-    return found
-
-
 def von_mises_mass(low: Any, high: Any, mu: Any, kappa: Any) -> Any:
     """The probability of an arc no longer than the circle, by Gauss-Legendre on graded pieces."""
     low, high, kappa = (a[..., None] for a in np.broadcast_arrays(low - mu, high - mu, kappa))

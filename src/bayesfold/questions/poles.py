@@ -8,7 +8,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from bayesfold.arrays import Floats
-from bayesfold.laws.inversion import last_before_change
+from bayesfold.bisection import last_before_change
 from bayesfold.model.expression import Expr, walk
 from bayesfold.model.operations import COMPARISONS
 from bayesfold.model.prior import Prior

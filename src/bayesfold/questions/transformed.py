@@ -9,7 +9,8 @@ import numpy as np
 from scipy import special
 
 from bayesfold.arrays import Floats, Ints, sums_by
-from bayesfold.laws.inversion import invert, last_before_change
+from bayesfold.bisection import last_before_change
+from bayesfold.laws.inversion import invert
 from bayesfold.laws.law import Law
 from bayesfold.model.expression import Expr
 from bayesfold.model.program import Program

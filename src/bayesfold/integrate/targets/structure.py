@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from bayesfold.model.distributions import Distribution, Plain
 from bayesfold.model.expression import Expr, parameter, walk
-from bayesfold.model.external import FromScipy
+from bayesfold.model.from_scipy import FromScipy
 from bayesfold.model.model import Model, is_opaque
 from bayesfold.model.modifiers import Mixture
 from bayesfold.model.ranges import Range, range_of
