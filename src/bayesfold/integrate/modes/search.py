@@ -18,6 +18,7 @@ from bayesfold.integrate.modes.starting_points import (
     scans,
 )
 from bayesfold.integrate.problem import View
+from bayesfold.integrate.tail_cutoff import LOG_GAP, SIDES
 
 INNER_STARTS = 10  # a slice of a density that has been searched whole needs few fresh starts
 BATCH_STARTS = 24  # for each of many simple densities, where more would be most of the work
@@ -51,6 +52,15 @@ class Survey:
         table = np.full((len(self.probes), ranks.max(initial=-1) + 1, values.shape[1]), blank)
         table[self.owners, ranks] = values
         return table
+
+    def extent(self, position: int) -> Floats:
+        """(members, 2): the ends, along one axis, of all the modes that hold mass."""
+        best, others = self.best, self.others
+        heavy = others.converged & (others.log_masses > best.log_masses[self.owners] + LOG_GAP)
+        ends = others.points[:, [position]] + 10 * SIDES * others.widths[:, [position]]
+        table = self.by_member(np.where(heavy[:, None], ends, np.nan), np.nan)
+        table = np.column_stack([best.points[:, position], table.reshape(len(table), -1)])
+        return np.column_stack([np.nanmin(table, axis=1), np.nanmax(table, axis=1)])
 
     def take(self, rows: Ints) -> Survey:
         position = np.full(len(self.probes), -1)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -160,8 +160,29 @@ class Integrand:
 
     @cached_property
     def tails(self) -> Tails:
+        """Also moves the cutoff in to any gap, past which the density counts as zero."""
         far = self.far
-        return self.horizon.tails(far)
+        tails = self.horizon.tails(far)
+        if not self.moments or self.view.fixed:
+            return tails
+        wanted = tails.unbounded & (tails.diverges(2) | self.horizon.vast(self.scale))
+        wanted &= ~tails.diverges(0)
+        if not wanted.any():
+            return tails
+        u, sides = self.horizon.rays(self.scale), wanted.any(axis=0)
+        centre = np.round(self.centre) if self.axis.discrete else self.centre
+        at = np.column_stack([centre, u[:, sides].reshape(len(u), -1)])
+        floor = np.repeat(self.survey.best.values - LOST_DEPTH, at.shape[1])
+        found = self._inner(self.everyone, at, Goal(0.1, floor, estimate=True, hasty=True)).log_mass
+        logs = np.zeros_like(u)
+        logs[:, sides] = (found[:, 1:] - found[:, :1]).reshape(len(u), -1, u.shape[2])
+        held = self.survey.extent(self.position)
+        if self.axis.rough or self.axis.discrete:  # its modes have not all been looked for
+            held = np.sort(np.column_stack([held, 0 * held + self.axis.span]))[:, [0, -1]]
+        gaps = self.horizon.gaps(self.scale, logs, held)
+        gaps.moment[~wanted | ~np.isfinite(found[:, :1])] = 0
+        self.horizon, far[gaps.moment > 0] = self.horizon.ended_at(gaps), -np.inf
+        return replace(tails, gapped=gaps.moment)
 
     def estimate(self, owner: Ints, u: Floats) -> Integral:
         """Rough heights at (n, k) coordinates."""

@@ -1,0 +1,53 @@
+"""A moment ends at a gap. With no gap, the tail's slope says whether it exists."""
+
+import numpy as np
+import pytest
+from scipy import special, stats
+
+import bayesfold as bf
+from bayesfold.integrate.tail_cutoff import beyond_gap
+
+PLATEAU = "k ~ Binomial(n, 0.25 + 0.65 * logistic(theta))"
+
+
+def grid_moments(x, logs):
+    weights = special.softmax(logs)
+    mean = (weights * x).sum()
+    return mean, np.sqrt((weights * (x - mean) ** 2).sum())
+
+
+def test_a_gap_ends_an_average_unless_there_is_mass_beyond_it():
+    terms = np.array([0.0, -10, -40, -20, 30])
+    assert beyond_gap(terms, np.array([0.0, -12, -45, -50, -60]), 0.0).tolist() == [0, 0, 1, 1, 1]
+    assert not beyond_gap(terms, np.array([0.0, -12, -45, -25, -60]), 0.0).any()
+
+
+def test_a_cauchy_tail_counts_only_where_it_follows_on_from_the_body():
+    prior, x = bf.Belief("theta ~ Cauchy(0, 2.5)", PLATEAU), np.linspace(-3, 3, 4001)
+    assert prior.update({"k": 30, "n": 50})["theta"].std() == np.inf
+    logs = stats.cauchy.logpdf(x, 0, 2.5) + stats.binom.logpmf(
+        600, 1000, 0.25 + 0.65 * special.expit(x)
+    )
+    theta, (mean, sd) = prior.update({"k": 600, "n": 1000})["theta"], grid_moments(x, logs)
+    assert (theta.mean(), theta.std()) == pytest.approx((mean, sd), abs=1e-4 * sd)
+
+
+@pytest.mark.parametrize(
+    ("text", "prior"),
+    [("HalfCauchy(5)", stats.halfcauchy(0, 5)), ("LogNormal(0, 20)", stats.lognorm(20))],
+)
+def test_a_well_measured_dispersion_has_moments_under_a_vague_prior(text, prior):
+    k = np.random.default_rng(0).negative_binomial(2, 2 / 10, 150)
+    m, r = np.exp(np.linspace(1.4, 2.8, 60))[:, None], np.exp(np.linspace(-0.8, 2.4, 80))
+    logs = stats.norm.logpdf(np.log(m), 2, 1) + prior.logpdf(r) + np.log(r)
+    logs = logs + sum(stats.nbinom.logpmf(each, r, r / (r + m)) for each in k)
+    belief = bf.Belief(f"m ~ LogNormal(2, 1); r ~ {text}", "k ~ NegativeBinomial(m, r)")
+    size, (mean, sd) = belief.update(k)["r"], grid_moments(r, logs)
+    assert (size.mean(), size.std()) == pytest.approx((mean, sd), abs=1e-4 * sd)
+
+
+def test_a_faint_far_mode_still_counts():
+    prior = "x ~ Mixture([0.999999, 0.000001], [Normal(0, 1), Normal(1e7, 1)])"
+    assert bf.Belief(prior, "y ~ Normal(x, 1e12)").update([0.0])["x"].mean() == pytest.approx(
+        10, 1e-3
+    )
