@@ -10,12 +10,14 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from bayesfold.arrays import EPSILON, Floats, Ints
+from bayesfold.integrate.differences import Quadratic, differenced
 from bayesfold.laws.axes import Axis
 
 MAX_AXES = 4  # quadrature is for up to this many
 DEPTH = 28  # e-folds below its peak, where a density has tail probabilities under 1e-11
 CALL_POINTS = 32_768  # points in one call of a density, so that its temporaries stay in the cache
 CALL_COST = 150_000.0  # nanoseconds of interpreter time that go with each call of a density
+GRADIENT_COST = 2.5  # of a density with its gradient, in densities alone
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,8 @@ class Target(ABC):
     built so that one mode is to be expected. A `constrained` one is zero in parts of its space. A
     `delicate` one should not be evaluated very far out, and an `opaque` one calls a user's own
     function. In a `free_scale` one, a larger spread can excuse a poor fit. Along its `levers` it
-    may have a narrow mode that no start is near. `cost` is nanoseconds for one point.
+    may have a narrow mode that no start is near. `cost` is nanoseconds for one point. A
+    `differentiable` one has a `gradient`.
     """
 
     axes: tuple[Axis, ...]
@@ -47,6 +50,7 @@ class Target(ABC):
     delicate: bool = False
     opaque: bool = False
     free_scale: bool = False
+    differentiable: bool = False
     levers: tuple[int, ...] = ()
     cost: float = 50.0
 
@@ -57,6 +61,18 @@ class Target(ABC):
     @abstractmethod
     def starts(self, members: Ints) -> Floats:
         """Points to search from, shaped (m or 1, axes, any). Any first few are a fair sample."""
+
+    def gradient(
+        self, members: Ints, coordinates: Sequence[Floats], free: tuple[int, ...]
+    ) -> tuple[Floats, Floats]:
+        """`log_density`, and its (m, free axes, points) slopes: NaN along a discrete axis."""
+        raise NotImplementedError
+
+    def quadratic(
+        self, members: Ints, coordinates: Sequence[Floats], free: tuple[int, ...], factors: Floats
+    ) -> Quadratic | None:
+        """At (m, 1) coordinates, along (m, free axes, k) `factors`. None asks for differences."""
+        return None
 
     def breaks(self, axis: int, members: Ints, known: Mapping[int, Floats]) -> Breaks:
         """Where the density may break along `axis`, with the `known` coordinates, each (m,)."""
@@ -167,6 +183,24 @@ class View:
                 part = slice(start, start + CALL_POINTS)
                 values[rows, part] = self.take(rows)(points[rows, :, part])
         return values
+
+    def gradient(self, points: Floats) -> tuple[Floats, Floats]:
+        """The values as from a call, and slopes shaped as `points`, if the target has them."""
+        self.work.charge(points[:, 0].size, GRADIENT_COST * self.target.cost)
+        return self.target.gradient(self.members, self._coordinates(points), self.free)
+
+    def quadratic(self, points: Floats, factors: Floats, values: Floats) -> Quadratic:
+        """The expansion at (members, free axes) `points`, where the density is about `values`.
+
+        It is from the target's derivatives, or else from differences of a part of each factor.
+        """
+        coordinates = self._coordinates(points[..., None])
+        found = self.target.quadratic(self.members, coordinates, self.free, factors)
+        if found is not None:
+            self.work.charge(len(self), (GRADIENT_COST + factors.shape[2]) * self.target.cost)
+            return found
+        tame = self.clip if self.target.delicate else np.asarray  # no infinite arguments
+        return differenced(lambda stencil: self(tame(stencil)), points, factors, values)
 
     def _coordinates(self, points: Floats) -> list[Floats]:
         each = {axis: values[:, None] for axis, values in self.fixed.items()}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,10 +14,12 @@ from bayesfold.arrays import Floats, Ints
 from bayesfold.model.operations import times
 from bayesfold.observations.factored import factored_sums
 from bayesfold.observations.kept import Block, distinct_rows, joined, may_repeat
+from bayesfold.observations.tile_derivatives import tile_derivatives
 from bayesfold.observations.tiles import TILE_CELLS, Tile
 from bayesfold.threads import in_threads
 
 TILE_ROWS = 8_192  # so that a tile has several points, and a row is loaded once for them all
+PIECE_CELLS = 2**17  # with many columns, fewer rows: they stay in the cache for the next tile
 JOB_CELLS = 1_000_000  # about a millisecond: less is not worth handing to a thread
 PREPARED_ROWS = 1_000_000  # past this, functions of the row are recomputed, to save memory
 FEW_ROWS = 24  # with fewer, NumPy's inner loop should run over the points
@@ -43,20 +46,35 @@ class RowSum:
             if ready and (found := factored_sums(self.tile, ready, of_point)) is not None:
                 return found
         arrays = np.broadcast_arrays(*of_point, group if self.groups > 1 else 0)
-        points = np.array(arrays[:-1], dtype=float)
+        return self._total(group, np.array(arrays[:-1], dtype=float), 0)
+
+    def derivatives(self, group: Any, points: Floats, directions: Floats | None) -> Floats:
+        """From (f, members, points) functions of the point to (scales, lines, members, points).
+
+        The lines are each sum and its f slopes. If the functions have slopes along k `directions`,
+        shaped (f, k, members, points), the k * k second derivatives along those follow.
+        """
+        lines = 1 + len(points)
+        if directions is not None:
+            points = np.concatenate([points, directions.reshape(-1, *points.shape[1:])])
+            lines += directions.shape[1] ** 2
+        return self._total(group, points, lines).reshape(-1, lines, *points.shape[1:])
+
+    def _total(self, group: Any, points: Floats, lines: int) -> Floats:
+        """Here and below, `lines` counts those of `derivatives`, or is 0 for the sums alone."""
         if self.groups > 1:
-            return self._by_group(np.ravel(group), points)
-        return self._sum(points.reshape(len(points), -1), self._pieces).reshape(
-            -1, *points.shape[1:]
-        )
+            return self._by_group(np.ravel(group), points, lines)
+        sums = self._sum(points.reshape(len(points), -1), self._pieces, lines)
+        return sums.reshape(-1, *points.shape[1:])
 
     @cached_property
     def _pieces(self) -> list[Floats | Block]:
         """The rows in pieces of a tile's length, ready for use unless there are very many."""
         if sum(block.size for block in self.blocks) <= PREPARED_ROWS:
             return _cut(self._merged(self._of_rows(joined(self.blocks))[0]))
-        starts = [(b, start) for b in self.blocks for start in range(0, b.size, TILE_ROWS)]
-        return [block.take(slice(start, start + TILE_ROWS)) for block, start in starts]
+        length = _piece_rows(len(self.tile.of_row))
+        starts = [(b, start) for b in self.blocks for start in range(0, b.size, length)]
+        return [block.take(slice(start, start + length)) for block, start in starts]
 
     def _of_rows(self, block: Block) -> tuple[Floats, Ints | None]:
         """The tile's functions of the row, and the groups, without the rows of no weight."""
@@ -79,7 +97,7 @@ class RowSum:
         first, position = distinct_rows(keys)
         return np.vstack([keys[:, first], *(np.bincount(position, w) for w in weights)])
 
-    def _sum(self, points: Floats, pieces: Sequence[Floats | Block]) -> Floats:
+    def _sum(self, points: Floats, pieces: Sequence[Floats | Block], lines: int) -> Floats:
         """(functions, points) to (scales, points)."""
         count = points.shape[1]
         sizes = [p.size if isinstance(p, Block) else p.shape[1] for p in pieces]
@@ -92,15 +110,30 @@ class RowSum:
 
         def work(job: tuple[Floats | Block, slice]) -> Floats:
             rows = self._of_rows(job[0])[0] if isinstance(job[0], Block) else job[0]
-            return self._tiles(points[:, job[1]], rows)
+            part = points[:, job[1]]
+            return self._differentiated(part, rows, lines) if lines else self._tiles(part, rows)
 
         threaded = count * sum(sizes) > 2 * JOB_CELLS and not self.tile.opaque
-        sums = np.zeros((self.tile.scales, count))
+        sums = np.zeros((self.tile.scales * max(lines, 1), count))
         for job, part in zip(
             jobs, in_threads(work, jobs) if threaded else map(work, jobs), strict=True
         ):
             sums[:, job[1]] += part
         return sums
+
+    def _differentiated(self, points: Floats, rows: Floats, lines: int) -> Floats:
+        sums = np.zeros((self.tile.scales * lines, points.shape[1]))
+        step = max(1, TILE_CELLS // max(rows.shape[1] * self._depth(points), 1))
+        for start in range(0, points.shape[1] if rows.size else 0, step):
+            found = tile_derivatives(
+                self.tile, points[:, None, start : start + step], rows[:, None]
+            )
+            sums[:, start : start + step] = found.reshape(len(sums), -1)
+        return sums
+
+    def _depth(self, points: Floats) -> int:
+        """How many numbers a cell holds: one more for each direction."""
+        return len(points) // len(self.tile.of_point)
 
     def _tiles(self, points: Floats, rows: Floats) -> Floats:
         """Return (scales, points)."""
@@ -108,7 +141,7 @@ class RowSum:
         weights, sums = rows[-tile.scales :], np.zeros((tile.scales, points.shape[1]))
         across = rows.shape[1] < max(FEW_ROWS, min(step, points.shape[1])) and not tile.opaque
         even = rows.shape[1] >= MANY_ROWS and bool((weights == weights[:, :1]).all())
-        values = {f"r{n}": row[:, None] if across else row for n, row in enumerate(rows)}
+        values = {f"r{n}": rows[n, :, None] if across else rows[n] for n in tile.read_rows}
         with np.errstate(all="ignore"):
             for start in range(0, points.shape[1] if rows.size else 0, step):
                 part = points[:, start : start + step]
@@ -137,28 +170,33 @@ class RowSum:
         order = np.argsort(groups, kind="stable")
         return rows[:, order], np.searchsorted(groups[order], np.arange(self.groups + 1))
 
-    def _by_group(self, group: Ints, points: Floats) -> Floats:
+    def _by_group(self, group: Ints, points: Floats, lines: int) -> Floats:
         """(functions, members, points) to (scales, members, points)."""
         rows, starts = self._sorted
         sizes = starts[group + 1] - starts[group]
-        result = np.zeros((self.tile.scales, *points.shape[1:]))
+        result = np.zeros((self.tile.scales * max(lines, 1), *points.shape[1:]))
         alone = sizes >= (1 if self.tile.opaque else LARGE_GROUP)
         for each in np.unique(group[alone]):
             members = group == each
             flat = points[:, members].reshape(len(points), -1)
             pieces = _cut(rows[:, starts[each] : starts[each + 1]])
-            result[:, members] = self._sum(flat, pieces).reshape(len(result), -1, points.shape[2])
+            sums = self._sum(flat, pieces, lines)
+            result[:, members] = sums.reshape(len(result), -1, points.shape[2])
         # The others are padded, in classes of like size, so that little work is wasted.
         classes = np.where(alone | (sizes == 0), -1, 3 * np.log2(np.maximum(sizes, 1))).astype(int)
         for size_class in np.unique(classes[classes >= 0]):
             alike = np.flatnonzero(classes == size_class)
             depth = np.arange(sizes[alike].max())[:, None]
-            step = max(1, TILE_CELLS // (len(depth) * points.shape[2]))
+            step = max(1, TILE_CELLS // (len(depth) * points.shape[2] * self._depth(points)))
             for start in range(0, len(alike), step):
                 members = alike[start : start + step]
                 padded = rows[:, starts[group[members]] + np.minimum(depth, sizes[members] - 1)]
                 padded[-self.tile.scales :] *= depth < sizes[members]
-                result[:, members] = self._padded(points[:, members], padded[..., None])
+                if lines:
+                    found = tile_derivatives(self.tile, points[:, members], padded.mT)
+                    result[:, members] = found.reshape(-1, *found.shape[2:])
+                else:
+                    result[:, members] = self._padded(points[:, members], padded[..., None])
         return result
 
     def _padded(self, points: Floats, rows: Floats) -> Any:
@@ -180,5 +218,10 @@ def _log_of_products(factors: Floats, across: bool) -> Floats | None:
     return sums if sums.min() > 1e-4 * whole and sums.max() < np.inf else None
 
 
+def _piece_rows(functions: int) -> int:
+    return min(TILE_ROWS, max(PIECE_CELLS // functions, math.isqrt(TILE_CELLS)))
+
+
 def _cut(rows: Floats) -> list[Floats | Block]:
-    return [rows[:, start : start + TILE_ROWS] for start in range(0, rows.shape[1], TILE_ROWS)]
+    length = _piece_rows(len(rows))
+    return [rows[:, start : start + length] for start in range(0, rows.shape[1], length)]

@@ -15,7 +15,7 @@ from bayesfold.model.functions import times
 from bayesfold.observations.held import Blocks, apart, chained
 from bayesfold.observations.kept import Block, joined, sampled, thinned
 from bayesfold.observations.plan import Plan
-from bayesfold.observations.row_sums import row_sum
+from bayesfold.observations.row_sums import RowSums
 from bayesfold.observations.summary import Summary
 
 GROUP = parameter("#group")  # the position of a group in its summary, as an array of integers
@@ -61,7 +61,7 @@ def log_likelihood(plan: Plan, summary: Summary) -> LogLikelihood:
     holds = [for_each_group(most) <= ceiling.limit for ceiling, most in limits]
     for kept, tile in zip([*plan.kept, None], plan.tiles if summary.blocks else (), strict=False):
         row_sums = call(
-            row_sum(tile, plan.kept_columns, summary.blocks, summary.size), group, *tile.of_point
+            RowSums(tile, plan.kept_columns, summary.blocks, summary.size), group, *tile.of_point
         )
         each = [call(itemgetter(n), row_sums) for n in range(tile.scales)]
         if kept is None:

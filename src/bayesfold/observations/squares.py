@@ -69,6 +69,21 @@ class Squares:
         half = len(forms) // 2
         return self._pair(group, self._apply(group, forms[:half]), self._apply(group, forms[half:]))
 
+    def derivatives(self, group: Any, form: Floats, directions: Floats | None) -> Floats:
+        """As `RowSum.derivatives`, for the one sum that a call returns."""
+        which = np.ravel(group) if len(self.weight) > 1 else [0]
+        root = np.sqrt(self.weight[which])[:, None, None]
+        centre, scatter = self._apply(group, tuple(form))
+        # The sum is the squared length of `matrix` times the form.
+        matrix = np.pad(self.factor[which], ((0, 0), (1, 0), (1, 0)))
+        matrix[:, :1, :1], matrix[:, :1, 1:] = root, root * (self.origin + self.offset)[which, None]
+        vector = np.concatenate([root * centre[:, None], scatter.swapaxes(0, 1)], axis=1)
+        lines = [(vector**2).sum(axis=1, keepdims=True), 2 * matrix.mT @ vector]
+        if directions is not None:
+            turned = matrix[:, None] @ directions.transpose(2, 3, 0, 1)
+            lines.append(2 * (turned.mT @ turned).reshape(*form.shape[1:], -1).mT)
+        return np.concatenate(lines, axis=1).swapaxes(0, 1)[None]
+
     def _pair(self, group: Any, first: tuple[Any, Any], second: tuple[Any, Any]) -> Any:
         scatter = np.einsum("k...,k...->...", first[1], second[1])
         return self.weight[group if len(self.weight) > 1 else 0] * first[0] * second[0] + scatter

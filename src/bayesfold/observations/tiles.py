@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cache, cached_property
 
+from bayesfold.model.derivatives import gradient
 from bayesfold.model.expression import Expr, column, parameter, rebuild, substitute
 from bayesfold.model.functions import exp
 from bayesfold.model.model import is_opaque
@@ -27,13 +28,15 @@ class LinearForm:
 class Tile:
     """A kept term, cut into what depends on the point, on the row, and on both.
 
-    `body` reads the point's functions as p0, p1, ..., the row's as r0, r1, ..., and each of
+    `formula` reads the point's functions as p0, p1, ..., the row's as r0, r1, ..., and each of
     `products`, a matrix product of a slice of the first with a slice of the second, as m0, m1, ...
+    The `body` computes it.
     """
 
     of_point: tuple[Expr, ...]
     of_row: tuple[Expr, ...]
     products: tuple[tuple[slice, slice], ...]
+    formula: Expr
     body: Program
     factors: Program | None  # the body is the log of this, where that is simple
     scales: int  # the last functions of the row are weights, and each gives a sum of its own
@@ -45,6 +48,28 @@ class Tile:
         """The functions of the point that the body reads one by one."""
         multiplied = {n for points, _ in self.products for n in range(points.start, points.stop)}
         return [n for n in range(len(self.of_point)) if n not in multiplied]
+
+    @cached_property
+    def read_rows(self) -> list[int]:
+        """The same for the functions of the row."""
+        return [n for n in range(len(self.of_row)) if f"r{n}" in self.formula.columns]
+
+    @cached_property
+    def _inputs(self) -> list[Expr]:
+        products = [column(f"m{n}") for n in range(len(self.products))]
+        return [parameter(f"p{n}") for n in self.read] + products
+
+    @cached_property
+    def first_order(self) -> Program:
+        """The body, and its slope in each function that is `read` and in each product."""
+        return Program(self.formula, *gradient(self.formula, self._inputs))
+
+    @cached_property
+    def second_order(self) -> Program:
+        """The same, and then the slopes of each of those slopes."""
+        slopes = gradient(self.formula, self._inputs)
+        bends = [bend for slope in slopes for bend in gradient(slope, self._inputs)]
+        return Program(self.formula, *slopes, *bends)
 
     @cached_property
     def row_program(self) -> Program:
@@ -95,6 +120,7 @@ def make_tile(term: KeptTerm) -> Tile:
         tuple(of_point),
         tuple(of_row),
         tuple(products),
+        body,
         Program(body, in_place=True),
         factors,
         len(term.scales),

@@ -163,6 +163,7 @@ class _CellsTarget(ModelTarget):
         first = summary.part(np.arange(1)) if summary.size else Summary.empty(plan)
         super().__init__(model, plan, first)  # that line only suggests where to search
         self.cost *= 1 + summary.size / 2
+        self.differentiable = False
 
     @property
     def log_likelihood(self) -> Expr:

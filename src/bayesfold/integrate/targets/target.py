@@ -7,11 +7,13 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
 from bayesfold.arrays import EPSILON, Floats, Ints
+from bayesfold.integrate.differences import Quadratic
 from bayesfold.integrate.problem import Breaks, Target
 from bayesfold.integrate.targets.breaks import SMOOTH_PERIODS, BreakFinder, SeenRows
 from bayesfold.integrate.targets.starts import data_starts, interleaved, prior_starts, seen_values
@@ -33,6 +35,7 @@ from bayesfold.model.functions import where
 from bayesfold.model.model import Model
 from bayesfold.model.prior import Parameter
 from bayesfold.model.program import Program
+from bayesfold.observations.expansion import Expansion
 from bayesfold.observations.loglik import GROUP, for_each_group, log_likelihood, sample_of
 from bayesfold.observations.plan import Plan
 from bayesfold.observations.summary import Summary
@@ -42,6 +45,8 @@ MARK_COST = 1e6  # the most starts at marks, times rows
 MAX_LEVERS = 6  # each costs some twenty climbs, and a hierarchy's shared slopes come first
 SUBSAMPLE_ROWS = 2_000  # the search for modes uses this many rows, once there are twice as many
 POINT_COST, STEP_COST, CELL_COST = 25.0, 1.0, 0.6  # nanoseconds: a point, an operation, a row's
+PRODUCT_TERMS = 10  # of a matrix product, which take as long as one other operation
+CHEAP_DIFFERENCES = 1e6  # nanoseconds: up to this, they are quicker than building the derivatives
 
 
 def log_prior_of(parameters: Sequence[Parameter]) -> Expr:
@@ -75,6 +80,8 @@ class ModelTarget(Target):
         self.likelihood = log_likelihood(plan, summary)
         self.simple, self.free_scale = structure.simple, structure.free_scale
         self.delicate = self.opaque = structure.opaque
+        self.differentiable = not structure.opaque
+        self._expansions: dict[tuple[int, ...], Expansion] = {}
         self.constrained = bool(structure.walls)
         limits = zip(plan.ceilings, summary.maxima.T, strict=True)
         walls = [model.inline(each.limit) - for_each_group(most) for each, most in limits]
@@ -128,6 +135,7 @@ class ModelTarget(Target):
             varies = tuple(bool(names & self.model.inline(p).parameters) for p in tile.of_point)
             if any(varies) and (self.summary.size > 1 or tile.linear_form(varies) is None):
                 steps += len(tile.body) + 1 + len(tile.products)
+                steps += (len(tile.of_point) - len(tile.read)) // PRODUCT_TERMS
         return steps
 
     def _levers(self, unfitted: Sequence[Curve]) -> tuple[int, ...]:
@@ -215,6 +223,32 @@ class ModelTarget(Target):
         shape = len(members), max((u.shape[1] for u in coordinates), default=1)
         return values if np.shape(values) == shape else np.full(shape, values)
 
+    def _expansion(self, free: tuple[int, ...]) -> Expansion:
+        if free not in self._expansions:
+            self._expansions[free] = Expansion(self._expression, [self.axes[n].name for n in free])
+        return self._expansions[free]
+
+    def gradient(
+        self, members: Ints, coordinates: Sequence[Floats], free: tuple[int, ...]
+    ) -> tuple[Floats, Floats]:
+        shape = len(members), max(u.shape[1] for u in coordinates)
+        smooth = [not self.axes[n].discrete for n in free]
+        expansion = self._expansion(tuple(compress(free, smooth)))
+        slopes = np.full((shape[0], len(free), shape[1]), np.nan)
+        values, slopes[:, smooth] = expansion.gradient(self._values(members, coordinates), shape)
+        return values, slopes
+
+    def quadratic(
+        self, members: Ints, coordinates: Sequence[Floats], free: tuple[int, ...], factors: Floats
+    ) -> Quadratic | None:
+        # Differences see the kinks and jumps nearby, which derivatives do not.
+        smooth = not any(self.axes[n].rough or self.axes[n].discrete for n in free)
+        differences = len(members) * len(free) ** 2 * self.cost_along(free)
+        if not (self.differentiable and smooth and differences > CHEAP_DIFFERENCES):
+            return None
+        values = self._values(members, coordinates)
+        return Quadratic(*self._expansion(free).curvature(values, factors))
+
     def prior_part(self, coordinates: Sequence[Floats]) -> Floats:
         values = {axis.name: u for axis, u in zip(self.axes, coordinates, strict=True)}
         return np.asarray(self._prior(values)[0])
@@ -241,6 +275,7 @@ class ModelTarget(Target):
         few = copy.copy(self)
         for name in ("natural_density", "_expression", "_program", "_magnitude"):
             vars(few).pop(name, None)
+        few._expansions = {}
         few.likelihood = log_likelihood(self.plan, replace(self.summary, blocks=(block,)))
         few.cost = self.cost * few.likelihood.cost / self.likelihood.cost
         return few
