@@ -1,4 +1,4 @@
-"""Derivatives of every operation, to the third, against mpmath's differences at 400 digits."""
+"""Derivatives of every operation and family, against mpmath's differences at many digits."""
 
 import itertools
 import math
@@ -6,15 +6,18 @@ import math
 import mpmath as mp
 import numpy as np
 import pytest
+from family_oracles import ORACLES
 from scipy import special
 
 from bayesfold.model.derivatives import derivative, gradient, jacobian
+from bayesfold.model.distributions import FAMILIES, plain
 from bayesfold.model.expression import ZERO, apply, call, column, parameter
 from bayesfold.model.functions import exp, log, sqrt, where
+from bayesfold.model.modifiers import log_mass
 from bayesfold.model.operations import KERNELS
 from bayesfold.model.program import evaluate
 
-LEAVES = A, B, C = [parameter(name) for name in "abc"]
+LEAVES = A, B, C, D = [parameter(name) for name in "abcd"]
 ANY, PAIRS = [-300, -2.5, 0.3, 40, 300], [(0.3, 2.5), (-7, 1e-3), (1e9, -4)]
 POSITIVE, UNIT = [1e-30, 0.3, 7, 1e30], [1e-30, 0.3, 1 - 1e-12]
 OPERATIONS = {
@@ -78,7 +81,7 @@ def assert_derivatives(expression, oracle, point, highest=3, error=1e-9, digits=
             with mp.workdps(digits // (order + 1)):  # mpmath multiplies the digits again
                 counts = [positions.count(n) for n in range(len(point))]
                 exact = float(mp.diff(oracle, tuple(map(mp.mpf, point)), counts))
-            noise = 10.0 ** -(digits // (order + 1) - 5)
+            noise = 10.0 ** -(digits // (order + 1) - 6)
             assert evaluate(found, values) == pytest.approx(exact, rel=error, abs=noise), positions
 
 
@@ -102,6 +105,58 @@ def test_the_curvature_of_a_probit_keeps_its_digits_at_any_distance():
 @pytest.mark.parametrize("op", TESTS)
 def test_a_comparison_is_level(op):
     assert derivative(apply(op, *LEAVES[: 1 if op == "not" else 2]), A) is ZERO
+
+
+def family_case(name, level):
+    """The law with leaves for arguments, a point at that level, and which leaves may move."""
+    oracle, law = ORACLES[name], plain(name, *LEAVES[1 : 1 + len(FAMILIES[name].arguments)])
+    arguments = oracle.arguments[-1 if law.support.discrete else 0]
+    supports = [law.support, *law.family.arguments.values()]
+    moving = [n for n, support in enumerate(supports) if not support.discrete]
+    return law, [float(oracle.scipy(*arguments).ppf(level)), *arguments], moving
+
+
+SMOOTH = [name for name in ORACLES if name not in ("Hypergeometric", "DiscreteUniform")]
+
+
+@pytest.mark.parametrize("name", SMOOTH)
+def test_a_log_density(name):
+    law, point, moving = family_case(name, 0.3)
+    below = ORACLES[name].below
+
+    def oracle(x, *arguments):
+        if name == "VonMises":  # differences of its cdf, a quadrature, would be slow
+            return arguments[1] * mp.cos(x - arguments[0]) - mp.log(mp.besseli(0, arguments[1]))
+        if name == "Bernoulli":
+            return mp.log(arguments[0] if x else 1 - arguments[0])
+        if law.support.discrete:
+            return mp.log(below(x + 1, *arguments) - below(x, *arguments))
+        return mp.log(mp.diff(lambda at: below(at, *arguments), x))
+
+    assert_derivatives(law.log_inside(A), oracle, point, 2, digits=60, moving=moving)
+
+
+@pytest.mark.parametrize("upper", [False, True])
+@pytest.mark.parametrize("name", [name for name in SMOOTH if name not in ("VonMises", "Bernoulli")])
+def test_a_log_tail(name, upper):
+    law, point, moving = family_case(name, 0.8 if upper else 0.3)
+
+    def oracle(x, *arguments):
+        if upper:
+            return mp.log(ORACLES[name].above(x, *arguments))
+        return mp.log(ORACLES[name].below(x + law.support.discrete, *arguments))
+
+    # The shape of an incomplete beta or gamma function is differenced.
+    assert_derivatives(law.log_tail_inside(A, upper), oracle, point, 2, 1e-4, 60, moving)
+
+
+@pytest.mark.parametrize("ends", [(-41, -40), (-1, 2), (40, 41)])
+def test_the_mass_of_an_interval(ends):
+    def oracle(low, high, mu, sigma):
+        return mp.log(mp.ncdf(high, mu, sigma) - mp.ncdf(low, mu, sigma))
+
+    mass = log_mass(plain("Normal", C, D), A, B)
+    assert_derivatives(mass, oracle, [*ends, 0.1, 2.5], 2, 1e-8)
 
 
 def test_the_chain_rule_through_shared_nodes():

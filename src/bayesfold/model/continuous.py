@@ -33,6 +33,7 @@ from bayesfold.model.special import (
     stdtr,
     stdtrit,
 )
+from bayesfold.model.special_derivatives import Differenced, with_partial
 from bayesfold.model.supports import NON_NEGATIVE, OPEN_UNIT, POSITIVE, REAL, Support
 from bayesfold.model.tails import LogTail, von_mises_mass
 
@@ -91,6 +92,13 @@ GAMMA_CDF, GAMMA_SF = (
 BETA_CDF = LogTail(_beta_cdf, beta, -1)
 
 
+def _beta_log_sf_partial(position: int, *arguments: Expr) -> Expr:
+    if position:
+        return Differenced(_beta_log_sf).partial(position, *arguments)
+    return -exp(beta(*arguments) - call(_beta_log_sf, *arguments))
+
+
+@with_partial(_beta_log_sf_partial)
 def _beta_log_sf(x: Any, a: Any, b: Any) -> Any:
     direct = betaincc(a, b, x)
     return (
@@ -100,6 +108,7 @@ def _beta_log_sf(x: Any, a: Any, b: Any) -> Any:
     )
 
 
+@with_partial(lambda _, z: where(z < 0, 1, exp(-z) / (2 - exp(-z))))
 def _laplace_log_cdf(z: Any) -> Any:
     return np.where(z < 0, z - LOG_2, np.log1p(-np.exp(-z) / 2))
 
@@ -113,6 +122,7 @@ def _log1mexp_exp(x: Expr) -> Expr:
     return call(_log_cloglog, x)
 
 
+@with_partial(lambda _, x: exp(x - exp(x) - _log1mexp_exp(x)))
 def _log_cloglog(x: Any) -> Any:
     return np.where(x < -40, x, np.log(-np.expm1(-np.exp(x))))
 

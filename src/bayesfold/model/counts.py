@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from bayesfold.model.expression import ONE, ZERO, Expr, call
+from bayesfold.model.expression import ONE, ZERO, Expr, Operand, call
 from bayesfold.model.family import Family
 from bayesfold.model.functions import (
     floor,
@@ -71,8 +71,20 @@ def _negative_binomial_sf(x: Any, mean: Any, size: Any) -> Any:
     return betainc(x + 1, size, mean / (mean + size))
 
 
-def _tails(log_density: Any, cdf: Any, sf: Any) -> dict[str, Any]:
-    lower, upper = LogTail(cdf, log_density, -1, True), LogTail(sf, log_density, 1, True)
+def _binomial_slopes(x: Expr, n: Expr, p: Expr) -> list[Operand | None]:
+    return [None, None, (x - n) / (1 - p)]
+
+
+def _poisson_slopes(x: Expr, rate: Expr) -> list[Operand | None]:
+    return [None, -1]
+
+
+def _negative_binomial_slopes(x: Expr, mean: Expr, size: Expr) -> list[Operand | None]:
+    return [None, -(x + size) / (mean + size), None]
+
+
+def _tails(log_density: Any, cdf: Any, sf: Any, slopes: Any) -> dict[str, Any]:
+    lower, upper = (LogTail(f, log_density, side, True, slopes) for f, side in ((cdf, -1), (sf, 1)))
     return {"log_cdf": lambda *a: call(lower, *a), "log_sf": lambda *a: call(upper, *a)}
 
 
@@ -110,7 +122,7 @@ COUNTS = [
         {"n": COUNT, "p": PROBABILITY},
         _up_to,
         binomial,
-        **_tails(binomial, _binomial_cdf, _binomial_sf),
+        **_tails(binomial, _binomial_cdf, _binomial_sf, _binomial_slopes),
         mean=lambda n, p: n * p,
         variance=lambda n, p: n * p * (1 - p),
         draw=lambda rng, n, p: rng.binomial(n.astype(int), p),
@@ -120,7 +132,7 @@ COUNTS = [
         {"rate": NON_NEGATIVE},
         COUNT,
         poisson,
-        **_tails(poisson, pdtr, pdtrc),
+        **_tails(poisson, pdtr, pdtrc, _poisson_slopes),
         mean=lambda rate: rate,
         variance=lambda rate: rate,
         draw=lambda rng, rate: rng.poisson(rate),
@@ -141,7 +153,12 @@ COUNTS = [
         {"mean": NON_NEGATIVE, "size": POSITIVE},
         COUNT,
         negative_binomial,
-        **_tails(negative_binomial, _negative_binomial_cdf, _negative_binomial_sf),
+        **_tails(
+            negative_binomial,
+            _negative_binomial_cdf,
+            _negative_binomial_sf,
+            _negative_binomial_slopes,
+        ),
         mean=lambda mean, size: mean,
         variance=lambda mean, size: mean + square(mean) / size,
         draw=lambda rng, mean, size: rng.poisson(rng.gamma(size, mean / size)),

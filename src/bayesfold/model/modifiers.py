@@ -33,6 +33,7 @@ from bayesfold.model.functions import (
     where,
 )
 from bayesfold.model.operations import log1mexp
+from bayesfold.model.special_derivatives import with_partial
 from bayesfold.model.supports import FLAG, PROBABILITY, Condition, Members, Support
 
 SUM_SLACK = 1e-9  # weights may miss 1 by rounding, and by no more
@@ -40,6 +41,12 @@ SUMS_TO_ONE = Support(number(1 - SUM_SLACK), number(1 + SUM_SLACK), words="1")
 LANDMARK_LEVELS = (1e-9, 0.02, 0.5, 0.98, 1 - 1e-9)
 
 
+def _log_between_partial(position: int, *tails: Expr) -> Expr:
+    share = (-1, 1, 1, -1)[position] * exp(tails[position] - call(_log_between, *tails))
+    return where(equal(tails[1] < tails[2], position < 2), share, 0)
+
+
+@with_partial(_log_between_partial)
 def _log_between(cdf_low: Any, cdf_high: Any, sf_low: Any, sf_high: Any) -> Any:
     larger = np.minimum(cdf_high, sf_low)  # subtract within the smaller tail
     smaller = np.where(cdf_high < sf_low, cdf_low, sf_high)

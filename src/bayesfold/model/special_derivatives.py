@@ -1,5 +1,6 @@
 """The functions that derivatives call. The `partial` of each is again made of these."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +13,16 @@ from bayesfold.model.operations import STIRLING_FROM, Kernel
 
 FRACTION_BELOW, FRACTION_TERMS = -4.0, 50  # there, that many terms are exact to rounding
 SMALLEST_SIZE = 0.01  # an argument nearer to zero is differenced as if it had this size
+
+
+def with_partial(rule: Callable[..., Expr]) -> Callable[[Kernel], Kernel]:
+    """Gives a function its derivatives: `rule` takes a position, and the arguments' expressions."""
+
+    def attach(function: Kernel) -> Kernel:
+        vars(function)["partial"] = rule
+        return function
+
+    return attach
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,10 @@ import numpy as np
 from scipy import special
 
 from bayesfold.arrays import Floats
-from bayesfold.model.expression import Expr, parameter
+from bayesfold.model.expression import Expr, Operand, call, parameter
+from bayesfold.model.functions import exp
 from bayesfold.model.program import Program
+from bayesfold.model.special_derivatives import Differenced
 
 UNDERFLOW = 1e-280  # below this, the special functions start to lose digits
 FAR_TERMS = 64  # terms of a far discrete tail summed before a geometric series takes over
@@ -28,13 +30,16 @@ def _density(formula: Callable[..., Expr], arity: int) -> Callable[..., Any]:
 class LogTail:
     """The log of `probability(x, *arguments)`, carried on from the density past underflow.
 
-    `direction` is +1 for the survival function and -1 for the cdf.
+    `direction` is +1 for the survival function and -1 for the cdf. `slopes` gives the cdf's
+    derivatives over the density, by x and by each argument: None where there is no closed form.
+    Without it only the first is known, which for a continuous family is 1.
     """
 
     probability: Callable[..., Any]
     log_density: Callable[..., Expr]
     direction: int
     discrete: bool = False
+    slopes: Callable[..., list[Operand | None]] | None = None
 
     def __call__(self, *arrays: Any) -> Any:
         probability = np.asarray(self.probability(*arrays))
@@ -47,6 +52,12 @@ class LogTail:
             found = tail(lambda at: density(at, *arguments), x, self.direction)
             result[far] = np.where(np.isfinite(found), found, result[far])
         return result
+
+    def partial(self, position: int, *arguments: Expr) -> Expr:
+        slope = self.slopes(*arguments)[position] if self.slopes else None if position else 1
+        if slope is None:
+            return Differenced(self).partial(position, *arguments)
+        return -self.direction * slope * exp(self.log_density(*arguments) - call(self, *arguments))
 
 
 @cache
