@@ -1,4 +1,4 @@
-"""One belief of each kind, family and modifier, as the files in saved/v1 hold them.
+"""One belief of each kind, family and modifier, as the files in saved/ hold them.
 
 `python tests/saved_cases.py` writes the files of new cases. It never replaces one: users hold
 files like these, so a release that cannot open them is at fault, not the files.
@@ -13,7 +13,8 @@ from typing import Any
 
 import bayesfold as bf
 
-FOLDER = Path(__file__).parent / "saved" / "v1"
+SAVED = Path(__file__).parent / "saved"
+FOLDER = SAVED / "v2"
 ROWS = {
     "x": [-1.25, 0.5, 2.0, 0.75, -0.5, 1.5],
     "t": [0.4, 1.7, 2.5, 0.9, 3.1, 1.2],

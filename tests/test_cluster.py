@@ -176,7 +176,11 @@ def test_the_command_line_reads_by_the_same_rules(cluster, tmp_path, monkeypatch
     command("t.toml", *files, "--save", "local")
     spread, local = bf.load("spread"), bf.load("local")
     assert_same(spread, local)
-    assert spread.ledger.sources == local.ledger.sources
+    assert (tmp_path / "spread").read_bytes().count(b'"sha256"') == 2
+    TABLE[3_000:][::-1].to_csv("later.csv", index=False)
+    assert "already been taken in" in command("spread", "later.csv", *there)
+    pd.concat([TABLE, simulated(seed=1)[:5]]).sample(frac=1, random_state=0).to_parquet("all")
+    assert command("spread", "all", "--new-rows", *there)["rows"] == ROWS + 5
     assert "already been taken in" in command("spread", "a.csv", *there)
     assert "bad.csv, line 3 has 3 cells" in command("t.toml", "bad.csv", *there)
 

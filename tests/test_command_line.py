@@ -183,7 +183,7 @@ def test_a_grown_file_is_known_under_any_name(ok, refused, monkeypatch):
     assert "grown" in refused("update coin.toml a.csv export1")
     assert "grown" in refused("table coin.toml a.csv export1 --slices 2")
     Path("export2").write_text(FILES["a.csv"] + "0,1,A\n1,1,B\n1,1,B\n")
-    assert "no longer starts with" in refused("update s export2 --new-rows")
+    assert "cannot be told" in refused("update s export2 --new-rows")
 
 
 def test_the_figures_of_expressions(ok):

@@ -12,10 +12,11 @@ import time
 import numpy as np
 import polars as pl
 import pytest
-from saved_cases import CASES, FOLDER, ROWS, bend
+from saved_cases import CASES, FOLDER, ROWS, SAVED, bend
 
 import bayesfold as bf
 from bayesfold.io.saving.container import packed, unpacked
+from bayesfold.observations.ledger import Ledger
 
 COIN = "p ~ Beta(1, 1)", "y ~ Bernoulli(p)"
 
@@ -36,6 +37,9 @@ def assert_same(found, expected, rtol=0.0):
     elif isinstance(expected, tuple):
         for pair in zip(found, expected, strict=True):
             assert_same(*pair, rtol)
+    elif isinstance(expected, dict):
+        assert found.keys() == expected.keys()
+        assert_same(tuple(map(found.get, expected)), tuple(expected.values()), rtol)
     elif isinstance(expected, np.ndarray) and expected.dtype == float:
         np.testing.assert_allclose(found, expected, rtol, rtol, strict=True)
     elif isinstance(expected, np.ndarray):
@@ -52,7 +56,7 @@ def path(tmp_path):
 
 
 def edited(path, change):
-    document = unpacked(path.read_bytes(), "")
+    document = unpacked(path.read_bytes(), "")[0]
     change(document)
     path.write_bytes(b"".join(packed(document)))
     return path
@@ -68,15 +72,27 @@ def test_resumed_is_exactly_never_stopped(name, path):
         assert_same(loaded.update(case.rows), belief.update(case.rows))
 
 
+def as_in_version_1(belief):
+    """Without what only version 2 records."""
+    if isinstance(belief, bf.Hypotheses):
+        return belief.of(belief.prior, dataclasses.replace(belief.state, examples=()))
+    summary = dataclasses.replace(belief.ledger.summary, given={}, examples=None)
+    return belief.of(Ledger(belief.ledger.intake, summary), belief.tol)
+
+
+@pytest.mark.parametrize("version", ["v1", "v2"])
 @pytest.mark.parametrize("name", CASES)
-def test_version_1_files_still_open(name):
+def test_files_of_every_version_still_open(name, version):
     """If this fails, users' files no longer open: convert the old statistics on loading."""
     case = CASES[name]
-    loaded = bf.load(FOLDER / f"{name}.belief", **case.supplied)
+    if version == "v1" and not (SAVED / version / f"{name}.belief").exists():
+        pytest.skip("This case is newer than version 1.")
+    loaded = bf.load(SAVED / version / f"{name}.belief", **case.supplied)
     if name == "models":  # its reason for ruling one out is in the words of its day
         np.testing.assert_allclose(loaded.state.log_likelihood, case.updated().state.log_likelihood)
     else:
-        assert_same(loaded, case.updated(), rtol=1e-12)
+        expected = as_in_version_1(case.updated()) if version == "v1" else case.updated()
+        assert_same(loaded, expected, rtol=1e-12)
 
 
 def test_saved_after_two_rows_and_resumed_in_a_new_process(path):
@@ -178,13 +194,13 @@ def test_changed_bytes_and_cuts_are_noticed(path):
     for n in [*range(24), *range(24, len(whole), 7)]:
         for data in (whole[:n], whole[:n] + bytes([whole[n] ^ 1]) + whole[n + 1 :]):
             path.write_bytes(data)
-            with pytest.raises(bf.DataError, match=r"is damaged|is not a saved belief"):
+            with pytest.raises(bf.DataError, match=r"is damaged|is not a saved belief|version 3"):
                 bf.load(path)
 
 
 def test_a_newer_version_is_named(path):
-    path.write_bytes(b"bayesfold belief 2\nanything")
-    with pytest.raises(bf.DataError, match=r"version 2.*Upgrade"):
+    path.write_bytes(b"bayesfold belief 3\nanything")
+    with pytest.raises(bf.DataError, match=r"version 3.*Upgrade"):
         bf.load(path)
 
 

@@ -53,7 +53,7 @@ def path(tmp_path_factory):
 @SEEDED
 @given(name=st.sampled_from(NAMES), data=st.data())
 def test_altered_documents(path, name, data):
-    document = unpacked((FOLDER / f"{name}.belief").read_bytes(), name)
+    document = unpacked((FOLDER / f"{name}.belief").read_bytes(), name)[0]
     found = list(places(document))
     node, key = found[data.draw(st.integers(0, len(found) - 1))]
     if isinstance(node[key], np.ndarray) and data.draw(st.integers(0, 3)):

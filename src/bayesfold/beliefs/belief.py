@@ -21,6 +21,7 @@ from bayesfold.integrate.family_moments import normalise
 from bayesfold.model.model import Model, build_model
 from bayesfold.observations.intake import Intake
 from bayesfold.observations.ledger import Ledger
+from bayesfold.observations.sources import Recorded
 from bayesfold.observations.tables import is_dask_frame
 
 if TYPE_CHECKING:
@@ -121,32 +122,42 @@ class Belief(Reported):
             A mapping of columns, a pandas, Polars, Arrow or Dask frame, ``read(path)``, or bare
             values where the model reads one column.
         counts : str or array, optional
-            A column or an array that says how often each row was seen.
+            A column or an array that says how often each row was seen. A column's name is
+            remembered: later files must have it, and later frames use it if they do. False counts
+            each row once.
         missing : {"raise", "skip"}
             Whether a row with a missing value is an error, or is left out and counted.
         """
+        if isinstance(data, Recorded):
+            return self._after_files(data, counts, missing)
         intake = self.ledger.intake
+        counts, sources = self.ledger.sources.counting(data, counts)
         if counts is None and missing == "raise" and (row := intake.single(data)) is not None:
             return Belief.of(self.ledger.with_row(row), self.tol, self._trail_to(row))
         if is_dask_frame(data):
             from bayesfold.io.cluster import Partitions
 
             data = Partitions(data)
-        return Belief.of(
-            self.ledger.with_summary(intake.summarise(data, counts, missing)), self.tol
-        )
+        more = intake.summarise(data, counts, missing)
+        return Belief.of(self.ledger.with_summary(more).with_sources(sources), self.tol)
 
     def steps(
         self, data: Any, *, counts: Any = None, missing: Missing = "raise"
     ) -> Iterator[Belief]:
         """Yield the belief after each row, in turn."""
-        belief = self
+        if isinstance(data, Recorded):
+            yield from self._steps_through(data, counts, missing)
+            return
+        counts, sources = self.ledger.sources.counting(data, counts)
+        belief = (
+            Belief.of(self.ledger.with_sources(sources), self.tol) if counts is not None else self
+        )
         intake = self.ledger.intake
         for row, count, skipped in intake.one_by_one(data, counts, missing):
             if skipped:
                 gaps = replace(intake.empty(), skipped=skipped)
                 belief = Belief.of(belief.ledger.with_summary(gaps), self.tol)
-            belief = belief.update(row, counts=count)
+            belief = belief.update(row, counts=False if count is None else count)
             yield belief
 
     @property
@@ -246,7 +257,7 @@ class Belief(Reported):
 
         It runs from the first prior over all rows so far or, with `data`, one step on from here.
         """
-        ledger = self.ledger
+        ledger, (data, counts) = self.ledger, self._one_step(data, counts)
         more = None if data is None else ledger.intake.summarise(data, counts, missing)
         return revisions.update_table(self.model, ledger.intake.plan, ledger.summary, more)
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from bayesfold.cli.requests import Outputs
 from bayesfold.errors import DataError
-from bayesfold.io.saving.atomic import located, locked, writing
+from bayesfold.io.saving.atomic import located, locked, replace_file
 from bayesfold.io.saving.store import holds_belief
 
 PICTURES = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
@@ -51,5 +51,4 @@ def _refuse_input(option: str, path: str, others: Sequence[str | None]) -> None:
 def draw(belief: Any, path: str, **options: Any) -> None:
     target, picture = located(path), io.BytesIO()
     belief.plot(**options).savefig(picture, format=target.suffix[1:].lower())
-    with writing(path):
-        target.write_bytes(picture.getvalue())
+    replace_file(path, [picture.getvalue()], locked=False)

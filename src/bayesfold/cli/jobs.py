@@ -1,7 +1,7 @@
 """What each command does."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import PurePath
 from typing import Any
 
@@ -13,11 +13,11 @@ from bayesfold.cli.destinations import draw, reserved
 from bayesfold.cli.predictions import predictions
 from bayesfold.cli.requests import Outputs, Questions, Rows
 from bayesfold.cli.terminal import emit, tell
-from bayesfold.errors import DataError, ModelError
+from bayesfold.errors import ModelError
 from bayesfold.io.cluster_files import connected, take_in_on_workers
 from bayesfold.io.model_files import open_source
 from bayesfold.io.reading.read import Files, read
-from bayesfold.io.sources import Reading, new_parts, remembered_counts, take_in
+from bayesfold.io.sources import sources_of, take_in
 
 
 def update(
@@ -34,7 +34,7 @@ def update(
         opened = open_source(source, tol)
         belief = _split(opened, by, source)
         answers.refuse_unsuited(belief, questions)
-        belief = _updated(belief, files, rows, outputs)
+        belief = _updated(belief, files, rows)
         unchanged = in_place and belief is opened and tol is None
         text = _finish(belief, questions, outputs, save=not unchanged)
     emit(text)
@@ -58,7 +58,7 @@ def compare(sources: Sequence[str], tol: float | None, rows: Rows, outputs: Outp
                     f"models. For its own report, run: bayesfold show {source}"
                 )
         hypotheses = Hypotheses(names, dict(zip(names, models, strict=True)))
-        text = _finish(_updated(hypotheses, files, rows, outputs), Questions(), outputs, save=True)
+        text = _finish(_updated(hypotheses, files, rows), Questions(), outputs, save=True)
     emit(text)
 
 
@@ -78,47 +78,37 @@ def table(source: str, slices: Sequence[str], rows: Rows, outputs: Outputs) -> N
     files = _files(rows)
     with reserved(outputs, source, rows.paths):
         belief = _sliced(_ungrouped(source, None, "table"), slices)
-        files = files and new_parts(belief, files, rows.repeats)
-        with _counts(belief, rows) as counts:
-            frame = belief.table(files, counts=counts, missing=rows.missing)
+        _note_counts(belief, rows)
+        options = {"counts": rows.counting, "missing": rows.missing}
+        frame = belief.table(files, **options)
         if outputs.plot is not None:
-            after = belief.update(files, counts=counts, missing=rows.missing) if files else belief
-            draw(after, outputs.plot)
+            draw(belief.update(files, **options) if files else belief, outputs.plot)
     emit(answers.table(frame, outputs.as_json))
 
 
 def _files(rows: Rows) -> Files | None:
-    return read(rows.paths, encoding=rows.encoding, sheet=rows.sheet) if rows.paths else None
+    if not rows.paths:
+        return None
+    return read(
+        rows.paths,
+        encoding=rows.encoding,
+        sheet=rows.sheet,
+        new_rows=rows.new_rows,
+        again=rows.again,
+    )
 
 
-@contextmanager
-def _counts(belief: Any, rows: Rows) -> Iterator[str | None]:
-    """The counts column to read with: the one that was named, or else the belief's last."""
-    column = remembered_counts(belief)
-    if column is None or rows.counts is not None or rows.no_counts or not rows.paths:
-        yield rows.counts
-        return
-    tell(f"Note: using --counts {column}, as for earlier files.")
-    try:
-        yield column
-    except DataError as error:
-        if f"no column {column}." not in str(error):
-            raise
-        raise DataError(
-            f"{error} Earlier files had their counts in {column}. If these rows count once each, "
-            "add --no-counts. If another column has their counts, name it with --counts."
-        ) from None
+def _note_counts(belief: Any, rows: Rows) -> None:
+    if rows.paths and rows.counting is None and (column := sources_of(belief).counts):
+        tell(f"Note: using --counts {column}, as for earlier rows.")
 
 
-def _updated(belief: Any, files: Files | None, rows: Rows, outputs: Outputs) -> Any:
+def _updated(belief: Any, files: Files | None, rows: Rows) -> Any:
     if files is None:
         return belief
-    with _counts(belief, rows) as counts:
-        reading = Reading(counts, rows.missing, rows.repeats)
-        if rows.scheduler is None:
-            after = take_in(belief, files, reading, remember=outputs.save is not None)
-        else:
-            after = take_in_on_workers(belief, files, reading)
+    _note_counts(belief, rows)
+    take = take_in if rows.scheduler is None else take_in_on_workers
+    after = take(belief, files, rows.counting, rows.missing)
     if after is belief:
         tell("Note: there are no new rows, so the belief is unchanged.")
     return after
@@ -131,7 +121,7 @@ def _finish(belief: Any, questions: Questions, outputs: Outputs, save: bool) -> 
         options = {} if isinstance(belief, Hypotheses) else {"level": questions.level}
         draw(belief, outputs.plot, **options)
     if save and outputs.save is not None:
-        belief.save(outputs.save)
+        belief.save(outputs.save, overwrite=outputs.overwrite)
     return text
 
 

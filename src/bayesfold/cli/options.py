@@ -67,10 +67,10 @@ Encoding = Annotated[
     _option("--encoding", "NAME", "Of text data files, if not UTF-8, UTF-16 or Windows-1252."),
 ]
 Sheet = Annotated[str | None, _option("--sheet", "NAME", "The sheet to read from workbooks.")]
-Again = Annotated[bool, _option("--again", None, "Take in a file that was taken in before.")]
+Again = Annotated[bool, _option("--again", None, "Take every row, even those taken in before.")]
 Scheduler = Annotated[
     str | None, _option("--scheduler", "ADDRESS", "Read the files on this Dask cluster.")
 ]
 NewRows = Annotated[
-    bool, _option("--new-rows", None, "Take only the rows appended since a file was taken in.")
+    bool, _option("--new-rows", None, "Take only the rows that were not taken in before.")
 ]

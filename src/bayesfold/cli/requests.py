@@ -1,6 +1,9 @@
 """What a command was asked for, checked before any work is done."""
 
+import glob
+import sys
 from dataclasses import dataclass
+from itertools import chain
 from typing import Literal
 
 from bayesfold.errors import DataError, ModelError
@@ -22,19 +25,27 @@ class Rows:
 
     def __post_init__(self) -> None:
         if self.again and self.new_rows:
-            raise DataError("--again takes a whole file and --new-rows only its end. Give one.")
+            raise DataError("--again takes a whole file and --new-rows only unseen rows. Give one.")
         if self.no_counts and self.counts is not None:
             raise DataError("--counts weighs the rows and --no-counts counts each once. Give one.")
         if self.paths.count("-") > 1:
             raise DataError("Standard input can be read only once. Give - once.")
+        if sys.platform == "win32":
+            object.__setattr__(self, "paths", tuple(chain(*map(_expanded, self.paths))))
 
     @property
     def missing(self) -> Literal["raise", "skip"]:
         return "skip" if self.skip_missing else "raise"
 
     @property
-    def repeats(self) -> Literal["refuse", "again", "new rows"]:
-        return "again" if self.again else "new rows" if self.new_rows else "refuse"
+    def counting(self) -> str | Literal[False] | None:
+        """The `counts` to update with."""
+        return False if self.no_counts else self.counts
+
+
+def _expanded(pattern: str) -> list[str]:
+    """Windows shells leave * and ? to the program. Brackets are part of a name there."""
+    return sorted(glob.glob(pattern.replace("[", "[[]"))) or [pattern]
 
 
 @dataclass(frozen=True)

@@ -85,6 +85,16 @@ def summarised(intake: Intake, parts: Sequence[Any]) -> Summary:
     return replace(merged, blocks=(*here, *away))
 
 
+def in_turn(tasks: Sequence[Any]) -> Iterator[Any]:
+    """Run the delayed tasks at once, but fetch their results one by one, and raise a refusal."""
+    scheduler = get_scheduler() or "threads"
+    with _explained():
+        for each in dask.persist(*tasks, scheduler=scheduler):
+            if isinstance(result := each.compute(scheduler=scheduler), BayesfoldError):
+                raise result
+            yield result
+
+
 def _statistics(outcome: Outcome) -> Outcome:
     return replace(outcome, blocks=()) if isinstance(outcome, Summary) else outcome
 

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from bayesfold.beliefs.hypotheses.hypotheses import Hypotheses
 from bayesfold.errors import BayesfoldError, DataError, ModelError
 from bayesfold.io.reading.read import Files
-from bayesfold.io.sources import Kind, Reading, recorded, sources_of, unseen, with_sources
+from bayesfold.io.reading.traces import Reading
+from bayesfold.io.sources import Kind, Part, counted, screened, with_sources
+from bayesfold.observations.batches import Needs
 from bayesfold.observations.intake import Intake, Spread
 from bayesfold.observations.summary import Summary
 
@@ -37,49 +40,50 @@ def connected(address: str) -> Iterator[None]:
         yield
 
 
-def take_in_on_workers(belief: Kind, files: Files, reading: Reading) -> Kind:
-    """As `sources.take_in`, with all the files read at once."""
+def take_in_on_workers(belief: Kind, files: Files, counts: Any, missing: str) -> Kind:
+    """As `sources.take_in`. The workers trace all the files, and then summarise the new rows."""
     if isinstance(belief, Hypotheses):
         raise ModelError("Hypotheses are updated on one machine. Leave out --scheduler.")
-    known, new = sources_of(belief), []
-    for whole in files.files:
-        # The fingerprint also lets a worker tell whether it sees the same file.
-        file = unseen(whole, known, reading.repeats)
-        assert file.fingerprint is not None
-        if file.fingerprint.path is None:
+    with counted(belief, files, counts) as (column, sources):
+        parts, sources = screened(belief, files, column, sources, _traced)
+    if not parts:
+        return belief
+    # The counts are settled, so none means none.
+    after: Kind = belief.update(_OnWorkers(parts), counts=column or False, missing=missing)
+    return with_sources(after, sources)
+
+
+def _traced(parts: Sequence[Part], needs: Needs) -> Iterator[Reading | None]:
+    from bayesfold.io.cluster import in_turn, task
+
+    for part in parts:
+        if part.file.fingerprint and part.file.fingerprint.path is None:
             raise DataError(
-                f"{file.name} is a pipe, which workers cannot read. "
+                f"{part.file.name} is a pipe, which workers cannot read. "
                 "Write it to a file, or leave out --scheduler."
             )
-        batches = replace(files, files=(file,)).batches(belief.ledger.intake.needs)
-        if file.seen < file.size and any(batch.size for batch in batches):
-            new.append(file)
-            known = recorded(known, file, reading.counts)
-    if not new:
-        return belief
-    spread = _OnWorkers(tuple(replace(files, files=(file,)) for file in new))
-    after = belief.update(spread, counts=reading.counts, missing=reading.missing)
-    return with_sources(after, known)  # type: ignore[no-any-return]
+    return in_turn([task(_on_worker, part, partial(part.traced, needs))() for part in parts])
 
 
 @dataclass(frozen=True)
 class _OnWorkers(Spread):
-    each: tuple[Files, ...]
+    parts: Sequence[Part]
 
     def summarise(self, intake: Intake, counts: Any, missing: str) -> Summary:
         from bayesfold.io.cluster import summarised, task
 
-        return summarised(intake, [task(_of_file, intake, counts, missing, f)() for f in self.each])
+        works = [(part, partial(intake.summarise, part, counts, missing)) for part in self.parts]
+        return summarised(intake, [task(_on_worker, *work)() for work in works])
 
 
-def _of_file(intake: Intake, counts: Any, missing: str, files: Files) -> Summary | BayesfoldError:
-    [file] = files.files
-    if not file.path.is_file():
+def _on_worker(part: Part, work: Callable[[], Any]) -> Any:
+    """A refusal travels as a value. The file's fingerprint tells whether it is the same here."""
+    if not part.file.path.is_file():
         return DataError(
-            f"A worker has no file {file.path}. Put the data where every worker sees it under "
-            "that path, or leave out --scheduler."
+            f"A worker has no file {part.file.path}. Put the data where every worker sees it "
+            "under that path, or leave out --scheduler."
         )
     try:
-        return intake.summarise(files, counts, missing)
+        return work()
     except BayesfoldError as error:
         return error

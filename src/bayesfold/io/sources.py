@@ -1,113 +1,241 @@
 """Take files into a belief, remembering each, so that no row is counted twice."""
 
-from dataclasses import dataclass, replace
-from typing import Any, Literal, TypeVar
+from __future__ import annotations
 
-from bayesfold.beliefs.belief import Belief
-from bayesfold.beliefs.groups.groups import Groups
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar, cast
+
+import numpy as np
+
+from bayesfold.arrays import Flags
 from bayesfold.beliefs.hypotheses.hypotheses import Hypotheses
 from bayesfold.errors import DataError
 from bayesfold.io.reading.files import DataFile
-from bayesfold.io.reading.fingerprints import Fingerprint
 from bayesfold.io.reading.read import Files
+from bayesfold.io.reading.traces import Reading, Tracer, digest_of
+from bayesfold.io.screening import (
+    AGAIN,
+    NEW_ROWS,
+    Known,
+    Stretch,
+    alias,
+    recorded,
+    refuse_overlap,
+    unseen_rows,
+    untold,
+)
+from bayesfold.observations.batches import Batch, Needs, Source
+from bayesfold.observations.gaps import only_rows
+from bayesfold.observations.sifting import with_counts
+from bayesfold.observations.sources import Sources
 
-Kind = TypeVar("Kind", bound=Belief | Groups | Hypotheses)
-Repeats = Literal["refuse", "again", "new rows"]
+Kind = TypeVar("Kind", bound=Any)  # a Belief, Groups or Hypotheses
+
+
+def sources_of(belief: Any) -> Sources:
+    sources: Sources = (belief if isinstance(belief, Hypotheses) else belief.ledger).sources
+    return sources
+
+
+def with_sources(belief: Kind, sources: Sources) -> Kind:
+    if isinstance(belief, Hypotheses):
+        return cast(Kind, belief.of(belief.prior, belief.state, sources))
+    one: Any = belief
+    return cast(Kind, one.of(one.ledger.with_sources(sources), one.tol))
 
 
 @dataclass(frozen=True)
-class Reading:
-    """The options of `update`, and what to do with a file that was taken in before."""
+class Part(Source):
+    """The `chosen` rows, or all, of the one file in `files`. `observed` are the outcomes."""
 
-    counts: str | None = None
-    missing: Literal["raise", "skip"] = "raise"
-    repeats: Repeats = "refuse"
+    files: Files
+    observed: tuple[str, ...]
+    chosen: Flags | Stretch | None = None
+
+    @property
+    def file(self) -> DataFile:
+        return self.files.files[0]
+
+    def batches(self, needs: Needs) -> Iterator[Batch]:
+        start, digest, chosen = 0, 0, self.chosen
+        for _, batch in self.files.tables_of(self.file, needs):
+            first, start = start, start + batch.size
+            if isinstance(chosen, Stretch):
+                rows = np.arange(max(chosen.start, first), min(chosen.stop, start)) - first
+                batch = batch if len(rows) == batch.size else only_rows(batch, rows)
+                digest += digest_of(batch, self.observed)
+            elif chosen is not None:
+                batch = only_rows(batch, np.flatnonzero(chosen[first:start]))
+            if batch.size:
+                yield batch
+        if isinstance(chosen, Stretch) and digest % 2**64 != chosen.digest:
+            raise untold(self.file, "has changed among the rows that were taken in")
+
+    def traced(self, needs: Needs) -> Reading | None:
+        watched = _Watched(self)
+        for _ in watched.batches(needs):
+            pass
+        return watched.readings[-1]
 
 
-def sources_of(belief: Any) -> tuple[Fingerprint, ...]:
-    return tuple((belief if isinstance(belief, Hypotheses) else belief.ledger).sources)
+@dataclass(frozen=True)
+class _Watched(Source):
+    """A whole file that is traced as it is read, so that one pass serves for both."""
+
+    part: Part
+    readings: list[Reading | None] = field(default_factory=list)
+
+    def batches(self, needs: Needs) -> Iterator[Batch]:
+        tracer = Tracer(self.part.observed)
+        for table, batch in self.part.files.tables_of(self.part.file, needs):
+            tracer.add(table, batch)
+            yield batch
+        self.readings.append(tracer.finished())
 
 
-def with_sources(belief: Any, sources: tuple[Fingerprint, ...]) -> Any:
-    if isinstance(belief, Hypotheses):
-        return belief.of(belief.prior, belief.state, sources)
-    return belief.of(belief.ledger.with_sources(sources), belief.tol)
+@dataclass(frozen=True)
+class Joined(Source):
+    parts: Sequence[Source]
+
+    def batches(self, needs: Needs) -> Iterator[Batch]:
+        for part in self.parts:
+            yield from part.batches(needs)
 
 
-def remembered_counts(belief: Any) -> str | None:
-    """The counts column that was last used. A file taken in without one does not clear it."""
-    return next((each.counts for each in reversed(sources_of(belief)) if each.counts), None)
-
-
-def recorded(
-    known: tuple[Fingerprint, ...], file: DataFile, counts: str | None
-) -> tuple[Fingerprint, ...]:
-    """The records, with this file's as the latest, if it was pinned."""
-    if file.fingerprint is None:
-        return known
-    new = replace(file.fingerprint, counts=counts)
-    return (*(each for each in known if each != new), new)
-
-
-def take_in(belief: Kind, files: Files, reading: Reading, remember: bool) -> Kind:
-    """The belief after the files. If they have no rows, it is the very same object."""
-    # With nothing to compare a file with, now or later, its checksum would be wasted.
-    pin = remember or len(files.files) > 1 or bool(sources_of(belief))
-    for file in files.files:
-        if pin:
-            file = unseen(file, sources_of(belief), reading.repeats)
-            if file.seen == file.size:
-                continue
-        source = replace(files, files=(file,))
-        after: Any = belief.update(source, counts=reading.counts, missing=reading.missing)
-        if (after.rows, after.skipped) != (belief.rows, belief.skipped):
-            belief = with_sources(after, recorded(sources_of(belief), file, reading.counts))
+def take_in(belief: Kind, files: Files, counts: Any, missing: str) -> Kind:
+    """The belief after the files. If they have no new rows, it is the very same object."""
+    if files.new_rows:
+        with counted(belief, files, counts) as (column, sources):
+            parts, sources = screened(belief, files, column, sources)
+            after: Kind = belief.update(Joined(parts), counts=column, missing=missing)
+        return with_sources(after, sources) if parts else belief
+    for whole in files.files:
+        with counted(belief, files, counts) as (column, sources):
+            [part] = _unknown_bytes(belief, files, [whole], sources.files)
+            watched = _Watched(part)
+            after = belief.update(watched, counts=column, missing=missing)
+        if reading := watched.readings[-1]:
+            known = _admitted(part, reading, sources.files, Needs())[1]
+            belief = with_sources(after, replace(sources, files=known))
     return belief
 
 
-def new_parts(belief: Any, files: Files, repeats: Repeats) -> Files:
-    """The same screening as `take_in`, for one step that is only looked at."""
-    known, parts = sources_of(belief), []
-    for whole in files.files:
-        parts.append(unseen(whole, known, repeats))
-        known = recorded(known, parts[-1], None)
-    return replace(files, files=tuple(file for file in parts if file.seen < file.size))
+def steps_through(belief: Any, files: Files, counts: Any, missing: str) -> Iterator[Any]:
+    """Only the last step holds all the rows, so the others' records say that they are partial."""
+    with counted(belief, files, counts) as (column, sources):
+        parts, sources = screened(belief, files, column, sources)
+        old = len(sources.files) - len(parts)
+        unfinished = tuple(replace(each, partly=True) for each in sources.files[old:])
+        partial, last = replace(sources, files=sources.files[:old] + unfinished), None
+        for step in belief.steps(Joined(parts), counts=column, missing=missing):
+            if last is not None:
+                yield with_sources(last, partial)
+            last = step
+        if last is not None:
+            yield with_sources(last, sources)
 
 
-def unseen(file: DataFile, earlier: tuple[Fingerprint, ...], repeats: Repeats) -> DataFile:
-    """Pin a file, and find the part of it to take in, given the files that were before."""
-    if repeats == "again":
-        return file.pinned()
-    file = file.pinned(earlier)
-    pin, start = file.fingerprint, file.begins_with
-    assert pin is not None
-    if repeats == "refuse":
-        if start:
-            raise DataError(_repeated(file.name, pin, start))
-        return file
-    if start and pin.same_bytes(start):
-        return replace(file, seen=pin.size)
-    if pin.path is None and not start:
-        return file.after(0)  # which refuses a pipe, with the reason
-    # Matching only an older version of itself, it would bring the rows since then a second time.
-    since = earlier[earlier.index(start) + 1 :] if start else earlier
-    if pin.path and any(each.path == pin.path for each in since):
+def step_of(belief: Any, data: Any, counts: Any) -> tuple[Any, Any]:
+    """The rows and counts that `update` would take, for one step that is only looked at."""
+    if data is None:
+        return data, counts
+    with counted(belief, data, counts) as (column, sources):
+        if isinstance(data, Files):
+            data = Joined(screened(belief, data, column, sources)[0])
+    return data, column
+
+
+@contextmanager
+def counted(belief: Any, data: Any, counts: Any) -> Iterator[tuple[Any, Sources]]:
+    """As `Sources.counting`, and explains a file that lacks the remembered column."""
+    column, sources = sources_of(belief).counting(data, counts)
+    try:
+        yield column, sources
+    except DataError as error:
+        if counts is not None or column is None or f"no column {column}." not in str(error):
+            raise
         raise DataError(
-            f"{file.name} no longer starts with what was taken in, so its new rows cannot be "
-            "told from the old. If all of it is new, leave out --new-rows."
-        )
-    return replace(file, seen=start.size if start else 0)
+            f"{error} Earlier rows had their counts in {column}. If these rows count once each, "
+            "add --no-counts (counts=False in Python). If another column has their counts, name "
+            "it with --counts (counts=)."
+        ) from None
 
 
-def _repeated(name: str, pin: Fingerprint, start: Fingerprint) -> str:
-    alias = "" if start.path == pin.path else f", as {start.path or 'a pipe'}"
-    again = "If it really is new data, add --again."
-    if pin.same_bytes(start):
-        return (
-            f"{name} has already been taken in{alias}, and would count twice. {again} "
-            "To take only rows appended since, if there are any, add --new-rows."
-        )
-    return (
-        f"{name} has already been taken in{alias}, and has grown since, so its old rows would "
-        f"count twice. To take only what was appended, add --new-rows. {again}"
+Tracing = Callable[[Sequence[Part], Needs], Iterator[Reading | None]]
+
+
+def _one_by_one(parts: Sequence[Part], needs: Needs) -> Iterator[Reading | None]:
+    return (part.traced(needs) for part in parts)
+
+
+def screened(
+    belief: Any, files: Files, counts: Any, sources: Sources, trace: Tracing = _one_by_one
+) -> tuple[list[Part], Sources]:
+    """Read the files through. Return their parts to take in, and the sources with those."""
+    needs, known, parts = with_counts(_columns(belief)[0], counts), sources.files, []
+    unknown = _unknown_bytes(belief, files, files.files, known)
+    for whole, reading in zip(unknown, trace(unknown, needs), strict=True):
+        if reading:
+            part, after = _admitted(whole, reading, known, needs)
+            if part:
+                parts.append(part)
+                known = after
+    return parts, replace(sources, files=known)
+
+
+def _columns(belief: Any) -> tuple[Needs, tuple[str, ...]]:
+    """The columns that a belief reads, and those of them that it observes."""
+    reader = belief.state if isinstance(belief, Hypotheses) else belief.ledger.intake
+    return reader.needs, reader.observed
+
+
+def _unknown_bytes(belief: Any, files: Files, each: Sequence[DataFile], known: Known) -> list[Part]:
+    """Pin the files. One that is byte for byte an earlier one needs no reading."""
+    parts = []
+    # Another sheet of a workbook has other rows. Format 1 did not note the sheet.
+    earlier = [old for old in known if old.sheet == files.sheet or not old.trace]
+    for whole in each:
+        file = whole.pinned(() if files.again else earlier)
+        old = file.begins_with
+        if old is None or (files.new_rows and (old.partly or old.size < file.size)):
+            parts.append(Part(replace(files, files=(file,)), _columns(belief)[1]))
+        elif not files.new_rows:
+            grown = "has grown since, so its old rows " if old.size < file.size else ""
+            raise DataError(
+                f"{file.name} has already been taken in{alias(file, old)}, and {grown}would count "
+                f"twice. {NEW_ROWS} {AGAIN}"
+            )
+    return parts
+
+
+def _admitted(
+    part: Part, reading: Reading, known: Known, needs: Needs
+) -> tuple[Part | None, Known]:
+    """The part of a file to take in, if there is any, and the records with the file's."""
+    file, files = part.file, part.files
+    assert file.fingerprint is not None
+    if files.new_rows:
+        chosen, known = unseen_rows(file, reading, _traced_again(part, known, needs))
+        if not (chosen.start < chosen.stop if isinstance(chosen, Stretch) else chosen.any()):
+            return None, known
+        part = replace(part, chosen=chosen)
+    elif not files.again:
+        refuse_overlap(file, reading, known)
+    return part, recorded(known, replace(file.fingerprint, sheet=files.sheet, trace=reading.trace))
+
+
+def _traced_again(part: Part, known: Known, needs: Needs) -> Known:
+    """Format 1 knew a file only by its bytes. Where they begin this one, its rows are at hand."""
+    file, old = part.file, part.file.begins_with
+    if old is None or old.trace or old not in known:
+        return known
+    # Matching only an older version of itself, it would bring the rows since then a second time.
+    if any(e.path == str(file.path) and not e.trace for e in known[known.index(old) + 1 :]):
+        raise untold(file, "no longer starts with what was taken in")
+    start = replace(part.files, files=(replace(file, fingerprint=old),))
+    reading = replace(part, files=start).traced(needs)
+    return tuple(
+        replace(each, trace=reading.trace) if each is old and reading else each for each in known
     )

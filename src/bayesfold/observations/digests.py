@@ -2,8 +2,9 @@
 
 import math
 import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 from numpy.typing import NDArray
@@ -45,23 +46,40 @@ def observed_values(likelihood: Likelihood) -> tuple[Expr, ...]:
     return tuple(found or map(column, likelihood.numbers))
 
 
+def mixed(bits: Digests) -> Digests:
+    """Scramble each number, one to one. Saved beliefs hold the results, so this never changes."""
+    bits = bits ^ (bits >> np.uint64(32))
+    bits *= MIXER
+    bits ^= bits >> 29
+    return bits
+
+
+def hashes_of(values: Floats) -> Digests:
+    return mixed((values + 0.0).view(np.uint64))
+
+
 def digests_of(
     observed: Program,
+    given: Sequence[str],
     values: Mapping[str, Floats],
     counts: Floats | None,
     segments: Segments,
-) -> Digests:
-    """For each group, the sum of the values' hashes, which wraps around. Saved beliefs hold it."""
-    digests = np.zeros(segments.count, dtype=np.uint64)
-    for found in observed(values):
-        hashes = (found + 0.0).view(np.uint64)
-        hashes ^= hashes >> 32
-        hashes *= MIXER
-        hashes ^= hashes >> 29
-        if counts is not None:
-            hashes *= counts.astype(np.uint64)
+) -> tuple[Digests, dict[str, Digests]]:
+    """For each group, sums of hashes, which wrap around. Saved beliefs hold them.
+
+    The first is of the observed values. The others are of each `given` column beside those, so
+    that it also matters which value went with which.
+    """
+
+    def summed(hashes: Digests) -> Digests:
+        digests = np.zeros(segments.count, dtype=np.uint64)
+        hashes = hashes if counts is None else hashes * counts.astype(np.uint64)
         if segments.codes is None:
             digests += hashes.sum()
         else:
             np.add.at(digests, segments.codes, hashes)
-    return digests
+        return digests
+
+    rows = reduce(np.add, map(hashes_of, observed(values)))
+    beside = {name: summed(mixed(rows + (values[name] + 0.0).view(np.uint64))) for name in given}
+    return summed(rows), beside

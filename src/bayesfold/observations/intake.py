@@ -45,7 +45,21 @@ class Intake:
 
     @cached_property
     def plan(self) -> Plan:
-        return make_plan(self.model.likelihood)
+        plan, likelihood = make_plan(self.model.likelihood), self.model.likelihood
+        columns = tuple(sorted(likelihood.log_density.columns))
+        return replace(plan, exemplified=columns) if self.calls_python else plan
+
+    @property
+    def calls_python(self) -> bool:
+        """Whether the model has functions or distributions that a saved belief cannot hold."""
+        supplied = self.model.likelihood.function, *self.model.using.values()
+        return any(callable(each) or hasattr(each, "logcdf") for each in supplied)
+
+    @property
+    def observed(self) -> tuple[str, ...]:
+        """The columns of outcomes. A `log_likelihood` function may observe any that it reads."""
+        likelihood = self.model.likelihood
+        return tuple(each.name for each in likelihood.observed) or likelihood.numbers
 
     @cached_property
     def rules(self) -> RowRules:

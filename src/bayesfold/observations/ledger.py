@@ -10,16 +10,14 @@ import numpy as np
 from bayesfold.errors import ModelError
 from bayesfold.observations.backlog import Backlog, deferred
 from bayesfold.observations.intake import Intake
+from bayesfold.observations.sources import Sources
 from bayesfold.observations.summary import Rows, Summary
 
 MAX_PENDING = 256  # single rows wait until there are enough to be worth an array
 
 
 class Ledger:
-    """Immutable. A new ledger shares its summary and its pending rows with the old one.
-
-    `sources` are the command line's records of the files that it has taken in.
-    """
+    """Immutable. A new ledger shares its summary and its pending rows with the old one."""
 
     __slots__ = ("_backlog", "_base", "_pending", "_summary", "intake", "sources")
 
@@ -27,11 +25,12 @@ class Ledger:
         self,
         intake: Intake,
         base: Summary,
-        sources: tuple[Any, ...] = (),
+        sources: Sources | None = None,
         pending: tuple[Mapping[str, float], ...] = (),
         backlog: Backlog | None = None,
     ) -> None:
-        self.intake, self._base, self.sources, self._pending = intake, base, sources, pending
+        self.intake, self._base, self._pending = intake, base, pending
+        self.sources = sources or Sources()
         self._backlog = backlog  # only groups have one, and they never have pending rows
         self._summary = None if pending or backlog else base
 
@@ -68,7 +67,7 @@ class Ledger:
             return Ledger(self.intake, self._base, self.sources, backlog=backlog)
         return Ledger(self.intake, self.summary.merged(more), self.sources)
 
-    def with_sources(self, sources: tuple[Any, ...]) -> Ledger:
+    def with_sources(self, sources: Sources) -> Ledger:
         return Ledger(self.intake, self._base, sources, self._pending, self._backlog)
 
     def discount(self, factor: float) -> Ledger:

@@ -38,7 +38,8 @@ class Plan:
     """A row's log density is `constant` plus all the terms, where the ceilings and `fits` hold.
 
     `fits` has the conditions that do not reduce to a maximum. Reports count the rows that are
-    `censored`, and those that `match` each label that the model tests for.
+    `censored`, and those that `match` each label that the model tests for. `given` are the
+    columns that are read but not observed. Of those in `exemplified`, a few rows are kept.
     """
 
     constant: Expr
@@ -50,6 +51,8 @@ class Plan:
     censored: dict[str, Expr]
     match: dict[str, Expr]
     observed: Program
+    given: tuple[str, ...] = ()
+    exemplified: tuple[str, ...] = ()
 
     @cached_property
     def tallies(self) -> dict[str, Expr]:
@@ -109,6 +112,7 @@ def make_plan(likelihood: Likelihood) -> Plan:
             flags = {"right-censored": law.right, "left-censored": law.left}
             censored |= {f"with {observed.name} {k}": f for k, f in flags.items() if f is not ZERO}
     tested = [key for key, coding in likelihood.codings.items() if len(coding.labels) == 1]
+    outcomes = {name for each in likelihood.observed for name in each.value.columns}
     return Plan(
         constant=total(constants),
         sums=tuple(sums),
@@ -119,6 +123,7 @@ def make_plan(likelihood: Likelihood) -> Plan:
         censored=censored,
         match={f"where {key}": equal(column(key), 0) for key in tested},
         observed=Program(*observed_values(likelihood)),
+        given=tuple(sorted(likelihood.log_density.columns - outcomes)) if outcomes else (),
     )
 
 

@@ -36,6 +36,13 @@ def joint_needs(needs: Iterable[Needs]) -> Needs:
     )
 
 
+def with_counts(needs: Needs, counted: Any) -> Needs:
+    """The needs with the column of counts, if `counted` names one."""
+    return (
+        joint_needs([needs, Needs((counted,))]) if counted and isinstance(counted, str) else needs
+    )
+
+
 def sifted(
     data: Any, needs: Needs, counts: Any, missing: str, parameters: tuple[str, ...] = ()
 ) -> Iterator[tuple[Batch, str | None, int]]:
@@ -48,8 +55,6 @@ def sifted(
         source = Table(data, {GIVEN_COUNTS: counts} if apart else {}, parameters)
     elif apart:
         raise DataError("For a file, counts must be the name of one of its columns.")
-    if counted:
-        needs = joint_needs([needs, Needs((counted,))])
-    for whole in source.batches(needs):
+    for whole in source.batches(with_counts(needs, counted)):
         batch = complete(whole, missing == "skip")
         yield counted_rows(batch, counted) if counted else batch, counted, whole.size - batch.size

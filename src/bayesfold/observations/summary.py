@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -19,6 +19,8 @@ from bayesfold.observations.squares import Squares, take_or
 
 if TYPE_CHECKING:
     import polars as pl
+
+EXAMPLES = 8  # rows at which a saved belief notes the values of its Python functions
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +43,9 @@ class Summary:
 
     The columns of `sums` follow `Plan.summed`, and those of `maxima` follow `Plan.ceilings`.
     `rows` counts observations; the first of `sums` is their weight, which `discounted` lowers.
-    `digests` are equal where the observed values were, in whatever order they came.
+    `digests` are equal where the observed values were, in whatever order they came, and
+    `given` has the like for each of `Plan.given`, unless some rows were saved without it.
+    `examples`, (columns, rows), are a few rows of `Plan.exemplified`, from any of the groups.
     """
 
     rows: Floats
@@ -53,6 +57,8 @@ class Summary:
     labels: pl.DataFrame | None = None
     skipped: int = 0
     discounted: bool = False
+    given: Mapping[str, Digests] = field(default_factory=dict)
+    examples: Floats | None = None
 
     @classmethod
     def empty(cls, plan: Plan, labels: pl.DataFrame | None = None) -> Summary:
@@ -65,6 +71,7 @@ class Summary:
             tuple(Squares(*(np.zeros((count, *[k] * n)) for n in (0, 1, 1, 2))) for k in sizes),
             np.zeros(count, dtype=np.uint64),
             labels=labels,
+            given={name: np.zeros(count, dtype=np.uint64) for name in plan.given},
         )
 
     @classmethod
@@ -90,8 +97,10 @@ class Summary:
             groups = None if rows.groups is None else rows.groups.astype(GROUP_TYPE)
             blocks = (Block(values, rows.counts, groups).distinct(),)
         shaped = np.array(maxima).reshape(len(maxima), segments.count).T
-        digests = digests_of(plan.observed, rows.values, rows.counts, segments)
-        return cls(count, np.array(sums).T, shaped, tuple(squares), digests, blocks, rows.labels)
+        digests, given = digests_of(plan.observed, plan.given, rows.values, rows.counts, segments)
+        statistics = count, np.array(sums).T, shaped, tuple(squares), digests
+        examples = _examples([rows.values[name] for name in plan.exemplified])
+        return cls(*statistics, blocks, rows.labels, given=given, examples=examples)
 
     @property
     def size(self) -> int:
@@ -115,6 +124,7 @@ class Summary:
             )
             first = self.placed(np.arange(self.size), labels)
             other = other.placed(position, labels)
+        examples = [each.examples for each in (first, other) if each.examples is not None]
         return Summary(
             first.rows + other.rows,
             first.sums + other.sums,
@@ -125,6 +135,8 @@ class Summary:
             first.labels,
             first.skipped + other.skipped,
             first.discounted or other.discounted,
+            {name: x + other.given[name] for name, x in first.given.items() if name in other.given},
+            _examples(np.hstack(examples)) if examples else None,
         )
 
     def placed(self, position: Ints, labels: pl.DataFrame) -> Summary:
@@ -153,6 +165,7 @@ class Summary:
             maxima=take_or(self.maxima, source, -np.inf),
             squares=tuple(square.take(source) for square in self.squares),
             digests=take_or(self.digests, source, 0),
+            given={name: take_or(x, source, 0) for name, x in self.given.items()},
             blocks=blocks,
             labels=labels,
         )
@@ -168,6 +181,15 @@ class Summary:
             blocks=blocks if factor else (),
             discounted=self.discounted or (factor != 1 and bool(self.rows.any())),
         )
+
+
+def _examples(columns: Sequence[Floats] | Floats) -> Floats | None:
+    """The rows with each column's extremes, and a few from first to last."""
+    if not len(columns):
+        return None
+    spread = np.linspace(0, len(columns[0]) - 1, EXAMPLES).astype(int)
+    rows = np.unique([*spread, *(end(x) for x in columns for end in (np.argmin, np.argmax))])
+    return np.array([x[rows] for x in columns])
 
 
 def merged_in_turn(first: Summary, others: Iterable[Summary]) -> Summary:

@@ -24,6 +24,7 @@ from bayesfold.model.model import Model
 from bayesfold.observations.intake import Intake
 from bayesfold.observations.labels import beside, find, in_order
 from bayesfold.observations.ledger import Ledger
+from bayesfold.observations.sources import Recorded
 from bayesfold.observations.tables import is_dask_frame
 
 if TYPE_CHECKING:
@@ -115,12 +116,15 @@ class Groups(Reported):
 
     def update(self, data: Any, *, counts: Any = None, missing: Missing = "raise") -> Groups:
         """Return the groups after these rows. The arguments are those of `Belief.update`."""
+        if isinstance(data, Recorded):
+            return self._after_files(data, counts, missing)
+        counts, sources = self.ledger.sources.counting(data, counts)
         if is_dask_frame(data):
             from bayesfold.io.cluster import Partitions
 
             data = Partitions(data)
         more = self.ledger.intake.summarise(data, counts, missing)
-        return Groups.of(self.ledger.with_summary(more), self.tol)
+        return Groups.of(self.ledger.with_summary(more).with_sources(sources), self.tol)
 
     def group(self, *label: Any) -> Belief:
         """One group's belief. With several group columns, give a value for each."""
@@ -129,7 +133,8 @@ class Groups(Reported):
 
     def _belief(self, position: int) -> Belief:
         if position not in self._beliefs:
-            ledger = Ledger(Intake(self.model), self.ledger.summary.part(np.array([position])))
+            summary = self.ledger.summary.part(np.array([position]))
+            ledger = Ledger(Intake(self.model), summary, self.ledger.sources)
             self._beliefs[position] = Belief.of(ledger, self.tol)
         return self._beliefs[position]
 

@@ -21,6 +21,7 @@ from bayesfold.beliefs.reported import Reported
 from bayesfold.beliefs.revisions import table_of
 from bayesfold.errors import InferenceError, ModelError, suggestion
 from bayesfold.integrate.finite import Update
+from bayesfold.observations.sources import Recorded, Sources
 from bayesfold.threads import quietly
 
 if TYPE_CHECKING:
@@ -65,17 +66,17 @@ class Hypotheses(Reported):
         chances = read_prior(prior, normalize)
         self.prior: Floats = np.array(list(chances.values()))
         self.state = read_likelihood(tuple(chances), likelihood, normalize, column)
-        # Fingerprints of the files that were taken in, which beliefs with rows may bring along.
         beliefs = self.state.beliefs if isinstance(self.state, Rivals) else ()
-        self.sources = tuple(dict.fromkeys(s for each in beliefs for s in each.ledger.sources))
+        self.sources = Sources.of_all([each.ledger.sources for each in beliefs])
 
     @classmethod
     def of(
-        cls, prior: Floats, state: Outcomes | Rivals, sources: tuple[Any, ...] = ()
+        cls, prior: Floats, state: Outcomes | Rivals, sources: Sources | None = None
     ) -> Hypotheses:
         """For the package's own use: hypotheses from their parts, which are all that they hold."""
         hypotheses = object.__new__(cls)
-        hypotheses.prior, hypotheses.state, hypotheses.sources = prior, state, sources
+        hypotheses.prior, hypotheses.state = prior, state
+        hypotheses.sources = sources or Sources()
         return hypotheses
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -83,15 +84,22 @@ class Hypotheses(Reported):
 
     def update(self, data: Any, *, counts: Any = None, missing: Missing = "raise") -> Hypotheses:
         """Return the hypotheses after these outcomes or rows, taken as by `Belief.update`."""
+        if isinstance(data, Recorded):
+            return self._after_files(data, counts, missing)
+        counts, sources = self.sources.counting(data, counts)
         state = self.state.update(data, counts, missing, self.prior > 0)
-        return self.of(self.prior, state, self.sources)
+        return self.of(self.prior, state, sources)
 
     def steps(
         self, data: Any, *, counts: Any = None, missing: Missing = "raise"
     ) -> Iterator[Hypotheses]:
         """Yield the hypotheses after each row, in turn."""
+        if isinstance(data, Recorded):
+            yield from self._steps_through(data, counts, missing)
+            return
+        counts, sources = self.sources.counting(data, counts)
         for state in self.state.steps(data, counts, missing, self.prior > 0):
-            yield self.of(self.prior, state, self.sources)
+            yield self.of(self.prior, state, sources)
 
     @property
     def names(self) -> tuple[Any, ...]:
@@ -176,7 +184,8 @@ class Hypotheses(Reported):
                 raise ModelError("a table or a function has no belief. Read its probability.")
             if reason := self.state.ruled_out[position]:
                 raise InferenceError(f"it was ruled out, so it has no belief. {reason}")
-        return self.state.beliefs[position]
+        belief = self.state.beliefs[position]
+        return Belief.of(belief.ledger.with_sources(self.sources), belief.tol)
 
     def predict(self, given: Any = None, name: str | None = None) -> Marginal:
         """The distribution of the next observation, averaged over the hypotheses."""
@@ -192,7 +201,7 @@ class Hypotheses(Reported):
 
         update = self._update
         if data is not None:
-            before = self.state.baseline()
+            before, (data, counts) = self.state.baseline(), self._one_step(data, counts)
             after = before.update(data, counts, missing, update.log_posterior > -math.inf)
             update = Update(update.log_posterior, after.log_likelihood - before.log_likelihood)
         kinds = {type(name) for name in self.names}

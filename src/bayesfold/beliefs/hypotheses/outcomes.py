@@ -19,6 +19,7 @@ from bayesfold.errors import DataError, ModelError, suggestion
 from bayesfold.model.syntax import clean_label
 from bayesfold.observations.batches import Needs, Source
 from bayesfold.observations.sifting import sifted
+from bayesfold.observations.summary import EXAMPLES
 from bayesfold.observations.tables import column_names, is_missing
 
 DEFAULT_COLUMN = "outcome"
@@ -48,6 +49,7 @@ class Outcomes:
 
     Each name's log likelihood is `sums`, and `residues` holds what rounding took from those, so
     that nothing drifts when rows come singly. An outcome is text, a number, a bool or a tuple.
+    `examples` are the first few outcomes that a function was given.
     """
 
     names: tuple[Any, ...]
@@ -57,6 +59,15 @@ class Outcomes:
     residues: Floats
     rows: int = 0
     skipped: int = 0
+    examples: tuple[Any, ...] = ()
+
+    @property
+    def observed(self) -> tuple[str, ...]:
+        return (self.column or DEFAULT_COLUMN,)
+
+    @property
+    def needs(self) -> Needs:
+        return Needs(labels=self.observed)
 
     @property
     def log_likelihood(self) -> Floats:
@@ -90,13 +101,13 @@ class Outcomes:
     def predict(self, weights: Floats, given: Any, name: str | None) -> Marginal:
         name = name or self.column or DEFAULT_COLUMN
         if callable(self.likelihood):
-            return Unlisted(name, lambda value: float(weights @ self._chances(value, "pmf")))
+            return Unlisted(name, lambda value: float(weights @ self.chances(value, "pmf")))
         return over_outcomes(name, {o: float(weights @ each) for o, each in self.listed.items()})
 
     def _after(self, seen: list[Seen], allowed: Flags) -> Outcomes:
         sums, residues = self.sums, self.residues
         for each in seen:
-            chances = self._chances(each.value, each.place)
+            chances = self.chances(each.value, each.place)
             with np.errstate(divide="ignore", invalid="ignore"):
                 terms = each.count * np.log(chances)
                 total = sums + terms
@@ -109,9 +120,13 @@ class Outcomes:
                     "hypothesis that is left. Correct it, or add a hypothesis that allows it."
                 )
         rows = self.rows + int(sum(each.count for each in seen))
-        return replace(self, sums=sums, residues=residues, rows=rows)
+        examples = self.examples
+        for each in seen[: EXAMPLES - len(examples)] if callable(self.likelihood) else ():
+            if repr(each.value) not in map(repr, examples):
+                examples += (each.value,)
+        return replace(self, sums=sums, residues=residues, rows=rows, examples=examples)
 
-    def _chances(self, value: Any, place: str) -> Floats:
+    def chances(self, value: Any, place: str) -> Floats:
         if callable(self.likelihood):
             return np.array([_called(self.likelihood, n, value, place) for n in self.names])
         if self._lists(value):

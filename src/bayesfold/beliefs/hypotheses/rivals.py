@@ -7,6 +7,7 @@ import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,7 @@ from bayesfold.observations.gaps import only_rows
 from bayesfold.observations.given import reusable
 from bayesfold.observations.ledger import Ledger
 from bayesfold.observations.sifting import Fetched, joint_needs, sifted
+from bayesfold.observations.summary import Summary
 from bayesfold.observations.tables import Table
 
 
@@ -48,6 +50,14 @@ class Rivals:
                 with under(name):
                     logs[n] = belief.log_evidence
         return logs
+
+    @property
+    def needs(self) -> Needs:
+        return joint_needs(belief.ledger.intake.needs for belief in self.beliefs)
+
+    @property
+    def observed(self) -> tuple[str, ...]:
+        return self.beliefs[0].ledger.intake.observed
 
     def baseline(self) -> Rivals:
         """The state from which one more step is measured. Without parameters, the past is moot."""
@@ -75,9 +85,8 @@ class Rivals:
         self, data: Any, counts: Any, missing: str
     ) -> Iterator[tuple[Batch, str | None, int]]:
         """One pass serves every model, so a row that one must skip is skipped by all."""
-        needs = joint_needs(belief.ledger.intake.needs for belief in self.beliefs)
         parameters = tuple(name for belief in self.beliefs for name in belief.model.names)
-        return sifted(data, needs, counts, missing, parameters)
+        return sifted(data, self.needs, counts, missing, parameters)
 
     def _after(self, batch: Batch, counted: str | None, skipped: int, allowed: Flags) -> Rivals:
         beliefs, reasons = list(self.beliefs), list(self.ruled_out)
@@ -157,6 +166,13 @@ def rivals_of(models: Mapping[Any, Belief | str | Mapping[Any, float]]) -> Rival
             with under(name):
                 beliefs[name] = _from_table(model, reference.model.likelihood.observed[0])
         _check_alike(first, reference, name, beliefs[name])
+    for one, other in combinations(beliefs, 2) if reference.rows else ():
+        if column := _read_differently(beliefs[one].ledger, beliefs[other].ledger):
+            raise ModelError(
+                f"{one!r} and {other!r} cannot be compared: they have seen different rows, which "
+                f"differ in {column}. Start from beliefs that have seen none, and update the "
+                "Hypotheses."
+            )
     ordered = tuple(beliefs[name] for name in models)
     return Rivals(tuple(models), ordered, ("",) * len(models), reference.rows, reference.skipped)
 
@@ -209,3 +225,25 @@ def _check_alike(name: Any, belief: Belief, other_name: Any, other: Belief) -> N
             "or censored them differently. Start from beliefs that have seen none, and update "
             "the Hypotheses."
         )
+
+
+def _read_differently(one: Ledger, other: Ledger) -> str | None:
+    """A column that both read, and in which they saw different values."""
+    ours, theirs = one.summary, other.summary
+    for name in sorted(ours.given.keys() & theirs.given.keys()):
+        if ours.given[name].sum() != theirs.given[name].sum():
+            coding = one.intake.model.likelihood.codings.get(name)
+            return coding.column if coding else name
+    for key in set(one.intake.keys) & set(other.intake.keys):
+        if _by_label(ours, key) != _by_label(theirs, key):
+            return key
+    return None
+
+
+def _by_label(summary: Summary, key: str) -> list[tuple[float, int]]:
+    """The number and digest of each label's rows, sorted, since a label's spelling is moot."""
+    assert summary.labels is not None
+    codes = summary.labels[key].rank("dense").to_numpy() - 1
+    rows, digests = np.bincount(codes, summary.rows), np.zeros(codes.max() + 1, np.uint64)
+    np.add.at(digests, codes, summary.digests)
+    return sorted(zip(rows.tolist(), digests.tolist(), strict=True))

@@ -25,10 +25,8 @@ SEPARATORS = ",;\t|"
 ONE_COLUMN = "\t"  # stands in where the header has no separator, so that 1,5 stays one cell
 
 
-def delimited_tables(
-    name: str, blocks: Iterator[Block], needs: Needs, first_line: int
-) -> Iterator[Table]:
-    """Yield the rows below the header, from `first_line` on."""
+def delimited_tables(name: str, blocks: Iterator[Block], needs: Needs) -> Iterator[Table]:
+    """Yield the rows below the header."""
     head: list[Block] = []
     for block in blocks:
         head.append(block)
@@ -43,8 +41,8 @@ def delimited_tables(
     positions = find_columns(header.cells, names, f"{name}, line {header.line}")
     # Among semicolons 1.234 need not be a decimal, so there the cells' spelling must be kept.
     numeric = {positions[n] for n in names if n not in needs.labels and header.separator != ";"}
-    splitter = _Splitter(name, header, positions, numeric, first_line > header.last_line + 1)
-    body = from_line(chain(head, blocks), max(first_line, header.last_line + 1))
+    splitter = _Splitter(name, header, positions, numeric)
+    body = from_line(chain(head, blocks), header.last_line + 1)
     yield from splitter.tables(body)
 
 
@@ -69,7 +67,7 @@ class _Splitter:
     header: Row
     positions: Mapping[str, int]
     numeric: set[int]
-    started: bool  # whether a row has been seen
+    started: bool = False  # whether a row has been seen
     gap: range = range(0)  # the empty lines since the last row of a one-column file
     unfinished: Block | None = None  # a row whose quote was still open at the end of a block
 

@@ -26,14 +26,13 @@ GZIP_MAGIC = b"\x1f\x8b"
 class DataFile:
     """A file to read. With a `fingerprint`, exactly the bytes that it describes are read.
 
-    `name` is for messages. The rows in the first `seen` bytes are left out.
+    `name` is for messages.
     `begins_with` is the longest earlier file whose bytes are the first of this one, or all of it.
     """
 
     name: str
     path: Path
     fingerprint: Fingerprint | None = None
-    seen: int = 0
     begins_with: Fingerprint | None = None
     _stamp: tuple[int, ...] = ()
     _spool: _Spool | None = None
@@ -70,20 +69,6 @@ class DataFile:
         found = [each for each in earlier if starts.get(each.size) == each.sha256]
         longest = max(reversed(found), key=lambda each: each.size, default=None)
         return replace(self, fingerprint=fingerprint, begins_with=longest, _stamp=stamp)
-
-    def after(self, seen: int) -> DataFile:
-        """Leave out the rows in the first `seen` bytes: the size in an earlier fingerprint."""
-        if self._spool:
-            raise DataError(
-                f"{self.name} is a pipe, so it has no earlier rows to leave out. "
-                "Send only the new rows, or name a file."
-            )
-        if seen > self.size:
-            raise DataError(
-                f"{self.name} is shorter than when it was last taken in, so it has no appended "
-                "rows. If it holds new data, take it in whole."
-            )
-        return replace(self, seen=seen)
 
     @property
     def size(self) -> int:

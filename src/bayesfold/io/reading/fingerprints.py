@@ -5,6 +5,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from bayesfold.io.reading.traces import Trace
+
 HASH_BYTES = 1 << 20  # read at a time: small enough to stay in the cache
 
 
@@ -12,17 +14,20 @@ HASH_BYTES = 1 << 20  # read at a time: small enough to stay in the cache
 class Fingerprint:
     """A file's resolved path (None for a pipe), its length in bytes and their SHA-256.
 
-    `counts` is the column that said how often each row was seen, if it was taken in with one.
+    Once it has been read, `trace` has its rows, from the `sheet` that was named. Format 1 kept no
+    trace. `partly` says that only some of the rows were taken in.
     """
 
     path: str | None
     size: int
     sha256: str
-    counts: str | None = None
+    sheet: str | None = None
+    trace: Trace | None = None
+    partly: bool = False
 
-    def same_bytes(self, other: "Fingerprint") -> bool:
-        """Tell whether two files have the same content, whatever their names."""
-        return (self.size, self.sha256) == (other.size, other.sha256)
+    @property
+    def name(self) -> str:
+        return self.path or "a pipe"
 
 
 def digests(path: Path, sizes: Iterable[int]) -> Iterator[tuple[int, str]]:

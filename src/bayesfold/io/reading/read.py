@@ -15,12 +15,12 @@ from bayesfold.io.reading.jsonl import jsonl_tables
 from bayesfold.io.reading.parquet import parquet_tables
 from bayesfold.io.reading.tables import Table, names_in, without_totals
 from bayesfold.io.reading.text import (
-    first_new_line,
     from_line,
     refuse_half_written_line,
     text_blocks,
 )
-from bayesfold.observations.batches import Batch, Needs, Source
+from bayesfold.observations.batches import Batch, Needs
+from bayesfold.observations.sources import Recorded
 from bayesfold.progress import progress
 
 PathName = str | os.PathLike[str]
@@ -31,7 +31,11 @@ JSON_SUFFIXES = {".json", ".jsonl", ".ndjson"}
 
 
 def read(
-    *paths: PathName | Iterable[PathName], encoding: str | None = None, sheet: str | None = None
+    *paths: PathName | Iterable[PathName],
+    encoding: str | None = None,
+    sheet: str | None = None,
+    new_rows: bool = False,
+    again: bool = False,
 ) -> "Files":
     """Name data files for `update`, which reads the columns that its model needs, in batches.
 
@@ -44,6 +48,9 @@ def read(
         The encoding of the text files, if it is not UTF-8, UTF-16 or Windows-1252.
     sheet
         The name of the sheet to read from workbooks. By default, the one with the model's columns.
+    new_rows, again
+        By default, `update` refuses a file with rows that the belief has taken in from a file
+        before. `new_rows` takes just the others, and `again` takes them all.
 
     Examples
     --------
@@ -66,18 +73,22 @@ def read(
             names.append(path)
     if not names:
         raise DataError("read was given no files. Name at least one.")
-    return Files(tuple(map(DataFile.at, names)), encoding, sheet)
+    return Files(tuple(map(DataFile.at, names)), encoding, sheet, new_rows, again)
 
 
 @dataclass(frozen=True)
-class Files(Source):
+class Files(Recorded):
     """The rows of several files, one after another. Each has its own format and header."""
 
     files: tuple[DataFile, ...]
     encoding: str | None = None
     sheet: str | None = None
+    new_rows: bool = False
+    again: bool = False
 
     def __post_init__(self) -> None:
+        if self.new_rows and self.again:
+            raise DataError("again takes a whole file and new_rows only its unseen rows. Give one.")
         try:
             io.TextIOWrapper(io.BytesIO(), self.encoding)
         except LookupError:
@@ -93,15 +104,19 @@ class Files(Source):
     def batches(self, needs: Needs) -> Iterator[Batch]:
         """Yield every row once, in order."""
         for file in self.files:
-            with progress(f"Reading {file.name}") as report:
-                readers: list[NumberColumn] = []
-                for table in without_totals(self._tables(file, needs)):
-                    readers = readers or [NumberColumn(n, table.custom) for n in needs.numbers]
-                    columns, place = table.columns, table.place
-                    numbers = {r.name: r.read(columns[r.name], place) for r in readers}
-                    labels = {name: to_labels(columns[name], name, place) for name in needs.labels}
-                    yield Batch(numbers, labels, table.size, place)
-                    report(table.done)
+            yield from (batch for _, batch in self.tables_of(file, needs))
+
+    def tables_of(self, file: DataFile, needs: Needs) -> Iterator[tuple[Table, Batch]]:
+        """Yield one file's rows, as they are stored and as the model reads them."""
+        with progress(f"Reading {file.name}") as report:
+            readers: list[NumberColumn] = []
+            for table in without_totals(self._tables(file, needs)):
+                readers = readers or [NumberColumn(n, table.custom) for n in needs.numbers]
+                columns, place = table.columns, table.place
+                numbers = {r.name: r.read(columns[r.name], place) for r in readers}
+                labels = {name: to_labels(columns[name], name, place) for name in needs.labels}
+                yield table, Batch(numbers, labels, table.size, place)
+                report(table.done)
 
     def _tables(self, file: DataFile, needs: Needs) -> Iterator[Table]:
         """Read the file in the format that its first bytes show, since a pipe has no name."""
@@ -110,23 +125,17 @@ class Files(Source):
             start = stream.content.read(64)
         is_workbook = start.startswith(WORKBOOK_MAGICS)
         if is_workbook or start.startswith(PARQUET_MAGIC):
-            if file.seen:
-                raise DataError(
-                    f"{file.name} is not a text file, so its new rows cannot be told from the old. "
-                    "Put the new rows in a file of their own."
-                )
             if is_workbook:
                 yield from excel_tables(file, needs, self.sheet)
             else:
                 yield from parquet_tables(file, names)
             file.refuse_if_rewritten()
             return
-        first_line = first_new_line(file, self.encoding)
         blocks = text_blocks(file, self.encoding)
         suffix = PurePath(file.name.lower().removesuffix(".gz")).suffix
         if suffix in JSON_SUFFIXES or start.lstrip(b"\xef\xbb\xbf \r\n").startswith(b'{"'):
-            yield from jsonl_tables(file.name, from_line(blocks, first_line), names)
+            yield from jsonl_tables(file.name, from_line(blocks, 1), names)
         else:
-            yield from delimited_tables(file.name, blocks, needs, first_line)
+            yield from delimited_tables(file.name, blocks, needs)
         file.refuse_if_rewritten()
         refuse_half_written_line(file, self.encoding)

@@ -79,17 +79,6 @@ def _encoding_of(file: DataFile) -> str:
     return found.encoding
 
 
-def first_new_line(file: DataFile, encoding: str | None) -> int:
-    """Return the number of the first line after the bytes already seen."""
-    line, whole = _ending(file, encoding, file.seen)
-    if not whole:
-        raise DataError(
-            f"{file.name}, line {line - 1} has been extended since it was taken in, so the belief "
-            "holds a row that was cut short. Update a belief from before that with the whole file."
-        )
-    return line
-
-
 def refuse_half_written_line(file: DataFile, encoding: str | None) -> None:
     """Raise if a pinned file has grown, and was pinned in the middle of a line."""
     if file.changed():

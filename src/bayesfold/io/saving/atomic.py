@@ -24,7 +24,11 @@ def locked(path: str | os.PathLike[str]) -> Iterator[None]:
     target = located(path)
     with writing(path):
         target.parent.stat()  # the lock would create a mistyped folder
-        lock = FileLock(target.with_name(f".{target.name}.lock"), is_singleton=True)
+        name = target.with_name(f".{target.name}.lock")
+        # The lock stays behind, so it is open to all. One that is not has to make way.
+        if name.exists() and not os.access(name, os.R_OK | os.W_OK):
+            name.unlink(missing_ok=True)
+        lock = FileLock(name, mode=0o666, is_singleton=True)
         lock.acquire()
     try:
         yield
@@ -32,11 +36,13 @@ def locked(path: str | os.PathLike[str]) -> Iterator[None]:
         lock.release()
 
 
-def replace_file(path: str | os.PathLike[str], pieces: Iterable[bytes]) -> None:
-    """Write beside the file, flush to the disk, then rename. The caller holds the lock."""
+def replace_file(
+    path: str | os.PathLike[str], pieces: Iterable[bytes], locked: bool = True
+) -> None:
+    """Write beside the file, flush to the disk, then rename."""
     target = located(path)
-    # One fixed name, so that what a killed process left is cleared by the next.
-    draft = target.with_name(f".{target.name}.new")
+    # Under a lock one name will do, so that what a killed process left is cleared by the next.
+    draft = target.with_name(f".{target.name}.{'new' if locked else os.getpid()}")
     with writing(path):
         draft.unlink(missing_ok=True)
         try:

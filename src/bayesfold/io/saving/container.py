@@ -12,7 +12,7 @@ import numpy as np
 from bayesfold.errors import DataError
 
 MAGIC = b"bayesfold belief "
-VERSION = 1
+VERSION = 2
 FIRST_LINE = re.compile(re.escape(MAGIC) + rb"([1-9]\d{0,8})\n")
 CHECKSUM_BYTES = 32  # SHA-256
 ALIGNMENT = 8  # so that arrays can be used where they lie, without a copy
@@ -55,8 +55,8 @@ def _narrowest(array: np.ndarray) -> str:
         return next(fitting, array.dtype.kind + "8")
 
 
-def unpacked(data: bytes, name: str) -> dict[str, Any]:
-    """The document in a file that starts with `MAGIC`."""
+def unpacked(data: bytes, name: str) -> tuple[dict[str, Any], int]:
+    """The document in a file that starts with `MAGIC`, and its format's version."""
     first = FIRST_LINE.match(data)
     if not first:
         raise Malformed("its first line has no version")
@@ -87,7 +87,7 @@ def unpacked(data: bytes, name: str) -> dict[str, Any]:
     except (ValueError, OverflowError, RecursionError):
         raise Malformed("its description cannot be read, or does not fit its arrays") from None
     require(isinstance(document, dict) and position == len(body), "it has surplus content")
-    return dict(document)
+    return dict(document), int(first[1])
 
 
 def require(holds: object, problem: str) -> None:
@@ -123,3 +123,9 @@ def floats(
     array = array.astype(float, copy=False)
     require(((array >= low) & (array < high)).all(), f"{key} is out of range")
     return array
+
+
+def hashes(entry: Any, key: str, size: int) -> np.ndarray:
+    array: np.ndarray = field(entry, key, np.ndarray)
+    require(array.shape == (size,) and array.dtype.kind in "ui", f"{key} are of a wrong kind")
+    return array.astype(np.uint64, copy=False)

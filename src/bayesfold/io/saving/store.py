@@ -2,25 +2,41 @@
 
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 from bayesfold.errors import DataError, ModelError
 from bayesfold.io.reading.files import explained
-from bayesfold.io.reading.fingerprints import Fingerprint
 from bayesfold.io.saving.atomic import located, locked, replace_file, writing
-from bayesfold.io.saving.container import MAGIC, Malformed, count, field, packed, unpacked
+from bayesfold.io.saving.container import CHECKSUM_BYTES, MAGIC, Malformed, packed, unpacked
+from bayesfold.io.saving.migrations import migrated
 from bayesfold.io.saving.stored_beliefs import AnyBelief, Supplied, restore_belief, store_belief
+from bayesfold.io.saving.stored_sources import restore_sources, store_sources
 from bayesfold.io.saving.stored_summary import Unmatched
 from bayesfold.io.sources import sources_of, with_sources
 
 
-def save(belief: AnyBelief, path: str | os.PathLike[str]) -> None:
+def save(belief: AnyBelief, path: str | os.PathLike[str], overwrite: bool = False) -> None:
     """Write a belief of any kind, atomically. Only a saved belief or an empty file is replaced."""
-    document = store_belief(belief) | {"files": list(map(asdict, sources_of(belief)))}
+    sources, target = sources_of(belief), located(path)
+    document = store_belief(belief) | store_sources(sources)
     holds_belief(path)
-    with locked(path):
+    with locked(path), writing(path):
+        last = None if overwrite else sources.saved.get(str(target))
+        if last and holds_belief(path) and _checksum(target) != last:
+            raise DataError(
+                f"{os.fspath(path)} has been changed since this belief was loaded from it or saved "
+                "to it, and those rows would be lost. Nothing was saved. Load it again and repeat "
+                "the update or, to replace it all the same, add overwrite=True."
+            )
         replace_file(path, packed(document))
+        sources.saved[str(target)] = _checksum(target)
+
+
+def _checksum(path: Path) -> bytes:
+    with path.open("rb") as file:
+        file.seek(max(path.stat().st_size - CHECKSUM_BYTES, 0))
+        return file.read()
 
 
 def holds_belief(path: str | os.PathLike[str]) -> bool:
@@ -54,7 +70,8 @@ def load(
     path
         The saved file.
     using
-        The same functions and SciPy distributions as before. Numbers and lists are stored.
+        The same functions and SciPy distributions as before: one that now gives other values is
+        refused. Numbers and lists are stored.
     log_likelihood, likelihood
         The same function as before, for a `Belief` or `Hypotheses` that was made with one.
     tol
@@ -77,17 +94,10 @@ def load(
         data = file.read()
     supplied = Supplied(using or {}, log_likelihood, likelihood, tol)
     try:
-        document = unpacked(data, name)
-        files = tuple(
-            Fingerprint(
-                field(f, "path", str, None),
-                count(f, "size"),
-                field(f, "sha256", str),
-                field(f, "counts", str, None),
-            )
-            for f in field(document, "files", list)
-        )
-        return with_sources(restore_belief(document, supplied), files)
+        document = migrated(*unpacked(data, name))
+        sources = restore_sources(document)
+        sources.saved[str(target)] = data[-CHECKSUM_BYTES:]
+        return with_sources(restore_belief(document, supplied), sources)
     except Malformed as problem:
         raise DataError(
             f"{name} is damaged: {problem}. Restore a copy, or build it again from the data."

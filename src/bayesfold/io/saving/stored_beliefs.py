@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from bayesfold.beliefs.hypotheses.outcomes import Outcomes
 from bayesfold.beliefs.hypotheses.rivals import Rivals, rivals_of
 from bayesfold.errors import DataError, ModelError
 from bayesfold.io.saving.container import count, field, floats, require, texts
+from bayesfold.io.saving.probes import outcome_probes, probes_of, refuse_changed, store_probes
 from bayesfold.io.saving.stored_summary import restore_summary, store_summary
 from bayesfold.io.saving.stored_values import is_plain, restore_value, store_value
 from bayesfold.model.model import Model
@@ -49,6 +50,7 @@ def store_belief(belief: AnyBelief) -> dict[str, Any]:
         "tol": belief.tol and float(belief.tol),
         "by": list(ledger.intake.keys) if isinstance(belief, Groups) else [],
         "summary": store_summary(ledger.summary, ledger.intake.plan),
+        "probes": store_probes(probes_of(ledger)),
     }
 
 
@@ -121,7 +123,9 @@ def _restore_one(stored: Any, supplied: Supplied) -> Belief | Groups:
     if by := texts(stored, "by"):
         fresh = belief.by(*by)
     intake = fresh.ledger.intake
-    return fresh.of(Ledger(intake, restore_summary(field(stored, "summary"), intake)), fresh.tol)
+    ledger = Ledger(intake, restore_summary(field(stored, "summary"), intake))
+    refuse_changed(stored, probes_of(ledger))
+    return fresh.of(ledger, fresh.tol)
 
 
 def _store_hypotheses(hypotheses: Hypotheses) -> dict[str, Any]:
@@ -143,7 +147,14 @@ def _store_hypotheses(hypotheses: Hypotheses) -> dict[str, Any]:
             for table in state.likelihood
         ]
     totals = {"sums": state.sums, "residues": state.residues}
-    return {"kind": "outcomes", **common, "tables": tables, "column": state.column, **totals}
+    state = replace(state, examples=tuple(filter(is_plain, state.examples)))
+    checks = {
+        "examples": list(map(store_value, state.examples)),
+        "probes": store_probes(outcome_probes(state)),
+    }
+    return (
+        {"kind": "outcomes", **common, "tables": tables, "column": state.column} | totals | checks
+    )
 
 
 def _refuse_clashes(state: Rivals) -> None:
@@ -191,7 +202,9 @@ def _restore_hypotheses(stored: Any, supplied: Supplied) -> Hypotheses:
             field(stored, "column", str, None),
         )
         left = sums > -np.inf
-        state = Outcomes(names, likelihood, column, sums, residues, rows, skipped)
+        examples = tuple(map(restore_value, field(stored, "examples", list)))
+        state = Outcomes(names, likelihood, column, sums, residues, rows, skipped, examples)
+        refuse_changed(stored, outcome_probes(state))
     require(prior[left].any(), "every hypothesis is ruled out")
     return Hypotheses.of(prior, state)
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bayesfold.arrays import Floats
-from bayesfold.io.saving.container import count, field, floats, require, texts
+from bayesfold.io.saving.container import count, field, floats, hashes, require, texts
 from bayesfold.io.saving.statistic_names import names_of
 from bayesfold.io.saving.stored_values import restore_labels, store_labels
 from bayesfold.observations.held import gathered
@@ -53,12 +53,17 @@ def store_summary(summary: Summary, plan: Plan) -> dict[str, Any]:
         | {"counts": b.counts, "groups": b.groups}
         for b in gathered(summary.blocks)
     ]
+    examples = (
+        () if summary.examples is None else zip(plan.exemplified, summary.examples, strict=True)
+    )
     return {
         "labels": [] if summary.labels is None else list(map(store_labels, summary.labels)),
         "rows": summary.rows,
         "skipped": int(summary.skipped),
         "discounted": bool(summary.discounted),
         "digests": summary.digests,
+        "given": [{"of": name, "digests": x} for name, x in summary.given.items()],
+        "examples": [{"of": name, "values": x} for name, x in examples],
         **named,
         "kept": list(plan.kept_columns),
         "blocks": blocks,
@@ -69,8 +74,7 @@ def restore_summary(stored: Any, intake: Intake) -> Summary:
     plan, labels = intake.plan, _labels(stored, intake.keys)
     size = 1 if labels is None else len(labels)
     rows = floats(stored, "rows", size, low=0, high=MAX_ROWS)
-    digests = field(stored, "digests", np.ndarray)
-    require(digests.shape == (size,) and digests.dtype.kind in "ui", "digests are of a wrong kind")
+    given = {field(e, "of", str): hashes(e, "digests", size) for e in field(stored, "given", list)}
     found = {kind: _matched(stored, kind, names) for kind, names in _names(plan).items()}
     sums = np.array([floats(each, "values", size) for each in found["sums"]])
     require((sums[0] >= 0).all() and (rows == rows.round()).all(), "the rows are miscounted")
@@ -85,12 +89,23 @@ def restore_summary(stored: Any, intake: Intake) -> Summary:
         sums=sums.T,
         maxima=np.reshape(maxima, (len(maxima), size)).T,
         squares=tuple(_squares(s, size, k) for s, k in zip(found["squares"], widths, strict=True)),
-        digests=digests.astype(np.uint64),
+        digests=hashes(stored, "digests", size),
         blocks=tuple(_block(each, kept, plan, None if labels is None else size) for each in blocks),
         labels=labels,
         skipped=count(stored, "skipped"),
         discounted=field(stored, "discounted", bool),
+        given=given,
+        examples=_examples(stored, plan),
     )
+
+
+def _examples(stored: Any, plan: Plan) -> Floats | None:
+    columns = {field(each, "of", str): each for each in field(stored, "examples", list)}
+    if not plan.exemplified or not columns.keys() >= set(plan.exemplified):
+        return None
+    size = field(columns[plan.exemplified[0]], "values", np.ndarray).size
+    require(size, "examples are missing")
+    return np.array([floats(columns[name], "values", size) for name in plan.exemplified])
 
 
 def _matched(stored: Any, kind: str, names: list[str]) -> list[Any]:

@@ -1,0 +1,201 @@
+"""What is remembered of a file's rows: two hashes for each or, in a huge file, for a sample."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from bayesfold.arrays import Flags, Floats, Ints
+from bayesfold.io.reading.cell_hashes import (
+    HashedColumn,
+    hashed_column,
+    plain_name,
+    text_hash,
+    text_hashes,
+)
+from bayesfold.io.reading.tables import Table
+from bayesfold.observations.batches import Batch
+from bayesfold.observations.digests import Digests, hashes_of
+
+MAX_ROWS = 500_000  # remembered one by one, which takes 8 MB
+# A larger file keeps END_ROWS at each end, and a STRETCH in every END_ROWS between. Where two
+# exports overlap, an end of one lies in the other, and so it meets one of the other's stretches.
+END_ROWS, STRETCH = 32_768, 128
+MAX_WAITING = 8  # tables held back because they may be a file's end: some 32 MB of text
+
+
+@dataclass(frozen=True, eq=False)
+class Trace:
+    """A row's `outcomes` hash is of the columns that the model observes, and its `contexts` hash
+    is of all the others. They are in the file's order, and are a sample unless `complete`.
+
+    `size` counts the file's rows, and `digest` sums the hashes of all their observed values.
+    `layout` hashes the columns' names. `span` is the range of the column that tells the time or
+    numbers the rows, if there is one.
+    """
+
+    size: int
+    digest: int
+    layout: int
+    contexts: Digests
+    outcomes: Digests
+    complete: bool
+    span: tuple[float, float] | None
+
+    @property
+    def rows(self) -> Digests:
+        return self.contexts + self.outcomes
+
+    def only(self, kept: Flags) -> Trace:
+        return replace(self, contexts=self.contexts[kept], outcomes=self.outcomes[kept])
+
+    def thinned(self, size: int) -> Trace:
+        """About `size` of its rows: a quarter at each end, and stretches in between."""
+        held = len(self.contexts)
+        if held <= size:
+            return self
+        rows, end, spacing = np.arange(held), size // 4, 2 * held * STRETCH // size
+        kept = (rows < end) | (rows >= held - end) | (rows % spacing < STRETCH)
+        return replace(self.only(kept), complete=False)
+
+
+@dataclass(frozen=True, eq=False)
+class Reading:
+    """A trace, and what is known only while the file is at hand.
+
+    `places` has each traced row's position, and `clock` its time or serial number, or NaN. `dated`
+    says that a column holds dates. `variety` is roughly how many outcomes a row could have.
+    """
+
+    trace: Trace
+    places: Ints
+    clock: Floats
+    dated: bool
+    variety: float
+
+    def only(self, kept: Flags) -> Reading:
+        return replace(
+            self, trace=self.trace.only(kept), places=self.places[kept], clock=self.clock[kept]
+        )
+
+
+def digest_of(batch: Batch, observed: Collection[str]) -> int:
+    """The sum of the hashes of every observed value. It is cheap enough for all rows."""
+    total = 0
+    for name in observed:
+        if name in batch.numbers:
+            total += int(hashes_of(batch.numbers[name]).sum())
+        else:
+            labels = batch.labels[name].cast(str).drop_nulls().alias("label").value_counts()
+            counts = labels["count"].to_numpy().astype(np.uint64)
+            total += int((text_hashes(labels["label"]) * counts).sum())
+    return total
+
+
+@dataclass
+class Tracer:
+    """Is shown a file's tables in turn, and hashes as few of their rows as it can."""
+
+    observed: tuple[str, ...]
+    size: int = 0
+    digest: int = 0
+    _expected: float = 0.0
+    _waiting: deque[tuple[int, Table, Batch]] = field(default_factory=deque)
+    _parts: list[tuple[Ints, Digests, Digests, Floats]] = field(default_factory=list)
+    _layout: set[str] = field(default_factory=set)
+    _clock: str | None = None
+    _dated: bool = False
+    _variety: float = 1.0
+
+    def add(self, table: Table, batch: Batch) -> None:
+        self._waiting.append((self.size, table, batch))
+        self.size += table.size
+        self.digest += digest_of(batch, self.observed)
+        self._expected = self.size / table.done if table.done else self.size
+        while len(self._waiting) > 1 and (
+            self.size - self._waiting[1][0] >= END_ROWS or len(self._waiting) > MAX_WAITING
+        ):
+            self._hash(*self._waiting.popleft())
+
+    def finished(self) -> Reading | None:
+        """None means that there were no rows."""
+        self._expected = self.size
+        while self._waiting:
+            self._hash(*self._waiting.popleft())
+        if not self.size:
+            return None
+        rows, contexts, outcomes, clock = map(np.concatenate, zip(*self._parts, strict=True))
+        times = clock[np.isfinite(clock)]
+        span = (float(times.min()), float(times.max())) if len(times) else None
+        layout = text_hash("\n".join(sorted(self._layout)))
+        complete = len(rows) == self.size
+        trace = Trace(self.size, self.digest % 2**64, layout, contexts, outcomes, complete, span)
+        return Reading(trace, rows, clock, self._dated, self._variety)
+
+    def _chosen(self, start: int, size: int) -> Ints:
+        if self.size <= MAX_ROWS and self._expected <= 2 * MAX_ROWS:
+            return np.arange(size)
+        # Beyond some hundred million rows the stretches move apart, so the sample stays bounded.
+        spacing = END_ROWS * (1 + int(self._expected * STRETCH / END_ROWS / MAX_ROWS))
+        first = np.arange(-(start % spacing), size, spacing)
+        rows = (first[:, None] + np.arange(STRETCH)).ravel()
+        head, tail = min(END_ROWS - start, size), max(self.size - END_ROWS - start, 0)
+        between = rows[(rows >= max(head, 0)) & (rows < min(tail, size))]
+        return np.concatenate([np.arange(head), between, np.arange(max(tail, head), size)])
+
+    def _hash(self, start: int, table: Table, batch: Batch) -> None:
+        if not len(rows := self._chosen(start, table.size)):
+            return
+        observed, first = set(map(plain_name, self.observed)), not self._parts
+        contexts, outcomes = np.zeros((2, len(rows)), np.uint64)
+        clock, timed = np.full(len(rows), np.nan), False
+        numbers = set(map(plain_name, batch.numbers))
+        for name, column in _columns(table, batch, rows):
+            if column.hashes.any():
+                self._layout.add(f"{name} {column.timed}")
+            if name in observed:
+                outcomes += column.hashes
+                self._variety *= _variety(column) if first else 1
+                continue
+            contexts += column.hashes
+            self._dated |= column.dated
+            if first and not timed and (column.timed or self._serial(name, column, numbers)):
+                self._clock, timed = name, column.timed
+            if name == self._clock:
+                clock = column.numbers
+        self._parts.append((start + rows, contexts, outcomes, clock))
+
+    def _serial(self, name: str, column: HashedColumn, read: Collection[str]) -> bool:
+        """Whether this is the first column to count up in ones, as an id or a week does."""
+        if self._clock or name in read:
+            return False
+        distinct, steps = np.unique(column.numbers), np.diff(column.numbers)
+        orderly = len(distinct) > len(steps) or (steps >= 0).all() or (steps <= 0).all()
+        return bool(len(distinct) > 1 and orderly and np.median(np.diff(distinct)) == 1)
+
+
+def _columns(table: Table, batch: Batch, rows: Ints) -> Iterable[tuple[str, HashedColumn]]:
+    """The model's numbers count as it has read them, whatever their spelling."""
+    import polars as pl
+
+    read = {plain_name(name): values for name, values in batch.numbers.items()}
+    for spelled, cells in table.cells(rows):
+        name = plain_name(spelled)
+        if name in read and cells.dtype != pl.Float32:  # whose digits show only as text
+            cells = pl.Series(read.pop(name)[rows])
+        if name:
+            yield name, hashed_column(name, cells)
+
+
+def _variety(column: HashedColumn) -> float:
+    """How many values with as few decimals fit in twice the interquartile range."""
+    values = column.numbers[np.isfinite(column.numbers)][:END_ROWS].clip(-1e15, 1e15)
+    distinct = len(np.unique(column.hashes[:END_ROWS]))
+    if not len(values):
+        return distinct
+    decimals = next((n for n in range(9) if (values.round(n) == values).all()), 9)
+    low, high = np.quantile(values, [0.25, 0.75])
+    return max(float(2 * (high - low) * 10**decimals), distinct)
