@@ -12,7 +12,7 @@ from bayesfold.arrays import Floats, Ints
 from bayesfold.eliminate.conditionals import Closed, Conditionals
 from bayesfold.integrate.modes.newton import Modes, newton
 from bayesfold.integrate.modes.search import first_widths
-from bayesfold.integrate.problem import Breaks, Target, View, Work
+from bayesfold.integrate.problem import Breaks, Shape, Target, View, Work
 from bayesfold.integrate.targets.target import in_coordinates, log_prior_of
 from bayesfold.model.expression import parameter
 from bayesfold.model.program import Program
@@ -44,9 +44,7 @@ class SharedTarget(Target):
                 order, key=lambda n: (not axes[n].discrete, not self.axes[n].rough, axes[n].linear)
             )
         )
-        self.simple, self.constrained = joint.simple, joint.constrained
-        # The groups' own spread can excuse a poor fit too.
-        self.opaque, self.free_scale = joint.opaque, joint.free_scale or len(axes) > 1
+        self.constrained, self.opaque = joint.constrained, joint.opaque
         self.levers = tuple(self._kept.index(n) for n in joint.levers if n in self._kept)
         self.delicate = joint.delicate or not isinstance(groups, Closed)
         self.cost = joint.cost + groups.cost * groups.kinds.unseen
@@ -54,6 +52,11 @@ class SharedTarget(Target):
         self._program = Program(
             in_coordinates(log_prior, axes), *(axis.value_of(parameter(axis.name)) for axis in axes)
         )
+
+    def shape(self, free: tuple[int, ...]) -> Shape:
+        """A marginal of a log-concave density is log-concave."""
+        held = [n for axis, n in enumerate(self._kept) if axis not in free]
+        return self._joint.shape(tuple(n for n in range(len(self._joint.axes)) if n not in held))
 
     @quietly
     def _evaluate(self, members: Ints, coordinates: Sequence[Floats]) -> tuple[Floats, Floats]:

@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from enum import IntEnum
 
 import numpy as np
 
@@ -31,6 +32,21 @@ class Breaks:
     landmarks: Floats
 
 
+class Shape(IntEnum):
+    """What the graph proves about a density. Each implies those before it, for the search.
+
+    In a LINEAR one, each of a family's arguments is a monotone function of a linear form, so
+    modes arise only where rows, or the rows and the prior, disagree. In a LIGHT_TAILED one each
+    row is also log-concave in its location, so no mode can ignore some of the rows. A LOG_CONCAVE
+    one has one mode, and falls away from it in every direction.
+    """
+
+    ANY = 0
+    LINEAR = 1
+    LIGHT_TAILED = 2
+    LOG_CONCAVE = 3
+
+
 class Target(ABC):
     """`size` log densities of the coordinates, each up to a constant.
 
@@ -40,19 +56,30 @@ class Target(ABC):
     function. In a `free_scale` one, a larger spread can excuse a poor fit. Along its `levers` it
     may have a narrow mode that no start is near. `cost` is nanoseconds for one point. A
     `differentiable` one has a `gradient`.
+    `nesting` lists the axes from the hardest to the most nearly Gaussian. A `constrained` density
+    is zero in parts of its space. A `delicate` one should not be evaluated very far out, and an
+    `opaque` one calls a user's own function. Along its `levers` it may have a narrow mode that no
+    start is near. `cost` is nanoseconds for one point.
     """
 
     axes: tuple[Axis, ...]
     nesting: tuple[int, ...]
     size: int = 1
-    simple: bool = False
     constrained: bool = False
     delicate: bool = False
     opaque: bool = False
-    free_scale: bool = False
     differentiable: bool = False
     levers: tuple[int, ...] = ()
     cost: float = 50.0
+
+    def shape(self, free: tuple[int, ...]) -> Shape:
+        """What is proved along these axes, wherever the others are held."""
+        return Shape.ANY
+
+    @property
+    def simple(self) -> bool:
+        """Whether one mode is to be expected, if not proved."""
+        return self.shape(tuple(range(len(self.axes)))) >= Shape.LINEAR
 
     @abstractmethod
     def log_density(self, members: Ints, coordinates: Sequence[Floats]) -> Floats:
@@ -79,7 +106,7 @@ class Target(ABC):
         return Breaks(np.empty((len(members), 0)), np.empty((len(members), 0)))
 
     def prior_part(self, coordinates: Sequence[Floats]) -> Floats:
-        """What the prior adds to `log_density`. Only a `free_scale` target needs to know."""
+        """What the prior adds to `log_density`, so that the search can climb without it."""
         return np.zeros(())
 
     def rounding(self, members: Ints, coordinates: Sequence[Floats]) -> Floats:
@@ -164,6 +191,10 @@ class View:
     @property
     def axes(self) -> list[Axis]:
         return [self.target.axes[axis] for axis in self.free]
+
+    @property
+    def shape(self) -> Shape:
+        return self.target.shape(self.free)
 
     @property
     def smooth(self) -> bool:

@@ -1,7 +1,7 @@
 """Interval arithmetic: bounds that an expression certainly keeps, though not always tightly."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -30,20 +30,28 @@ _FIXED = {"sin": Range(-1.0, 1.0), "cos": Range(-1.0, 1.0)} | dict.fromkeys(
 
 def range_of(root: Expr, known: Mapping[str, Range]) -> Range:
     """Bound `root`, given ranges for its parameters and columns. Others may take any value."""
+    with np.errstate(all="ignore"):
+        return bounds_from(known, {})(root)
+
+
+def bounds_from(known: Mapping[str, Range], facts: Mapping[Expr, Range]) -> Callable[[Expr], Range]:
+    """Like `range_of`, for many expressions. Some nodes keep to `facts`, whatever their leaves."""
     done: dict[Expr, Range] = {}
 
     def visit(node: Expr) -> Range:
         if node.is_number:
             return Range(node.value, node.value)
-        if not node.args:
-            return known.get(node.value, EVERYTHING)
         if node not in done:
-            low, high = _combine(node.op, [visit(arg) for arg in node.args])
+            if node.args:
+                low, high = _combine(node.op, [visit(arg) for arg in node.args])
+            else:
+                low, high = known.get(node.value, EVERYTHING)
+            if fact := facts.get(node):
+                low, high = max(fact.low, low), min(fact.high, high)
             done[node] = Range(float(low), float(high)) if low <= high else EVERYTHING
         return done[node]
 
-    with np.errstate(all="ignore"):
-        return visit(root)
+    return visit
 
 
 def _combine(op: str, args: list[Range]) -> Range:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from bayesfold.arrays import Floats, Ints
-from bayesfold.integrate.problem import Breaks, Hints, Target, View, Work
+from bayesfold.integrate.problem import Breaks, Hints, Shape, Target, View, Work
 from bayesfold.observations.loglik import GROUP
 
 if TYPE_CHECKING:
@@ -32,11 +32,7 @@ class Pairs(Target):
         joint, count = groups.joint, points.shape[1]
         self.groups, self.points, self.guesses = groups, points, groups.guesses(points)
         self.nesting, self.size = (0,), len(kinds) * count
-        self.simple, self.constrained, self.delicate = (
-            joint.simple,
-            joint.constrained,
-            joint.delicate,
-        )
+        self.constrained, self.delicate = joint.constrained, joint.delicate
         self._lines, self.positions = np.divmod(np.arange(self.size), count)
         self.kinds = kinds[self._lines]
         own = joint.starts(kinds)[:, groups.position, : 2 * OWN_STARTS : 2]
@@ -45,6 +41,9 @@ class Pairs(Target):
         # The hyperprior's span may be vast. That of these points' own priors says more.
         seen = self._placed(np.append(self.marks[np.isfinite(self.marks)], own))
         self.axes = (replace(groups.axis, span=(seen.min() - 1e-9, seen.max() + 1e-9)),)
+
+    def shape(self, free: tuple[int, ...]) -> Shape:
+        return self.groups.joint.shape((self.groups.position,))
 
     def _placed(self, u: Floats) -> Floats:
         axis = self.groups.axis

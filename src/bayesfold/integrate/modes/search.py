@@ -17,13 +17,16 @@ from bayesfold.integrate.modes.starting_points import (
     likelihood_peaks,
     scans,
 )
-from bayesfold.integrate.problem import View
+from bayesfold.integrate.problem import Shape, View
 from bayesfold.integrate.tail_cutoff import LOG_GAP, SIDES
 
 INNER_STARTS = 10  # a slice of a density that has been searched whole needs few fresh starts
 BATCH_STARTS = 24  # for each of many simple densities, where more would be most of the work
 FEW_CLIMBS = 3  # after the one from the best start, in a slice or where one mode is expected
 CLIMBS = 12  # otherwise, for each of three ways to choose starts, and for each lead
+MANY_ROWS = (
+    1_000.0  # nanoseconds a point: so many rows that a mode among them has starts of its own
+)
 BITS = 16.0  # a step of this many last bits shows how sharp a peak is
 ASKEW = 1e-3  # in widths: nodes placed from a mode then miss special values, such as an exact zero
 SAME = 1.0  # squared distance, in widths, within which two climbs found one mode
@@ -79,7 +82,7 @@ def starts_of(view: View) -> Floats:
     points = view.target.starts(view.members)
     if view.fixed:
         points = points[..., :INNER_STARTS]
-    elif view.target.simple and view.target.size > 1:
+    elif view.target.size > 1 and view.shape >= Shape.LIGHT_TAILED:
         points = points[..., :BATCH_STARTS]
     if view.hints is not None:
         hinted = np.broadcast_to(view.hints.points, (len(points), *view.hints.points.shape))
@@ -113,9 +116,11 @@ def locate(view: View, subsampled: bool = True) -> Survey:
     if any(axis.discrete for axis in view.axes) or (view.fixed and not view.smooth):
         return Survey(best, best.take(slice(0)), everyone[:0], starts)
     modes, owners = newton(rough, best), everyone
-    if not (view.fixed and view.target.simple):
-        modes, owners = _and_from(rough, modes, owners, *_suspects(rough, starts, values, modes))
-    modes, owners = _with_relatives(rough, modes, owners)
+    if view.shape < Shape.LOG_CONCAVE or not (view.fixed or modes.converged.all()):
+        if not (view.fixed and view.shape >= Shape.LIGHT_TAILED):
+            suspects = _suspects(rough, starts, values, modes)
+            modes, owners = _and_from(rough, modes, owners, *suspects)
+        modes, owners = _with_relatives(rough, modes, owners)
     if rough.target is not view.target:
         modes, owners = distinct_modes(newton(view.take(owners), modes), owners)
         if not view.fixed and not (modes.values > -np.inf).any():
@@ -187,7 +192,8 @@ def _chosen(view: View, starts: Floats, values: Floats, chosen: Flags) -> tuple[
 def _suspects(view: View, starts: Floats, values: Floats, modes: Modes) -> tuple[Ints, Modes]:
     """The members and starts to climb from next."""
     behind = behind_valleys(view, starts, values, modes)
-    if view.fixed or view.target.simple or (view.target.size > 1 and len(view.free) == 1):
+    calm = view.shape == Shape.LINEAR and view.target.cost > MANY_ROWS and not behind.any()
+    if view.fixed or view.shape >= Shape.LIGHT_TAILED or calm:
         chosen = highest(values, behind | ~modes.converged[:, None], FEW_CLIMBS)
     else:
         chosen = scattered(starts, np.where(behind, values, -np.inf), modes, CLIMBS)
@@ -201,24 +207,20 @@ def _with_relatives(view: View, modes: Modes, owners: Ints) -> tuple[Modes, Ints
     """The modes so far, with those that the best of them lead to."""
     target, count = view.target, FEW_CLIMBS if view.fixed else CLIMBS
     # Where a held axis is smooth, the whole density has been climbed, and has left its hints.
-    free_scale = target.free_scale and all(
-        target.axes[n].discrete or target.axes[n].rough for n in view.fixed
-    )
+    whole = all(target.axes[n].discrete or target.axes[n].rough for n in view.fixed)
     scan = target.opaque and not view.fixed
     leads = [
-        (likelihood_peaks, free_scale),
+        (likelihood_peaks, whole),
         (scans, scan),
         (levered, target.levers and not view.fixed and len(view.free) > 1),
-        (label_switched, not target.simple),
+        (label_switched, view.shape == Shape.ANY),
         (scans, scan),
     ]
     for lead in (lead for lead, wanted in leads if wanted):
         best = modes.take(np.flatnonzero(_firsts(owners)))
         likely = _likely(view, best, lead(view, best), count)
         modes, owners = _and_from(view, modes, owners, *likely)
-    return (
-        _with_crosses(view, modes, owners) if free_scale and len(view.free) > 1 else (modes, owners)
-    )
+    return _with_crosses(view, modes, owners) if whole and len(view.free) > 1 else (modes, owners)
 
 
 def _with_crosses(view: View, modes: Modes, owners: Ints) -> tuple[Modes, Ints]:

@@ -41,9 +41,7 @@ def lattice_points(lattices: Sequence[Marginals]) -> WeightedPoints:
 
 def _nodes(fitted: Marginals) -> tuple[Floats, Floats, Ints, Flags]:
     view, mode, fit = fitted.view, fitted.survey.best, fitted.fit
-    assert fit.probes is not None
     z = np.hstack([patch.nodes.placed[0] for patch in fit.patches])
-    far = fit.probes.outside[0] & np.isfinite(fit.probes.log_weights[0])
     nodes = view.clip(mode.points[..., None] + mode.factors @ z)[0]
     with np.errstate(divide="ignore"):
         log_weights = np.log(np.concatenate([patch.weights[0] for patch in fit.patches]))
@@ -51,12 +49,12 @@ def _nodes(fitted: Marginals) -> tuple[Floats, Floats, Ints, Flags]:
     grid = np.concatenate([patch.nodes.k[0] % 2 for patch in fit.patches])
     known = np.sort(np.concatenate([patch.nodes.keys for patch in fit.patches]))
     boundary = np.concatenate([patch.nodes.borders(known) for patch in fit.patches])
-    return (
-        _natural(view, np.hstack([nodes, fit.probes.points[0][:, far]])),
-        np.append(log_weights, fit.probes.log_weights[0, far]) + log_scale,
-        np.pad(grid, (0, far.sum())),
-        np.pad(boundary, (0, far.sum()), constant_values=True),
-    )
+    if fit.probes is not None:
+        far = fit.probes.outside[0] & np.isfinite(fit.probes.log_weights[0])
+        nodes = np.hstack([nodes, fit.probes.points[0][:, far]])
+        log_weights = np.append(log_weights, fit.probes.log_weights[0, far])
+        grid, boundary = np.pad(grid, (0, far.sum())), np.append(boundary, far[far])
+    return _natural(view, nodes), log_weights + log_scale, grid, boundary
 
 
 def line_points(law: Law) -> Iterator[WeightedPoints]:

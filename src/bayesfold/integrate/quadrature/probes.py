@@ -10,7 +10,7 @@ from bayesfold.arrays import Flags, Floats
 from bayesfold.integrate.modes.newton import whiten
 from bayesfold.integrate.modes.search import Survey
 from bayesfold.integrate.modes.starting_points import crests
-from bayesfold.integrate.problem import View
+from bayesfold.integrate.problem import Shape, View
 from bayesfold.integrate.quadrature.lattice import scores_of, stretched, units, unstretched
 from bayesfold.integrate.tail_cutoff import TailCutoff
 
@@ -42,7 +42,7 @@ def scout(view: View, survey: Survey, radius: Floats, depths: Floats, moments: b
         far[:, n, 6 * n : 6 * n + 6] = horizons[n].points.reshape(-1, 6)
     others = centre + survey.by_member(survey.others.points - best.points[survey.owners], 0.0).mT
     ridges = centre[..., :0]
-    if moments and not view.fixed and not view.target.simple:
+    if moments and not view.fixed and view.shape == Shape.ANY:
         # A curved ridge can grow too thin for a lattice, and still carry much of a variance.
         subsample = replace(view, target=view.target.subsample())
         ridges = crests(subsample, best, view.target.nesting[0], CREST_OFFSETS)

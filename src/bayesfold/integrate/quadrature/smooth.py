@@ -8,7 +8,7 @@ import numpy as np
 
 from bayesfold.arrays import Flags, Floats, Ints
 from bayesfold.integrate.modes.search import Survey, blur
-from bayesfold.integrate.problem import Goal, View
+from bayesfold.integrate.problem import Goal, Shape, View
 from bayesfold.integrate.quadrature.lattice import (
     Nodes,
     Patch,
@@ -85,7 +85,7 @@ def fit_lattices(view: View, survey: Survey, goal: Goal, moments: bool) -> Fit:
                 break
             nodes = region.respaced(nodes.spacing * ratio)
     passed = np.flatnonzero(fit.ok)
-    if len(passed):
+    if len(passed) and view.shape < Shape.LOG_CONCAVE:
         reach = (fit.radius + fit.spacing)[passed]
         fit.probes = scout(view.take(passed), survey.take(passed), reach, depths[passed], moments)
         fit.ok[passed] = ~fit.probes.alarmed

@@ -16,7 +16,7 @@ import numpy as np
 
 from bayesfold.arrays import Floats, Ints
 from bayesfold.integrate.modes.newton import Modes
-from bayesfold.integrate.problem import Target, View
+from bayesfold.integrate.problem import Shape, Target, View
 
 RADIUS = 10.5  # in widths: past the outermost node of a lattice for the farthest tails
 DEGREES = (4, 5, 6, 8, 10)
@@ -123,7 +123,7 @@ class Surrogate(Target):
     def __init__(self, view: View, polynomials: Sequence[_Polynomial]) -> None:
         whole = view.target
         self.view, self.polynomials, self.axes = view, polynomials, whole.axes
-        self.nesting, self.simple, self.delicate = whole.nesting, whole.simple, whole.delicate
+        self.nesting, self.delicate = whole.nesting, whole.delicate
         self.cost = TERM_COST * max(len(each.coefficients) for each in polynomials)
 
     @classmethod
@@ -156,6 +156,9 @@ class Surrogate(Target):
     def rounding(self, members: Ints, coordinates: Sequence[Floats]) -> Floats:
         """The misfit counts as noise, half of which goes into every stated error."""
         return np.full((len(members), 1), 2 * max(each.error for each in self.polynomials))
+
+    def shape(self, free: tuple[int, ...]) -> Shape:
+        return self.view.target.shape(free)
 
     def starts(self, members: Ints) -> Floats:
         return self.view.target.starts(self.view.members)

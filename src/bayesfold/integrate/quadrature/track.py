@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from bayesfold.arrays import Floats, Ints
+from bayesfold.integrate.problem import Shape
 from bayesfold.integrate.quadrature.curves import ORDER
 from bayesfold.integrate.quadrature.integrand import FAULT_DEPTH, INNOCENT, Integral, Integrand
 from bayesfold.integrate.quadrature.panels import Panels, Rule, WholeRule
@@ -56,7 +57,7 @@ class Track:
             landmarks if zone is None else np.tile(zone, (len(view), 1)),
             f.horizon.points[..., 0],
         ]
-        if not view.target.simple and not view.fixed:
+        if not view.fixed and view.shape < Shape.LIGHT_TAILED:
             found.append(np.tile(np.linspace(*axis.span, SPAN_CUTS), (len(view), 1)))
         edges = self.edges if self.edges.shape[1] <= FEW_EDGES else self.edges[:, :8]
         if self.discrete:  # a whole number on an edge may belong to either side

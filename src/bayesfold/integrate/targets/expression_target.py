@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from bayesfold.arrays import EPSILON, Floats, Ints
-from bayesfold.integrate.problem import Target
+from bayesfold.integrate.problem import Shape, Target
 from bayesfold.laws.axes import Axis
 from bayesfold.model.expression import Expr, substitute, summands
 from bayesfold.model.program import Program
@@ -35,11 +35,15 @@ class ExpressionTarget(Target):
         self._starts: Floats = np.clip(np.round(u) if axis.discrete else u, *axis.reach)[:, None]
         span = float(self._starts.min() - 1e-9), float(self._starts.max() + 1e-9)
         self.axes = (replace(axis, span=span, rough=not smooth),)
-        self.nesting, self.size, self.simple = (0,), len(guesses), smooth
+        self.nesting, self.size = (0,), len(guesses)
+        self._shape = Shape.LIGHT_TAILED if smooth else Shape.ANY
         inside = substitute(logarithm, {variable: axis.value_of(variable)})
         self._program = Program(inside + axis.log_slope_of(variable))
         self._terms = Program(*summands(inside))
         self._name, self._values = variable.value, values
+
+    def shape(self, free: tuple[int, ...]) -> Shape:
+        return self._shape
 
     def _at(self, members: Ints, u: Floats) -> dict[str, Floats]:
         return {name: x[members, None] for name, x in self._values.items()} | {self._name: u}

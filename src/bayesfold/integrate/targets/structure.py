@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
+from bayesfold.integrate.problem import Shape
 from bayesfold.model.distributions import Distribution, Plain
 from bayesfold.model.expression import Expr, parameter, walk
 from bayesfold.model.from_scipy import FromScipy
 from bayesfold.model.model import Model, is_opaque
 from bayesfold.model.modifiers import Mixture
-from bayesfold.model.ranges import Range, range_of
+from bayesfold.model.proofs import AFFINE, LOG_AFFINE, Bounds, bends, is_concave
+from bayesfold.model.ranges import Range, bounds_from, range_of
+from bayesfold.model.supports import REAL
 
 _KINKS = frozenset(["<", "<=", "==", "!=", "minimum", "maximum"])
-_LINKS = frozenset(["exp", "log", "logistic", "Phi", "sqrt", "neg", "expm1", "log1p"])
-_MANY_MODES = frozenset(["Cauchy", "VonMises"])  # likelihoods that often have several
-_HEAVY = frozenset(["StudentT", "Cauchy"])
-_CENTRED = _HEAVY | {"Normal", "Laplace", "Logistic", "Gumbel"}  # they end in a centre and a scale
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,80 +29,128 @@ class Curve:
     linear: bool
 
 
-@dataclass(frozen=True)
 class Structure:
     """Each expression is in the parameters' natural values and in columns.
 
     The density is zero on one side of each of `walls`, jumps or kinks where one of `switches`
     changes sign, may be narrowly peaked where one of `marks` does, and repeats with each of
     `phases`. `bends` says, for each parameter, how far from linearly it enters the likelihood.
-    Further `curves` may be `hidden` in a function or a SciPy family. `Target` explains the rest.
+    Further `curves` may be `hidden` in a function or a SciPy family.
     """
 
-    walls: tuple[Expr, ...]
-    switches: tuple[Expr, ...]
-    marks: tuple[Expr, ...]
-    phases: tuple[Expr, ...]
-    bends: Mapping[str, int]
-    curves: tuple[Curve, ...]
-    hidden: bool
-    simple: bool
-    free_scale: bool
-    opaque: bool
+    def __init__(self, model: Model, log_prior: Expr) -> None:
+        self.model, self.log_prior = model, log_prior
+        self.row_density = row_density = model.inline(model.likelihood.log_density)
+        observed = [(each.value, each.distribution) for each in model.likelihood.observed]
+        priors = [(parameter(each.name), each.distribution) for each in model.prior.parameters]
+        conditions = [
+            model.inline(condition.holds)
+            for value, law in priors + observed
+            for condition in law.conditions(value)
+            if len(condition.holds.parameters - value.parameters) > 0
+        ]
+        self.walls = switches_of(conditions, model.prior.ranges)
+        switches = switches_of([log_prior, row_density], model.prior.ranges)
+        self.switches = [each for each in switches if each not in self.walls]
+        self.arguments = [
+            (model.inline(each.value), each.allowed)
+            for _, law in observed
+            for each in law.requirements()
+        ]
+        values = [value for value, _ in self.arguments]
+        marks = [model.inline(x - mark) for x, law in priors + observed for mark in law.landmarks()]
+        marks += [_factor(node.args[0]) for node in walk(*values) if node.op == "square"]
+        self.marks = [mark for mark in marks if mark.parameters]
+        waves = [node for node in walk(log_prior, row_density) if node.op in ("sin", "cos")]
+        self.phases = [node.args[0] for node in waves if node.parameters]
+        self.bends, self.opaque = bends(values, model.names), is_opaque(log_prior, row_density)
+        self.hidden = self.opaque or any(_is_foreign(law) for _, law in observed)
+        self._plain = all(_is_plain(law) for _, law in priors + observed) and not self.opaque
+        self._shapes: dict[frozenset[str], Shape] = {}
+
+    @cached_property
+    def _bounds(self) -> Bounds:
+        """Rows that break their family's conditions were refused, or have no density."""
+        facts = {
+            value: Range(0.0, math.inf)
+            for value, allowed in self.arguments
+            if allowed.low.is_number and allowed.low.value >= 0
+        }
+        for each in self.model.likelihood.observed:
+            for condition in each.distribution.conditions(each.value):
+                if condition.holds.op in ("<", "<=") and not condition.holds.parameters:
+                    low, high = condition.holds.args
+                    facts[high - low] = Range(0.0, math.inf)
+        return bounds_from(self.model.prior.ranges, facts)
+
+    @cached_property
+    def _loose(self) -> list[Expr]:
+        """The locations in which a row's log density is not concave: it can be an outlier."""
+        return [
+            value
+            for value, allowed in self.arguments
+            if allowed is REAL
+            and value.parameters
+            and not is_concave(self.row_density, {value: AFFINE}, self._bounds)
+        ]
+
+    @cached_property
+    def curves(self) -> list[Curve]:
+        found = {}
+        for each in self.model.likelihood.observed:
+            for law in _families(each.distribution):
+                arguments = list(map(self.model.inline, law.arguments))
+                for node in walk(self.model.inline(law.log_inside(each.value))):
+                    for centre, seen in (node.args, node.args[::-1]) if node.op == "sub" else ():
+                        located = centre in arguments and centre.is_mixed and not seen.parameters
+                        if located and centre in self._loose:
+                            linear = not any(bends([centre], centre.parameters).values())
+                            found[centre] = Curve(seen - centre, arguments[-1], linear)
+        return list(found.values())
+
+    def shape(self, names: frozenset[str]) -> Shape:
+        if names not in self._shapes:
+            self._shapes[names] = self._shape(names)
+        return self._shapes[names]
+
+    def _shape(self, names: frozenset[str]) -> Shape:
+        def involves(expressions: list[Expr]) -> bool:
+            return any(names & each.parameters for each in expressions)
+
+        if not involves(self.walls) and self._is_log_concave(names):
+            return Shape.LOG_CONCAVE
+        bent = self.bends
+        if len(names) < len(bent):
+            bent = bends([value for value, _ in self.arguments], names)
+        if not self._plain or involves(self.phases) or max(bent.values(), default=0) > 1:
+            return Shape.ANY
+        if not involves(self._loose):
+            return Shape.LIGHT_TAILED
+        # Given its slopes, one group's curve is only a location, and the levers look after those.
+        fitted = not self.model.indexes and involves([each.residual for each in self.curves])
+        return Shape.ANY if fitted else Shape.LINEAR
+
+    def _is_log_concave(self, names: frozenset[str]) -> bool:
+        """In the parameters, or in the logs of the positive ones.
+
+        Either gives one mode in the axes' coordinates, whose Jacobian is log-concave in both.
+        """
+        parameters = [each for each in self.model.prior.parameters if each.name in names]
+        if any(each.discrete for each in parameters):
+            return False
+        natural = {parameter(each.name): AFFINE for each in parameters}
+        logs = {parameter(e.name): LOG_AFFINE for e in parameters if e.range == (0, math.inf)}
+        return any(
+            all(is_concave(e, variables, self._bounds) for e in (self.row_density, self.log_prior))
+            for variables in ([natural, natural | logs] if logs else [natural])
+        )
 
 
-def analyse(model: Model, log_prior: Expr) -> Structure:
-    ranges, likelihood = model.prior.ranges, model.inline(model.likelihood.log_density)
-    variables = [(parameter(each.name), each.distribution) for each in model.prior.parameters]
-    variables += [(each.value, each.distribution) for each in model.likelihood.observed]
-    conditions = [
-        model.inline(condition.holds)
-        for value, law in variables
-        for condition in law.conditions(value)
-        if len(condition.holds.parameters - value.parameters) > 0
-    ]
-    walls = switches_of(conditions, ranges)
-    switches = [each for each in switches_of([log_prior, likelihood], ranges) if each not in walls]
-    marks = [model.inline(value - mark) for value, law in variables for mark in law.landmarks()]
-    nodes = [node for node in walk(log_prior, likelihood) if node.op in ("sin", "cos")]
-    arguments = [
-        model.inline(requirement.value)
-        for each in model.likelihood.observed
-        for requirement in each.distribution.requirements()
-    ]
-    marks += [_factor(n.args[0]) for n in walk(*arguments) if n.op == "square"]
-    bends = {name: max((_bend(a, name) for a in arguments), default=0) for name in model.names}
-    opaque = is_opaque(log_prior, likelihood)
-    plain = all(_is_plain(each.distribution) for each in model.likelihood.observed)
-    plain &= all(_is_plain(each.distribution, as_prior=True) for each in model.prior.parameters)
-    simple = plain and not opaque and not nodes and max(bends.values(), default=0) < 2
-    phases = tuple(node.args[0] for node in nodes if node.parameters)
-    observed = model.likelihood.observed
-    curves = tuple(c for each in observed for c in _curves(model, each.value, each.distribution))
-    # Given its slopes, one group's curve is only a location, and the levers look after those.
-    simple &= not curves or bool(model.indexes)
-    return Structure(
-        tuple(walls),
-        tuple(switches),
-        tuple(m for m in marks if m.parameters),
-        phases,
-        bends,
-        curves,
-        hidden=opaque or any(_is_foreign(each.distribution) for each in observed),
-        simple=simple,
-        free_scale=not simple or sum(bool(a.parameters) for a in arguments) > 1,
-        opaque=opaque,
-    )
-
-
-def _curves(model: Model, value: Expr, law: Distribution, mixed: bool = False) -> Iterator[Curve]:
-    if isinstance(law, Plain) and law.name in (_CENTRED if mixed else _HEAVY):
-        centre, scale = map(model.inline, law.arguments[-2:])
-        if centre.parameters and centre.columns:
-            linear = not any(_bend(centre, name) for name in centre.parameters)
-            yield Curve(value - centre, scale, linear)
+def _families(law: Distribution) -> Iterator[Plain]:
+    if isinstance(law, Plain):
+        yield law
     for part in law.parts:
-        yield from _curves(model, value, part, mixed or isinstance(law, Mixture))
+        yield from _families(part)
 
 
 def _is_foreign(law: Distribution) -> bool:
@@ -118,14 +167,10 @@ def _factor(node: Expr) -> Expr:
     return node
 
 
-def _is_plain(law: Distribution, as_prior: bool = False) -> bool:
-    if isinstance(law, Plain):
-        return as_prior or law.name not in _MANY_MODES
-    return (
-        bool(law.parts)
-        and not isinstance(law, Mixture)
-        and all(_is_plain(p, as_prior) for p in law.parts)
-    )
+def _is_plain(law: Distribution) -> bool:
+    """Whether it is one family, perhaps truncated or censored."""
+    modified = bool(law.parts) and not isinstance(law, Mixture)
+    return isinstance(law, Plain) or (modified and all(map(_is_plain, law.parts)))
 
 
 def switches_of(roots: list[Expr], ranges: Mapping[str, Range]) -> list[Expr]:
@@ -137,24 +182,3 @@ def switches_of(roots: list[Expr], ranges: Mapping[str, Range]) -> list[Expr]:
             found[node.args[0]] = None
     spans = {switch: range_of(switch, ranges) for switch in found if switch.parameters}
     return [switch for switch, (low, high) in spans.items() if low < 0 < high]
-
-
-def _bend(root: Expr, name: str) -> int:
-    """How `root` depends on a parameter: 0 linearly, 1 through a monotone link of a linear form,
-    2 in a product or sum with another parameter's function, 3 in any other way."""
-    done: dict[Expr, int] = {}
-    for node in walk(root):
-        if name not in node.parameters:
-            continue
-        inner = [done[arg] for arg in node.args if arg in done]
-        most, shared = max(inner, default=0), sum(bool(arg.parameters) for arg in node.args) > 1
-        chosen = node.op == "where" and not node.args[0].parameters
-        if not inner or chosen or node.op in ("add", "sub", "neg"):
-            done[node] = max(most, 2) if most and shared else most
-        elif node.op == "mul" or (node.op == "div" and node.args[1] not in done):
-            done[node] = max(most, 2) if shared else most
-        elif node.op == "div" and not shared:
-            done[node] = most if node.args[0] in done else max(most, 1)
-        else:
-            done[node] = max(most, 1) if node.op in _LINKS else 3
-    return done.get(root, 0)

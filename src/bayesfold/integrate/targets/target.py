@@ -14,10 +14,10 @@ import numpy as np
 
 from bayesfold.arrays import EPSILON, Floats, Ints
 from bayesfold.integrate.differences import Quadratic
-from bayesfold.integrate.problem import Breaks, Target
+from bayesfold.integrate.problem import Breaks, Shape, Target
 from bayesfold.integrate.targets.breaks import SMOOTH_PERIODS, BreakFinder, SeenRows
 from bayesfold.integrate.targets.starts import data_starts, interleaved, prior_starts, seen_values
-from bayesfold.integrate.targets.structure import Curve, analyse
+from bayesfold.integrate.targets.structure import Curve, Structure
 from bayesfold.integrate.targets.subsets import subset_starts
 from bayesfold.laws.axes import Axis
 from bayesfold.laws.known import axis_for
@@ -76,9 +76,8 @@ class ModelTarget(Target):
     def __init__(self, model: Model, plan: Plan, summary: Summary) -> None:
         self.model, self.plan, self.summary, self.size = model, plan, summary, summary.size
         self.log_prior = log_prior_of(model.prior.parameters)
-        self.structure = structure = analyse(model, self.log_prior)
+        self.structure = structure = Structure(model, self.log_prior)
         self.likelihood = log_likelihood(plan, summary)
-        self.simple, self.free_scale = structure.simple, structure.free_scale
         self.delicate = self.opaque = structure.opaque
         self.differentiable = not structure.opaque
         self._expansions: dict[tuple[int, ...], Expansion] = {}
@@ -121,6 +120,10 @@ class ModelTarget(Target):
             s for s in self.structure.switches if s.columns and len(s.parameters & smooth) > 1
         ]
         return len(aslant) * self.likelihood.cost
+
+    @quietly
+    def shape(self, free: tuple[int, ...]) -> Shape:
+        return self.structure.shape(frozenset(self.axes[axis].name for axis in free))
 
     def cost_along(self, free: tuple[int, ...]) -> float:
         if free not in self._steps:
