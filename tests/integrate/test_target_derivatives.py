@@ -33,7 +33,7 @@ def view_of(summarised):
 
 @pytest.fixture(autouse=True)
 def never_by_differences(monkeypatch):
-    monkeypatch.setattr(targets, "CHEAP_DIFFERENCES", 0)
+    monkeypatch.setattr(targets, "CHEAP_DIFFERENCES", -np.inf)
 
 
 def assert_derivatives(view):

@@ -49,6 +49,8 @@ def is_concave(root: Expr, variables: Mapping[Expr, int], bounds: Bounds) -> boo
     for node in walk(root):
         if node not in known and any(arg in known for arg in node.args):
             known[node] = _closed(node, _curvature(node, known, bounds), bounds)
+            if not known[node]:  # no rule recovers from that
+                return False
     return bool(known.get(root, CONCAVE) & CONCAVE)
 
 
@@ -72,6 +74,10 @@ def _curvature(node: Expr, known: Mapping[Expr, int], bounds: Bounds) -> int:
             return kind(first) & _negated(kind(last))
         case "mul" | "times" | "div":
             right = _inverted(kind(last)) if node.op == "div" and last in known else kind(last)
+            if node.op != "times" and bounds(node).low >= 0 and len(known.keys() & node.args) == 1:
+                varying = right if last in known else kind(first)
+                if varying & LOG_AFFINE:  # it is positive, and so the other factor must be
+                    return varying
             if first not in known:
                 return _scaled(right, bounds(first))
             if last not in known:

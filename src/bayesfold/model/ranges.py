@@ -70,7 +70,7 @@ def _combine(op: str, args: list[Range]) -> Range:
             return _product(first, last)
         case "div" if last.low >= 0 and last.high > 0:
             return _product(first, Range(1 / last.high, 1 / last.low if last.low else math.inf))
-        case "abs" | "square":
+        case "abs" | "square" | "residual":
             least, most = max(first.low, -first.high, 0.0), max(-first.low, first.high)
             return Range(KERNELS[op](least), KERNELS[op](most))
         case "pow" if first.low >= 0:

@@ -1,4 +1,4 @@
-"""Newton's method on many starts at once, by differences in a frame that adapts to the density.
+"""Newton's method on many starts at once, in covariance factors that adapt to the density.
 
 Steps are measured in the density's own widths, so its scale and correlations do not matter.
 """
@@ -6,7 +6,6 @@ Steps are measured in the density's own widths, so its scale and correlations do
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cache
 
 import numpy as np
 
@@ -14,20 +13,20 @@ from bayesfold.arrays import Flags, Floats, Ints
 from bayesfold.integrate.problem import View
 
 MAX_STEPS = 80
-DIFFERENCE = 0.1  # in widths: far above rounding noise, and well inside a curved ridge
 CLOSE = 0.04  # squared distance to the mode, in widths, at which one last Newton step suffices
-FLATTEST = 0.01  # so a frame grows at most tenfold a step
-STEEPEST = 1e8  # past this curvature a step is meaningless, and the frame only shrinks
+FLATTEST = 0.01  # so a factor grows at most tenfold a step
+STEEPEST = 1e8  # past this curvature a step is meaningless, and the factor only shrinks
 LENGTHS = np.array([1.0, 2.0, 6.0, 40.0, 0.4, 0.1, 0.01, 1e-4])  # multiples of Newton's step to try
 SHORTEST = 0.3  # in widths: on a steep, straight slope, the last of those is cut down to this
-PATIENCE = 12  # steps without gain before a climb stops short
+KNOWN = 9.0  # squared distance, in widths, within which a known mode covers whatever is there
+PATIENCE = 12  # steps without gain before a start is given up
 
 
 @dataclass(frozen=True)
 class Modes:
     """Shapes: (n, axes), (n, axes, axes), (n,), (n,).
 
-    Near a `converged` point, the density is like a Normal with covariance frame @ frame.T.
+    Near a `converged` point, the density is like a Normal with covariance factor @ factor.T.
     """
 
     points: Floats
@@ -53,7 +52,7 @@ class Modes:
 
 
 def whiten(factors: Floats, gaps: Floats) -> Floats:
-    """Express (n, axes, any) `gaps` in (n, axes, axes) `factors`. NaN where a frame is singular."""
+    """Express (n, axes, any) `gaps` in (n, axes, axes) `factors`. NaN where one is singular."""
     if factors.shape[1] == 1:
         return np.asarray(gaps / factors)
     singular = ~np.isfinite(np.linalg.slogdet(factors)[1])[:, None, None]
@@ -61,26 +60,11 @@ def whiten(factors: Floats, gaps: Floats) -> Floats:
     return np.where(singular, np.nan, inverses @ gaps)
 
 
-@cache
-def _stencil(dimensions: int) -> tuple[Floats, Floats]:
-    """Offsets, and the matrix that turns values there into a gradient and minus the Hessian."""
-    eye = np.eye(dimensions)
-    first, second = np.triu_indices(dimensions, 1)
-    half = np.vstack([eye, eye[first] + eye[second]])
-    offsets = np.vstack([np.zeros(dimensions), half, -half])
-    pick = np.eye(len(offsets))
-    ahead, behind = pick[1 : len(half) + 1], pick[len(half) + 1 :]
-    bends = 2 * pick[0] - ahead - behind
-    curvature = np.zeros((dimensions, dimensions, len(offsets)))
-    curvature[range(dimensions), range(dimensions)] = bends[:dimensions]
-    mixed = (bends[dimensions:] - bends[first] - bends[second]) / 2
-    curvature[first, second] = curvature[second, first] = mixed
-    gradient = (ahead - behind)[:dimensions] / 2
-    return offsets.T, np.vstack([gradient, curvature.reshape(-1, len(offsets))]).T
+def newton(view: View, start: Modes, steps: int = MAX_STEPS, known: Modes | None = None) -> Modes:
+    """Ascend from one start for each member of the view.
 
-
-def newton(view: View, start: Modes, steps: int = MAX_STEPS) -> Modes:
-    """Climb from one start for each member of the view."""
+    A start that comes near its member's `known` mode stops there, with a value of -inf.
+    """
     points, factors, values = start.points.copy(), start.factors.copy(), start.values.copy()
     converged = np.zeros(len(points), dtype=bool)
     idle = np.zeros(len(points), dtype=int)
@@ -95,35 +79,34 @@ def newton(view: View, start: Modes, steps: int = MAX_STEPS) -> Modes:
         points[active], factors[active] = there.points, there.factors
         values[active], converged[active] = there.values, there.converged
         active = active[~there.converged & (idle[active] < PATIENCE)]
+        if known is not None and len(active):
+            gaps = whiten(known.factors[active], (points - known.points)[active, :, None])
+            same = known.converged[active] & ((gaps**2).sum(axis=(1, 2)) < KNOWN)
+            values[active[same]], active = -np.inf, active[~same]
     return Modes(points, factors, values, converged)
 
 
 def _step(view: View, here: Modes) -> Modes:
-    count, dimensions = here.points.shape
-    offsets, differences = _stencil(dimensions)
-    # Far from the mode the values are huge, and so is their rounding noise.
-    size = np.sqrt(DIFFERENCE**2 + 1e-12 * np.abs(here.values))[:, None]
-    stencil = here.points[..., None] + size[..., None] * (here.factors @ offsets)
-    around = view(view.clip(stencil) if view.target.delicate else stencil)  # no infinite arguments
-    values = around[:, 0]
-    rises = around - values[:, None]
-    blind = ~(np.abs(rises) < STEEPEST * size**2)
-    factors = here.factors
-    if blind.any():
-        factors = _narrowed(factors, blind, offsets)
-        rises[blind.any(axis=1)] = 0
-    found, size = rises @ differences, np.where(np.isfinite(size), size, 1.0)
-    curvatures, directions = _eigen(
-        (found[:, dimensions:] / size**2).reshape(count, dimensions, -1)
+    found = view.quadratic(here.points, here.factors, here.values)
+    values, gradients, bends, factors = (
+        found.values,
+        found.gradients,
+        found.curvatures,
+        here.factors,
     )
-    seen = ~blind.any(axis=1)
+    blind = ~(np.abs(bends) < STEEPEST) | ~np.isfinite(gradients)[..., None]
+    seen = np.asarray(~blind.any(axis=(1, 2)))
+    if not seen.all():
+        factors = _narrowed(factors, blind)
+        gradients[~seen] = bends[~seen] = 0
+    curvatures, directions = _eigen(bends)
     scales = np.where(seen[:, None], np.maximum(np.abs(curvatures), FLATTEST), 1.0) ** -0.5
-    slopes = ((found[:, None, :dimensions] / size[..., None]) @ directions)[:, 0] * scales
+    slopes = (gradients[:, None] @ directions)[:, 0] * scales
     factors = factors @ (directions * scales[:, None, :])
     step = (factors @ slopes[..., None])[..., 0]
     distance = (slopes**2).sum(axis=1)
     settled = (curvatures[:, 0] > 0.04) & (curvatures[:, -1] < 25)
-    converged = settled & (distance < CLOSE * size[:, 0] ** 2 / DIFFERENCE**2)
+    converged = settled & (distance < CLOSE * (1 + 1e-10 * np.abs(values)))  # rounding grows too
     points, values = here.points + step, np.where(converged, values + distance / 2, values)
     if not converged.all():
         rest = np.flatnonzero(~converged)
@@ -147,9 +130,8 @@ def _eigen(matrices: Floats) -> tuple[Floats, Floats]:
     return values, vectors
 
 
-def _narrowed(factors: Floats, blind: Flags, offsets: Floats) -> Floats:
-    """Shrink each frame along the directions in which the differences ran off a cliff."""
-    alone = np.abs(offsets).sum(axis=0) == 1
-    guilty = (blind & alone) @ np.abs(offsets.T) > 0
-    guilty |= (blind.any(axis=1) & ~guilty.any(axis=1))[:, None]
+def _narrowed(factors: Floats, blind: Flags) -> Floats:
+    """Shrink each factor along the directions in which the density ran off a cliff."""
+    guilty = blind.diagonal(axis1=1, axis2=2).copy()
+    guilty[blind.any(axis=(1, 2)) & ~guilty.any(axis=1)] = True
     return np.asarray(factors * np.where(guilty, 0.01, 1.0)[:, None, :])

@@ -24,9 +24,6 @@ INNER_STARTS = 10  # a slice of a density that has been searched whole needs few
 BATCH_STARTS = 24  # for each of many simple densities, where more would be most of the work
 FEW_CLIMBS = 3  # after the one from the best start, in a slice or where one mode is expected
 CLIMBS = 12  # otherwise, for each of three ways to choose starts, and for each lead
-MANY_ROWS = (
-    1_000.0  # nanoseconds a point: so many rows that a mode among them has starts of its own
-)
 BITS = 16.0  # a step of this many last bits shows how sharp a peak is
 ASKEW = 1e-3  # in widths: nodes placed from a mode then miss special values, such as an exact zero
 SAME = 1.0  # squared distance, in widths, within which two climbs found one mode
@@ -180,8 +177,10 @@ def _and_from(
     """The modes so far, with those that these members reach from these starts."""
     if not len(members):
         return modes, owners
-    found = newton(view.take(members), starts)
-    return distinct_modes(joined_modes(modes, found), np.append(owners, members))
+    found = newton(view.take(members), starts, known=modes.take(np.searchsorted(owners, members)))
+    if not len(new := np.flatnonzero(found.values > -np.inf)):
+        return modes, owners
+    return distinct_modes(joined_modes(modes, found.take(new)), np.append(owners, members[new]))
 
 
 def _chosen(view: View, starts: Floats, values: Floats, chosen: Flags) -> tuple[Ints, Modes]:
@@ -192,8 +191,7 @@ def _chosen(view: View, starts: Floats, values: Floats, chosen: Flags) -> tuple[
 def _suspects(view: View, starts: Floats, values: Floats, modes: Modes) -> tuple[Ints, Modes]:
     """The members and starts to climb from next."""
     behind = behind_valleys(view, starts, values, modes)
-    calm = view.shape == Shape.LINEAR and view.target.cost > MANY_ROWS and not behind.any()
-    if view.fixed or view.shape >= Shape.LIGHT_TAILED or calm:
+    if view.fixed or view.shape >= Shape.LIGHT_TAILED:
         chosen = highest(values, behind | ~modes.converged[:, None], FEW_CLIMBS)
     else:
         chosen = scattered(starts, np.where(behind, values, -np.inf), modes, CLIMBS)

@@ -46,6 +46,7 @@ MAX_LEVERS = 6  # each costs some twenty climbs, and a hierarchy's shared slopes
 SUBSAMPLE_ROWS = 2_000  # the search for modes uses this many rows, once there are twice as many
 POINT_COST, STEP_COST, CELL_COST = 25.0, 1.0, 0.6  # nanoseconds: a point, an operation, a row's
 PRODUCT_TERMS = 10  # of a matrix product, which take as long as one other operation
+DERIVATIVE_POINTS = 20  # a curvature takes as long as this many points, whose logs are pooled
 CHEAP_DIFFERENCES = 1e6  # nanoseconds: up to this, they are quicker than building the derivatives
 
 
@@ -246,7 +247,8 @@ class ModelTarget(Target):
     ) -> Quadratic | None:
         # Differences see the kinks and jumps nearby, which derivatives do not.
         smooth = not any(self.axes[n].rough or self.axes[n].discrete for n in free)
-        differences = len(members) * len(free) ** 2 * self.cost_along(free)
+        saved = len(free) ** 2 - DERIVATIVE_POINTS
+        differences = len(members) * saved * self.cost_along(free)
         if not (self.differentiable and smooth and differences > CHEAP_DIFFERENCES):
             return None
         values = self._values(members, coordinates)
