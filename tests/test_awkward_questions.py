@@ -23,7 +23,7 @@ LEVELS = np.array([1e-4, 1e-6, 1e-7, 1e-8, 2e-9])
 def test_a_zero_divisor_need_not_be_a_pole(prior, text, function):
     belief = bf.Belief(f"a ~ Truncated(Normal(0, 1), -8, 8); {prior}")
     exact = sum(stats.norm.expect(function, lb=low, ub=low + 8) for low in (-8, 0))
-    assert belief[text].mean() == pytest.approx(exact, abs=2e-3 if prior else 1e-4)
+    assert belief[text].mean() == pytest.approx(exact, abs=1e-3 if prior else 1e-4)
     assert np.isfinite(belief[text].median())
 
 

@@ -361,7 +361,7 @@ PIECES = [
 PRIORS = ["Beta(2, 2)", "Normal(0, 1)", "Gamma(2, 1)", "DiscreteUniform(1, 5)"]
 
 
-def read_everything(prior, likelihood, y=1):
+def answered(prior, likelihood, y=1):
     """Whatever happens must be a refusal, or an answer that makes sense."""
     with contextlib.suppress(bf.BayesfoldError, bf.AccuracyWarning):
         belief = bf.Belief(prior, likelihood).update({"y": [y, 1], "x": [0.5, 2]})
@@ -369,28 +369,41 @@ def read_everything(prior, likelihood, y=1):
         assert belief.accuracy.error <= 0.03
         assert not np.isnan(belief.summary()["median"].to_numpy().astype(float)).any()
         assert math.isfinite(belief.log_evidence)
+        return True
+    return False
+
+
+def share_answered(examples, models):
+    found = []
+
+    @fuzz(examples)
+    @given(models)
+    def read(model):
+        found.append(answered(*model))
+
+    read()
+    return np.mean(found)
 
 
 @fuzz(400)
 @given(st.lists(st.sampled_from(PIECES), max_size=12).map("".join) | st.text(max_size=20))
 def test_any_text_is_read_or_refused(text):
     for prior in (text, f"a ~ {text}", f"a = {text}", f"a ~ Choice({text})"):
-        read_everything(prior, "y ~ Normal(a, 1)")
-    read_everything("a ~ Choice([1, 2])", f"y ~ {text}")
+        answered(prior, "y ~ Normal(a, 1)")
+    answered("a ~ Choice([1, 2])", f"y ~ {text}")
     with contextlib.suppress(bf.BayesfoldError):
         bf.Belief("a ~ Choice([1, 2])")[text].mean()
 
 
-@fuzz(120)
-@given(distributions(expressions("2", "3")))
-def test_any_prior_is_answered_or_refused(text):
-    read_everything(f"a ~ {text}", "y ~ Cauchy(a, 1)")
+def test_any_prior_is_answered_or_refused():
+    priors = distributions(expressions("2", "3")).map("a ~ {}".format)
+    assert share_answered(120, st.tuples(priors, st.just("y ~ Cauchy(a, 1)"))) > 0.3
 
 
-@fuzz(200)
-@given(st.sampled_from(PRIORS), distributions(expressions("a", "x")), st.sampled_from([0, 0.5, 3]))
-def test_any_likelihood_is_answered_or_refused(prior, text, y):
-    read_everything(f"a ~ {prior}", f"y ~ {text}", y)
+def test_any_likelihood_is_answered_or_refused():
+    priors = st.sampled_from(PRIORS).map("a ~ {}".format)
+    likelihoods = distributions(expressions("a", "x")).map("y ~ {}".format)
+    assert share_answered(200, st.tuples(priors, likelihoods, st.sampled_from([0, 0.5, 3]))) > 0.15
 
 
 def test_the_reference_lists_every_family_function_and_limit():

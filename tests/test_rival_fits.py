@@ -106,9 +106,9 @@ def test_a_trend_over_years_that_are_not_centred():
         "a ~ Normal(0, 100); b ~ Normal(0, 100); s ~ HalfCauchy(5)", "y ~ Normal(a + b * year, s)"
     )
     # Rescaled so that the priors are those of LINE. The slope is then in hundreds.
-    _, mean, sd = exact([20 * year, np.full(60, 20.0)], y / 5)
+    _, mean, sd = 100 * np.array(exact([20 * year, np.full(60, 20.0)], y / 5))
     slope = belief.update({"year": year, "y": y})["b"]
-    assert (slope.mean(), slope.std()) == pytest.approx((100 * mean, 100 * sd), abs=1e-2 * sd)
+    assert (slope.mean(), slope.std()) == pytest.approx((mean, sd), abs=1e-4 * sd)
 
 
 def leverage_points(seed):

@@ -42,12 +42,19 @@ def use(path, name):
         belief = bf.load(path, **case.supplied)
         belief.save(path)
         repr(belief)
-        belief.update(case.rows).summary()
+        return belief.update(case.rows).summary()
+    return None
 
 
 @pytest.fixture(scope="module")
 def path(tmp_path_factory):
     return tmp_path_factory.mktemp("fuzz") / "fuzzed.belief"
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_document_that_is_packed_again_unaltered_is_not_refused(path, name):
+    path.write_bytes(b"".join(packed(unpacked((FOLDER / f"{name}.belief").read_bytes(), name))))
+    assert use(path, name) is not None
 
 
 @SEEDED
