@@ -20,8 +20,6 @@ bench: .venv-bench/installed
 
 calibrate: .venv/installed-dev
 	$(BIN)/python -m benchmarks.calibration
-	$(BIN)/python -m benchmarks.calibration_sampling
-	$(BIN)/python -m benchmarks.calibration_hierarchy
 
 # The peers need Python 3.12 or later, so they get an environment of their own.
 .venv-bench/installed: pyproject.toml

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from scipy import special, stats
 
 import bayesfold as bf
-from benchmarks.references import Ruled
+from tests.battery.oracles import Listed, panels
 
 X, K = [1.0, 2.0, 4.0, 2.0], [0, 3, 5, 3]
 COLUMNS = {"x": X, "k": K}
@@ -273,13 +273,13 @@ def test_the_promise_holds_at_every_step_of_a_stream(stream):
     family, log_density, rows = STREAMS[stream]
     belief = bf.Belief("t ~ Normal(0, 8)", f"y ~ {family}")
     edges = np.r_[-80:-20:2, -20:30:0.1, 30:80:2]
-    nodes = Ruled(np.zeros_like, edges).values
-    logs = stats.norm.logpdf(nodes, 0, 8)
+    nodes, weights = map(np.ravel, panels(edges))
+    logs = stats.norm.logpdf(nodes, 0, 8) + np.log(weights)
     for y in rows(np.random.default_rng(1)):
         # Reading the accuracy integrates afresh, so a twin states it and the stream stays as it is.
         belief, stated = belief.update(y), belief.update(y).accuracy
         logs = logs + log_density(y, nodes)
-        truth = Ruled(lambda _, logs=logs: logs, edges)
+        truth = Listed(nodes, logs)
         found, expected = (belief["t"].mean(), belief["t"].std()), (truth.mean(), truth.std())
         assert stated.method == "quadrature"
         assert stated.error <= 1e-4

@@ -11,16 +11,7 @@ import bayesfold as bf
 from bayesfold.eliminate.scalar.grids import grids
 from bayesfold.eliminate.scalar.integrated import Integrated
 from bayesfold.eliminate.scalar.pairs import Pairs
-from benchmarks.calibration_hierarchy import (
-    Case,
-    crowded,
-    disguised,
-    gamma_poisson,
-    mixture_figures,
-    normal,
-    not_conjugate,
-    true_error,
-)
+from tests.battery.oracles import LEVELS, Blend, best_of
 
 SCHOOLS = {
     "school": np.array(list("ABCDEFGH")),
@@ -53,24 +44,6 @@ def known_spread():
     return bf.Belief(prior, MEASURED).update(SCHOOLS), exact
 
 
-@pytest.mark.parametrize(
-    ("kind", "seed"),
-    [
-        (normal, 0),
-        (normal, 2),
-        (disguised, 0),
-        (gamma_poisson, 1),
-        (not_conjugate, 0),
-        (not_conjugate, 1),
-        (crowded, 11),
-    ],
-)
-def test_the_stated_error_holds(kind, seed):
-    case = kind(seed)
-    assert case.belief.accuracy.method == "quadrature"
-    assert true_error(case) <= case.belief.accuracy.error <= 1e-3
-
-
 def test_names_and_figures_do_not_depend_on_the_order_of_rows(schools):
     belief = bf.Belief(POOLED, MEASURED)
     for rows in ([7, 2], [5, 0, 6], [1, 4, 3]):
@@ -99,19 +72,23 @@ def test_predictions_for_a_known_label_and_a_new_one(known_spread):
     belief, exact = known_spread
     truth = stats.norm(exact.mean[[1, 0]], np.sqrt(np.diag(exact.cov)[[1, 0]] + [4, 36 + 9]))
     found = belief.predict({"school": ["A", "new"], "se": [2, 3]})
-    assert found.mean() == pytest.approx(truth.mean(), abs=5e-3)
+    assert found.mean() == pytest.approx(truth.mean(), abs=1e-3 * truth.std().min())
     assert found.std() == pytest.approx(truth.std(), rel=1e-3)
     assert found.cdf(4.0) == pytest.approx(truth.cdf(4.0), abs=1e-3)
 
 
 @pytest.mark.parametrize("lowest", [False, True])
-def test_best_agrees_with_simulation(known_spread, lowest):
+def test_best_agrees_with_a_grid(known_spread, lowest):
     belief, exact = known_spread
-    draws = exact.rvs(400_000, random_state=1)[:, 1:] * (-1 if lowest else 1)
-    losses, found = draws.max(axis=1, keepdims=True) - draws, belief.best("theta", lowest)
+    z, x, se = np.arange(-7, 7, 0.5), np.arange(-70, 70, 0.05), SCHOOLS["se"][:, None, None]
+    mu, pull = exact.mean[0] + np.sqrt(exact.cov[0, 0]) * z[:, None], 36 / (36 + se**2)
+    means = (mu + pull * (SCHOOLS["effect"][:, None, None] - mu)) * (-1 if lowest else 1)
+    cdfs = special.ndtr((x - means) / (se * np.sqrt(pull)))
+    chances, losses = best_of(x, special.softmax(-(z**2) / 2), cdfs)
+    found, sd = belief.best("theta", lowest), np.sqrt(exact.cov[1, 1])
     assert found["school"].to_list() == list("ABCDEFGH")
-    assert found["probability"].to_numpy() == pytest.approx((losses == 0).mean(axis=0), abs=3e-3)
-    assert found["expected_loss"].to_numpy() == pytest.approx(losses.mean(axis=0), abs=0.04)
+    assert found["probability"].to_numpy() == pytest.approx(chances, abs=1e-3)
+    assert found["expected_loss"].to_numpy() == pytest.approx(losses, abs=1e-3 * sd)
 
 
 @pytest.mark.parametrize("lowest", [False, True])
@@ -299,9 +276,11 @@ def test_crossed_indexes_with_a_spread_near_zero():
     fits, logs = zip(*(gaussian(design, rows["y"], np.ones(24), c) for c in priors), strict=True)
     logs = np.array(logs) + stats.halfnorm.logpdf(spreads) + np.log(step)
     first = stats.norm([fit.mean[0] for fit in fits], [fit.cov[0, 0] ** 0.5 for fit in fits])
-    figures = {"a[0]": mixture_figures(first, special.softmax(logs))}
+    truth, found, error = Blend(first, logs), belief["a[0]"], belief.accuracy.error
     assert belief.accuracy.method == "sampling"
-    assert true_error(Case(belief, special.logsumexp(logs), figures)) <= belief.accuracy.error
+    assert belief.log_evidence == pytest.approx(truth.log_mass, abs=error)
+    ours, true = ([x.mean(), x.std(), *x.ppf(LEVELS[1:-1])] for x in (found, truth))
+    assert ours == pytest.approx(true, abs=error * truth.std())
 
 
 def test_one_index_within_another():

@@ -10,7 +10,9 @@ import bayesfold as bf
 from bayesfold.integrate.sampling.adaptation import tried
 from bayesfold.integrate.sampling.fitting import Fitting
 from bayesfold.integrate.sampling.proposal import WARP_SCORES, Bell, Bend, Proposal
-from benchmarks import calibration_sampling as calibration
+from tests.battery.forms import Alone
+from tests.battery.problems import wide
+from tests.battery.trials import trials_of
 
 RNG = np.random.default_rng(0)
 DESIGN = RNG.normal(size=(30, 5)) + RNG.normal(size=(30, 1))
@@ -23,24 +25,10 @@ def regression(more="", likelihood="y ~ Normal(dot(b), 1)"):
     return bf.Belief("b{x1...x5} ~ Normal(0, 2)\n" + more, likelihood).update(ROWS)
 
 
-@pytest.mark.parametrize("kind", calibration.KINDS, ids=lambda kind: kind.__name__)
-def test_the_stated_error_holds(kind):
-    problem = kind(np.random.default_rng(1), 7)
-    assert problem.belief.accuracy.method == "sampling"
-    assert problem.error() <= problem.belief.accuracy.error <= 0.03
-
-
 def test_tol_buys_digits():
-    problem = calibration.linear(np.random.default_rng(2), 5)
-    finer = bf.Belief.of(problem.belief.ledger, 0.004)
-    error = calibration.Problem(finer, problem.log_evidence, problem.marginals).error()
-    assert error <= finer.accuracy.error <= 0.004
-
-
-def test_a_funnel_whose_peak_is_at_zero_spread():
-    problem = calibration.funnel(np.random.default_rng(3), 13, "HalfCauchy(1)")
-    assert problem.belief.accuracy.method == "sampling"
-    assert problem.error() <= problem.belief.accuracy.error <= 0.03
+    problem = replace(wide.counts(np.random.default_rng(2)), target=0.004)
+    model = {"prior": problem.prior, "likelihood": problem.likelihood, "tol": 0.004}
+    assert {trial.verdict for trial in trials_of(Alone(problem, model, None), "")} == {"ok"}
 
 
 def test_faint_values_of_a_discrete_parameter_set_its_sd():

@@ -3,9 +3,19 @@
 import numpy as np
 from scipy import special, stats
 
-from benchmarks.hard_lines import normal, normal_rows
-from benchmarks.random_models import Problem, over_rows, pick, spread
-from benchmarks.references import Blend, Listed, Ruled, graded, integrated
+from tests.battery.oracles import (
+    LINEAR,
+    LOG,
+    Blend,
+    Linear,
+    Listed,
+    Ruled,
+    Scale,
+    graded,
+    integrated,
+    normal,
+)
+from tests.battery.problem import Problem, normal_rows, over_rows, pick, spread
 
 PLANE_PRECISION = 1e-7  # of the nested references
 
@@ -24,7 +34,7 @@ def unknown_trials_and_chance(rng):
     after = a + k.sum(), b + 6 * n - k.sum()
     logs = ways + special.betaln(*after) - special.betaln(a, b) - np.log(top)
     prior = f"n ~ DiscreteUniform(1, {top}); p ~ Beta({a}, {b})"
-    truth = {"n": Listed(n, logs), "p": Blend(logs, stats.beta(*after))}
+    truth = {"n": Listed(n, logs), "p": Blend(stats.beta(*after), logs)}
     return _plane(prior, "k ~ Binomial(n, p)", {"k": k}, **truth)
 
 
@@ -72,32 +82,22 @@ def extreme_scale(rng):
         scale = stats.halfcauchy.logpdf(np.exp(u)) + u
         return normal(m, 0, width) + scale + normal_rows(z, m, np.exp(u)) - len(z) * np.log(unit)
 
-    m, u = graded([z.mean()], 0.05, 10 * width), np.r_[-5:2:0.25, 2:14]
-    centre = Ruled(integrated(joint, lambda x: u + 0 * x), m, lambda x: shift + unit * x)
-    scale = Ruled(
-        integrated(lambda x, y: joint(y, x), lambda x: m + 0 * x), u, lambda x: unit * np.exp(x)
+    moved = Scale(lambda m: shift + unit * m, lambda x: (x - shift) / unit, lambda m: np.log(unit))
+    scaled = Scale(
+        lambda u: unit * np.exp(u), lambda x: np.log(x / unit), lambda u: np.log(unit) + u
     )
+    edges = graded([z.mean()], 0.05, 10 * width), np.r_[-5:2:0.25, 2:14]
+    centre, scale = _both_orders(joint, *edges, (moved, scaled))
     prior = f"mu ~ Normal({shift}, {width * unit}); sigma ~ HalfCauchy({unit})"
     data = {"y": shift + unit * z}
     truth = {"mu": centre, "sigma": scale}
     return Problem(prior, "y ~ Normal(mu, sigma)", data, scale.log_mass, truth, precision=1e-6)
 
 
-def _linear(x, y, widths, sigma):
-    """The log evidence of a Normal regression on (..., rows, 2), and its coefficients' moments."""
-    gram = x.mT @ x / sigma[..., None, None] ** 2 + np.diag(1 / widths**2)
-    covariance = np.linalg.inv(gram)
-    mean = np.einsum("...ij,...j->...i", covariance, y @ x / sigma[..., None] ** 2)
-    fit = normal(y, np.einsum("...ij,...j->...i", x, mean), sigma[..., None]).sum(axis=-1)
-    prior = (-0.5 * (mean / widths) ** 2 - np.log(widths)).sum(axis=-1)
-    sd = np.sqrt(np.diagonal(covariance, axis1=-2, axis2=-1))
-    return fit + prior - np.linalg.slogdet(gram)[1] / 2, mean, sd
-
-
-def _coefficients(outer, mean, sd):
-    logs = np.log(outer.masses.ravel()) + outer.log_mass
-    laws = [stats.norm(mean[..., n].ravel(), sd[..., n].ravel()) for n in range(2)]
-    return {"a": Blend(logs, laws[0]), "b": Blend(logs, laws[1])}
+def _coefficients(outer, fit):
+    return {
+        n: outer.blend(lambda at, c=c: fit(at).law(c)) for n, c in [("a", [1, 0]), ("b", [0, 1])]
+    }
 
 
 def collinear(rng):
@@ -105,12 +105,12 @@ def collinear(rng):
     y = rng.normal(0.1 * (year - year.mean()), 0.5)
     x, widths = np.column_stack([year**0, year]), np.array([spread(rng, 300, 3000), 5])
 
-    def fit(u):
-        return _linear(x, y, widths, np.exp(u))
+    def fit(s):
+        return Linear(y, x, widths, s[..., None])
 
-    sigma = Ruled(lambda u: fit(u)[0] + u - np.exp(u), np.r_[-4:5:0.1], np.exp)
+    sigma = Ruled(lambda u: fit(np.exp(u)).log_mass + u - np.exp(u), np.r_[-4:5:0.1], LOG)
     prior = f"a ~ Normal(0, {widths[0]}); b ~ Normal(0, 5); s ~ Exponential(1)"
-    truth = _coefficients(sigma, *fit(np.log(sigma.values))[1:]) | {"s": sigma}
+    truth = _coefficients(sigma, fit) | {"s": sigma}
     return _plane(prior, "y ~ Normal(a + b * year, s)", {"y": y, "year": year}, **truth)
 
 
@@ -120,19 +120,19 @@ def hinge(rng):
 
     def fit(knot):
         bent = np.minimum(x - knot[..., None], 0)
-        return _linear(np.stack([bent**0, bent], axis=-1), y, widths, 0.4 + 0 * knot)
+        return Linear(y, np.stack([bent**0, bent], axis=-1), widths, np.array([0.4]))
 
-    knot = Ruled(lambda k: fit(k)[0] - np.log(12), np.r_[np.linspace(0, 12, 241), x])
+    knot = Ruled(lambda k: fit(k).log_mass - np.log(12), np.r_[np.linspace(0, 12, 241), x])
     prior = "knot ~ Uniform(0, 12); a ~ Normal(0, 4); b ~ Normal(0, 1.5)"
-    truth = _coefficients(knot, *fit(knot.values)[1:]) | {"knot": knot}
+    truth = _coefficients(knot, fit) | {"knot": knot}
     return _plane(prior, "y ~ Normal(a + b * minimum(x - knot, 0), 0.4)", {"x": x, "y": y}, **truth)
 
 
-def _both_orders(joint, first, second, naturals=(lambda u: u, np.exp)):
+def _both_orders(joint, first, second, scales=(LINEAR, LOG)):
     """Each parameter's marginal, where fixed edges suit the whole plane."""
     return (
-        Ruled(integrated(joint, lambda x: second + 0 * x), first, naturals[0]),
-        Ruled(integrated(lambda x, y: joint(y, x), lambda x: first + 0 * x), second, naturals[1]),
+        Ruled(integrated(joint, lambda x: second + 0 * x), first, scales[0]),
+        Ruled(integrated(lambda x, y: joint(y, x), lambda x: first + 0 * x), second, scales[1]),
     )
 
 
@@ -179,13 +179,13 @@ def nearly_all_censored(rng):
     return _plane("m ~ Normal(9, 2); s ~ LogNormal(0, 0.6)", likelihood, data, m=m, s=s)
 
 
-def separated(rng):
+def _separated(rng):
     x = np.r_[-rng.uniform(0.3, 2, 3), rng.uniform(0.3, 2, 3)] + rng.uniform(-0.2, 0.2)
     return x, 1.0 * (x > 0)
 
 
 def wedge(rng):
-    (x, y), width = separated(rng), spread(rng, 10, 300)
+    (x, y), width = _separated(rng), spread(rng, 10, 300)
     link, log_link = pick(rng, [("logistic", special.log_expit), ("Phi", special.log_ndtr)])
     walls = x[[np.where(y, -np.inf, x).argmax(), np.where(y, x, np.inf).argmin()]]
 
@@ -197,17 +197,3 @@ def wedge(rng):
     slope = Ruled(inner, graded([0], 0.5, 8 * width))
     prior = f"a ~ Normal(0, {width}); b ~ Normal(0, {width})"
     return _plane(prior, f"y ~ Bernoulli({link}(a + b * x))", {"x": x, "y": y}, b=slope)
-
-
-PLANES = [
-    unknown_trials_and_chance,
-    ridge,
-    two_curved_branches,
-    extreme_scale,
-    collinear,
-    hinge,
-    kinks,
-    cliff_beside_a_shape,
-    nearly_all_censored,
-    wedge,
-]

@@ -3,23 +3,13 @@
 import numpy as np
 from scipy import special, stats
 
-from benchmarks.random_models import Problem, over_rows, pick, spread
-from benchmarks.references import Listed, Ruled, graded
-
-
-def normal(x, mu, sigma):
-    return -0.5 * ((x - mu) / sigma) ** 2 - np.log(sigma) - 0.5 * np.log(2 * np.pi)
-
-
-def normal_rows(y, mu, sigma):
-    scatter = np.sum((y - y.mean()) ** 2)
-    return len(y) * normal(y.mean(), mu, sigma) - 0.5 * scatter / sigma**2
+from tests.battery.oracles import LOG, LOGIT, Listed, Ruled, graded, normal
+from tests.battery.problem import Problem, normal_rows, over_rows, pick, spread
 
 
 def _line(prior, likelihood, data, truth, precision=1e-9):
-    return Problem(
-        f"t ~ {prior}", likelihood, data, truth.log_mass, {"t": truth}, precision=precision
-    )
+    model = f"t ~ {prior}", likelihood, data
+    return Problem(*model, truth.log_mass, {"t": truth}, precision=precision)
 
 
 def far_from_the_prior(rng):
@@ -120,7 +110,7 @@ def infinite_density(rng):
         prior = a * special.log_expit(u) + b * special.log_expit(-u) - special.betaln(a, b)
         return prior + stats.binom.logpmf(k, n, floor + 0.85 * special.expit(u))
 
-    truth = Ruled(log_density, np.r_[graded([0], 1, 500), -12:3:0.2], special.expit)
+    truth = Ruled(log_density, np.r_[graded([0], 1, 500), -12:3:0.2], LOGIT)
     likelihood = f"k ~ Binomial({n}, {floor} + 0.85 * t)"
     return _line(f"Beta({a}, {b})", likelihood, {"k": [k]}, truth)
 
@@ -133,7 +123,7 @@ def spike_below_the_smallest_double(rng):
         prior = shape * (u + np.log(shape)) - shape * np.exp(u) - special.gammaln(shape)
         return prior + stats.poisson.logpmf(k, background + np.exp(u)[..., None]).sum(axis=-1)
 
-    truth = Ruled(log_density, np.r_[graded([0], 1, 1e5, high=6), -6:5:0.2], np.exp)
+    truth = Ruled(log_density, np.r_[graded([0], 1, 1e5, high=6), -6:5:0.2], LOG)
     return _line(f"Gamma({shape}, {shape})", f"k ~ Poisson({background} + t)", {"k": k}, truth)
 
 
@@ -144,7 +134,7 @@ def surviving_tail(rng):
         rows = np.log(-np.expm1(-np.exp(u)[..., None] * dose)).sum(axis=-1)
         return np.log(2) + stats.t.logpdf(np.exp(u), nu, 0, 2) + u + rows
 
-    truth = Ruled(log_density, np.r_[-20:80:0.5], np.exp, moments=np.ceil(nu) - 1)
+    truth = Ruled(log_density, np.r_[-20:80:0.5], LOG, moments=np.ceil(nu) - 1)
     data = {"y": np.ones(4), "dose": dose}
     return _line(f"HalfStudentT({nu}, 2)", "y ~ Bernoulli(1 - exp(-t * dose))", data, truth)
 
@@ -197,23 +187,3 @@ def unbounded_whole_number(rng):
     logs = stats.nbinom.logpmf(values, 400, 400 / (400 + mean))
     truth = Listed(values, logs + stats.binom.logpmf(k, values[:, None], p).sum(axis=1))
     return _line(f"NegativeBinomial({mean}, 400)", f"k ~ Binomial(t, {p})", {"k": k}, truth)
-
-
-LINES = [
-    far_from_the_prior,
-    needle_under_a_vague_prior,
-    clusters_of_rows,
-    spike_in_the_prior,
-    hidden_sign,
-    aliased_frequency,
-    mode_on_the_edge,
-    very_many_trials,
-    infinite_density,
-    spike_below_the_smallest_double,
-    surviving_tail,
-    tail_behind_a_plateau,
-    cliff,
-    far_truncation,
-    long_range_of_whole_numbers,
-    unbounded_whole_number,
-]

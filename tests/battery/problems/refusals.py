@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from benchmarks.hard_planes import separated
-from benchmarks.random_models import Problem, pick, spread
+from tests.battery.problem import Problem, pick, spread
+from tests.battery.problems.planes import _separated
 
 
 def improper_by_separation(rng):
-    (x, y), link = separated(rng), pick(rng, ["logistic", "Phi"])
+    (x, y), link = _separated(rng), pick(rng, ["logistic", "Phi"])
     prior = f"a ~ {pick(rng, ['Flat()', 'Normal(0, 3)'])}; b ~ Flat()"
     return Problem(prior, f"y ~ Bernoulli({link}(a + b * x))", {"x": x, "y": y}, refusal="improper")
 
@@ -42,13 +42,3 @@ def fractional_count(rng):
     likelihood = f"k ~ {pick(rng, ['Poisson(t)', 'NegativeBinomial(t, 2)', 'Geometric(t)'])}"
     data = {"k": [2, 1 + spread(rng, 1e-6, 0.9)]}
     return Problem("t ~ Beta(2, 2)", likelihood, data, refusal="row 2.*whole")
-
-
-REFUSALS = [
-    improper_by_separation,
-    improper_by_too_few_rows,
-    improper_by_ties,
-    impossible_rows,
-    invalid_scale,
-    fractional_count,
-]

@@ -1,40 +1,12 @@
-"""Seeded random models of the ordinary kind, each with its known answer."""
+"""Ordinary models whose families, sizes and units are all drawn from the seed."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any
+import re
 
 import numpy as np
 from scipy import special, stats
 
-from benchmarks.references import Blend, Ruled, graded
-
-
-@dataclass(frozen=True)
-class Problem:
-    """`truth` holds a SciPy-like distribution for some parameters, right to `precision`.
-
-    A `forced` problem goes to quadrature though it may have a closed form. Where there is no
-    answer, `refusal` is a pattern that the message must match.
-    """
-
-    prior: str
-    likelihood: str
-    data: Mapping[str, Any]
-    log_evidence: float | None = None
-    truth: Mapping[str, Any] = field(default_factory=dict)
-    forced: bool = False
-    refusal: str | None = None
-    precision: float = 1e-9
-
-
-def spread(rng, low, high):
-    """A number of three digits, with every order of size from `low` to `high` equally likely."""
-    return float(f"{np.exp(rng.uniform(np.log(low), np.log(high))):.3g}")
-
-
-def pick(rng, options):
-    return options[rng.integers(len(options))]
+from tests.battery.oracles import LOG, Blend, Ruled, graded
+from tests.battery.problem import Problem, pick, spread
 
 
 def _mixture(rng, family, first, second):
@@ -50,7 +22,7 @@ def _chance(rng, parts, tag):
     n = int(spread(rng, 1, 1e5))
     k = rng.binomial(n, rng.beta(0.7, 0.7))
     prior, logs = _mixture(rng, "Beta", a, b)
-    truth = Blend(logs + stats.betabinom.logpmf(k, n, a, b), stats.beta(a + k, b + n - k))
+    truth = Blend(stats.beta(a + k, b + n - k), logs + stats.betabinom.logpmf(k, n, a, b))
     return prior, f"Binomial({n}, t{tag})", k, truth
 
 
@@ -62,7 +34,7 @@ def _rate(rng, parts, tag):
     k = rng.poisson(exposure / unit * spread(rng, 0.1, 30))
     prior, logs = _mixture(rng, "Gamma", shape, rate)
     logs = logs + stats.nbinom.logpmf(k, shape, rate / (rate + exposure))
-    truth = Blend(logs, stats.gamma(shape + k, 0, 1 / (rate + exposure)))
+    truth = Blend(stats.gamma(shape + k, 0, 1 / (rate + exposure)), logs)
     return prior, f"Poisson({exposure} * t{tag})", k, truth
 
 
@@ -75,21 +47,24 @@ def _location(rng, parts, tag):
     prior, logs = _mixture(rng, "Normal", centre, width)
     both = np.hypot(width, noise)
     after = stats.norm(centre + (y - centre) * (width / both) ** 2, width * noise / both)
-    truth = Blend(logs + stats.norm.logpdf(y, centre, both), after)
+    truth = Blend(after, logs + stats.norm.logpdf(y, centre, both))
     return prior, f"Normal(t{tag}, {noise})", y, truth
 
 
 def _independent(rng, parts):
     found = [pick(rng, [_chance, _rate, _location])(rng, n, tag) for tag, n in enumerate(parts)]
     priors, likelihoods, values, truths = zip(*found, strict=True)
-    return Problem(
-        "; ".join(f"t{tag} ~ {text}" for tag, text in enumerate(priors)),
-        "; ".join(f"y{tag} ~ {text}" for tag, text in enumerate(likelihoods)),
-        {f"y{tag}": [value] for tag, value in enumerate(values)},
-        sum(truth.log_mass for truth in truths),
-        {f"t{tag}": truth for tag, truth in enumerate(truths)},
-        forced=True,
-    )
+    prior = "; ".join(f"t{tag} ~ {text}" for tag, text in enumerate(priors))
+    likelihood = "; ".join(f"y{tag} ~ {text}" for tag, text in enumerate(likelihoods))
+    data = {f"y{tag}": [value] for tag, value in enumerate(values)}
+    truth = {f"t{tag}": truth for tag, truth in enumerate(truths)}
+    # A function hides the closed form, so that the integrator has to find it.
+    hidden = {
+        "likelihood": re.sub(r"\bt\d", r"same(\g<0>)", likelihood),
+        "using": {"same": np.positive},
+    }
+    evidence = sum(each.log_mass for each in truths)
+    return Problem(prior, likelihood, data, evidence, truth, {"function": hidden})
 
 
 def conjugate(rng):
@@ -97,14 +72,15 @@ def conjugate(rng):
     return _independent(rng, [1] * rng.integers(1, 5))
 
 
-def mixed(rng):
+def mixture_priors(rng):
     """The same, where one or two of the priors are mixtures."""
     return _independent(rng, pick(rng, [[2], [3], [5], [2, 1], [2, 2], [1, 3, 1], [1, 1, 2, 1]]))
 
 
-def regression(rng):
+def regression(rng, size=None):
     """Normal-inverse-gamma regression: one to three correlated coefficients and a variance."""
-    size, rows, unit = rng.integers(1, 4), int(spread(rng, 2, 500)), spread(rng, 1e-5, 1e5)
+    size, unit = size or rng.integers(1, 4), spread(rng, 1e-5, 1e5)
+    rows = int(spread(rng, max(2, size), 500))
     x = rng.normal(pick(rng, [0, 3, 50]), 1, (rows, size))
     x[:, 0] = 1
     shape, scale, width = spread(rng, 1.5, 10), unit**2, spread(rng, 0.3, 100)
@@ -123,14 +99,13 @@ def regression(rng):
         f"y ~ Normal({' + '.join(f'b{n} * x{n}' for n in range(size))}, sqrt(v))",
         {"y": y} | {f"x{n}": x[:, n] for n in range(size)},
         evidence,
-        {f"b{n}": stats.t(2 * a, means[n], widths[n]) for n in range(size)}
-        | {"v": stats.invgamma(a, 0, b)},
-        forced=True,
+        {f"b{n}": Blend(stats.t(2 * a, means[n], widths[n])) for n in range(min(size, 3))}
+        | {"v": Blend(stats.invgamma(a, 0, b))},
     )
 
 
-def over_rows(log_density, *columns):
-    return sum(log_density(*row) for row in zip(*columns, strict=True))
+def wide_regression(rng):
+    return regression(rng, rng.integers(4, 30))
 
 
 def location(rng):
@@ -147,9 +122,9 @@ def location(rng):
     unit = spread(rng, 1e-4, 1e4)
     centre, width = unit * pick(rng, [0, 7, -2e3]), unit * spread(rng, 0.5, 100)
     y = errors(centre + width * rng.normal(), unit).rvs(rng.integers(1, 14), rng)
-    standard = errors(0, unit)
+    standard, before = errors(0, unit), prior(centre, width)
     truth = Ruled(
-        lambda t: prior(centre, width).logpdf(t) + over_rows(lambda v: standard.logpdf(v - t), y),
+        lambda t: before.logpdf(t) + standard.logpdf(y - t[..., None]).sum(axis=-1),
         graded([centre, *y], unit / 20, 1e6 * width),
     )
     texts = f"t ~ {first}{centre}, {width})", f"y ~ {second}t, {unit})"
@@ -187,8 +162,5 @@ def positive(rng):
         rows = family(np.exp(u)[..., None]).logpdf(y)
         return prior.logpdf(np.exp(u)) + u + np.nan_to_num(rows, nan=-np.inf).sum(axis=-1)
 
-    truth = Ruled(log_density, np.r_[-70:-5, -5:5:0.1, 5:18], np.exp)
+    truth = Ruled(log_density, np.r_[-70:-5, -5:5:0.1, 5:18], LOG)
     return Problem(f"t ~ {first}", f"y ~ {second}", {"y": y}, truth.log_mass, {"t": truth})
-
-
-ORDINARY = [conjugate, mixed, regression, location, positive]
