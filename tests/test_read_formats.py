@@ -72,7 +72,7 @@ def test_no_rows(kind):
 @pytest.mark.parametrize(
     ("columns", "message"),
     [
-        ({"day": ["Mon", "Total"], "y": [1, 1]}, "labelled 'Total'"),
+        ({"day": ["Mon", "Total"], "y": [12, 12]}, "labelled 'Total'"),
         ({"yy": [1]}, "no column y. Did you mean yy"),
         ({"y": ["1", "many"]}, "y is 'many'"),
         ({"y": [datetime.date(2024, 3, 9)]}, "y is '2024-03-09"),

@@ -106,10 +106,12 @@ def test_numbers(batches, content, expected):
     ("content", "message"),
     [
         ("x,y\n1,2\n\n3,about 4\n", "d.csv, line 4: y is 'about 4', which is not a number"),
-        ("x,y\n1,12%\n", "line 2: y is '12%'"),
+        ("x,y\n1,12%\n2,13%\n3,15\n", "line 4: y is '15.*', but other rows are percentages"),
+        ("x,y\n1,15\n2,16\n3,12%\n", "line 4: y is '12%', but other rows are not percentages"),
+        ("x,y\n1,=A2*2\n", "line 2: y is '=A2.2', a formula"),
         ("x,y\n1,2\n1,inf\n", "line 3: y is 'inf', but a finite"),
-        ('x,y\n1,987\n2,"1,234"\n', "line 3: y is '1,234', which may be a decimal"),
-        ("x;y\n1;987\n2;1.234\n", "line 3: y is '1.234', which may be a decimal"),
+        ('x,y\n1,9\n2,"1,234"\n', "line 3: y is '1,234', which may be a decimal"),
+        ("x;y\n1;9\n2;1.234\n", "line 3: y is '1.234', which may be a decimal"),
         ("y\n1.5\n2.5\n3.5\n4,5\n", "line 5: y is '4,5', but other rows have a decimal point"),
         ("y\n1,5\n2,5\n3,5\n4.5\n", "line 5: y is '4.5', but other rows have a decimal comma"),
         ("x,y\n1,2\n3,4,5\n6\n", "line 3 has 3 cells, but the header has 2"),
@@ -139,12 +141,13 @@ def test_a_gap_in_one_column_is_missing_on_its_own_line(batches):
 
 def test_very_long_cells(batches):
     assert numbers(batches("y,x\n1," + "a" * 200_000)) == [1]
-    with pytest.raises(DataError, match="line 2: a cell runs on"):
+    assert numbers(batches("y,x\n\n1," + "a" * 200_000)) == [1]
+    with pytest.raises(DataError, match="line 2: a cell opens with a quote"):
         batches('y,x\n1,"a\n' + "2,b\n" * 50_000)
 
 
 def test_labels_stay_as_written(batches):
-    found = batches("arm,y\n1.1,1\n1.10,1\nNA,1\n007,1\n#3,1\n ,1\n", labels=("arm",))
+    found = batches('arm,y\n1.1,1\n1.10,1\n"NA",1\n007,1\n"#3",1\n ,1\n', labels=("arm",))
     assert labels(found) == ["1.1", "1.10", "NA", "007", "#3", None]
 
 
@@ -197,7 +200,7 @@ def test_what_the_csv_module_writes_comes_back(batches, monkeypatch, seed):
     def word():
         return "".join(rng.choices(pieces, k=rng.randrange(4)))
 
-    rows = [[word(), rng.gauss(0, 1), word()] for _ in range(25)]
+    rows = [["x" + word(), rng.gauss(0, 1), word()] for _ in range(25)]
     out = io.StringIO()
     quoting = rng.choice([csv.QUOTE_MINIMAL, csv.QUOTE_ALL, csv.QUOTE_NONNUMERIC])
     writer = csv.writer(out, delimiter=rng.choice(",;\t"), quoting=quoting)

@@ -15,10 +15,14 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Needs:
-    """The columns to fetch, by their names in the model. A column may be wanted both ways."""
+    """The columns to fetch, by their names in the model. A column may be wanted both ways.
+
+    `whole` names the numbers that count something, which tells 1,234 from a decimal.
+    """
 
     numbers: tuple[str, ...] = ()
     labels: tuple[str, ...] = ()
+    whole: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -68,7 +68,11 @@ class Intake:
     @cached_property
     def needs(self) -> Needs:
         coded = [coding.column for coding in self.model.likelihood.codings.values()]
-        return Needs(self.model.likelihood.numbers, tuple(dict.fromkeys([*self.keys, *coded])))
+        likelihood = self.model.likelihood
+        counts = [each.value for each in likelihood.observed if each.distribution.support.whole]
+        counts += [each.value for each in self.model.row_requirements if each.allowed.whole]
+        whole = tuple(name for count in counts if not count.args for name in count.columns)
+        return Needs(likelihood.numbers, tuple(dict.fromkeys([*self.keys, *coded])), whole)
 
     def empty(self) -> Summary:
         if not self.keys:

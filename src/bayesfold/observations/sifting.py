@@ -33,13 +33,16 @@ def joint_needs(needs: Iterable[Needs]) -> Needs:
     return Needs(
         tuple(dict.fromkeys(name for one in each for name in one.numbers)),
         tuple(dict.fromkeys(name for one in each for name in one.labels)),
+        tuple(dict.fromkeys(name for one in each for name in one.whole)),
     )
 
 
 def with_counts(needs: Needs, counted: Any) -> Needs:
     """The needs with the column of counts, if `counted` names one."""
     return (
-        joint_needs([needs, Needs((counted,))]) if counted and isinstance(counted, str) else needs
+        joint_needs([needs, Needs((counted,), whole=(counted,))])
+        if counted and isinstance(counted, str)
+        else needs
     )
 
 

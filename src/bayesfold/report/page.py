@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 MAX_LINES = 40  # of a table; the rest are counted, and are in the frame that the report came from
+MAX_WIDTH = 60  # of a column; a longer cell pushes its own line out, and leaves the others alone
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,10 @@ def _text_lines(part: Facts | Grid | str) -> list[str]:
 
 def _aligned(lines: Sequence[Sequence[str]], left: int) -> list[str]:
     cells = [[printable(cell) for cell in line] for line in lines]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    widths = [
+        max((len(cell) for cell in column if len(cell) <= MAX_WIDTH), default=0)
+        for column in zip(*cells, strict=True)
+    ]
     return [
         "  ".join(
             cell.ljust(widths[n]) if n < left else cell.rjust(widths[n])

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from string import ascii_lowercase
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -14,14 +16,21 @@ from bayesfold.errors import DataError
 if TYPE_CHECKING:
     import polars as pl
 
-MISSING_WORDS = ("", "na", "n/a", "#n/a", "nan", "-nan", "null", "none", "<na>", "\\n")
+SHEET_ERRORS = ("#N/A", "#DIV/0!", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!")
+MISSING_WORDS = (
+    *("", "na", "n/a", "nan", "-nan", "null", "none", "<na>", "\\n"),
+    *(f".{letter}" for letter in ("", *ascii_lowercase)),  # Stata and SAS
+    *map(str.lower, SHEET_ERRORS),
+)
+MISSING_LABELS = ("", ".", "<NA>", "NaN", "\\N", *SHEET_ERRORS)  # None and NA can be real labels
 WORDS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0} | dict.fromkeys(MISSING_WORDS, np.nan)
 GROUP_MARKS = " '\u2019\u00a0\u202f\u2009"  # between thousands, whichever the decimal mark is
+CALCULATE = "Open the file in a spreadsheet, let it calculate, and save it again."
 MARK_NAMES = {".": "point", ",": "comma"}
 
 
 def to_labels(cells: pl.Series, name: str, place: Callable[[int], str]) -> pl.Series:
-    """Return the labels in their own type, with text unpadded and null where it is empty."""
+    """Return the labels in their own type, with text unpadded and null where it is missing."""
     import polars as pl
 
     if cells.dtype.is_nested() or cells.dtype == pl.Binary:
@@ -29,7 +38,9 @@ def to_labels(cells: pl.Series, name: str, place: Callable[[int], str]) -> pl.Se
             f"{place(0)}: {name} holds {cells.dtype}, but a label is needed. Store it as text."
         )
     if cells.dtype == pl.String:
-        cells = cells.str.strip_chars().replace("", None)
+        cells = cells.str.strip_chars()
+        if (missing := cells.is_in(MISSING_LABELS).fill_null(False)).any():
+            cells = cells.set(missing, None)
     elif cells.dtype.is_float():
         cells = cells.fill_nan(None)
     return cells.alias(name)
@@ -40,11 +51,14 @@ class NumberColumn:
     """Reads one column of one file, and remembers the decimal `mark` from batch to batch.
 
     `custom` is the mark that such files usually have. It counts only where no cell shows the mark.
+    `whole` says that the model expects whole numbers, and `percent` whether cells have had a %.
     """
 
     name: str
     custom: str | None
+    whole: bool = False
     mark: str | None = None
+    percent: bool | None = None
 
     def read(self, cells: pl.Series, place: Callable[[int], str]) -> Floats:
         """Return the next cells as finite numbers, with NaN for the missing ones."""
@@ -60,6 +74,8 @@ class NumberColumn:
             values = self._from_text(cells.cast(pl.String), refuse)
         elif cells.dtype.is_numeric() or cells.dtype in (pl.Boolean, pl.Null):
             values = cells.cast(pl.Float64).to_numpy()
+            if self.percent is not False:
+                self._one_scale(np.zeros(len(values), bool), np.abs(values) > 0, refuse)
             if self.mark != "." and cells.dtype.is_float():
                 self._agree(".", np.abs(values - np.rint(values.clip(-1e18, 1e18))) > 0, refuse)
         else:
@@ -77,30 +93,56 @@ class NumberColumn:
         if is_word.all():
             return words
         text = text.str.replace_all("\u2212", "-", literal=True)
-        point, comma = _parse(text, ".", ","), _parse(text, ",", ".")
+        point, comma = spelled(text, "."), spelled(text, ",")
         not_point, not_comma = np.isnan(point), np.isnan(comma)
-        refuse(
-            not_point & not_comma & ~is_word,
-            "which is not a number. Write a plain number, with no unit, or leave the cell empty.",
-        )
+        if (unread := not_point & not_comma & ~is_word).any():
+            refuse(text.str.starts_with("=").to_numpy(), f"a formula. {CALCULATE}")
+            refuse(
+                unread,
+                "which is not a number. Write a plain number, with no unit, or leave the cell "
+                "empty.",
+            )
+        percent = text.str.ends_with("%").to_numpy()
+        self._one_scale(percent, ~percent & ~is_word & (point != 0) & (comma != 0), refuse)
         shown = {".": not_comma & ~is_word, ",": not_point & ~is_word}
         # The commoner mark goes first, so that the odd one out is the one that is named.
         for mark in sorted(shown, key=lambda mark: -int(shown[mark].sum())):
             self._agree(mark, shown[mark], refuse)
         either_way = (point != comma) & ~is_word
         if self.mark is None and either_way.any():
-            commas = text.str.contains(",").to_numpy()
-            if self.custom == "." and not commas.any():
-                self.mark = "."
-            elif self.custom == "," and (commas | is_word).all():
-                self.mark = ","
-            else:
+            self.mark = self._likely_mark(text.filter(~is_word))
+            if self.mark is None:
                 refuse(
-                    either_way & (commas | (self.custom != ".")),
+                    either_way & (text.str.contains(",").to_numpy() | (self.custom != ".")),
                     "which may be a decimal or a number in the thousands. Save the column with "
                     "no thousands separator, or with other than three decimals.",
                 )
         return np.where(is_word, words, comma if self.mark == "," else point)
+
+    def _likely_mark(self, text: pl.Series) -> str | None:
+        """Return the decimal mark of cells such as 1,234 and 1.234, or None if it is in doubt."""
+        points, commas = text.str.contains(".", literal=True), text.str.contains(",")
+        if points.any() and commas.any():
+            return None
+        seen, other = (",", ".") if commas.any() else (".", ",")
+        if seen == self.custom:
+            return seen if seen == "." or commas.all() else None
+        # Beside 950, and with no decimal of another length, 4,023 is not a little over four.
+        hundreds = self.custom is not None and text.str.contains(r"^[+-]?[1-9]\d\d$").any()
+        counts = self.whole and not text.str.ends_with(f"{seen}000").all()
+        return other if counts or hundreds else None
+
+    def _one_scale(
+        self, percent: Flags, plain: Flags, refuse: Callable[[Flags, str], None]
+    ) -> None:
+        """Refuse 15 beside 12%, since it may be 15% that has lost its sign."""
+        if self.percent is None and (percent.any() or plain.any()):
+            self.percent = bool(percent.sum() > plain.sum())
+        refuse(
+            plain if self.percent else percent,
+            f"but other rows are {'' if self.percent else 'not '}percentages. "
+            "Write the whole column one way.",
+        )
 
     def _agree(self, mark: str, shown: Flags, refuse: Callable[[Flags, str], None]) -> None:
         """Take `mark` as the decimal mark if any cell has `shown` it, unless another was."""
@@ -114,13 +156,21 @@ class NumberColumn:
             )
 
 
-def _parse(text: pl.Series, decimal: str, thousands: str) -> Floats:
-    """Return the numbers that the text spells with these marks, and NaN where it spells none."""
+def may_be_number(cell: str) -> bool:
+    """Tell at a glance whether a cell is a number or stands for one, and is no remark."""
+    return cell.strip().lower() in WORDS or re.fullmatch(r"[^\w#]*\d[\d\WeE]*", cell) is not None
+
+
+def spelled(text: pl.Series, decimal: str) -> Floats:
+    """Return the numbers that the text spells with this mark, and NaN where it spells none."""
     import polars as pl
 
+    thousands = "," if decimal == "." else "."
     group = f"[{thousands}{GROUP_MARKS}]"
-    grouped = rf"^[+-]?[1-9]\d{{0,2}}({group}\d{{3}})+([{decimal}]\d*)?$"
+    grouped = rf"^[+-]?[1-9]\d{{0,2}}({group}\d{{3}})+([{decimal}]\d*)?(e-2)?$"
     cell = pl.col("cell")
+    if text.str.ends_with("%").any():
+        text = text.str.replace(r"\s*%$", "e-2")  # unlike a division, this rounds only once
     digits = (
         pl.when(cell.str.contains(grouped))
         .then(cell.str.replace_all(group, ""))

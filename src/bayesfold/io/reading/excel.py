@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import logging
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
 from typing import TYPE_CHECKING
+from xml.etree.ElementTree import ParseError
+from zipfile import BadZipFile
 
 from bayesfold.arrays import Ints
 from bayesfold.errors import DataError, suggestion
+from bayesfold.io.reading.cells import CALCULATE
 from bayesfold.io.reading.files import DataFile
-from bayesfold.io.reading.headers import HEAD_ROWS, Row, find_columns, find_header, holds
-from bayesfold.io.reading.tables import FOOTER_ROWS, Table, first_line_of, names_in
+from bayesfold.io.reading.headers import HEAD_ROWS, Row, find_columns, find_header, held
+from bayesfold.io.reading.sheet_xml import survey
+from bayesfold.io.reading.tables import Table, first_line_of, names_in
 from bayesfold.observations.batches import Needs
 
 if TYPE_CHECKING:
@@ -19,13 +24,22 @@ if TYPE_CHECKING:
     import polars as pl
 
 
+# The reader logs a warning for each empty column, which Python would print.
+logging.getLogger("fastexcel").addHandler(logging.NullHandler())
+
+
 @dataclass(frozen=True)
 class _Sheet:
-    """A sheet that is not empty, with every cell as `text`, from its first row on."""
+    """A sheet that is not empty, with every cell as `text`, from its first row on.
+
+    `text` leaves out `margin` empty columns. `uncalculated` is what `survey` found.
+    """
 
     name: str
     text: pl.DataFrame
     header: Row
+    margin: int
+    uncalculated: Mapping[int, Sequence[int]]
 
 
 def excel_tables(file: DataFile, needs: Needs, sheet: str | None) -> Iterator[Table]:
@@ -36,18 +50,23 @@ def excel_tables(file: DataFile, needs: Needs, sheet: str | None) -> Iterator[Ta
         content = stream.content.read()
     try:
         book = fastexcel.read_excel(content)
-        chosen = _choose_sheet(book, file.name, names_in(needs), sheet)
-        if chosen:
-            yield _table(book, chosen, needs, f"{file.name}, sheet {chosen.name}")
-    except fastexcel.FastExcelError as error:
+        chosen = _choose_sheet(book, content, file.name, names_in(needs), sheet)
+        table = chosen and _table(book, chosen, needs, f"{file.name}, sheet {chosen.name}")
+    except (fastexcel.FastExcelError, BadZipFile, KeyError, ParseError, zlib.error) as error:
         raise DataError(
             f"{file.name} cannot be read as a workbook: {first_line_of(error)}. "
             "If it is an archive, unpack it. Otherwise save it again, without a password."
         ) from None
+    if table:
+        yield table
 
 
 def _choose_sheet(
-    book: fastexcel.ExcelReader, file_name: str, names: Sequence[str], wanted: str | None
+    book: fastexcel.ExcelReader,
+    content: bytes,
+    file_name: str,
+    names: Sequence[str],
+    wanted: str | None,
 ) -> _Sheet | None:
     if wanted is not None and wanted not in book.sheet_names:
         raise DataError(
@@ -56,45 +75,71 @@ def _choose_sheet(
         )
     sheets = []
     for name in book.sheet_names if wanted is None else [wanted]:
-        text = book.load_sheet(name, header_row=None, skip_rows=0, dtypes="string").to_polars()
+        formulas = survey(content, name, f"{file_name}, sheet {name}")
+        loaded = book.load_sheet(name, header_row=None, skip_rows=0, dtypes="string")
+        text = loaded.to_polars()
         head = enumerate(text.head(HEAD_ROWS).fill_null("").iter_rows(), 1)
         if header := find_header((Row(cells, row, row) for row, cells in head), names):
-            sheets.append(_Sheet(name, text, header))
+            margin = loaded.selected_columns[0].absolute_index
+            sheets.append(_Sheet(name, text, header, margin, formulas))
 
-    def found(sheet: _Sheet) -> int:
-        return sum(holds(sheet.header.cells, name) for name in names)
-
-    complete = [sheet.name for sheet in sheets if found(sheet) == len(names)]
+    complete = [
+        sheet.name for sheet in sheets if held(sheet.header.cells, names) == held(names, names)
+    ]
     if len(complete) > 1:
         raise DataError(
             f"{file_name} has the model's columns on several sheets: {', '.join(complete)}. "
             "Choose one with --sheet (sheet= in Python)."
         )
-    return max(sheets, key=found, default=None)
+    return max(sheets, key=lambda sheet: held(sheet.header.cells, names), default=None)
 
 
-def _table(book: fastexcel.ExcelReader, sheet: _Sheet, needs: Needs, where: str) -> Table:
+def _table(book: fastexcel.ExcelReader, sheet: _Sheet, needs: Needs, where: str) -> Table | None:
+    import fastexcel
     import polars as pl
 
     top = sheet.header.line
     positions = find_columns(sheet.header.cells, names_in(needs), f"{where}, row {top}")
-    body = sheet.text.slice(top).select(pl.all().fill_null("").str.strip_chars())
-    kept = body.select(pl.any_horizontal(pl.all() != "")).to_series().arg_true().to_list()
-    if kept and body.width == 1:
+    for name, at in positions.items():
+        if rows := [row for row in sheet.uncalculated.get(sheet.margin + at, ()) if row > top]:
+            raise DataError(
+                f"{where}, row {rows[0]}: {name} is a formula that has not been calculated. "
+                f"{CALCULATE}"
+            )
+    body = sheet.text.slice(top)
+    filled = body.select(pl.any_horizontal(pl.all().str.contains(r"\S"))).to_series()
+    kept = filled.arg_true().to_list()
+    if not kept:
+        return None
+    if body.width == 1:
         kept = list(range(kept[0], kept[-1] + 1))  # in one column, a gap is a missing value
 
-    @cache
-    def load(dtypes: fastexcel.DType | None) -> pl.DataFrame:
+    def load(dtypes: fastexcel.DType | None, columns: list[int]) -> pl.DataFrame:
         return book.load_sheet(
-            sheet.name, header_row=None, skip_rows=top, schema_sample_rows=None, dtypes=dtypes
+            sheet.name,
+            header_row=None,
+            skip_rows=top,
+            schema_sample_rows=None,
+            dtypes=dtypes,
+            use_columns=[sheet.margin + at for at in columns],
         ).to_polars()[kept]
 
-    columns = {}
-    for name, at in positions.items() if kept else ():
-        cells = load(None)[:, at]
+    def typed(columns: list[int]) -> list[pl.Series]:
+        """Each column in its own type, or as text if its cells share none."""
+        try:
+            return load(None, columns).get_columns()
+        except fastexcel.FastExcelError:
+            if len(columns) == 1:
+                return [body[kept, columns[0]]]
+            return typed(columns[: len(columns) // 2]) + typed(columns[len(columns) // 2 :])
+
+    stored, columns = typed(list(range(body.width))), {}
+    for name, at in positions.items():
+        cells = stored[at]
         if cells.dtype == pl.String and name not in needs.labels:
             # Asked for booleans, the reader gives null for text and a value for a true number.
-            cells = _unrounded(cells, load("float")[:, at], load("boolean")[:, at].is_not_null())
+            floats, flags = load("float", [at]), load("boolean", [at])
+            cells = _unrounded(cells, floats.to_series(), flags.to_series().is_not_null())
         elif cells.dtype.is_float() and name in needs.labels:
             whole = cells.cast(pl.Int64, strict=False)  # a workbook has no integers
             cells = whole if whole.eq_missing(cells).all() else cells
@@ -104,10 +149,9 @@ def _table(book: fastexcel.ExcelReader, sheet: _Sheet, needs: Needs, where: str)
         return f"{where}, row {top + kept[row] + 1}"
 
     def every(rows: Ints) -> Iterator[tuple[str, pl.Series]]:
-        return zip(sheet.header.cells, load(None)[rows], strict=False)
+        return zip(sheet.header.cells, (column.gather(rows) for column in stored), strict=True)
 
-    footer = body[kept[-FOOTER_ROWS:]].rows()
-    return Table(columns, len(kept), place, footer, 1.0, every, custom=None)
+    return Table(columns, len(kept), place, 1.0, every, custom=None)
 
 
 def _unrounded(text: pl.Series, floats: pl.Series, is_number: pl.Series) -> pl.Series:

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from enum import IntEnum
 
 from bayesfold.errors import DataError, suggestion
 
@@ -13,14 +14,28 @@ LISTED_COLUMNS = 30  # more would bury the rest of a message
 NUMBER = re.compile(r"\s*[+-]?[\d.,]+\s*")
 
 
+class Rank(IntEnum):
+    """Of two rows that hold the names, the one of higher rank is the header."""
+
+    COMMENT = 0
+    SPACED = 1
+    PLAIN = 2
+
+
 @dataclass(frozen=True)
 class Row:
-    """One way to split the row that lies on lines `line` to `last_line`."""
+    """One way to split the row that lies on lines `line` to `last_line`.
+
+    Where columns are `aligned`, that is the pattern of one cell. R writes names `quoted`.
+    """
 
     cells: Sequence[str]
     line: int
     last_line: int
     separator: str = ""
+    aligned: str = ""
+    rank: Rank = Rank.PLAIN
+    quoted: bool = False
 
     @property
     def width(self) -> int:
@@ -34,19 +49,23 @@ def find_header(rows: Iterable[Row], names: Sequence[str]) -> Row | None:
     Of several above the first number the widest wins, since a title may be a column's name.
     None means that every row is empty.
     """
-    wanted = {_folded(name) for name in names}
-    best, best_score = None, (0, 0)
+    best, best_score, complete = None, (0, 0, 0), (held(names, names), Rank.PLAIN)
     for row in rows:
         if not row.width:
             continue
         numeric = any(NUMBER.fullmatch(cell) for cell in row.cells)
         below = row.line - best.last_line if best else 0
-        if below > 0 and best_score[0] == len(wanted) and (numeric or below > RIVAL_ROWS):
+        if below > 0 and best_score[:2] == complete and (numeric or below > RIVAL_ROWS):
             break
-        score = len(wanted.intersection(map(_folded, row.cells))), row.width
+        score = held(row.cells, names), row.rank, row.width
         if score[0] > best_score[0] or (score > best_score and not (numeric and best)):
             best, best_score = row, score
     return best
+
+
+def held(header: Sequence[str], names: Sequence[str]) -> int:
+    """Count the names for which the header has a column."""
+    return len(set(map(_folded, names)).intersection(map(_folded, set(header))))
 
 
 def holds(header: Sequence[str], name: str) -> bool:

@@ -1,15 +1,26 @@
 """JSON Lines: one object a line, whose keys are the columns."""
 
+from __future__ import annotations
+
 import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+from bayesfold.arrays import Ints
 from bayesfold.errors import DataError
 from bayesfold.io.reading.headers import find_columns, holds
-from bayesfold.io.reading.tables import FOOTER_ROWS, Table, cells_of, first_line_of
+from bayesfold.io.reading.tables import Cells, Table, cells_of
 from bayesfold.io.reading.text import Block
 
+if TYPE_CHECKING:
+    import polars as pl
+
+KEY = r'"[^"]*"\s*:'
+SAMPLE_BYTES = 1 << 16
+MANY_KEYS = 200  # Polars would give every line room for each, which is ruinous if ids are keys
 STRING_OR_NAN = re.compile(rb'("(?:[^"\\\n]|\\.)*")|\bNaN\b')
 
 
@@ -21,22 +32,74 @@ def jsonl_tables(name: str, blocks: Iterable[Block], names: Sequence[str]) -> It
     for block in blocks:
         if block.data.isspace():
             continue
-        try:
-            frame = pl.read_ndjson(_without_nan(block.data), infer_schema_length=None)
-        except pl.exceptions.PolarsError as error:
-            raise _explain(name, block, error) from None
+        found, size, cells = _at_once(block) or _line_by_line(name, block)
         # A spelling from an earlier block counts only where this block has no such key.
-        absent = [key for key in keys if not holds(frame.columns, key)]
-        header = frame.columns + absent
-        positions = find_columns(header, names, name)
-        keys = [header[at] for at in positions.values()]
+        header = [*found, *(key for key in keys if not holds(list(found), key))]
+        keys = [header[at] for at in find_columns(header, names, name).values()]
         columns = {
-            column: frame.get_column(key, default=pl.Series().extend_constant(None, frame.height))
+            column: found[key]() if key in found else pl.Series().extend_constant(None, size)
             for column, key in zip(names, keys, strict=True)
         }
-        footer = frame.tail(FOOTER_ROWS).rows()
-        place = partial(_place, name, block)
-        yield Table(columns, frame.height, place, footer, block.done, partial(cells_of, frame))
+        yield Table(columns, size, partial(_place, name, block), block.done, cells)
+
+
+class _Parsed(NamedTuple):
+    """A block of `size` lines, with a way to get each key's column."""
+
+    columns: Mapping[str, Callable[[], pl.Series]]
+    size: int
+    cells: Cells
+
+
+def _at_once(block: Block) -> _Parsed | None:
+    """The fast way, for lines whose keys are few and keep their types."""
+    import polars as pl
+
+    keys = pl.Series([block.data[:SAMPLE_BYTES].decode(errors="ignore")]).str.extract_all(KEY)
+    if keys.explode().n_unique() > MANY_KEYS:
+        return None
+    try:
+        frame = pl.read_ndjson(_without_nan(block.data), infer_schema_length=None)
+    except pl.exceptions.PolarsError:
+        return None
+    columns = {key: partial(frame.get_column, key) for key in frame.columns}
+    return _Parsed(columns, frame.height, partial(cells_of, frame))
+
+
+def _line_by_line(name: str, block: Block) -> _Parsed:
+    objects = []
+    for line, text in _filled_lines(block):
+        try:
+            objects.append(json.loads(text))
+        except (ValueError, RecursionError):
+            objects.append(None)
+        if not isinstance(objects[-1], dict):
+            raise DataError(
+                f"{name}, line {line}: {text.strip()[:60]!r} is not a JSON object. Write one "
+                'object a line, such as {"y": 1.5}, with null for a missing value.'
+            )
+    keys = dict.fromkeys(key for each in objects for key in each)
+
+    def cells(rows: Ints) -> Iterator[tuple[str, pl.Series]]:
+        chosen = [objects[row] for row in rows.tolist()]
+        return ((key, _column(chosen, key)) for key in keys)
+
+    return _Parsed({key: partial(_column, objects, key) for key in keys}, len(objects), cells)
+
+
+def _column(objects: Sequence[dict[str, Any]], key: str) -> pl.Series:
+    """Return the key's values in the type that they share, or else as text."""
+    import polars as pl
+
+    values = [each.get(key) for each in objects]
+    types = set(map(type, values)) - {type(None)}
+    for shared, dtype in ({bool}, pl.Boolean), ({int}, pl.Int64), ({int, float}, pl.Float64):
+        if types <= shared:
+            with suppress(OverflowError, TypeError):
+                return pl.Series(values, dtype=dtype)
+            break
+    texts = (each if isinstance(each, str | None) else json.dumps(each) for each in values)
+    return pl.Series([text and text.encode(errors="replace").decode() for text in texts])
 
 
 def _without_nan(data: bytes) -> bytes:
@@ -50,20 +113,3 @@ def _filled_lines(block: Block) -> list[tuple[int, str]]:
 
 def _place(name: str, block: Block, row: int) -> str:
     return f"{name}, line {_filled_lines(block)[row][0]}"
-
-
-def _explain(name: str, block: Block, error: Exception) -> DataError:
-    """Find the line at fault, which Polars does not name."""
-    remedy = 'Write one object a line, such as {"y": 1.5}, with null for a missing value.'
-    for line, text in _filled_lines(block):
-        try:
-            # `int` refuses Infinity, as Polars does.
-            is_object = isinstance(
-                json.loads(_without_nan(text.encode()), parse_constant=int), dict
-            )
-        except (ValueError, RecursionError):
-            is_object = False
-        if not is_object:
-            shown = text.strip()[:60]
-            return DataError(f"{name}, line {line}: {shown!r} is not a JSON object. {remedy}")
-    return DataError(f"{name} cannot be read as JSON Lines: {first_line_of(error)}. {remedy}")

@@ -7,13 +7,14 @@ from dataclasses import dataclass
 from pathlib import PurePath
 
 from bayesfold.errors import DataError
-from bayesfold.io.reading.cells import NumberColumn, to_labels
+from bayesfold.io.reading.cells import to_labels
 from bayesfold.io.reading.delimited import delimited_tables
 from bayesfold.io.reading.excel import excel_tables
 from bayesfold.io.reading.files import DataFile
 from bayesfold.io.reading.jsonl import jsonl_tables
 from bayesfold.io.reading.parquet import parquet_tables
-from bayesfold.io.reading.tables import Table, names_in, without_totals
+from bayesfold.io.reading.summary_rows import without_summaries
+from bayesfold.io.reading.tables import Table, names_in, with_numbers
 from bayesfold.io.reading.text import (
     from_line,
     refuse_half_written_line,
@@ -109,11 +110,8 @@ class Files(Recorded):
     def tables_of(self, file: DataFile, needs: Needs) -> Iterator[tuple[Table, Batch]]:
         """Yield one file's rows, as they are stored and as the model reads them."""
         with progress(f"Reading {file.name}") as report:
-            readers: list[NumberColumn] = []
-            for table in without_totals(self._tables(file, needs)):
-                readers = readers or [NumberColumn(n, table.custom) for n in needs.numbers]
+            for table, numbers in without_summaries(with_numbers(self._tables(file, needs), needs)):
                 columns, place = table.columns, table.place
-                numbers = {r.name: r.read(columns[r.name], place) for r in readers}
                 labels = {name: to_labels(columns[name], name, place) for name in needs.labels}
                 yield table, Batch(numbers, labels, table.size, place)
                 report(table.done)

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     import polars as pl
 
 QUOTE = ord('"')
+HEADER_START = 100  # characters that tell a repeated header from nearly any row
 
 
 def parse_regular(
@@ -81,10 +82,10 @@ def _has_filler(data: bytes, header: Row) -> bool:
     import polars as pl
 
     gap = rf'[\s"\x{ord(header.separator):02x}]*'
-    words = re.findall(r'[^\s"]+', " ".join(header.cells)) if len(header.cells) > 1 else []
-    repeat = gap.join(pl.escape_regex(word) for word in words)
+    start = " ".join(header.cells)[:HEADER_START] if len(header.cells) > 1 else ""
+    repeat = gap.join(pl.escape_regex(word) for word in re.findall(r'[^\s"]+', start))
     lines = pl.Series([data[:-1].decode()])
-    return bool(lines.str.contains(f"(?m)^{gap}({repeat}{gap})?$").item())
+    return bool(lines.str.contains(f"(?m)^{gap}({repeat or '$'}|$)").item())
 
 
 def _parse(

@@ -1,24 +1,17 @@
-"""What each file format hands on: the needed columns as they are stored, and the last rows."""
+"""What each file format hands on: the needed columns as they are stored."""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from bayesfold.arrays import Ints
-from bayesfold.errors import DataError
+from bayesfold.arrays import Floats, Ints
+from bayesfold.io.reading.cells import NumberColumn
 from bayesfold.observations.batches import Needs
 
 if TYPE_CHECKING:
     import polars as pl
-
-FOOTER_ROWS = 3  # a total may have an average or a footnote below it
-TOTAL = re.compile(
-    r"\W*((grand|sub|overall)[ -]?)?(totals?|totale|totaal|sum|summe|gesamt)\W*(\(.*\)\W*)?",
-    re.IGNORECASE,
-)
 
 Cells = Callable[[Ints], Iterable[tuple[str, "pl.Series"]]]
 
@@ -27,19 +20,21 @@ Cells = Callable[[Ints], Iterable[tuple[str, "pl.Series"]]]
 class Table:
     """Some of a file's rows, with `columns` under their names in the model.
 
-    `footer` holds every cell, needed or not, of the last few rows. `done` is the fraction of the
-    file read, and `custom` is the decimal mark that such files usually have, if there is one.
+    `done` is the fraction of the file read, and `custom` is the decimal mark that such files
+    usually have, if there is one.
     `cells` gives every column, needed or not, under its name in the file, for some rising row
-    numbers. It is how rows are recognised when they come again.
+    numbers. It is how rows are recognised when they come again, or as summaries.
     """
 
     columns: Mapping[str, pl.Series]
     size: int
     place: Callable[[int], str]
-    footer: Sequence[Sequence[object]]
     done: float
     cells: Cells
     custom: str | None = "."
+
+
+Numbered = tuple[Table, Mapping[str, Floats]]
 
 
 def cells_of(frame: pl.DataFrame, rows: Ints) -> Iterable[tuple[str, pl.Series]]:
@@ -52,27 +47,17 @@ def names_in(needs: Needs) -> list[str]:
     return list(dict.fromkeys(needs.numbers + needs.labels))
 
 
-def without_totals(tables: Iterable[Table]) -> Iterator[Table]:
-    """Pass the tables on, but raise before the last one if the file ends with a total."""
-    held = None
-    footer: list[tuple[Table, int, Sequence[object]]] = []
+def with_numbers(tables: Iterable[Table], needs: Needs) -> Iterator[Numbered]:
+    """Yield each of one file's tables along with its needed numbers."""
+    readers: list[NumberColumn] = []
     for table in tables:
-        if not table.size:
-            continue
-        if held:
-            yield held
-        held = table
-        rows = enumerate(table.footer, table.size - len(table.footer))
-        footer = [*footer, *((table, row, cells) for row, cells in rows)][-FOOTER_ROWS:]
-    for table, row, cells in footer:
-        for cell in cells:
-            if isinstance(cell, str) and TOTAL.fullmatch(cell):
-                raise DataError(
-                    f"{table.place(row)}: the row labelled {cell.strip()!r} looks like a total of "
-                    "the rows above. Delete it or, if it is an observation, change that label."
-                )
-    if held:
-        yield held
+        readers = readers or [
+            NumberColumn(n, table.custom, n in needs.whole) for n in needs.numbers
+        ]
+        yield (
+            table,
+            {each.name: each.read(table.columns[each.name], table.place) for each in readers},
+        )
 
 
 def first_line_of(error: Exception) -> str:

@@ -4,6 +4,7 @@ import io
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from bayesfold.io.reading.files import DataFile
 
 BLOCK_CHARACTERS = 1 << 22  # enough to hide Polars' cost for each call, and memory stays small
 SAMPLE_BYTES = 1 << 22  # from which the encoding is told
+LINE_CHARACTERS = 1 << 23  # the longest line, or quoted cell
 NEWLINE = ord("\n")
 
 
@@ -30,7 +32,7 @@ class Block:
         """Return each line, with its newline."""
         return io.StringIO(self.data.decode()).readlines()
 
-    @property
+    @cached_property
     def next_line(self) -> int:
         """The number of the line that follows the last newline."""
         return self.line + int(np.count_nonzero(np.frombuffer(self.data, np.uint8) == NEWLINE))
@@ -43,9 +45,15 @@ def text_blocks(file: DataFile, encoding: str | None, size: int | None = None) -
         # Undecodable bytes are kept until `encode`, whose error tells their place in the block.
         reader = io.TextIOWrapper(stream.content, encoding, errors="surrogateescape")
         try:
-            while text := reader.read(BLOCK_CHARACTERS) + reader.readline():
+            while text := reader.read(BLOCK_CHARACTERS):
+                text += reader.readline(LINE_CHARACTERS)
                 block = Block(text.replace("\ufeff", "").encode(), line, stream.done)
                 line = block.next_line
+                if len(text) - text.rfind("\n", 0, -1) > LINE_CHARACTERS:
+                    raise DataError(
+                        f"{file.name}, line {line - text.endswith(chr(10))} is longer than "
+                        f"{LINE_CHARACTERS:,} characters. Write one observation a line."
+                    )
                 yield block
         except UnicodeError as error:
             if isinstance(error, UnicodeEncodeError):
