@@ -305,9 +305,9 @@ def test_a_long_stream_of_single_rows_loses_none():
 
 
 def test_a_label_that_never_matches_shows_in_the_report():
-    belief = bf.Belief("b ~ Normal(0, 1)", "y ~ Normal(b * (arm == 'traeted'), 1)")
-    after = belief.update({"y": [1, 2], "arm": ["treated", "control"]})
-    assert "0 where arm is 'traeted'" in str(after)
+    belief = bf.Belief("b ~ Normal(0, 1)", "y ~ Normal(b * (arm == 'treated'), 1)")
+    after = belief.update({"y": [1, 2], "arm": ["placebo", "control"]})
+    assert "0 where arm is 'treated'" in str(after)
 
 
 def test_single_rows_with_labels_equal_a_table():
@@ -344,7 +344,6 @@ def test_a_date_is_one_label_in_any_type():
     for label in (pl.Series([day], dtype=pl.Datetime("ns")), [day], [day.date()], ["2026-03-01"]):
         days = days.update({"day": label, "y": [1]})
     assert days.summary()["rows"].to_list() == [4]
-    with pytest.raises(bf.DataError, match="two types"):
-        days.update({"day": [noon], "y": [1]})
+    assert days.update({"day": [noon], "y": [1]}).summary()["rows"].to_list() == [4, 1]
     with pytest.raises(bf.DataError, match="two types"):
         days.update({"day": ["1/3/2026"], "y": [1]}).update({"day": [day], "y": [1]})

@@ -17,6 +17,7 @@ from saved_cases import CASES, FOLDER, ROWS, SAVED, bend
 import bayesfold as bf
 from bayesfold.io.saving.container import packed, unpacked
 from bayesfold.observations.ledger import Ledger
+from bayesfold.observations.misspellings import Vocabulary
 
 COIN = "p ~ Beta(1, 1)", "y ~ Bernoulli(p)"
 
@@ -76,7 +77,9 @@ def as_in_version_1(belief):
     """Without what only version 2 records."""
     if isinstance(belief, bf.Hypotheses):
         return belief.of(belief.prior, dataclasses.replace(belief.state, examples=()))
-    summary = dataclasses.replace(belief.ledger.summary, given={}, examples=None)
+    summary = dataclasses.replace(
+        belief.ledger.summary, given={}, examples=None, vocabulary=Vocabulary()
+    )
     return belief.of(Ledger(belief.ledger.intake, summary), belief.tol)
 
 

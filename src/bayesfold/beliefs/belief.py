@@ -90,6 +90,7 @@ class Belief(Reported):
 
     @cached_property
     def inference(self) -> Inference:
+        self.ledger.intake.rules.check_labels(self.ledger.summary)
         kind: type[Inference] = Inference
         if self.model.indexes:
             from bayesfold.beliefs.hierarchy.collapsed import Collapsed
@@ -132,7 +133,7 @@ class Belief(Reported):
             return self._after_files(data, counts, missing)
         intake = self.ledger.intake
         counts, sources = self.ledger.sources.counting(data, counts)
-        if counts is None and missing == "raise" and (row := intake.single(data)) is not None:
+        if counts is None and missing == "raise" and (row := self.ledger.single(data)) is not None:
             return Belief.of(self.ledger.with_row(row), self.tol, self._trail_to(row))
         if is_dask_frame(data):
             from bayesfold.io.cluster import Partitions
@@ -259,6 +260,7 @@ class Belief(Reported):
         """
         ledger, (data, counts) = self.ledger, self._one_step(data, counts)
         more = None if data is None else ledger.intake.summarise(data, counts, missing)
+        ledger.intake.rules.check_labels((ledger.with_summary(more) if more else ledger).summary)
         return revisions.update_table(self.model, ledger.intake.plan, ledger.summary, more)
 
     def with_prior(self, prior: str) -> Belief:

@@ -13,7 +13,7 @@ from bayesfold.arrays import Floats, Ints
 from bayesfold.errors import DataError, ModelError, suggestion
 from bayesfold.laws import peaks
 from bayesfold.laws.law import Law, Moments
-from bayesfold.model.syntax import clean_label
+from bayesfold.observations.label_rule import key
 from bayesfold.questions.ties import snapped
 
 Seed = np.random.Generator | int | None
@@ -133,10 +133,10 @@ class Marginal:
         )
 
     def _position(self, label: Any) -> int:
-        texts = [clean_label(str(each)) for each in self.labels]
+        texts = [key(str(each)) for each in self.labels]
         if label in self.labels:
             return self.labels.index(label)
-        if (text := clean_label(str(label))) not in texts:
+        if (text := key(str(label))) not in texts:
             raise DataError(f"{self.name} has no label {text!r}.{suggestion(text, texts)}")
         return texts.index(text)
 

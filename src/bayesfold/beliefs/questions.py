@@ -147,7 +147,7 @@ def prediction(inference: Inference, intake: Intake, given: Any, name: str | Non
         _refuse_evidence(intake.model, observed, also_observed(intake, name, needs, given))
     law = observed.distribution
     law = law.base if isinstance(law, Censored) else law
-    rows, many = intake.given(given, needs, observed.name)
+    rows, many = intake.given(given, needs, observed.name, inference.summary)
     found = inference.predictive(law, rows)
     labels = law.labels if isinstance(law, Weighted) else ()
     return Marginal(observed.name, lambda: found, (rows.size,) if many else (), labels)

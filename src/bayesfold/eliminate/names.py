@@ -16,7 +16,9 @@ from bayesfold.model.expression import Expr, parameter, substitute
 from bayesfold.model.prior import Parameter
 from bayesfold.model.reader import Scope
 from bayesfold.model.syntax import Phrase, Word
-from bayesfold.observations.labels import as_text, in_order, number_groups
+from bayesfold.observations.columns import as_labels
+from bayesfold.observations.label_rule import as_text, located
+from bayesfold.observations.labels import in_order, number_groups
 
 if TYPE_CHECKING:
     import polars as pl
@@ -42,6 +44,13 @@ class Index:
         """By each label's text."""
         return {text: n for n, text in enumerate(as_text(self.labels).to_list())}
 
+    def spelt(self, label: str | None) -> str | None:
+        """The text of the label that this one is the same as, if there is one."""
+        if label is None or label in self.positions:
+            return label
+        [at] = located(as_labels(self.labels.name, [label]), self.labels)
+        return None if at < 0 else list(self.positions)[at]
+
     def names(self, stem: str) -> list[str]:
         return [f"{stem}[{text}]" for text in self.positions]
 
@@ -60,8 +69,8 @@ class LabelScope(Scope):
         if word.value not in self.families:
             return super().free(word, phrase)
         index, meaning = self.families[word.value]
-        if word.label in index.positions:
-            return substitute(meaning, self.leaves(index.labels.name, word.label))
+        if (label := index.spelt(word.label)) is not None:
+            return substitute(meaning, self.leaves(index.labels.name, label))
         names = index.names(word.value)
         remedy = f" Write {names[0]}, for example." if names else " Update the belief first."
         problem = f"no row has {index.labels.name} {word.label!r}"

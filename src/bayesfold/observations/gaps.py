@@ -2,12 +2,14 @@
 
 import bisect
 import itertools
+from functools import reduce
 
 import numpy as np
 
 from bayesfold.arrays import Ints
 from bayesfold.errors import DataError
 from bayesfold.observations.batches import Batch
+from bayesfold.observations.labels import joined
 
 SKIP_ADVICE = (
     "Fill it in or, if nothing about a row makes it likelier to have a gap, leave such rows out "
@@ -66,9 +68,9 @@ def concatenated(batches: list[Batch]) -> Batch:
     for name in batches[0].labels:
         import polars as pl
 
-        labels[name] = pl.concat(
-            [b.labels[name].to_frame(name) for b in batches], how="vertical_relaxed"
-        )[name]
+        parts = [batch.labels[name] for batch in batches]
+        alike = all(part.dtype == parts[0].dtype for part in parts)
+        labels[name] = pl.concat(parts) if alike else reduce(joined, parts)
     numbers = {
         name: np.concatenate([b.numbers[name] for b in batches]) for name in batches[0].numbers
     }

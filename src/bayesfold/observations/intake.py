@@ -17,6 +17,7 @@ from bayesfold.observations.batches import Batch, Needs, Source
 from bayesfold.observations.gaps import complete, concatenated
 from bayesfold.observations.given import also_holds, reusable
 from bayesfold.observations.labels import number_groups, plain_position, positions
+from bayesfold.observations.misspellings import Vocabulary
 from bayesfold.observations.plan import Plan, make_plan
 from bayesfold.observations.rules import RowRules
 from bayesfold.observations.sifting import sifted
@@ -91,6 +92,8 @@ class Intake:
         for batch, rows, skipped in self.rows(data, counts, missing):
             part = Summary.of(self.plan, rows) if rows.size else self.empty()
             self.rules.check_sums(part, rows, batch.place)
+            if rows.size and (named := self.rules.named):
+                part = replace(part, vocabulary=Vocabulary.of(named, batch.labels))
             yield replace(part, skipped=skipped) if skipped else part
 
     def rows(
@@ -119,7 +122,7 @@ class Intake:
                 count = None if rows.counts is None else rows.counts[n]
                 yield row, count, skipped if n == batch.size - 1 else 0
 
-    def given(self, data: Any, needs: Needs, target: str) -> tuple[Rows, bool]:
+    def given(self, data: Any, needs: Needs, target: str, seen: Summary) -> tuple[Rows, bool]:
         """New rows with the columns that a prediction `needs`, and whether they are several."""
         numbers, labels = needs.numbers, needs.labels
         if not numbers and not labels:
@@ -135,11 +138,13 @@ class Intake:
         )
         if not batch.size:
             raise DataError(f"There are no rows to predict {target} for. Give at least one.")
+        rows = self._checked(batch, None)
+        self.rules.check_new_labels(batch, seen)
         cells = (
             [data[name] for name in (*numbers, *labels)] if isinstance(data, Mapping) else [data]
         )
         lone = all(isinstance(cell, str) or not hasattr(cell, "__len__") for cell in cells)
-        return self._checked(batch, None), batch.size > 1 or isinstance(data, Source) or not lone
+        return rows, batch.size > 1 or isinstance(data, Source) or not lone
 
     def values(self, batch: Batch) -> dict[str, Floats]:
         """The numbers that expressions read, for the columns that the batch has."""
@@ -164,7 +169,7 @@ class Intake:
             values, batch.size, counts, *number_groups({k: batch.labels[k] for k in self.keys})
         )
 
-    def single(self, data: Any) -> dict[str, float] | None:
+    def single(self, data: Any, seen: Vocabulary) -> dict[str, float] | None:
         """The quick way in for one valid row of an ungrouped model. Anything else returns None."""
         names, likelihood = self.needs.numbers, self.model.likelihood
         if self.keys or not (wanted := names + self.needs.labels):
@@ -175,7 +180,11 @@ class Intake:
             return None
         row: dict[str, float] = {}
         for key, coding in likelihood.codings.items():
-            if (code := plain_position(data.get(coding.column), coding.labels)) is None:
+            label: Any = data.get(coding.column)
+            if (code := plain_position(label, coding.labels)) is None:
+                return None
+            named = self.rules.named.get(coding.column)
+            if named and not seen.covers(coding.column, label, named):
                 return None
             row[key] = np.float64(code)
         for name in names:

@@ -1,4 +1,4 @@
-"""Labels: cleaning them, numbering them, and matching one table of them against another."""
+"""Tables of labels: numbering them, uniting them, and finding a line."""
 
 from __future__ import annotations
 
@@ -8,9 +8,21 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bayesfold.arrays import Floats, Ints
+from bayesfold.arrays import Flags, Floats, Ints
 from bayesfold.errors import DataError, suggestion
 from bayesfold.model.syntax import clean_label
+from bayesfold.observations.columns import as_labels
+from bayesfold.observations.label_rule import (
+    DATE,
+    among,
+    as_text,
+    has_spellings,
+    is_text,
+    key,
+    keys,
+    located,
+)
+from bayesfold.observations.words import MISSING_LABELS
 
 if TYPE_CHECKING:
     import polars as pl
@@ -21,100 +33,140 @@ DENSE = 4  # slots for each row, at most, in a table that whole-number labels in
 SUGGESTED_FROM = 2_000  # labels compared with a mistaken one; more would take seconds
 
 
-def as_text(labels: pl.Series) -> pl.Series:
-    """The text by which labels are matched: 1, 1.0 and " 1" are all "1"."""
-    import polars as pl
-
-    labels = labels.dt.to_string() if labels.dtype == pl.Duration else labels
-    text = labels.cast(pl.String).str.strip_chars().str.normalize("NFC")
-    if labels.dtype == pl.Datetime:  # pandas holds a date as its midnight
-        return text.str.replace(r"( 00:00:00)?(\.0+)?$", "")
-    return text.str.strip_suffix(".0") if labels.dtype.is_float() else text
-
-
 def number_groups(columns: Mapping[str, pl.Series]) -> tuple[pl.DataFrame, Ints]:
     """Return the distinct combinations of labels, and each row's position among them."""
     import polars as pl
 
     table, codes = _distinct(pl.DataFrame(dict(columns)))
-    textual = [c for c in table if c.dtype in (pl.String, pl.Categorical)]
-    if not textual:
+    if not (textual := list(filter(is_text, table))):
         return table, codes
-    table, merged = _distinct(table.with_columns(as_text(c).cast(c.dtype) for c in textual))
+    table, merged = _distinct(table.with_columns(map(_as_first_spelt, textual)))
     _refuse_case_twins(table)
     return table, merged[codes]
+
+
+def _as_first_spelt(labels: pl.Series) -> pl.Series:
+    import polars as pl
+
+    text = as_text(labels)
+    if has_spellings(text):
+        both = pl.DataFrame({labels.name: text, _CODE: keys(text)})
+        text = both.select(pl.first().first().over(_CODE)).to_series()
+    fitted = text.cast(labels.dtype, strict=False)  # an Enum may lack the composed Unicode form
+    return text if fitted.has_nulls() else fitted
 
 
 def united(old: pl.DataFrame, new: pl.DataFrame) -> tuple[pl.DataFrame, Ints]:
     """Return `old` followed by the labels it lacks, and the position of each of `new` there."""
     import polars as pl
 
-    if old.schema == new.schema and old.equals(new):
-        return old, np.arange(len(old))
-    for name in old.columns:
-        if not _compatible(old[name].dtype, new[name].dtype):
-            dated = any(t[name].dtype in (pl.Date, pl.Datetime) for t in (old, new))
-            old, new = (t.with_columns(as_text(t[name])) for t in (old, new))
-            if dated:
-                _refuse_other_spellings(pl.concat([old[name], new[name]]))
-    table, codes = _distinct(pl.concat([old, new], how="vertical_relaxed"))
-    if len(table) > len(old):
-        _refuse_case_twins(table)
+    if old.schema == new.schema:
+        if old.equals(new):
+            return old, np.arange(len(old))
+        table, codes = _distinct(pl.concat([old, new]))
+        if len(table) == len(old):
+            return table, codes[len(old) :]
+        if not any(map(has_spellings, filter(is_text, table))):
+            _refuse_case_twins(table)
+            return table, codes[len(old) :]
+    table, codes = _distinct(pl.DataFrame([joined(each, new[each.name]) for each in old]))
+    _refuse_case_twins(table)
+    for line in np.flatnonzero(codes[: len(old)] != np.arange(len(old)))[:1]:
+        raise DataError(
+            f"The belief holds the group {titles(old[int(line)])[0]!r} twice, with different "
+            "padding, so new rows could belong to either. Start again from the model and the data."
+        )
     return table, codes[len(old) :]
 
 
-def _compatible(one: pl.DataType, other: pl.DataType) -> bool:
-    """Whether labels of two types can be matched as they are, and not by their text."""
+def joined(old: pl.Series, new: pl.Series) -> pl.Series:
+    """One after the other, in one type, and with one spelling for each label."""
     import polars as pl
 
-    if isinstance(one, pl.Datetime) and isinstance(other, pl.Datetime):
-        return one.time_zone == other.time_zone
-    return one == other or (one.is_integer() and other.is_integer())
+    if old.dtype == new.dtype and not is_text(old):
+        return pl.concat([old, new])
+    if any(each.dtype in (pl.Date, pl.Datetime) for each in (old, new)):
+        _refuse_other_dates(old, new)
+    # Text keeps its spelling, since more of it may come.
+    turned = is_text(new) and not is_text(old)
+    kept, other = (new, old) if turned else (old, new)
+    parts = [as_text(kept), _respelt(other, kept)]
+    text = pl.concat(parts[::-1] if turned else parts)
+    if old.dtype == new.dtype:
+        return text.cast(old.dtype)
+    for one, another in [(old, new), (new, old)]:
+        if _same_kind(one, another):  # keep a type that holds them all exactly
+            fitted = another.cast(one.dtype, strict=False)
+            if not fitted.has_nulls() and fitted.cast(another.dtype, strict=False).equals(another):
+                return pl.concat([old, fitted] if one is old else [fitted, new])
+    return text
 
 
-def _refuse_other_spellings(labels: pl.Series) -> None:
-    for label in labels.filter(~labels.str.contains(r"^\d{4}-\d\d-\d\d$")).head(1):
-        raise DataError(
-            f"Column {labels.name} comes in two types, of which one is dates, so {label!r} may or "
-            "may not be a label that came before. Give it in one type, or as 2025-12-31 throughout."
-        )
+def _same_kind(one: pl.Series, other: pl.Series) -> bool:
+    temporal = one.dtype.is_temporal() and one.dtype.base_type() == other.dtype.base_type()
+    return temporal or (one.dtype.is_integer() and other.dtype.is_integer())
 
 
-def positions(labels: pl.Series, known: tuple[str, ...]) -> Floats:
+def _respelt(labels: pl.Series, known: pl.Series) -> pl.Series:
+    """The labels as text, spelt as in `known` wherever they are among those."""
+    import polars as pl
+
+    (table, codes), known = _distinct(labels.to_frame()), known.unique(maintain_order=True)
+    found = located(table.to_series(), known)
+    texts = pl.concat([as_text(table.to_series()), as_text(known)])
+    return texts.gather(np.where(found < 0, np.arange(len(table)), len(table) + found)[codes])
+
+
+def _refuse_other_dates(old: pl.Series, new: pl.Series) -> None:
+    zones = {getattr(each.dtype, "time_zone", None) for each in (old, new)}
+    if old.dtype.base_type() == new.dtype.base_type() and len(zones) == 1:
+        return
+    for labels in (old, new):
+        plain = keys(labels).str.contains(rf"^{DATE}( [\d:.]+)?$")
+        for label in as_text(labels).filter(~plain).head(1):
+            raise DataError(
+                f"Column {old.name} comes in two types, of which one is dates, so {label!r} may or "
+                "may not be a label that came before. Give it in one type, or as 2025-12-31 "
+                "throughout."
+            )
+
+
+def positions(labels: pl.Series, known: tuple[str, ...] | pl.Series) -> Floats:
     """Each label's position in `known`, or -1. One that differs only in case is refused."""
+    import polars as pl
+
     table, codes = _distinct(labels.to_frame())
-    position = {label: float(n) for n, label in enumerate(known)}
-    folded = {label.casefold(): label for label in known}
-    found = []
-    for text in as_text(table.to_series()):
-        if text not in position and text.casefold() in folded:
-            raise _twins(labels.name, text, folded[text.casefold()])
-        found.append(position.get(text, -1.0))
-    return np.array(found)[codes]
+    known = pl.Series(known, dtype=pl.String) if isinstance(known, tuple) else known
+    found = located(table.to_series(), known)
+    new, texts = as_text(table.to_series()).filter(found < 0), as_text(known)
+    folded = texts.str.to_lowercase()
+    for label in new.filter(new.str.to_lowercase().is_in(folded.implode())).head(1):
+        raise _twins(labels.name, label, texts.filter(folded == label.lower())[0])
+    return found.astype(float)[codes]
 
 
 def plain_position(label: Any, known: tuple[str, ...]) -> int | None:
     """As `positions`, for one label of text. None for any that needs a closer look."""
-    if type(label) is not str or not label or label != clean_label(label):
+    if type(label) is not str or label in MISSING_LABELS or label != clean_label(label):
         return None
     if label in known:
         return known.index(label)
-    return None if label.casefold() in map(str.casefold, known) else -1
+    return None if key(label).lower() in (key(each).lower() for each in known) else -1
 
 
 def in_order(table: pl.DataFrame) -> Ints:
     """The positions of a table's lines when sorted. Text that is all numbers sorts as numbers."""
     import polars as pl
 
-    keys = []
+    ranks = []
     for column in table:
         if column.dtype in (pl.String, pl.Categorical):
             text = column.cast(pl.String)
             numbers = text.cast(pl.Float64, strict=False)
-            keys += [text] if numbers.null_count() else [numbers, text]
+            ranks += [text] if numbers.null_count() else [numbers, text]
         else:
-            keys.append(column)
-    frame = pl.DataFrame({str(n): key for n, key in enumerate(keys)})
+            ranks.append(column)
+    frame = pl.DataFrame({str(n): rank for n, rank in enumerate(ranks)})
     return frame.select(pl.arg_sort_by(frame.columns)).to_series().to_numpy().astype(np.int64)
 
 
@@ -130,13 +182,14 @@ def find(table: pl.DataFrame, label: Sequence[Any]) -> int:
     """The line with this label: one value for each column, or its title alone."""
     import polars as pl
 
-    parts = [as_text(pl.Series([part]))[0] or "" for part in label]
-    title = ", ".join(parts)
+    parts = [pl.Series([x]) if type(x) is str else as_labels("of labels", [x]) for x in label]
+    title = ", ".join(as_text(part)[0] or "" for part in parts)
+    if len(parts) != table.width:
+        spelt = titles(table).str.replace_all(_COMMA, ",") == re.sub(_COMMA, ",", title)
+        lines = np.flatnonzero(spelt.to_numpy())
+        parts = [] if len(lines) else [pl.Series([x]) for x in title.split(",")]
     if len(parts) == table.width:
-        same = [as_text(c) == part for c, part in zip(table, parts, strict=True)]
-    else:
-        same = [titles(table).str.replace_all(_COMMA, ",") == re.sub(_COMMA, ",", title)]
-    lines = np.flatnonzero(np.all([each.to_numpy() for each in same], axis=0))
+        lines = np.flatnonzero(np.all(list(map(_is_label, table, parts)), axis=0))
     columns = ", ".join(table.columns)
     if len(lines) > 1:
         raise DataError(f"{title!r} could be several groups of {columns}. Rename one's label.")
@@ -146,6 +199,13 @@ def find(table: pl.DataFrame, label: Sequence[Any]) -> int:
         hint = suggestion(title, known) or f" The groups are: {listed or 'none yet'}."
         raise DataError(f"There is no group {title!r} of {columns}.{hint}")
     return int(lines[0])
+
+
+def _is_label(column: pl.Series, label: pl.Series) -> Flags:
+    same = among(column, label).fill_null(False)
+    if len(spellings := column.filter(same).unique()) > 1:
+        same = column == spellings[int(located(label.alias(column.name), spellings)[0])]
+    return same.to_numpy()
 
 
 def beside(table: pl.DataFrame, figures: pl.DataFrame) -> pl.DataFrame:
@@ -179,13 +239,12 @@ def _distinct_small(numbers: Ints) -> tuple[Ints, Ints]:
 def _refuse_case_twins(table: pl.DataFrame) -> None:
     import polars as pl
 
-    for column in table:
-        if column.dtype in (pl.String, pl.Categorical):
-            labels = column.cast(pl.String).unique(maintain_order=True)
-            folded = labels.str.to_lowercase()
-            if folded.n_unique() < len(labels):
-                twins = labels.filter(folded == folded.filter(folded.is_duplicated())[0])
-                raise _twins(column.name, twins[1], twins[0])
+    for column in filter(is_text, table):
+        labels = column.cast(pl.String).unique(maintain_order=True)
+        folded = labels.str.to_lowercase()
+        if folded.n_unique() < len(labels):
+            twins = labels.filter(folded == folded.filter(folded.is_duplicated())[0])
+            raise _twins(column.name, twins[1], twins[0])
 
 
 def _twins(column: str, one: str, other: str) -> DataError:

@@ -46,6 +46,10 @@ class Ledger:
     def discounted(self) -> bool:
         return self._base.discounted
 
+    def single(self, data: Any) -> dict[str, float] | None:
+        """As `Intake.single`."""
+        return self.intake.single(data, self._base.vocabulary)
+
     @property
     def summary(self) -> Summary:
         if self._summary is None and self._backlog:

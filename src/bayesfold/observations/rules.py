@@ -19,7 +19,10 @@ from bayesfold.model.program import Program, evaluate
 from bayesfold.model.ranges import Range, range_of
 from bayesfold.model.validity import describe, find_witness, proven
 from bayesfold.observations.batches import Batch
+from bayesfold.observations.columns import as_labels
 from bayesfold.observations.held import Blocks, apart, chained
+from bayesfold.observations.labels import joined
+from bayesfold.observations.misspellings import refuse_new_slips
 from bayesfold.observations.plan import Plan
 from bayesfold.observations.summary import Rows, Summary
 
@@ -71,6 +74,31 @@ class RowRules:
             return True
         known = self.model.prior.ranges | {name: Range(x, x) for name, x in row.items()}
         return all(proven(each, known, self.model.prior) for each in self._mixed)
+
+    @cached_property
+    def named(self) -> dict[str, tuple[str, ...]]:
+        """For each column that is compared with a label, every label that the model names."""
+        codings = self.model.likelihood.codings.values()
+        return {
+            column: tuple(dict.fromkeys(x for c in codings if c.column == column for x in c.labels))
+            for column in (coding.column for coding in codings if len(coding.labels) == 1)
+        }
+
+    def check_labels(self, summary: Summary) -> None:
+        """Refuse to answer from these rows if they show that the model misspells a label."""
+        for key, coding in self.model.likelihood.codings.items():
+            match = self.plan.match.get(f"where {key}")
+            if match is not None and not summary.sums[:, self.plan.summed.index(match)].any():
+                named = self.named[coding.column]
+                summary.vocabulary.refuse_slip(coding.column, coding.labels[0], named)
+
+    def check_new_labels(self, batch: Batch, seen: Summary) -> None:
+        """Refuse a row to predict for whose label is a slip for one in the model or in `seen`."""
+        for name, labels in batch.labels.items():
+            known = as_labels(name, [*{*self.named.get(name, ()), *seen.vocabulary.shown(name)}])
+            if seen.labels is not None and name in seen.labels.columns:
+                known = joined(seen.labels[name], known) if len(known) else seen.labels[name]
+            refuse_new_slips(labels.alias(name), known.unique())
 
     def recheck(self, summary: Summary) -> None:
         """Test rows that came in under another prior against this one."""

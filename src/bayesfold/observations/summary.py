@@ -13,6 +13,7 @@ from bayesfold.observations.digests import Digests, digests_of
 from bayesfold.observations.held import Held
 from bayesfold.observations.kept import GROUP_TYPE, Block, appended, regrouped
 from bayesfold.observations.labels import united
+from bayesfold.observations.misspellings import Vocabulary
 from bayesfold.observations.plan import Plan
 from bayesfold.observations.segments import Segments
 from bayesfold.observations.squares import Squares, take_or
@@ -59,6 +60,7 @@ class Summary:
     discounted: bool = False
     given: Mapping[str, Digests] = field(default_factory=dict)
     examples: Floats | None = None
+    vocabulary: Vocabulary = field(default_factory=Vocabulary)
 
     @classmethod
     def empty(cls, plan: Plan, labels: pl.DataFrame | None = None) -> Summary:
@@ -137,6 +139,7 @@ class Summary:
             first.discounted or other.discounted,
             {name: x + other.given[name] for name, x in first.given.items() if name in other.given},
             _examples(np.hstack(examples)) if examples else None,
+            first.vocabulary.merged(other.vocabulary),
         )
 
     def placed(self, position: Ints, labels: pl.DataFrame) -> Summary:

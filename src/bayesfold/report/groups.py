@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from bayesfold.beliefs.groups.groups import OK, Groups
-from bayesfold.observations.labels import as_text, titles
+from bayesfold.observations.label_rule import as_text
+from bayesfold.observations.labels import titles
 from bayesfold.report.beliefs import accuracy_fact, figure_cells, interval_header, model_facts
 from bayesfold.report.page import MAX_LINES, Facts, Grid, Page
 

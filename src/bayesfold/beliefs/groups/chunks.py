@@ -58,6 +58,7 @@ class Chunk:
 
 def chunks(ledger: Ledger, tol: float | None, positions: Ints) -> Iterator[Chunk]:
     """The groups at `positions`, in turn. Chunks shrink until a hard group is on its own."""
+    ledger.intake.rules.check_labels(ledger.summary)
     done, size = 0, FIRST_CHUNK
     with progress(f"Integrating {len(positions):,} groups") as report:
         while done < len(positions):

@@ -197,7 +197,7 @@ class Collapsed(Hierarchy):
         kinds = self.groups.kinds
         assert rows.labels is not None
         assert rows.groups is not None
-        seen = positions(rows.labels.to_series(), tuple(self.index_of(self.stem).positions))
+        seen = positions(rows.labels.to_series(), self.index_of(self.stem).labels)
         kind = np.append(kinds.of_label, kinds.unseen)[seen.astype(int)][rows.groups]
         if (kind == kinds.unseen).any():
             self.refuse_improper(self.indexed[self.stem])

@@ -120,7 +120,7 @@ class Crossed(Hierarchy):
         assert rows.labels is not None
         assert rows.groups is not None
         codes = {
-            name: positions(rows.labels[name], tuple(index.positions))[rows.groups]
+            name: positions(rows.labels[name], index.labels)[rows.groups]
             for name, index in self.indexes.items()
         }
         if new := [each for each in self.indexed.values() if (codes[each.index or ""] < 0).any()]:

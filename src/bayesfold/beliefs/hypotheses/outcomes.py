@@ -18,9 +18,10 @@ from bayesfold.beliefs.marginal import Marginal
 from bayesfold.errors import DataError, ModelError, suggestion
 from bayesfold.model.syntax import clean_label
 from bayesfold.observations.batches import Needs, Source
+from bayesfold.observations.columns import is_missing
 from bayesfold.observations.sifting import sifted
 from bayesfold.observations.summary import EXAMPLES
-from bayesfold.observations.tables import column_names, is_missing
+from bayesfold.observations.tables import column_names, refuse_unaligned
 
 DEFAULT_COLUMN = "outcome"
 DECIMAL = re.compile(r"[+-]?((0|[1-9]\d*)(\.\d*)?|\.\d+)([eE][+-]?\d+)?")  # "007" stays a label
@@ -182,6 +183,7 @@ class Outcomes:
                     "with Hypotheses(..., column=), or give the outcomes as a list."
                 )
             data = data[column]
+        refuse_unaligned({column: data, "counts": counts})
         if isinstance(data, tuple) and callable(self.likelihood):
             raise DataError(
                 "A tuple may be one outcome or several. Give a list: [(a, b)] or [a, b]."

@@ -5,25 +5,18 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from string import ascii_lowercase
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from bayesfold.arrays import Flags, Floats
 from bayesfold.errors import DataError
+from bayesfold.observations.label_rule import cleaned
+from bayesfold.observations.words import WORDS
 
 if TYPE_CHECKING:
     import polars as pl
 
-SHEET_ERRORS = ("#N/A", "#DIV/0!", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!")
-MISSING_WORDS = (
-    *("", "na", "n/a", "nan", "-nan", "null", "none", "<na>", "\\n"),
-    *(f".{letter}" for letter in ("", *ascii_lowercase)),  # Stata and SAS
-    *map(str.lower, SHEET_ERRORS),
-)
-MISSING_LABELS = ("", ".", "<NA>", "NaN", "\\N", *SHEET_ERRORS)  # None and NA can be real labels
-WORDS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0} | dict.fromkeys(MISSING_WORDS, np.nan)
 GROUP_MARKS = " '\u2019\u00a0\u202f\u2009"  # between thousands, whichever the decimal mark is
 CALCULATE = "Open the file in a spreadsheet, let it calculate, and save it again."
 MARK_NAMES = {".": "point", ",": "comma"}
@@ -37,13 +30,7 @@ def to_labels(cells: pl.Series, name: str, place: Callable[[int], str]) -> pl.Se
         raise DataError(
             f"{place(0)}: {name} holds {cells.dtype}, but a label is needed. Store it as text."
         )
-    if cells.dtype == pl.String:
-        cells = cells.str.strip_chars()
-        if (missing := cells.is_in(MISSING_LABELS).fill_null(False)).any():
-            cells = cells.set(missing, None)
-    elif cells.dtype.is_float():
-        cells = cells.fill_nan(None)
-    return cells.alias(name)
+    return cleaned(cells.alias(name))
 
 
 @dataclass

@@ -8,10 +8,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from bayesfold.errors import DataError
-from bayesfold.io.reading.cells import SHEET_ERRORS, spelled
+from bayesfold.io.reading.cells import spelled
 from bayesfold.io.reading.headers import HEAD_ROWS, Rank, Row, find_header, held
 from bayesfold.io.reading.tables import names_in
 from bayesfold.observations.batches import Needs
+from bayesfold.observations.words import SHEET_ERRORS
 
 SEPARATORS = ",;\t|"
 TAB = "\t"  # also stands in where the header has no separator, so that 1,5 stays one cell

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from bayesfold.arrays import Ints
-from bayesfold.io.reading.cells import MISSING_WORDS
+from bayesfold.observations.words import MISSING_WORDS
 
 if TYPE_CHECKING:
     import polars as pl

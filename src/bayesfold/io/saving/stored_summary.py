@@ -9,7 +9,12 @@ import numpy as np
 from bayesfold.arrays import Floats
 from bayesfold.io.saving.container import count, field, floats, hashes, require, texts
 from bayesfold.io.saving.statistic_names import names_of
-from bayesfold.io.saving.stored_values import restore_labels, store_labels
+from bayesfold.io.saving.stored_values import (
+    restore_labels,
+    restore_vocabulary,
+    store_labels,
+    store_vocabulary,
+)
 from bayesfold.observations.held import gathered
 from bayesfold.observations.intake import Intake
 from bayesfold.observations.kept import GROUP_TYPE, Block
@@ -64,6 +69,7 @@ def store_summary(summary: Summary, plan: Plan) -> dict[str, Any]:
         "digests": summary.digests,
         "given": [{"of": name, "digests": x} for name, x in summary.given.items()],
         "examples": [{"of": name, "values": x} for name, x in examples],
+        "vocabulary": store_vocabulary(summary.vocabulary),
         **named,
         "kept": list(plan.kept_columns),
         "blocks": blocks,
@@ -96,6 +102,7 @@ def restore_summary(stored: Any, intake: Intake) -> Summary:
         discounted=field(stored, "discounted", bool),
         given=given,
         examples=_examples(stored, plan),
+        vocabulary=restore_vocabulary(stored.get("vocabulary")),
     )
 
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from bayesfold.errors import DataError
 from bayesfold.io.saving.container import Malformed, field, require, texts
+from bayesfold.observations.misspellings import Pairs, Vocabulary
 
 if TYPE_CHECKING:
     import polars as pl
@@ -57,6 +58,27 @@ def restore_value(stored: Any, depth: int = 0) -> Any:
         return float(stored["float"])
     require(is_plain(stored), "a name or a number has the wrong type")
     return stored
+
+
+def store_vocabulary(vocabulary: Vocabulary) -> dict[str, Any]:
+    def listed(pairs: Pairs) -> dict[str, list[str]]:
+        return {"columns": [c for c, _ in sorted(pairs)], "labels": [x for _, x in sorted(pairs)]}
+
+    others = vocabulary.others
+    return {"close": listed(vocabulary.close), "others": None if others is None else listed(others)}
+
+
+def restore_vocabulary(stored: Any) -> Vocabulary:
+    """Files of version 1 have none."""
+
+    def pairs(key: str) -> Pairs:
+        columns, labels = (texts(field(stored, key, dict), each) for each in ("columns", "labels"))
+        require(len(columns) == len(labels), "a label has no column")
+        return frozenset(zip(columns, labels, strict=True))
+
+    if stored is None:
+        return Vocabulary()
+    return Vocabulary(pairs("close"), None if field(stored, "others") is None else pairs("others"))
 
 
 def store_labels(column: pl.Series) -> dict[str, Any]:
