@@ -64,7 +64,7 @@ class NumberColumn:
             if self.percent is not False:
                 self._one_scale(np.zeros(len(values), bool), np.abs(values) > 0, refuse)
             if self.mark != "." and cells.dtype.is_float():
-                self._agree(".", np.abs(values - np.rint(values.clip(-1e18, 1e18))) > 0, refuse)
+                self._agree(".", np.floor(values) < values, refuse)
         else:
             refuse(cells.is_not_null().to_numpy(), "but a number is needed. Convert the column.")
             values = np.full(len(cells), np.nan)

@@ -211,17 +211,17 @@ class _Splitter:
 
     def _without_na(self, name: str, labels: pl.Series) -> pl.Series:
         """Make R's bare NA null. Among codes such as EU it is a place, unless the file is R's."""
-        if not labels.str.ends_with("NA").any():
+        bare = labels.is_in(["NA", " NA"]).fill_null(False)
+        if not bare.any():
             return labels
-        bare = labels.str.strip_chars_start().is_in(["NA"]).fill_null(False)
-        if name not in self.has_codes and bare.any():
+        if name not in self.has_codes:
             others = labels.filter(~bare).str.strip_chars()
             self.has_codes[name] = (
                 not self.header.quoted
                 and others.str.contains(REGION_CODE).any()
                 and others.str.contains(r"^[A-Z]*$").all()
             )
-        return labels if self.has_codes.get(name, True) else labels.set(bare, None)
+        return labels if self.has_codes[name] else labels.set(bare, None)
 
     def _bad_quote(self, line: int) -> DataError:
         return DataError(

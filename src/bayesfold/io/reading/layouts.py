@@ -125,6 +125,8 @@ def _with_row_names(
         ways.append(replace(header, aligned=WORDS))
     quoted = header.quoted and all(row.startswith('"') for row in rows)
     for way in (way for way in ways if quoted or way.aligned in (PHRASES, WORDS)):
+        if len(_cells(rows[0], way.separator, way.aligned)) <= len(header.cells):
+            continue
         split = [_cells(row, way.separator, way.aligned) for row in rows]
         firsts = {cells[0] for cells in split if len(cells) == len(header.cells) + 1}
         if len(firsts) < len(rows):

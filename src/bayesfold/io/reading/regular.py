@@ -55,26 +55,24 @@ def regular_cells(
 
 def _is_rectangle(data: bytes, separator: int, width: int) -> bool:
     """Tell whether each line has `width` cells, with quotes only around whole cells."""
-    codes = np.frombuffer(data, np.uint8)
     quoted = QUOTE in data
     if width == 1 and not quoted:
         return separator not in data
-    is_mark = (codes == separator) | (codes == NEWLINE)
+    marks = data.translate(None, bytes(set(range(256)) - {separator, NEWLINE, QUOTE}))
     if quoted:
-        is_quote = codes == QUOTE
-        quotes = np.flatnonzero(is_quote)
-        is_mark |= is_quote
+        codes = np.frombuffer(data, np.uint8)
+        quotes = np.flatnonzero(codes == QUOTE)
         # The block ends with a newline, which at index -1 also stands before its first byte.
-        if not (is_mark[quotes[::2] - 1].all() and is_mark[quotes[1::2] + 1].all()):
+        for beside in codes.take(quotes[::2] - 1), codes.take(quotes[1::2] + 1):
+            if not ((beside == separator) | (beside == NEWLINE) | (beside == QUOTE)).all():
+                return False
+        found = np.frombuffer(marks, np.uint8)
+        inside = np.logical_xor.accumulate(found == QUOTE)
+        if (inside & (found == NEWLINE)).any():
             return False
-    marks = codes.take(np.flatnonzero(is_mark))
-    if quoted:
-        inside = np.logical_xor.accumulate(marks == QUOTE)
-        if (inside & (marks == NEWLINE)).any():
-            return False
-        marks = marks[~inside & (marks != QUOTE)]
+        marks = found[~inside & (found != QUOTE)].tobytes()
     row = bytes([separator] * (width - 1) + [NEWLINE])
-    return marks.tobytes() == row * (len(marks) // width)
+    return marks == row * (len(marks) // width)
 
 
 def _has_filler(data: bytes, header: Row) -> bool:

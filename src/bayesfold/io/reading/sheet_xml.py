@@ -50,7 +50,7 @@ def survey(content: bytes, sheet: str, where: str) -> dict[int, list[int]]:
                 if len(places):
                     corners += [places.row(places[by].arg_max() or 0) for by in places.columns]
                 for letters, row, rest, value in (
-                    FORMULA.findall(xml) if re.search(r"[<:]f\b", xml) else ()
+                    FORMULA.findall(xml) if "<f" in xml or ":f" in xml else ()
                 ):
                     if stale and value == "0":
                         zero[letters].append(int(row))

@@ -74,7 +74,7 @@ def _running_total(part: _Part) -> int | None:
         if np.isnan(values[row]):
             values = np.nan_to_num(values)
             row = int(values.argmax())
-        if part.start + row >= WINDOW_ROWS and values[row] > 0:
+        if part.start + row >= WINDOW_ROWS and values[row] > max(above, 0) / 2:
             with np.errstate(all="ignore"):
                 if np.isclose(values[row], above + values[:row].sum(), rtol=1e-6, atol=0):
                     return part.start + row
