@@ -4,6 +4,8 @@ import datetime
 import decimal
 import json
 import os
+import subprocess
+import sys
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -52,6 +54,14 @@ def test_unused_columns_of_a_sheet(book):
     book.worksheets()[0].write("D9000", " ")
     book.close()
     assert values(book.filename) == [7, 9]
+
+
+def test_the_reader_prints_nothing(book):
+    book.close()
+    code = "import sys, bayesfold as bf; bf.Belief(*sys.argv[2:]).update(bf.read(sys.argv[1]))"
+    model = "m ~ Normal(0, 9)", "y ~ Normal(m, 1)"
+    done = subprocess.run([sys.executable, "-c", code, book.filename, *model], capture_output=True)
+    assert (done.returncode, done.stderr) == (0, b"")
 
 
 def test_a_stray_cell(book):

@@ -76,7 +76,8 @@ class NumberColumn:
 
         text = cells.fill_null("").str.strip_chars().str.to_lowercase()
         is_word = text.is_in(list(WORDS)).to_numpy()
-        words = text.replace_strict(WORDS, default=None, return_dtype=pl.Float64).to_numpy()
+        words = np.full(len(text), np.nan)
+        words[is_word] = text.filter(is_word).replace_strict(WORDS, return_dtype=pl.Float64)
         if is_word.all():
             return words
         text = text.str.replace_all("\u2212", "-", literal=True)

@@ -30,7 +30,7 @@ REGION_CODE = r"^([A-Z]{2}|APAC|EMEA|LATAM)$"
 
 def delimited_tables(name: str, blocks: Iterator[Block], needs: Needs) -> Iterator[Table]:
     """Yield the rows below the header."""
-    csv.field_size_limit(max(csv.field_size_limit(), 2 * LINE_CHARACTERS))
+    csv.field_size_limit(max(csv.field_size_limit(), LINE_CHARACTERS))
     head: list[Block] = []
     for block in blocks:
         head.append(block)
@@ -65,8 +65,6 @@ class _Splitter:
     def tables(self, blocks: Iterable[Block]) -> Iterator[Table]:
         for block in blocks:
             data = tabbed(block.data, self.header.aligned) if self.header.aligned else block.data
-            if self.needs.labels and b'"' in data:
-                data = QUOTED_NA.sub(b'"NA "', data)  # the padding keeps it apart from a bare NA
             if self.unfinished:
                 block = replace(block, line=self.unfinished.line)
                 data, self.unfinished = self.unfinished.data + data, None
@@ -95,6 +93,9 @@ class _Splitter:
         parsed = parse_regular(block.data, self.header, set(self.positions.values()), numeric)
         if parsed is None:
             return None
+        has_na = any((parsed[self.positions[name]] == "NA").any() for name in self.needs.labels)
+        if has_na and (padded := _pad_quoted_na(block)) != block:
+            return self._regular(padded)
         self.started, self.plain = True, self.plain or not hashes
         columns = {name: parsed[at] for name, at in self.positions.items()}
         size = len(next(iter(parsed.values())))
@@ -107,7 +108,7 @@ class _Splitter:
         width = len(self.header.cells)
         rows: list[list[str]] = []
         lines: list[int] = []
-        for line, cells, quoted in self._records(block):
+        for line, cells, quoted in self._records(_pad_quoted_na(block)):
             if not "".join(cells).strip() and not (width == 1 and quoted):
                 if width == 1 and self.started:
                     self.gap = range(self.gap.start if self.gap else line, line + 1)
@@ -129,7 +130,8 @@ class _Splitter:
 
         def every(chosen: Ints) -> Iterator[tuple[str, pl.Series]]:
             picked = [rows[row] for row in chosen.tolist()]
-            return ((name, column(at, picked)) for at, name in enumerate(self.header.cells))
+            names = self.header.cells[: max(map(len, picked), default=0)]
+            return ((name, column(at, picked)) for at, name in enumerate(names))
 
         columns = {name: column(at, rows) for name, at in self.positions.items()}
         return self._table(columns, lines, block, every)
@@ -154,7 +156,7 @@ class _Splitter:
             except csv.Error:
                 if reader.line_num == at + 1 and text.count('"') % 2 == 0:
                     cells = next(split([text]))  # as in "Bob" said: the quotes close in the line
-                elif reader.line_num < len(lines) or len(block.data) > 2 * LINE_CHARACTERS:
+                elif reader.line_num < len(lines) or sum(map(len, lines[at:])) > LINE_CHARACTERS:
                     raise self._bad_quote(line) from None
                 else:
                     self.unfinished = Block("".join(lines[at:]).encode(), line, block.done)
@@ -228,6 +230,11 @@ class _Splitter:
             f"{self.name}, line {line}: a cell opens with a quote but does not end with one. "
             'Close it, and write any quote inside it as "".'
         )
+
+
+def _pad_quoted_na(block: Block) -> Block:
+    """Keep a quoted "NA" apart from a bare one, by padding that labels lose later."""
+    return replace(block, data=QUOTED_NA.sub(b'"NA "', block.data))
 
 
 def _lines_with_hash(data: bytes) -> int:

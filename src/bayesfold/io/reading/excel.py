@@ -14,7 +14,7 @@ from bayesfold.arrays import Ints
 from bayesfold.errors import DataError, suggestion
 from bayesfold.io.reading.cells import CALCULATE
 from bayesfold.io.reading.files import DataFile
-from bayesfold.io.reading.headers import HEAD_ROWS, Row, find_columns, find_header, held
+from bayesfold.io.reading.headers import HEAD_ROWS, RIVAL_ROWS, Row, find_columns, find_header, held
 from bayesfold.io.reading.sheet_xml import survey
 from bayesfold.io.reading.tables import Table, first_line_of, names_in
 from bayesfold.observations.batches import Needs
@@ -78,7 +78,8 @@ def _choose_sheet(
         formulas = survey(content, name, f"{file_name}, sheet {name}")
         loaded = book.load_sheet(name, header_row=None, skip_rows=0, dtypes="string")
         text = loaded.to_polars()
-        head = enumerate(text.head(HEAD_ROWS).fill_null("").iter_rows(), 1)
+        first = text.head(HEAD_ROWS).iter_rows(buffer_size=RIVAL_ROWS)
+        head = enumerate(([cell or "" for cell in row] for row in first), 1)
         if header := find_header((Row(cells, row, row) for row, cells in head), names):
             margin = loaded.selected_columns[0].absolute_index
             sheets.append(_Sheet(name, text, header, margin, formulas))
@@ -107,7 +108,8 @@ def _table(book: fastexcel.ExcelReader, sheet: _Sheet, needs: Needs, where: str)
                 f"{CALCULATE}"
             )
     body = sheet.text.slice(top)
-    filled = body.select(pl.any_horizontal(pl.all().str.contains(r"\S"))).to_series()
+    used = [at for at, cells in enumerate(sheet.text) if cells.null_count() < len(cells)]
+    filled = body[:, used].select(pl.any_horizontal(pl.all().str.contains(r"\S"))).to_series()
     kept = filled.arg_true().to_list()
     if not kept:
         return None
@@ -133,7 +135,7 @@ def _table(book: fastexcel.ExcelReader, sheet: _Sheet, needs: Needs, where: str)
                 return [body[kept, columns[0]]]
             return typed(columns[: len(columns) // 2]) + typed(columns[len(columns) // 2 :])
 
-    stored, columns = typed(list(range(body.width))), {}
+    stored, columns = dict(zip(used, typed(used), strict=True)), {}
     for name, at in positions.items():
         cells = stored[at]
         if cells.dtype == pl.String and name not in needs.labels:
@@ -149,7 +151,7 @@ def _table(book: fastexcel.ExcelReader, sheet: _Sheet, needs: Needs, where: str)
         return f"{where}, row {top + kept[row] + 1}"
 
     def every(rows: Ints) -> Iterator[tuple[str, pl.Series]]:
-        return zip(sheet.header.cells, (column.gather(rows) for column in stored), strict=True)
+        return ((sheet.header.cells[at], cells.gather(rows)) for at, cells in stored.items())
 
     return Table(columns, len(kept), place, 1.0, every, custom=None)
 

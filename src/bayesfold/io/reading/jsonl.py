@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 KEY = r'"[^"]*"\s*:'
 SAMPLE_BYTES = 1 << 16
 MANY_KEYS = 200  # Polars would give every line room for each, which is ruinous if ids are keys
+MAX_CELLS = 50_000_000  # keys times lines; a block holds under a million values
 STRING_OR_NAN = re.compile(rb'("(?:[^"\\\n]|\\.)*")|\bNaN\b')
 
 
@@ -79,6 +80,11 @@ def _line_by_line(name: str, block: Block) -> _Parsed:
                 'object a line, such as {"y": 1.5}, with null for a missing value.'
             )
     keys = dict.fromkeys(key for each in objects for key in each)
+    if len(keys) * len(objects) > MAX_CELLS:
+        raise DataError(
+            f"{name} has {len(keys):,} different keys in {len(objects):,} lines. Keys are columns, "
+            "so write the names that vary as values, or inside an object of their own."
+        )
 
     def cells(rows: Ints) -> Iterator[tuple[str, pl.Series]]:
         chosen = [objects[row] for row in rows.tolist()]

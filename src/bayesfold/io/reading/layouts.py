@@ -5,6 +5,7 @@ from __future__ import annotations
 import csv
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from bayesfold.errors import DataError
@@ -16,7 +17,7 @@ from bayesfold.observations.words import SHEET_ERRORS
 
 SEPARATORS = ",;\t|"
 TAB = "\t"  # also stands in where the header has no separator, so that 1,5 stays one cell
-MAX_COLUMNS = 100_000  # six times what a spreadsheet holds
+MAX_COLUMNS = 50_000  # three times what a spreadsheet holds
 
 # What a cell is, where columns are aligned: up to a tab, up to two spaces, or up to one.
 QUOTED = r'"(?:[^"\\]|\\.|"")*"'
@@ -80,11 +81,13 @@ def _splittings(lines: Sequence[str], names: Sequence[str]) -> Iterator[Row]:
         for separator in SEPARATORS:
             rest = [text + "\n", *([] if commented else ended[at + 1 :])]
             reader = csv.reader(rest, delimiter=separator, skipinitialspace=True)
-            rows.append(Row(next(reader), at + 1, at + reader.line_num, separator, rank=rank))
-        if not all(row.width for row in rows):
+            with suppress(csv.Error):  # a title's stray quote can run on past csv's limit
+                rows.append(Row(next(reader), at + 1, at + reader.line_num, separator, rank=rank))
+        if not rows or not all(row.width for row in rows):
             continue
         yield from (row for row in rows if len(row.cells) > 1 or row.separator == TAB)
-        if re.search("[,;|]", re.sub(r'"[^"]*"', "", text)):
+        bare = re.sub(r'"[^"]*"', "", text)
+        if re.search("[,;|]", bare) or len(bare.split(None, MAX_COLUMNS)) > MAX_COLUMNS:
             continue
         spaced = [
             Row(_cells(text, TAB, aligned), at + 1, at + 1, TAB, aligned, min(rank, Rank.SPACED))
