@@ -3,7 +3,7 @@ BIN := .venv/bin
 
 BENCH_PYTHON ?= python3.12
 
-.PHONY: demo test bench calibrate
+.PHONY: demo test test-lowest bench calibrate
 
 demo: .venv/installed
 	$(BIN)/bayesfold update examples/challenger.toml examples/challenger.csv --prob "b < 0"
@@ -15,6 +15,9 @@ test: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/pytest -q -n 2
 
+test-lowest: .venv-lowest/installed
+	.venv-lowest/bin/pytest -q -n 2
+
 bench: .venv-bench/installed
 	.venv-bench/bin/python -m benchmarks speed groups tables streams files breadth
 
@@ -25,6 +28,13 @@ calibrate: .venv/installed-dev
 .venv-bench/installed: pyproject.toml
 	$(BENCH_PYTHON) -m venv .venv-bench
 	.venv-bench/bin/pip install --quiet --editable ".[bench]"
+	touch $@
+
+# Each "name>=version" in pyproject.toml is held at that version. Some have wheels only up to 3.12.
+.venv-lowest/installed: pyproject.toml
+	$(PYTHON) -m venv --clear .venv-lowest
+	sed -nE 's/.*"([a-z-]+)(\[[a-z,]+\])?>=([0-9.]+)".*/\1==\3/p' $< > .venv-lowest/lowest.txt
+	.venv-lowest/bin/pip install --quiet --constraint .venv-lowest/lowest.txt --editable ".[dev]"
 	touch $@
 
 $(BIN)/python:
