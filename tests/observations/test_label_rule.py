@@ -132,6 +132,19 @@ def test_blanks_are_missing_in_frames_and_files(kind, tmp_path):
         assert (groups.labels.rows(), groups.skipped) == ([("NA",)], 3)
 
 
+@pytest.mark.parametrize("length", "DMQYW")
+def test_periods_in_parquet(length, tmp_path):
+    frame = pd.DataFrame(rows(pd.period_range("1969-11-30", periods=3, freq=length)))
+    frame.to_parquet(path := tmp_path / "rows.parquet")
+    assert bf.Belief("p ~ Beta(1, 1)", "y ~ Bernoulli(p)").update(bf.read(path)).rows == 3
+    for data in (bf.read(path), pl.read_parquet(path)):
+        if length == "W":
+            with pytest.raises(bf.DataError, match="text"):
+                COIN.update(data)
+        else:
+            assert COIN.update(frame).update(data).summary()["rows"].to_list() == [2, 2, 2]
+
+
 def test_ids_that_became_floats_are_refused():
     with pytest.raises(bf.DataError, match="integers or text"):
         COIN.update(rows(pd.Series([ID, ID + 1, None], dtype=float)), missing="skip")

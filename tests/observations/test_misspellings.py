@@ -87,6 +87,11 @@ def test_a_slip_in_a_row_to_predict(slip, meant, tmp_path):
             resumed(before, tmp_path).predict({"arm": ["placebo", slip]})
 
 
+def test_a_slip_in_an_observed_label():
+    with pytest.raises(bf.DataError, match="Did you mean blue"):
+        bf.Belief('p ~ Dirichlet({"red": 1, "blue": 1})', "c ~ Categorical(p)").update("bleu")
+
+
 def test_very_many_labels_are_not_kept_but_a_slip_still_shows(tmp_path):
     arms = [f"user{n}" for n in range(2 * MAX_LABELS)]
     belief = resumed(model("asprin").update({"arm": arms, "y": [0] * len(arms)}), tmp_path)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import datetime
 import decimal
 import enum
+import json
 import numbers
 from collections.abc import Collection, Iterator
 from contextlib import suppress
@@ -40,6 +41,29 @@ def _unwrapped(column: Any) -> Any:
         if getattr(column.type, "extension_name", "").startswith("pandas."):
             return column.to_pandas()
     return column
+
+
+def without_extension(column: pl.Series) -> pl.Series:
+    """A column of a plain type. pandas stores a period as a count from 1970, which gets its text.
+
+    Periods of other lengths become nested, which no model can read.
+    """
+    import polars as pl
+
+    if not isinstance(kind := column.dtype, pl.Extension):
+        return column
+    stored = column.ext.storage()
+    if kind.ext_name() != "pandas.period":
+        return stored
+    count = pl.first()
+    forms = {
+        "D": count.cast(pl.Date),
+        "M": pl.date(1970 + count // 12, count % 12 + 1, 1).dt.to_string("%Y-%m"),
+        "Q-DEC": pl.format("{}Q{}", 1970 + count // 4, count % 4 + 1),
+        "Y-DEC": (1970 + count).cast(pl.String),
+    }
+    form = forms.get(json.loads(kind.ext_metadata() or "{}").get("freq"), pl.struct(count))
+    return stored.to_frame().select(form.alias(column.name)).to_series()
 
 
 def _array(name: str, column: Any) -> np.ndarray:
@@ -90,9 +114,9 @@ def as_labels(name: str, column: Any) -> pl.Series:
     ):
         column = column.astype(object)  # NumPy would make floats of pandas' integers with gaps
     if isinstance(column, pl.Series):
-        series = column.alias(name)
+        series = without_extension(column.alias(name))
     elif hasattr(column, "to_pylist"):
-        series = pl.Series(name, column)
+        series = without_extension(pl.Series(name, column))
     elif (array := _array(name, column)).dtype.kind == "O" or isinstance(column, list | tuple):
         series = _from_cells(name, column if isinstance(column, list | tuple) else array.tolist())
     else:

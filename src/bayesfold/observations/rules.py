@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from bayesfold.arrays import Floats
-from bayesfold.errors import DataError, ImpossibleRow
+from bayesfold.errors import DataError, ImpossibleRow, suggestion
 from bayesfold.model.distributions import Requirement
 from bayesfold.model.expression import ONE, Expr, every, number
 from bayesfold.model.functions import times
@@ -60,7 +60,14 @@ class RowRules:
         if failures:
             row, broken = min(failures)
             cells = self._cells(batch, rules[broken].subject, row)
-            raise rules[broken].error(f"{batch.place(row)}: {cells}, but {rules[broken].reason}.")
+            codings = self.model.likelihood.codings
+            hints = "".join(
+                suggestion(str(batch.labels[codings[key].column][row]), codings[key].labels)
+                for key in rules[broken].subject & codings.keys()
+                if len(codings[key].labels) > 1 and values[key][row] < 0
+            )
+            problem = f"{cells}, but {rules[broken].reason}.{hints}"
+            raise rules[broken].error(f"{batch.place(row)}: {problem}")
         for requirement in self._mixed:
             if requirement.value.columns <= values.keys():
                 self._check_argument(requirement, batch, values)

@@ -14,6 +14,7 @@ from bayesfold.errors import DataError
 from bayesfold.io.reading.files import DataFile
 from bayesfold.io.reading.headers import find_columns
 from bayesfold.io.reading.tables import Table, first_line_of
+from bayesfold.observations.columns import without_extension
 
 if TYPE_CHECKING:
     import polars as pl
@@ -66,7 +67,7 @@ def _collected(query: pl.LazyFrame) -> pl.DataFrame:
     import polars as pl
 
     with _any_time_zone():
-        frame = query.collect()
+        frame = pl.DataFrame(list(map(without_extension, query.collect())))
         return frame.with_columns(
             frame[name].to_physical().cast(pl.Datetime(kind.time_unit, "UTC"))
             for name, kind in frame.schema.items()
