@@ -88,7 +88,7 @@ def test_tails_of_one_parameter_keep_their_size(case):
         ("a ~ Normal(4, 1)", "1 / a", math.nan, math.inf),
         ("a ~ Normal(5, 1); b ~ Normal(4, 1)", "a / b", math.nan, math.inf),
         ("a ~ Cauchy(0, 1); b ~ Normal(0, 1)", "a + b", math.nan, math.inf),
-        ("a ~ StudentT(30, 0, 0.1)", "exp(a)", math.inf, math.inf),
+        ("a ~ StudentT(5, 0, 0.1)", "exp(a)", math.inf, math.inf),
         (GAMMA, "exp(g)", 8, math.inf),
         ("k ~ Geometric(0.5)", "2**k", math.inf, math.inf),
         ("k ~ Poisson(2)", "4**k", math.exp(6), math.sqrt(math.exp(30) - math.exp(12))),

@@ -115,7 +115,7 @@ def test_moments_that_do_not_exist():
     assert groups["p[C] / p[A]"].mean() == np.inf
     assert groups["p[C] / p[B]"].mean() == pytest.approx(6 / 22 * 21, rel=1e-3)
     assert groups["p[C] / p[B]"].std() == np.inf
-    assert np.isnan(MEANS.update({"g": [0, 1], "y": [9, 9], "s": [1, 1]})["m[0] / m[1]"].mean())
+    assert np.isnan(MEANS.update({"g": [0, 1], "y": [5, 5], "s": [1, 1]})["m[0] / m[1]"].mean())
 
 
 def test_several_parameters_of_each_group_stay_dependent():

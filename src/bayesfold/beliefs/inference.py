@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Set
+from dataclasses import replace
 from functools import cached_property
 from typing import TypeVar
 
@@ -19,9 +20,10 @@ from bayesfold.beliefs.methods import (
     rounded_up,
     too_rough,
 )
-from bayesfold.eliminate.exact import Exact, closed_form
+from bayesfold.eliminate.exact import Exact, Shares, closed_form
 from bayesfold.errors import InferenceError
 from bayesfold.integrate.enumerated import all_cells, cell_count
+from bayesfold.integrate.family_moments import normalise
 from bayesfold.integrate.posterior import Posterior
 from bayesfold.integrate.problem import MAX_AXES, Exhausted, Work
 from bayesfold.integrate.quadrature.solve import Quadrature
@@ -30,13 +32,13 @@ from bayesfold.integrate.targets.target import ModelTarget
 from bayesfold.laws.known import atoms, axis_for
 from bayesfold.laws.law import Law, Moments
 from bayesfold.model.distributions import Distribution
-from bayesfold.model.expression import Expr, every, parameter
+from bayesfold.model.expression import Expr, every, parameter, substitute
 from bayesfold.model.functions import where
-from bayesfold.model.model import Model
+from bayesfold.model.model import Model, build_model
 from bayesfold.model.program import evaluate
 from bayesfold.model.ranges import Range
 from bayesfold.model.reader import Scope
-from bayesfold.observations.plan import Plan
+from bayesfold.observations.plan import Plan, make_plan
 from bayesfold.observations.summary import Rows, Summary
 from bayesfold.progress import progress
 from bayesfold.questions.averages import WORST_ERROR, Averager
@@ -158,6 +160,9 @@ class Inference:
         """The distribution of an expression in the parameters."""
         if expression.op == "parameter":
             return self.marginal(expression.value)
+        if len(expression.parameters) > 1 and isinstance(self.posterior, Shares):
+            sticks, shares = self.broken(expression.parameters)
+            return sticks.law(text, substitute(expression, shares))
         prior = self.model.prior
         expression = with_ties(
             expression, {each.name for each in prior.parameters if each.discrete}
@@ -181,6 +186,17 @@ class Inference:
             values = evaluate(expression, averager.values(cloud))[cloud.weights > 0]
             return atoms(merged(question.checked(values)), cloud.weights[cloud.weights > 0])
         return self.joint_law(question)
+
+    def broken(self, used: Set[str]) -> tuple[Inference, dict[Expr, Expr]]:
+        """For a Dirichlet: an ordinary belief, and the `used` shares in its parameters."""
+        assert isinstance(self.posterior, Shares)
+        laws, shares = self.posterior.sticks(used)
+        prior = self.model.prior
+        own = (replace(p, distribution=laws[p.name]) for p in prior.parameters if p.name in laws)
+        model = build_model("", None, None, {}, normalise)
+        model = replace(model, prior=replace(model.prior, parameters=tuple(own)))
+        plan = make_plan(model.likelihood)
+        return Inference(model, plan, Summary.empty(plan), self.tol), shares
 
     def joint_law(self, question: Question) -> Law:
         return Joint(question, self.averager)

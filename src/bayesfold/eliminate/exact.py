@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 
 import numpy as np
 from scipy import special
 
 from bayesfold.arrays import EPSILON, Floats
 from bayesfold.eliminate.conjugate import Conjugate, conjugate, powers
-from bayesfold.integrate.posterior import CLOUD_POWERS, Posterior
+from bayesfold.integrate.posterior import Posterior
 from bayesfold.integrate.quadrature.draws import line_points
 from bayesfold.integrate.refusals import improper
-from bayesfold.integrate.weighted_points import WeightedPoints, quasi_points
+from bayesfold.integrate.shifted_lattices import widening
+from bayesfold.integrate.weighted_points import WeightedPoints
 from bayesfold.laws.known import Known
 from bayesfold.laws.law import Law
-from bayesfold.model.distributions import Plain, plain
-from bayesfold.model.expression import ZERO, Expr, column, number, parameter, substitute
+from bayesfold.model.distributions import Distribution, Plain, plain
+from bayesfold.model.expression import ONE, ZERO, Expr, column, number, parameter, substitute
 from bayesfold.model.model import Model
 from bayesfold.model.operations import log_rising
 from bayesfold.model.prior import Simplex
@@ -27,7 +28,6 @@ from bayesfold.observations.plan import Plan
 from bayesfold.observations.summary import Summary
 from bayesfold.threads import quietly
 
-WIDENING = 0.8  # shared out among the dimensions
 LEAST_ERROR = 1e-11  # of SciPy's quantile functions, in sds
 ROUNDINGS = 8 * EPSILON  # the relative error of each large term
 
@@ -37,6 +37,7 @@ class Exact(Posterior):
 
     method = "exact"
     evaluations = 0
+    factored = True
 
     def __init__(self, laws: Sequence[Law], log_mass: Floats, rounding: Floats) -> None:
         self.laws, self.dimensions, self.log_mass, self._rounding = (
@@ -68,14 +69,24 @@ class Exact(Posterior):
     def point_sets(self) -> Iterator[WeightedPoints]:
         if self.dimensions == 1:
             yield from line_points(self.laws[0])
-        yield from (quasi_points(self._widened, self.dimensions, power) for power in CLOUD_POWERS)
+        yield from super().point_sets()
 
-    def _widened(self, uniforms: Floats) -> tuple[Floats, Floats]:
-        """More points in the tails, with less weight, so that a heavy one shows in the error."""
-        scores, factor = special.ndtri(uniforms), 1 + WIDENING / self.dimensions
-        wide = np.clip(special.ndtr(factor * scores), 1e-15, 1 - 1e-15)
-        points, log_weights = self.transport(wide)
-        return points, log_weights + (1 - factor**2) * (scores**2).sum(axis=0) / 2
+    def transport(self, uniforms: Floats) -> tuple[Floats, Floats]:
+        return independent_points(self.laws, uniforms, self.dimensions)
+
+    def draw(self, count: int, rng: np.random.Generator) -> Floats:
+        first = np.zeros((count, 1), dtype=int)
+        return np.reshape([law.draw(first, rng) for law in self.laws], (self.dimensions, count))
+
+
+def independent_points(
+    laws: Sequence[Law], uniforms: Floats, dimensions: int
+) -> tuple[Floats, Floats]:
+    """Some of that many axes of a transport, with more points in the tails, and less weight."""
+    factor = widening(dimensions)
+    scores = special.ndtri(uniforms)
+    points = [law.at_scores(factor * each) for law, each in zip(laws, scores, strict=True)]
+    return np.reshape(points, uniforms.shape), (1 - factor**2) * (scores**2).sum(axis=0) / 2
 
 
 class Shares(Exact):
@@ -92,7 +103,7 @@ class Shares(Exact):
             np.array(_each_group(list(counts.values()), size)).T,
             np.array(simplex.weights),
         )
-        self.weights = prior + seen
+        self.names, self.weights = names, prior + seen
         total, share = self.weights.sum(axis=1), plain("Beta", column("a"), column("b"))
         laws = [Known(share, {"a": each, "b": total - each}, size) for each in self.weights.T]
         whole = log_rising(prior.sum(), seen.sum(axis=1))
@@ -100,21 +111,27 @@ class Shares(Exact):
             laws, log_rising(prior, seen).sum(axis=1) - whole, 2 * ROUNDINGS * np.abs(whole)
         )
 
+    def sticks(self, used: Set[str]) -> tuple[dict[str, Distribution], dict[Expr, Expr]]:
+        """Independent Betas, and in terms of them the `used` shares, whose names they take.
+
+        Each share is a part of what the earlier ones left. The largest comes last, so that what is
+        left keeps its digits.
+        """
+        weights = dict(zip(self.names, self.weights[0].tolist(), strict=True))
+        laws: dict[str, Distribution] = {}
+        shares, left = {}, ONE
+        for name in sorted(used, key=lambda each: (weights[each], each)):
+            own, leaf = weights.pop(name), parameter(name)
+            shares[leaf], left = left * leaf if weights else left, left * (1 - leaf)
+            if weights:
+                laws[name] = plain("Beta", number(own), number(sum(weights.values())))
+        return laws, shares
+
     def transport(self, uniforms: Floats) -> tuple[Floats, Floats]:
-        # Break a stick: each share takes a Beta-distributed part of what the earlier ones left.
-        weights = self.weights[0]
-        later = np.cumsum(weights[:0:-1])[::-1]
-        laws = [
-            Known(plain("Beta", number(a), number(b))) for a, b in zip(weights, later, strict=False)
-        ]
-        first = np.zeros(uniforms.shape[1], dtype=int)
-        parts = np.array(
-            [law.body.quantile(first, u) for law, u in zip(laws, uniforms, strict=False)]
-        )
-        ones = np.ones((1, uniforms.shape[1]))
-        return np.vstack([parts, ones]) * np.vstack(
-            [ones, np.cumprod(1 - parts, axis=0)]
-        ), 0 * ones[0]
+        """Shares of independent Gammas."""
+        laws = [Known(plain("Gamma", number(each), ONE)) for each in self.weights[0]]
+        points, log_weights = independent_points(laws, uniforms, self.dimensions)
+        return points / points.sum(axis=0), log_weights
 
     @quietly
     def log_density(self, point: Sequence[Floats]) -> Floats:

@@ -8,10 +8,9 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from bayesfold.arrays import Floats, Ints
-from bayesfold.integrate.weighted_points import WeightedPoints, quasi_points
+from bayesfold.integrate.shifted_lattices import lattice_rules
+from bayesfold.integrate.weighted_points import WeightedPoints
 from bayesfold.laws.law import Law, Moments
-
-CLOUD_POWERS = (10, 13, 16, 18, 19)  # each quasi-random replicate has 2 ** power points
 
 
 class Posterior(ABC):
@@ -25,6 +24,7 @@ class Posterior(ABC):
     dimensions: int
     log_mass: Floats
     failures: Mapping[int, str] = {}
+    factored = False  # whether it is a product of independent parts, each with a cheap transport
 
     @property
     @abstractmethod
@@ -57,8 +57,7 @@ class Posterior(ABC):
 
     def point_sets(self) -> Iterator[WeightedPoints]:
         """Ever larger sets of weighted points."""
-        for power in CLOUD_POWERS:
-            yield quasi_points(self.transport, self.dimensions, power)
+        yield from lattice_rules(self.transport, self.dimensions)
 
     def draw(self, count: int, rng: np.random.Generator) -> Floats:
         """Independent draws, shaped (axes, count). Weighted points are resampled from many more."""

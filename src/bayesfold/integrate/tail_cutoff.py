@@ -33,7 +33,7 @@ def beyond_gap(log_terms: Floats, log_shares: Floats, log_body: Floats | float) 
     """
     so_far = np.logaddexp(np.logaddexp.accumulate(log_terms, axis=-1), log_body)
     further = np.maximum.accumulate(log_shares[..., ::-1], axis=-1)[..., ::-1]
-    gaps = (log_terms <= so_far + LOG_GAP) & (further < LOG_GAP)
+    gaps = (log_terms - so_far <= LOG_GAP) & (further < LOG_GAP)
     return np.asarray(np.logical_or.accumulate(gaps, axis=-1))
 
 

@@ -7,12 +7,12 @@ from contextlib import suppress
 from functools import cached_property
 
 import numpy as np
-from scipy import special
 
 from bayesfold.arrays import Floats, Ints, sums_by
 from bayesfold.laws.axes import Axis
 from bayesfold.laws.inversion import invert
-from bayesfold.laws.law import Law
+from bayesfold.laws.law import LAST_SCORE, Law, Moments
+from bayesfold.laws.tabulated import Tabulated
 from bayesfold.model.distributions import Distribution, Plain
 from bayesfold.model.expression import Expr, column, number
 from bayesfold.model.finite import Choice, Weighted
@@ -23,7 +23,9 @@ from bayesfold.model.ranges import Range, range_of
 from bayesfold.threads import quietly
 
 VALUE = column("#value")  # what a density, a tail or a quantile is asked at
-TABLE_SCORES = np.linspace(-7.0, 7.0, 8_193)
+TABLE_SCORES = np.linspace(
+    -LAST_SCORE, LAST_SCORE, 2_049
+)  # lines between these err by under 1e-4 of an sd
 
 
 def axis_for(distribution: Distribution, ranges: Mapping[str, Range], name: str = "") -> Axis:
@@ -102,9 +104,24 @@ class Known(Law):
         )
 
     @cached_property
-    def body(self) -> Law:
-        tabled = self.size == 1 and not self.axis.discrete and isinstance(self.distribution, Plain)
-        return _Tabled(self.distribution, self.values) if tabled else self
+    @quietly
+    def _table(self) -> Tabulated | None:
+        """Only a plain family is sure to have no gap, across which a table would be wrong."""
+        if self.size > 1 or self.axis.discrete or not isinstance(self.distribution, Plain):
+            return None
+        u = self.axis.coordinate(super().at_scores(TABLE_SCORES))
+        if (
+            not (np.abs(u) < np.inf).all()
+            or u[0] < self.axis.reach[0]
+            or u[-1] > self.axis.reach[1]
+        ):
+            return None
+        moments = Moments(self.mean(), self.sd())
+        return Tabulated(self.axis, moments, u, TABLE_SCORES, np.gradient(TABLE_SCORES, u))
+
+    def at_scores(self, scores: Floats) -> Floats:
+        table = self._table if len(scores) > len(TABLE_SCORES) else None
+        return table.at_scores(scores) if table else super().at_scores(scores)
 
     def closed_form(self, member: int) -> str | None:
         law = self.distribution
@@ -113,25 +130,6 @@ class Known(Law):
         values = [self._compute(argument, np.array([member]))[0] for argument in law.arguments]
         pairs = zip(law.family.arguments, values, strict=True)
         return f"{law.name}({', '.join(f'{name}={value:.12g}' for name, value in pairs)})"
-
-
-class _Tabled(Known):
-    """Very many quantiles at once come from a table, to about 1e-7 of an sd."""
-
-    @quietly
-    def quantile(self, members: Ints, q: Floats) -> Floats:
-        if len(q) < 4 * len(TABLE_SCORES):
-            return super().quantile(members, q)
-        table = self.axis.coordinate(
-            super().quantile(members[: len(TABLE_SCORES)], special.ndtr(TABLE_SCORES))
-        )
-        if not np.isfinite(table).all():
-            return super().quantile(members, q)
-        place = (np.clip(special.ndtri(q), -6.999, 6.999) - TABLE_SCORES[0]) / (
-            TABLE_SCORES[1] - TABLE_SCORES[0]
-        )
-        cell = place.astype(int)
-        return np.asarray(self.axis.natural(table[cell] + (place - cell) * np.diff(table)[cell]))
 
 
 def atoms(values: Floats, probabilities: Floats) -> Known:

@@ -6,9 +6,12 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import special
 
 from bayesfold.arrays import Floats, Ints
 from bayesfold.laws.axes import Axis
+
+LAST_SCORE = 7.9  # past this, a probability is too near 1 for a double
 
 
 class Law(ABC):
@@ -42,6 +45,11 @@ class Law(ABC):
     def body(self) -> Law:
         """The same, but tails beyond a probability of 1e-3 may be right only in absolute terms."""
         return self
+
+    def at_scores(self, scores: Floats) -> Floats:
+        """The first member's quantiles at very many normal scores, good enough to average over."""
+        levels = special.ndtr(np.clip(scores, -LAST_SCORE, LAST_SCORE))
+        return self.body.quantile(np.zeros(len(scores), dtype=int), levels)
 
     def closed_form(self, member: int) -> str | None:
         return None

@@ -12,6 +12,7 @@ from bayesfold.threads import quietly
 SCORES = np.linspace(-5.5, 5.5, 221)
 ZOOMS = 4  # each narrows the cells that matter sixteenfold
 MAX_LISTED, DEAR_LISTED = 2_000_000, 5_000  # whole numbers; more are treated as continuous
+SLIVER = 1e-4  # a piece with less probability is within the error, and may be only a ripple
 TILT = 1e-9  # breaks a level density's ties in favour of the centre
 
 
@@ -118,8 +119,10 @@ def highest_density(law: Law, member: int, level: float) -> list[tuple[float, fl
             maxiter=500,
             disp=False,
         )
-        cells, x, _ = profile.ends(height)
+        cells, x, below = profile.ends(height)
         if turn < ZOOMS and len(cells):
             profile.zoom(cells)
+    masses = np.diff(below)[::2]
+    x = x[np.repeat(masses >= min(SLIVER, masses.max()), 2)]
     x = np.round(x) if law.axis.discrete else x
     return list(zip(x[::2].tolist(), x[1::2].tolist(), strict=True))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -15,22 +15,27 @@ from bayesfold.eliminate.exact import Exact
 from bayesfold.errors import AccuracyWarning, InferenceError
 from bayesfold.integrate.posterior import Posterior
 from bayesfold.integrate.problem import Target
+from bayesfold.integrate.shifted_lattices import aligned, lattice_rules
+from bayesfold.integrate.tail_cutoff import LOG_GAP
 from bayesfold.integrate.weighted_points import WeightedPoints
 from bayesfold.laws.law import Law
 from bayesfold.model.expression import Expr
 from bayesfold.model.program import Program
 from bayesfold.observations.tiles import TILE_CELLS
-from bayesfold.questions.far import Rays
+from bayesfold.questions.far import Outskirts
 from bayesfold.questions.features import Features
+from bayesfold.questions.poles import divisors_in, pole_limits
 from bayesfold.questions.ratios import Ratios
 from bayesfold.threads import quietly
 
 WORST_ERROR = 0.03  # past this there is no answer, only a refusal
-INTEGRATE_FROM = 100_000  # points in a cloud, at least, from which integrating afresh is cheaper
+INTEGRATE_FROM = 60_000  # points, times the axes squared, past which integrating afresh is cheaper
 UNTOUCHED = 0.1  # a relative error this large shows that a cloud has missed what matters
 UNDERFLOW = 1e-100  # below about this, the squares that make an error estimate are lost
 BEST_SAMPLE = 1e-5  # no cloud of samples has a smaller error
 RESIZE, RESIZINGS = 10.0, 3  # an average this much below its guess is integrated again, so often
+REMOTE = 1e-20  # a point with less weight may lie beyond a gap, so averages leave it to the paths
+POLE_CELLS = 2_000_000  # rows times points, searched at once
 MARKED_QUERIES = 32  # are enough to tell which features are narrow
 GAP_NODES = 100.0  # a spike between two nodes may hold the weight of this many nodes
 
@@ -38,12 +43,13 @@ GAP_NODES = 100.0  # a spike between two nodes may hold the weight of this many 
 Allowance = Callable[[Ints, Floats], Floats]
 
 
-def fell_short(what: str, error: float, target: float) -> None:
+def fell_short(what: str, error: float, target: float, moment: bool = False) -> None:
     """Say what was reached, or refuse if that is too little."""
     if not error <= WORST_ERROR:
+        remedy = ", and may not exist. Read the median and an interval instead."
         raise InferenceError(
-            f"{what} could not be computed accurately (error {error:.1g}), and may not exist. "
-            "Use the median and an interval, or work from sample()."
+            f"{what} could not be computed accurately (error {error:.1g})"
+            + (remedy if moment else ". Estimate it from sample() instead.")
         )
     message = f"{what} is accurate to {error:.2g}, short of the target {target:.1g}."
     warnings.warn(message, AccuracyWarning, stacklevel=2)
@@ -52,12 +58,13 @@ def fell_short(what: str, error: float, target: float) -> None:
 @dataclass(frozen=True)
 class _Estimate:
     """What one cloud says of each query. `unseen` bounds what lies outside the cloud, and `size`
-    is a finite, positive scale for the value."""
+    is a finite, positive scale for the value. `floor` is as in `Beyond`."""
 
     value: Floats
     error: Floats
     unseen: Floats
     size: Floats
+    floor: Floats
 
 
 class _Best:
@@ -129,6 +136,20 @@ class Averager:
                 return
             yield self._clouds[position]
 
+    def along(self, expression: Expr) -> Averager:
+        """With points that suit the distribution of this one expression."""
+        posterior, program = self.posterior, Program(expression)
+        if not posterior.factored or posterior.dimensions < 3:
+            return self
+        found = replace(self, _clouds=[])
+        transport = aligned(
+            posterior.transport,
+            posterior.dimensions,
+            lambda points: program(dict(zip(self.names, points, strict=True)))[0],
+        )
+        found.source = lattice_rules(transport, posterior.dimensions)
+        return found
+
     def values(self, cloud: WeightedPoints) -> dict[str, Floats]:
         return dict(zip(self.names, cloud.points, strict=True))
 
@@ -148,29 +169,77 @@ class Averager:
         count = max(map(len, rows.values()), default=1)
         best, features = _Best(count, allowed), Features(expression, logarithm)
         may_integrate = self.target is not None and self.integrable
+        if not logarithm and divisors_in(expression):
+            limits = self._poles(expression, rows, count)
+            best.offer(limits, np.where(limits == 0, np.inf, 0))
+            if not len(best.waiting):
+                return best.values
         for cloud in self.point_sets():
             guess = self._estimate(cloud, features, best.of(rows), len(best.waiting))
             rough = best.offer(guess.value, guess.error + guess.unseen)
             # A larger cloud would be too dear, or would still not reach far enough.
-            costly = 8 * len(cloud.weights) > max(INTEGRATE_FROM, 3 * self.posterior.evaluations)
+            most = max(INTEGRATE_FROM * len(self.names) ** 2, 3 * self.posterior.evaluations)
+            costly = 8 * len(cloud.weights) > most
             if (
                 may_integrate
                 and rough.any()
                 and (costly or (guess.unseen > guess.error)[rough].any())
             ):
                 may_integrate = False
-                self._integrate(best, features, rows, guess.size[rough])
+                self._integrate(best, features, rows, guess.size[rough], guess.floor[rough])
             if not len(best.waiting):
                 return best.values
             reached = self.tolerance * best.shortfall
             beyond_samples = best.integrated[best.waiting].all() and reached < BEST_SAMPLE
             if beyond_samples or (not may_integrate and np.isinf(best.errors[best.waiting]).all()):
                 break
-        fell_short(what, reached, self.tolerance)
+        fell_short(what, reached, self.tolerance, moment=not logarithm)
         return best.values
 
+    @quietly
+    def rough_mean(self, expression: Expr, rows: Mapping[str, Floats]) -> Floats:
+        """Over the first points alone, with no error."""
+        cloud, count = next(self.point_sets()), max(map(len, rows.values()), default=1)
+        tiles = self._tiles(cloud, expression, rows, count)
+        return np.concatenate([_near(cloud, cells) @ cloud.weights for _, _, cells in tiles])
+
+    def _tiles(
+        self, cloud: WeightedPoints, expression: Expr, rows: Mapping[str, Floats], count: int
+    ) -> Iterator[tuple[slice, dict[str, Floats], Floats]]:
+        """Some queries at a time, with the values of the leaves and of the expression."""
+        program, size = Program(expression), len(cloud.weights)
+        step, values = max(1, TILE_CELLS // size), self.values(cloud)
+        for start in range(0, count, step):
+            part = slice(start, min(start + step, count))
+            given = values | {name: x[part, None] for name, x in rows.items()}
+            yield part, given, np.broadcast_to(program(given)[0], (part.stop - start, size))
+
+    def _poles(self, expression: Expr, rows: Mapping[str, Floats], count: int) -> Floats:
+        """Only a pole with no gap in the mass before it counts."""
+        cloud = next(self.point_sets())
+        if cloud.replicates == 1:
+            return np.zeros(count)
+        near = cloud.weights > np.exp(LOG_GAP)
+        points, weights = {n: x[near] for n, x in self.values(cloud).items()}, cloud.weights[near]
+        discrete = {name for name, x in points.items() if (x % 1 == 0).all()}
+        if self.target:
+            discrete |= {axis.name for axis in self._outskirts.axes if axis.discrete}
+            far, shares = self._outskirts.reached(self._outskirts.paths_for(expression, rows))
+            points = {name: np.append(x, far[name]) for name, x in points.items()}
+            weights = np.append(weights, shares * weights.max())
+        step = max(1, POLE_CELLS // len(weights))
+        parts = ({n: x[at : at + step] for n, x in rows.items()} for at in range(0, count, step))
+        return np.concatenate(
+            [pole_limits(expression, points, weights, p, discrete) for p in parts]
+        )
+
     def _integrate(
-        self, best: _Best, features: Features, rows: Mapping[str, Floats], sizes: Floats
+        self,
+        best: _Best,
+        features: Features,
+        rows: Mapping[str, Floats],
+        sizes: Floats,
+        floors: Floats,
     ) -> None:
         """The accuracy rests on the `sizes`, which a cloud may have misjudged."""
         assert self.target is not None
@@ -178,11 +247,14 @@ class Averager:
         some = {name: x[::step, None] for name, x in best.of(rows).items()}
         marks = list(features.marks(cloud, self.values(cloud) | some))
         log_mass = self.posterior.log_mass[0]
-        ratios = Ratios(self.target(), log_mass, self.tolerance, lambda: self._rays, marks)
+        ratios = Ratios(self.target(), log_mass, self.tolerance, lambda: self._outskirts, marks)
         for _ in range(1 if features.logarithm else RESIZINGS):
-            if (found := ratios.averages(features, best.of(rows), sizes, best.room)) is None:
+            if (
+                found := ratios.averages(features, best.of(rows), sizes, floors, best.room)
+            ) is None:
                 return
             rough = best.offer(*found, integrated=True)
+            floors = floors[rough]
             guessed, sizes = sizes[rough], (np.abs(found[0]) + found[1])[rough]
             if not (sizes < guessed / RESIZE).any():
                 return
@@ -191,22 +263,22 @@ class Averager:
         self, cloud: WeightedPoints, features: Features, rows: Mapping[str, Floats], count: int
     ) -> _Estimate:
         expression, logarithm = features.expression, features.logarithm
-        program = Program(expression)
-        step, values = max(1, TILE_CELLS // len(cloud.weights)), self.values(cloud)
         found, errors, missed = np.zeros((3, count))
         unseen: Floats = np.zeros(count)
-        for start in range(0, count, step):
-            part = slice(start, start + step)
-            given = values | {name: x[part, None] for name, x in rows.items()}
-            cells = np.broadcast_to(program(given)[0], (len(found[part]), len(cloud.weights)))
-            found[part], errors[part] = cloud.average(np.exp(cells) if logarithm else cells)
+        floors: Floats = np.full(count, -np.inf)
+        for part, given, cells in self._tiles(cloud, expression, rows, count):
+            terms = np.exp(cells) if logarithm else _near(cloud, cells)
+            found[part], errors[part] = cloud.average(terms)
             if cloud.replicates > 1:
                 missed[part] = features.missed(cloud, given, bool(self.target) and self.integrable)
             if logarithm and cloud.smooth_only:
                 missed[part] += _between_nodes(cloud, cells, found[part], errors[part])
         sizes = np.abs(found) + errors + missed
         if self.target and cloud.replicates > 1 and not logarithm:
-            unseen, limits = self._rays.beyond(cloud, list(self.names), expression, rows, count)
+            inner = (cloud.weights > REMOTE) & (cloud.boundary is None or ~cloud.boundary)
+            seen = {name: x[inner] for name, x in self.values(cloud).items()}
+            far = self._outskirts.beyond(seen, expression, rows, count)
+            unseen, limits, floors = far.amount, far.limit, far.floor
             # An infinite value in the cloud may be no more than an overflow.
             unseen = np.where(np.isfinite(sizes) | (not self.integrable), unseen, np.inf)
             errors, unseen = np.where(limits == 0, [np.nan_to_num(errors, posinf=0), unseen], 0)
@@ -216,13 +288,17 @@ class Averager:
             unseen = np.where(errors >= UNTOUCHED * found - UNDERFLOW, cloud.unseen_share, 0.0)
         sizes = np.where(np.isfinite(sizes) & (sizes > 0), sizes, 1.0)
         if len(self.names) == 1:  # a line is integrated sooner than it is sampled
-            return _Estimate(found, errors, unseen + missed, sizes)
-        return _Estimate(found, errors + missed, unseen, sizes)
+            return _Estimate(found, errors, unseen + missed, sizes, floors)
+        return _Estimate(found, errors + missed, unseen, sizes, floors)
 
     @cached_property
-    def _rays(self) -> Rays:
+    def _outskirts(self) -> Outskirts:
         assert self.target is not None
-        return Rays.of(self.target())
+        return Outskirts(self.target())
+
+
+def _near(cloud: WeightedPoints, cells: Floats) -> Floats:
+    return cells if cloud.replicates == 1 else np.where(cloud.weights > REMOTE, cells, 0.0)
 
 
 def _between_nodes(cloud: WeightedPoints, logs: Floats, found: Floats, errors: Floats) -> Floats:

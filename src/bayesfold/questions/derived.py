@@ -10,17 +10,13 @@ import numpy as np
 
 from bayesfold.arrays import Floats, Ints
 from bayesfold.errors import InferenceError
-from bayesfold.integrate.posterior import resample
 from bayesfold.laws.law import Law
-from bayesfold.model.functions import square
+from bayesfold.model.expression import ZERO
 from bayesfold.model.program import evaluate
-from bayesfold.questions.averages import WORST_ERROR, Averager, fell_short
-from bayesfold.questions.poles import has_pole
+from bayesfold.questions.averages import REMOTE, WORST_ERROR, Averager, fell_short
+from bayesfold.questions.moments import TotalMoments
 from bayesfold.questions.question import Question
 from bayesfold.questions.ties import just_past
-
-REMOTE = 1e-30  # a weight at which a NaN may be only an overflow, which the averager can follow
-TYPICAL_POINTS = 8  # from which to look for a pole
 
 
 class Derived(Law):
@@ -30,25 +26,15 @@ class Derived(Law):
         self.question, self.averager, self.axis = question, averager, question.axis
 
     @cached_property
-    def _mean(self) -> Floats:
+    def _moments(self) -> TotalMoments:
         question, averager = self.question, self.averager
         cloud = next(averager.point_sets())
-        picks = resample(cloud.log_weights, TYPICAL_POINTS, np.random.default_rng(0))
-        typical = {name: x[picks] for name, x in averager.values(cloud).items()}
-        if has_pole(question.expression, question.prior, typical):
-            return np.array([np.nan])
         values = evaluate(question.expression, averager.values(cloud)) + 0 * cloud.weights
         question.checked(values[cloud.weights > REMOTE])
         values, weights = values[np.isfinite(values)], cloud.weights[np.isfinite(values)]
-        middle = np.quantile(values, 0.5, weights=weights, method="inverted_cdf")
-        unit = np.abs(values - middle) @ weights  # this and the offset are never more than the sd
-        offset, rounding = question.expression - float(middle), 4 * np.spacing(abs(middle))
-
-        def allowed(_: Ints, found: Floats) -> Floats:
-            size = np.maximum(unit, np.nan_to_num(np.abs(found), posinf=0))
-            return np.asarray(averager.tolerance * size + rounding)
-
-        return float(middle) + averager.mean(f"The mean of {question.text}", offset, {}, allowed)
+        middle = np.quantile(values, [0.5], weights=weights, method="inverted_cdf")
+        spread = np.abs(values - middle[:, None]) @ weights
+        return TotalMoments(question.text, averager, question.expression, ZERO, {}, middle, spread)
 
     def check_decided(self, undecided: Sequence[tuple[str, float, float]]) -> None:
         """Values that round to a bound all tie there. Each entry has the chance that it tells."""
@@ -80,15 +66,7 @@ class Derived(Law):
         return np.asarray(np.diff(self._tail(ends, False).reshape(2, -1), axis=0)[0])
 
     def mean(self) -> Floats:
-        return self._mean
+        return self._moments.mean
 
     def sd(self) -> Floats:
-        if not np.isfinite(self._mean[0]):
-            return np.array([np.inf])
-        deviation, tolerance = (
-            square(self.question.expression - float(self._mean[0])),
-            self.averager.tolerance,
-        )
-        what = f"The sd of {self.question.text}"
-        variance = self.averager.mean(what, deviation, {}, lambda _, found: 2 * tolerance * found)
-        return np.asarray(np.sqrt(variance))
+        return self._moments.sd

@@ -1,4 +1,7 @@
-"""What lies beyond a cloud of points: whether an average gets anything from there, or diverges."""
+"""What lies beyond a set of points: whether an average gets anything from there, or diverges.
+
+The average is followed outward by the rule of `beyond_gap`, as a parameter's own moments are.
+"""
 
 from __future__ import annotations
 
@@ -9,20 +12,19 @@ from functools import cached_property, reduce
 
 import numpy as np
 
-from bayesfold.arrays import Floats
+from bayesfold.arrays import Flags, Floats, Ints
 from bayesfold.integrate.modes.search import first_widths, locate
 from bayesfold.integrate.problem import MAX_AXES, Target, View, Work
-from bayesfold.integrate.tail_cutoff import TailCutoff
-from bayesfold.integrate.weighted_points import WeightedPoints
-from bayesfold.laws.axes import Axis
+from bayesfold.integrate.tail_cutoff import LOG_GAP, TailCutoff, beyond_gap
 from bayesfold.model.expression import Expr, apply, parameter, substitute, walk
 from bayesfold.model.functions import maximum, where
 from bayesfold.model.operations import EXP_LIMIT
 from bayesfold.model.program import Program
+from bayesfold.questions.poles import divisors_in
 
-STEPS = 24  # points on each ray, from two widths out to the horizon
+STEPS = 40  # points on each path, from two widths out to the tail cutoff, closest at first
 EXPONENTIAL = 1e4  # a log size at the horizon that no power of a parameter reaches
-QUERIES = 4_096  # looked at in one call
+QUERIES = 1_024  # looked at in one call
 
 
 def log_size(root: Expr) -> Expr:
@@ -59,110 +61,165 @@ def log_size(root: Expr) -> Expr:
 
 
 @dataclass(frozen=True)
-class Rays:
-    """Points from the mode out to the horizon, along each axis both ways.
+class Paths:
+    """(axes, paths, STEPS) coordinates, and the log density there.
 
-    `points` is (axes, rays, STEPS) coordinates, and `log_shares` the mass that each stands for.
+    An e-fold of distance holds exp(`log_shares`) of the mass, and each step covers some `folds`.
     """
 
-    axes: tuple[Axis, ...]
     points: Floats
+    logs: Floats
     log_shares: Floats
-    view: View
-    log_mass: float
+    folds: Floats
 
-    @classmethod
-    def of(cls, target: Target) -> Rays:
-        view = View.of(target, Work())
-        mode = locate(view).best
-        widths = mode.widths[0] if mode.converged[0] else first_widths(view)
+
+@dataclass(frozen=True)
+class Beyond:
+    """For each query: about the `amount` of its average that lies outside the points, and its
+    `limit` if that is plainly infinite, else 0. Where the log density is below its `floor`, the
+    expression only rises again after a gap."""
+
+    amount: Floats
+    limit: Floats
+    floor: Floats
+
+
+class Outskirts:
+    """Paths from the mode to the tail cutoff, along each axis both ways."""
+
+    def __init__(self, target: Target) -> None:
+        self.axes, self.view = target.axes, View.of(target, Work())
+        self.mode = mode = locate(self.view).best
+        widths = mode.widths[0] if mode.converged[0] else first_widths(self.view)
         points = np.tile(mode.points[0, :, None, None], (1, 2 * len(widths), STEPS))
-        lengths = np.empty(points.shape[1:])
-        for n, axis in enumerate(target.axes):
+        spans = np.empty(points.shape[1:])
+        for n, axis in enumerate(self.axes):
             centre, own = mode.points[:, n], slice(2 * n, 2 * n + 2)
-            reach = (
-                TailCutoff.of(axis, centre, widths[n : n + 1], target.delicate).points[0, :, 0]
-                - centre
-            )
-            nearest = np.minimum(2 * widths[n], np.abs(reach) + 1e-300)
-            distances = np.geomspace(nearest, np.abs(reach) + 1e-300, STEPS).T
-            u = centre + np.sign(reach)[:, None] * distances
-            points[n, own] = np.round(u) if axis.discrete else u
-            lengths[own] = np.gradient(distances, axis=1) / widths[n]
-        logs = view(points.reshape(1, len(points), -1)).reshape(lengths.shape)
-        log_shares = logs - mode.values[0] + np.log(lengths / 2.5)
-        return cls(target.axes, points, log_shares, view, float(mode.log_masses[0]))
+            cutoff = TailCutoff.of(axis, centre, widths[n : n + 1], target.delicate)
+            reach = cutoff.points[0, :, :1] - centre
+            farthest = np.abs(reach) + 1e-300
+            nearest = np.minimum(2 * widths[n], farthest)
+            distances = nearest * (farthest / nearest) ** np.linspace(0, 1, STEPS) ** 2
+            u = centre + np.sign(reach) * distances
+            points[n, own], spans[own] = np.round(u) if axis.discrete else u, distances / widths[n]
+        logs, folds = self._logs(points), np.gradient(np.log(spans), axis=1)
+        self._log_spans = np.log(spans / np.sqrt(2 * np.pi))
+        self.rays = Paths(points, logs, logs - mode.values[0] + self._log_spans, folds)
+
+    def _logs(self, points: Floats) -> Floats:
+        return self.view(points.reshape(1, len(points), -1)).reshape(points.shape[1:])
 
     @cached_property
-    def _crests(self) -> tuple[Floats, Floats]:
-        """The rays' last two points with the other axes at their best, and the log density there.
+    def _with_profiles(self) -> Paths:
+        """The rays, and then their points with the other axes at their best.
 
         A location's tail is heavier than its ray shows, if a scale may grow with it.
         """
-        points, logs = self.points[..., -2:].copy(), np.empty((2 * len(self.axes), 2))
-        view = replace(self.view, target=self.view.target.subsample())  # only the trend is wanted
+        rays, view = self.rays, replace(self.view, target=self.view.target.subsample())
+        points = rays.points.copy()
         for n in range(len(self.axes)):
             own, others = slice(2 * n, 2 * n + 2), np.arange(len(self.axes)) != n
-            slices = view.take(np.zeros(4, dtype=int)).hold(n, points[n, own].ravel())
-            best = locate(slices).best
-            points[others, own] = best.points.T.reshape(-1, 2, 2)
-            logs[own] = best.values.reshape(2, 2) - self.log_mass
-        return points, logs
-
-    def _along_crests(self, program: Program, rows: Mapping[str, Floats]) -> Floats:
-        """For each query, an infinity if the average grows steeply along a crest, else 0."""
-        points, logs = self._crests
-        sizes, signed = program(
-            {**{a.name: u for a, u in zip(self.axes, points, strict=True)}, **rows}
+            slices = view.take(np.zeros(2 * STEPS, dtype=int)).hold(n, points[n, own].ravel())
+            points[others, own] = locate(slices).best.points.T.reshape(-1, 2, STEPS)
+        logs = self._logs(points)
+        better = logs > rays.logs
+        log_shares = np.where(better, logs - self.mode.values[0] + self._log_spans, rays.log_shares)
+        return Paths(
+            np.hstack([rays.points, np.where(better, points, rays.points)]),
+            np.vstack([rays.logs, np.where(better, logs, rays.logs)]),
+            np.vstack([rays.log_shares, log_shares]),
+            np.vstack([rays.folds, 0 * rays.folds]),
         )
-        return _runaway(np.fmax(logs + sizes, -np.inf), signed)
 
-    def beyond(
-        self,
-        cloud: WeightedPoints,
-        names: list[str],
-        expression: Expr,
-        rows: Mapping[str, Floats],
-        count: int,
-    ) -> tuple[Floats, Floats]:
-        """For each query: about how much of the average of `expression` lies outside the cloud,
-        and the average itself where that is plainly infinite, else 0."""
-        inner = cloud.points[:, cloud.weights > 0 if cloud.boundary is None else ~cloud.boundary]
-        outside, blurred = np.zeros((2, *self.log_shares.shape), dtype=bool)
-        for axis, u in zip(self.axes, self.points, strict=True):
-            if axis.name in names:
-                seen = axis.coordinate(inner[names.index(axis.name)])
-                outside |= (u < seen.min()) | (u > seen.max())
-                blurred |= (u < axis.reach[0] + 1) | (u > axis.reach[1] - 1)
-        placed = substitute(
+    def _placed(self, expression: Expr) -> Expr:
+        return substitute(
             expression, {parameter(a.name): a.value_of(parameter(a.name)) for a in self.axes}
         )
-        program, values = (
-            Program(log_size(placed), placed),
-            {a.name: u for a, u in zip(self.axes, self.points, strict=True)},
+
+    def _values(self, paths: Paths, rows: Mapping[str, Floats]) -> dict[str, Floats]:
+        given = {name: x[:, None, None] for name, x in rows.items()}
+        return {a.name: u for a, u in zip(self.axes, paths.points, strict=True)} | given
+
+    def paths_for(self, expression: Expr, rows: Mapping[str, Floats]) -> Paths:
+        """Profiles are costly. Only what outgrows every power can outgrow them and not the rays."""
+        if not 1 < len(self.axes) <= MAX_AXES:
+            return self.rays
+        step = max(map(len, rows.values()), default=1) // QUERIES + 1
+        placed, some = self._placed(expression), {name: x[::step] for name, x in rows.items()}
+        sizes, *divisors = Program(log_size(placed), *divisors_in(placed))(
+            self._values(self.rays, some)
         )
-        amounts, limits = np.zeros(count), np.zeros(count)
-        for start in range(0, count, QUERIES):
-            part = slice(start, start + QUERIES)
-            given = {name: x[part, None, None] for name, x in rows.items()}
-            sizes, signed = program(values | given)
+        steep = np.any(sizes > EXPONENTIAL) or any(np.any(_turned(x)) for x in divisors)
+        return self._with_profiles if steep else self.rays
+
+    def reached(self, paths: Paths) -> tuple[dict[str, Floats], Floats]:
+        """The natural values on the paths before any gap in the mass, and their shares."""
+        inside = paths.log_shares > LOG_GAP
+        values = {
+            a.name: a.natural(u[inside]) for a, u in zip(self.axes, paths.points, strict=True)
+        }
+        return values, np.exp(paths.log_shares[inside])
+
+    def beyond(
+        self, seen: Mapping[str, Floats], expression: Expr, rows: Mapping[str, Floats], count: int
+    ) -> Beyond:
+        """For the average of `expression` over points that have the natural values `seen`."""
+        paths, placed = self.paths_for(expression, rows), self._placed(expression)
+        outside, blurred = np.zeros((2, *paths.logs.shape), dtype=bool)
+        for axis, u in zip(self.axes, paths.points, strict=True):
+            if axis.name in seen:
+                low, high = axis.coordinate(
+                    np.array([f(seen[axis.name]) for f in (np.min, np.max)])
+                )
+                outside |= (u < low) | (u > high)
+                blurred |= (u < axis.reach[0] + 1) | (u > axis.reach[1] - 1)
+        program = Program(log_size(placed), placed, *divisors_in(placed))
+        found = Beyond(*np.zeros((3, count)))
+        for part in (slice(start, start + QUERIES) for start in range(0, count, QUERIES)):
+            given = self._values(paths, {name: x[part] for name, x in rows.items()})
+            shape = len(found.amount[part]), *paths.logs.shape
+            sizes, signed, *divisors = (np.broadcast_to(x, shape) for x in program(given))
             sizes = np.where(np.isfinite(signed), np.log(np.abs(signed)), sizes)
-            logs = np.fmax(self.log_shares + sizes, -np.inf)
-            # The cloud has values that round to a bound, but misses how the expression goes on.
-            drift = np.log(np.abs(np.diff(signed + np.zeros_like(logs), prepend=0)))
-            missed = np.where(blurred, np.fmin(logs, self.log_shares + drift), -np.inf)
-            amounts[part] = np.exp(np.where(outside, logs, missed)).sum(axis=(-1, -2))
-            limits[part] = _runaway(logs, signed)
-            if 1 < len(self.axes) <= MAX_AXES and (sizes[..., -1] > EXPONENTIAL).any():
-                limits[part] += self._along_crests(program, given)
             # An infinite or undefined value counts where there is mass, unless it is an overflow.
-            wild = ~(sizes < np.inf) & (self.log_shares > -EXP_LIMIT) & ~np.isfinite(signed)
-            limits[part] += np.where(wild, signed, 0).sum(axis=(-1, -2))
-        return amounts, limits
+            wild = ~(sizes < np.inf) & ~np.isfinite(signed)
+            terms = np.where(wild, -np.inf, np.fmax(paths.log_shares + sizes, -np.inf))
+            body = terms[..., 0].max(axis=-1)[:, None, None]
+            left = beyond_gap(np.where(wild, body, terms), np.fmax(paths.log_shares, -np.inf), body)
+            lost = np.logical_or.accumulate(wild & (paths.log_shares < -EXP_LIMIT), axis=-1)
+            ends = _runaway(terms, signed, left, np.maximum((~lost).sum(axis=-1) - 1, 1))
+            left |= lost
+            # The points have values that round to a bound, but miss how the expression goes on.
+            drift = paths.log_shares + np.log(np.abs(np.diff(signed, prepend=0)))
+            missed = np.where(outside, terms, np.where(blurred, np.fmin(terms, drift), -np.inf))
+            missed = np.where(left | (paths.folds == 0), -np.inf, missed)
+            found.amount[part] = (np.exp(missed) * paths.folds).sum(axis=(1, 2))
+            found.limit[part] = ends.sum(axis=1) + np.where(wild & ~left, signed, 0).sum((1, 2))
+            revived = left & reduce(np.logical_or, map(_turned, divisors), wild | (terms > body))
+            found.floor[part] = _floors(paths, terms, left, revived)
+        return found
 
 
-def _runaway(logs: Floats, signed: Floats) -> Floats:
-    """Only a steep rise to a large value counts. Gentle slopes are left to integration."""
-    rising = logs[..., -1] > np.maximum(logs[..., -2], 0) + 1
-    signs = np.broadcast_to(np.nan_to_num(signed, nan=1), logs.shape)[..., -1]
-    return np.asarray(np.where(rising, np.copysign(np.inf, signs), 0).sum(axis=-1))
+def _runaway(terms: Floats, signed: Floats, left: Flags, last: Ints) -> Floats:
+    """An infinity for each path that meets no gap and rises steeply at its `last` step, else 0.
+
+    Gentle slopes are left to integration.
+    """
+    before, end, sign, gap = (
+        np.take_along_axis(each, (last - back)[..., None], axis=-1)[..., 0]
+        for each, back in ((terms, 1), (terms, 0), (signed, 0), (left, 0))
+    )
+    rising = (gap == 0) & (end > np.maximum(before, 0) + 1)
+    return np.where(rising, np.copysign(np.inf, np.nan_to_num(sign, nan=1)), 0)
+
+
+def _turned(values: Floats) -> Flags:
+    """Where a path's values have another sign than at its start."""
+    return np.asarray(values * values[..., :1] < 0)
+
+
+def _floors(paths: Paths, terms: Floats, left: Flags, revived: Flags) -> Floats:
+    """The log density at the bottom of the shallowest gap after which the terms are `revived`."""
+    gap = left & ~np.logical_or.accumulate(revived, axis=-1)
+    bottom = np.where(gap.any(axis=-1), np.where(gap, terms, np.inf).argmin(-1), left.argmax(-1))
+    logs = paths.logs[np.arange(len(paths.logs)), bottom]
+    return np.asarray(np.fmax.reduce(np.where(revived.any(axis=-1), logs, -np.inf), axis=1))

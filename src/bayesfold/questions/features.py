@@ -103,8 +103,9 @@ class Features:
             if feature.kind == "wave":
                 amount += size * _aliased(cloud, place)
             else:
+                lone = feature.kind == "step" and len(self._probes) == 1
                 hidden = feature.kind == "step" or ~cloud.resolves(shape)
-                amount += size * hidden * _share_at(cloud, place, outside)
+                amount += size * hidden * _share_at(cloud, place, outside, lone)
         return amount
 
     def marks(self, cloud: WeightedPoints, values: Mapping[str, Floats]) -> Iterator[Expr]:
@@ -136,10 +137,14 @@ def _aliased(cloud: WeightedPoints, phase: Floats) -> Floats:
     return np.where(variance < FAST_PHASE**2, 0.0, cloud.smooth_only)
 
 
-def _share_at(cloud: WeightedPoints, place: Floats, outside: bool) -> Floats:
+def _share_at(cloud: WeightedPoints, place: Floats, outside: bool, lone: bool) -> Floats:
     """The most mass that may lie unseen where `place` vanishes."""
     weights = cloud.weights
     share = np.minimum((place > 0) @ weights, (place <= 0) @ weights)
+    # A sample shows what lies on both sides. Only a second feature could hide a window there.
+    shown = (share > cloud.unseen_share) & lone
     if outside or cloud.smooth_only:
         share += weights[np.nan_to_num(np.abs(place), nan=np.inf).argmin(axis=1)]
-    return np.asarray(share if cloud.smooth_only else np.minimum(share, cloud.unseen_share))
+    return np.asarray(
+        share if cloud.smooth_only else np.minimum(share, cloud.unseen_share) * ~shown
+    )

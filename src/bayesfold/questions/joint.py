@@ -3,116 +3,83 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from functools import cache, cached_property
+from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 from scipy import special
 
 from bayesfold.arrays import Floats, Ints
 from bayesfold.integrate.weighted_points import WeightedPoints
+from bayesfold.laws.law import Law, Moments
+from bayesfold.laws.tabulated import Tabulated, normal_density
+from bayesfold.model.functions import equal, where
 from bayesfold.model.program import Program, evaluate
 from bayesfold.questions.averages import Averager, fell_short
 from bayesfold.questions.derived import Derived
+from bayesfold.questions.empirical import SCORES, Empirical
 from bayesfold.questions.question import Question
 from bayesfold.threads import quietly
 
-NEIGHBOURS, WINDOWS = np.linspace(-1, 1, 401), (0.4, 0.8, 1.4)  # in normal scores
-DENSITY_POINTS = 500_000  # a density is a derivative, so it needs a larger cloud than a cdf
-DENSITY_STEP, DENSITY_WINDOW = 0.01, 0.3  # in normal scores
+PRINTED, SAMPLED = special.ndtri([0.975, 0.95])  # out to these scores a quantile is judged in sds
+DENSITY_POINTS = 300_000  # no more are spent on a density, whose cusps would never settle
 GAP_FACTOR = 30.0  # in a gap, a quantile moves more sds than this for each unit of probability
-
-
-@dataclass(frozen=True)
-class _Ranked:
-    """A cloud's values in rising order, and the probability up to each, also by replicate."""
-
-    cloud: WeightedPoints
-    values: Floats
-    below: Floats
-    parts: list[tuple[Floats, Floats]]
-
-    @classmethod
-    def of(cls, cloud: WeightedPoints, values: Floats) -> _Ranked:
-        order = np.argsort(values)
-        values, weights, replicate = values[order], cloud.weights[order], cloud.replicate[order]
-        members = [np.flatnonzero(replicate == each) for each in range(cloud.replicates)]
-        parts = [(values[rows], np.cumsum(weights[rows]) / weights[rows].sum()) for rows in members]
-        return cls(cloud, values, np.cumsum(weights), parts)
-
-    def cdf(self, x: Floats) -> tuple[Floats, Floats]:
-        def at(values: Floats, below: Floats) -> Floats:
-            count = np.searchsorted(values, x, "right")
-            return np.where(count > 0, below[count - 1], 0.0)
-
-        each = np.stack([at(*part) for part in self.parts], axis=-1)
-        return np.minimum(at(self.values, self.below), 1), self.cloud.spread(each)
-
-    def quantile(self, q: Floats) -> Floats:
-        return np.asarray(self.values[np.searchsorted(self.below[:-1], q)])
-
-    def best_quantile(self, q: Floats, discrete: bool) -> tuple[Floats, Floats]:
-        """With its error: in sds, or in probability if it is discrete, far out or in a gap."""
-        plain = self.quantile(q)
-        error = self.cdf(plain)[1]
-        if discrete:
-            return plain, error
-        low, high = (self.quantile(np.clip(q + side * error, 0, 1)) for side in (-1, 1))
-        unit = np.diff(self.quantile(np.array([0.05, 0.95])))[0] / 3.29
-        central = (q > 0.049) & (q < 0.951)
-        error = np.where(central, np.fmin((high - low) / 2 / unit, GAP_FACTOR * error), error)
-        # Where the quantile function is smooth, a polynomial through its neighbours has less noise.
-        found = plain
-        for window in WINDOWS:
-            around = special.ndtr(special.ndtri(q)[:, None] + window * NEIGHBOURS)
-            lower, higher = (self.quantile(around) @ _smoother(degree) for degree in (4, 6))
-            each = [
-                x[np.searchsorted(below[:-1], around)] @ _smoother(6) for x, below in self.parts
-            ]
-            smooth_error = (
-                np.hypot(self.cloud.spread(np.stack(each, axis=-1)), higher - lower) / unit
-            )
-            better = (smooth_error < error) & (higher >= low) & (higher <= high) & central
-            found, error = np.where(better, higher, found), np.where(better, smooth_error, error)
-        return found, error
-
-
-@cache
-def _smoother(degree: int) -> Floats:
-    """Weights that give a fitted polynomial's value in the middle of NEIGHBOURS."""
-    return np.asarray(np.linalg.pinv(np.vander(NEIGHBOURS, degree + 1))[-1])
+VALLEY = 0.5  # a gap between modes has less than this share of the density on either side
 
 
 class Joint(Derived):
-    """An expression in several parameters, read off ever larger clouds."""
+    """An expression in several parameters, read off ever larger sets of weighted points."""
 
     def __init__(self, question: Question, averager: Averager) -> None:
         super().__init__(question, averager)
-        self._ranked: dict[WeightedPoints, _Ranked] = {}
+        self._seen: dict[WeightedPoints, Empirical] = {}
 
-    def _levels(self) -> Iterator[_Ranked]:
-        for cloud in self.averager.point_sets():
+    @cached_property
+    def _points(self) -> Averager:
+        expression = self.question.expression
+        return self.averager if self.axis.discrete else self.averager.along(expression)
+
+    @cached_property
+    def _margin(self) -> Joint | None:
+        """For a comparison, the difference of its sides, whose cdf can be smoothed."""
+        event = self.question.expression
+        if event.op not in ("<", "<="):
+            return None
+        margin = where(equal(*event.args), 0, event.args[0] - event.args[1])
+        question = replace(self.question, expression=margin)
+        return None if question.axis.discrete else Joint(question, self.averager)
+
+    def _levels(self) -> Iterator[Empirical]:
+        for cloud in self._points.point_sets():
             if not cloud.smooth_only:
-                if cloud not in self._ranked:
+                if cloud not in self._seen:
                     values = evaluate(self.question.guarded, self.averager.values(cloud))
                     values = self.question.checked(np.where(cloud.weights > 0, values, 0.0))
-                    self._ranked[cloud] = _Ranked.of(cloud, values)
-                yield self._ranked[cloud]
+                    self._seen[cloud] = Empirical.of(cloud, self.axis, values)
+                yield self._seen[cloud]
 
-    def _settled(self, what: str, errors: Callable[[_Ranked], Floats]) -> _Ranked:
-        for ranked in self._levels():
-            if (error := errors(ranked).max(initial=0)) <= self.averager.tolerance:
-                return ranked
+    def _settled(self, what: str, errors: Callable[[Empirical], Floats]) -> Empirical:
+        for level in self._levels():
+            if (error := errors(level).max(initial=0)) <= self.averager.tolerance:
+                return level
         fell_short(f"{what} of {self.question.text}", error, self.averager.tolerance)
-        return ranked
+        return level
 
     def _tail(self, x: Floats, upper: bool) -> Floats:
         self.check_decided(list(self._undecided(x)))
-        below = self._settled("A probability", lambda ranked: ranked.cdf(x)[1]).cdf(x)[0]
+        if self._margin is None:
+            below = self._cdf(x)
+        else:
+            strict = self.question.expression.op == "<"
+            chance = self._margin._cdf(np.array([np.nextafter(0, -1) if strict else 0.0]))
+            below = np.where(x < 0, 0.0, np.where(x < 1, 1 - chance, 1.0))
         return 1 - below if upper else below
 
+    def _cdf(self, x: Floats) -> Floats:
+        return self._settled("A probability", lambda level: level.cdf(x)[1]).cdf(x)[0]
+
     def _undecided(self, x: Floats) -> Iterator[tuple[str, float, float]]:
-        cloud = next(self._levels()).cloud
+        cloud = next((self._margin or self)._levels()).cloud
         values, program = self.averager.values(cloud), Program(self.question.expression)
         for name, bound, inside in self.question.bounds():
             if (stuck := np.abs(values.get(name, np.nan) - bound) < abs(inside - bound)).any():
@@ -121,33 +88,72 @@ class Joint(Derived):
                 before, after = (program(at)[0] <= x[:, None] for at in (there, moved))
                 yield name, bound, ((before != after) @ cloud.weights[stuck]).max(initial=0)
 
+    def _quantiles(self, level: Empirical, q: Floats) -> tuple[Floats, Floats]:
+        """With their errors: in sds, or in probability if discrete, far out or in a gap."""
+        plain = level.quantile(q)
+        doubts = level.counted(plain)[1]
+        if self.axis.discrete:
+            return plain, doubts
+        low, high = (level.quantile(np.clip(q + side * doubts, 0, 1)) for side in (-1, 1))
+        smoothed, scores = level.smoothed, special.ndtri(q)
+        u, misses = (np.interp(scores, SCORES, each) for each in (smoothed.u, smoothed.errors))
+        misses = misses * np.exp(self.axis.log_slope(u))
+        # An atom, such as the 0 of maximum(a + b, 0), is known exactly from the points themselves.
+        smooth = (misses < (high - low) / 2) & np.isfinite(plain) & (np.abs(scores) < SCORES[-1])
+        misses = np.where(smooth, misses, np.where(high > low, (high - low) / 2, 0))
+        errors = np.where(misses > 0, misses / self._unit(level), 0)
+        heights = normal_density(SCORES) / np.abs(smoothed.slopes)
+        sides = np.minimum(np.fmax.accumulate(heights), np.fmax.accumulate(heights[::-1])[::-1])
+        gaps = np.interp(scores, SCORES, heights < VALLEY * sides) > 0
+        errors = np.where(gaps, np.fmin(errors, GAP_FACTOR * doubts), errors)
+        last = SAMPLED if self.averager.posterior.method == "sampling" else PRINTED
+        errors *= np.minimum(normal_density(scores) / normal_density(last), 1)
+        errors = np.where(np.abs(scores) > 1.001 * PRINTED, np.fmin(errors, doubts), errors)
+        return np.where(smooth, self.axis.natural(u), plain), np.nan_to_num(errors, nan=np.inf)
+
+    def _unit(self, level: Empirical) -> float:
+        """The sd of the central 98% or its stand-in from the quantiles, whichever is larger."""
+        x = level.quantile(np.arange(0.01, 0.995, 0.01))
+        return float(np.fmax(np.ptp(x[[4, -5]]) / 3.29, x.std()))
+
     @quietly
     def quantile(self, members: Ints, q: Floats) -> Floats:
-        discrete = self.axis.discrete
-        ranked = self._settled("A quantile", lambda each: each.best_quantile(q, discrete)[1])
-        return self.question.finite(ranked.best_quantile(q, discrete)[0])
-
-    @quietly
-    def _density(self, x: Floats) -> Floats:
-        scores, values = self._smooth_quantiles
-        slopes = np.exp(-(scores**2) / 2) / np.sqrt(2 * np.pi) / values[1]
-        return np.asarray(np.exp(np.interp(x, values[0], np.log(slopes), -np.inf, -np.inf)))
+        level = self._settled("A quantile", lambda each: self._quantiles(each, q)[1])
+        return self.question.finite(self._quantiles(level, q)[0])
 
     @cached_property
-    def _smooth_quantiles(self) -> tuple[Floats, Floats]:
-        """Normal scores, with the quantile and its slope at each, from local cubic fits."""
-        from scipy.signal import savgol_filter
-
-        for ranked in self._levels():
-            if len(ranked.values) >= DENSITY_POINTS:
+    @quietly
+    def body(self) -> Law:
+        """A table of the smoothed quantiles. Its moments are not known."""
+        if self.axis.discrete:
+            return self
+        central = np.abs(SCORES) < PRINTED
+        for level in self._levels():
+            found = level.smoothed
+            error = (found.slope_errors / np.abs(found.slopes))[central].max()
+            if error <= self.averager.tolerance or len(level.cloud.weights) >= DENSITY_POINTS:
                 break
-        scores = np.arange(-4.2, 4.2, DENSITY_STEP)
-        values = ranked.quantile(special.ndtr(scores))
-        window = 2 * round(DENSITY_WINDOW / DENSITY_STEP) + 1
-        slopes = savgol_filter(values, window, 3, deriv=1, delta=DENSITY_STEP)
-        # Across a gap between modes a cubic overshoots, and plain differences do better.
-        plain = np.gradient(values, DENSITY_STEP)
-        return scores, np.array([values, np.where(np.abs(slopes / plain - 1) < 0.3, slopes, plain)])
+        # Further out than a few points in each replicate, a slope is only their spacing.
+        low, high = level.ends()
+        inside = (np.diff(found.u, prepend=-np.inf) > 0) & (low < SCORES) & (high > SCORES)
+        u, slopes = found.u[inside], np.maximum(found.slopes, found.slope_errors)[inside]
+        unknown = Moments(*np.full((2, 1), np.nan))
+        return Tabulated(self.axis, unknown, u, SCORES[inside], 1 / np.maximum(slopes, 1e-300))
+
+    def tabulated(self) -> Law:
+        """The table with its mean, for `best`, which asks for very many probabilities."""
+        assert isinstance(self.body, Tabulated)
+        self.quantile(np.zeros(3, dtype=int), np.array([0.1, 0.5, 0.9]))  # it may fall short
+        mean, weights = self.mean(), normal_density(SCORES) / normal_density(SCORES).sum()
+        x = self.body.at_scores(SCORES)
+        # A heavy tail keeps part of the mean beyond the table.
+        missed = abs(x @ weights - mean[0]) / np.sqrt((x - x @ weights) ** 2 @ weights)
+        if np.isfinite(mean[0]) and missed > 2 * self.averager.tolerance:
+            fell_short(f"The expected loss in {self.axis.name}", missed, self.averager.tolerance)
+        return replace(self.body, known=replace(self.body.known, mean=mean))
+
+    def _density(self, x: Floats) -> Floats:
+        return self.body.density(np.zeros(len(x), dtype=int), x)
 
     def draw(self, members: Ints, rng: np.random.Generator) -> Floats:
         values = self.averager.draw(members.size, rng)

@@ -1,64 +1,86 @@
-"""Whether an expression grows without bound where something that it divides by passes zero.
+"""Whether an average diverges where something that it divides by passes zero.
 
-Such a pole leaves no mean, however unlikely it is, so no cloud of points would show it.
+No set of points would show that, so the expression is followed right up to the zero.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Set
 
 import numpy as np
 
-from bayesfold.arrays import Floats
-from bayesfold.bisection import last_before_change
+from bayesfold.arrays import Floats, Ints
 from bayesfold.model.expression import Expr, walk
-from bayesfold.model.operations import COMPARISONS
-from bayesfold.model.prior import Prior
-from bayesfold.model.program import Program, evaluate
-from bayesfold.model.ranges import range_of
-from bayesfold.model.validity import probes
-from bayesfold.threads import quietly
+from bayesfold.model.program import Program
 
-GUARDS = frozenset(["where", "minimum", "maximum", *COMPARISONS])  # these may cut a pole short
-# The divisor, over its typical value. The last two are nearer than any guard would let it come.
-APPROACH = np.array([1e-1, 3e-3, 1e-4, -1e-4, 1e-11, -1e-11])[:, None]
-UNCHECKED = 1e5  # a pole grows by 1e7 between the middle pair and the last
-GROWTH = 15.0  # the second step changes a pole 30 times as much as the first, and 0 / 0 far less
+PAIRS = 8  # of points on the two sides of a zero: a guard or a numerator may hide it from some
+APPROACH = np.geomspace(1e-6, 1e-10, 5)  # shares of the way between them; nearer, rounding tells
+HALVINGS = 45  # place the zero far more closely than that
+LEVEL = 0.3  # if no e-fold of the approach adds less than this share of the first, none will
 
 
-@quietly
-def has_pole(expression: Expr, prior: Prior, typical: Mapping[str, Floats]) -> bool:
-    """`typical` holds a few values of each parameter, from which to walk towards each zero."""
+def divisors_in(expression: Expr) -> list[Expr]:
+    def factors(node: Expr) -> Iterator[Expr]:
+        if node.op in ("mul", "square", "abs", "sqrt", "neg", "pow"):
+            for arg in node.args[: 1 if node.op == "pow" else None]:
+                yield from factors(arg)
+        elif node.parameters:
+            yield node
+
     nodes = walk(expression)
-    divisors = [node.args[1] for node in nodes if node.op == "div"]
+    found = [node.args[1] for node in nodes if node.op == "div"]
     powers = [node.args for node in nodes if node.op == "pow" and node.args[1].is_number]
-    divisors += [base for base, exponent in powers if exponent.value <= -1]
-    smooth = {each.name for each in prior.parameters if not each.discrete}
-    for divisor in (d.args[0] if d.op in ("square", "abs") else d for d in divisors):
-        low, high = range_of(divisor, prior.ranges)
-        known = divisor.parameters & smooth and divisor.parameters <= prior.ranges.keys()
-        if known and low < 0 < high and _explodes(expression, divisor, prior, typical):
-            return True
-    return False
+    found += [base for base, exponent in powers if exponent.value < 0]
+    return list(dict.fromkeys(factor for each in found for factor in factors(each)))
 
 
-def _explodes(expression: Expr, divisor: Expr, prior: Prior, start: Mapping[str, Floats]) -> bool:
-    points, possible = probes(prior, divisor.parameters)
-    program, usual = Program(divisor), evaluate(divisor, start)
-    opposite = possible & (program(points)[0] * usual[:, None] < 0)
-    opposite[np.abs(usual) < np.median(np.abs(usual))] = False  # too near, rounding would tell
-    distances = sum(np.abs(points[name] - start[name][:, None]) for name in divisor.parameters)
-    nearest = np.where(opposite, distances, np.inf).argmin(axis=1)
+def pole_limits(
+    expression: Expr,
+    points: Mapping[str, Floats],
+    weights: Floats,
+    rows: Mapping[str, Floats],
+    discrete: Set[str],
+) -> Floats:
+    """For each of the `rows`: an infinity or NaN if a pole lies among the `points`, else 0."""
+    limits = np.zeros(max(map(len, rows.values()), default=1))
+    for divisor in divisors_in(expression):
+        program = Program(divisor)
+        [values] = program({**points, **{name: x[:, None] for name, x in rows.items()}})
+        values = np.atleast_2d(values)
+        crossed = (values > 0).any(axis=1) & (values < 0).any(axis=1)
+        if not len(queries := np.flatnonzero(np.broadcast_to(crossed, len(limits)))):
+            continue
+        first, last = (
+            np.broadcast_to(_typical(side * weights), (len(limits), PAIRS))[queries].ravel()
+            for side in (values > 0, values < 0)
+        )
+        start = {name: x[first] for name, x in points.items()}
+        start |= {name: x[queries].repeat(PAIRS) for name, x in rows.items()}
+        way = {name: x[last] - x[first] for name, x in points.items() if name not in discrete}
+        found = _approached(Program(expression), program, start, way)
+        limits[queries] += found.reshape(-1, PAIRS).sum(axis=1)
+    return limits
 
-    def on_the_way(share: Floats) -> dict[str, Floats]:
-        moved = {n: start[n] + share * (points[n][nearest] - start[n]) for n in divisor.parameters}
-        return {**start, **moved}
 
-    ends = np.zeros((len(APPROACH), len(usual)))
-    shares = last_before_change(
-        lambda share: program(on_the_way(share))[0] / usual > APPROACH, ends, ends + 1
-    )
-    first, second, third, beyond, *closest = np.abs(evaluate(expression, on_the_way(shares)))
-    grows = (third - second > GROWTH * np.abs(second - first)) & (third > 1.001 * first)
-    leaps = np.isinf(third) | (beyond > GROWTH**2 * np.max([first, second, third], axis=0))
-    guarded = any(node.op in GUARDS for node in walk(expression))
-    unchecked = np.max(closest, axis=0) >= UNCHECKED * np.maximum(third, beyond)
-    return bool(((grows | leaps) & (unchecked | (not guarded)) & opposite.any(axis=1)).any())
+def _typical(weights: Floats) -> Ints:
+    """PAIRS positions on each line, by systematic resampling."""
+    running = np.cumsum(weights, axis=1)
+    levels = (np.arange(PAIRS) + 0.5) / PAIRS
+    return np.array([np.searchsorted(line, levels * line[-1]) for line in running])
+
+
+def _approached(
+    expression: Program, divisor: Program, start: Mapping[str, Floats], way: Mapping[str, Floats]
+) -> Floats:
+    """The limit along each `way` from a `start`, where the divisor is positive."""
+
+    def at(share: Floats) -> dict[str, Floats]:
+        return {**start, **{name: start[name] + share * step for name, step in way.items()}}
+
+    zero = np.zeros(len(next(iter(start.values()))))
+    crosses, limits = divisor(at(zero + 1))[0] < 0, zero.copy()
+    for step in 0.5 ** np.arange(1, HALVINGS):
+        zero += step * (divisor(at(zero + step))[0] > 0)
+    for side in (-1, 1):
+        terms = np.array([share * expression(at(zero + side * share))[0] for share in APPROACH])
+        level = (np.abs(terms) >= LEVEL * np.abs(terms[0])).all(axis=0) & (terms[0] != 0)
+        limits += np.where(crosses & level, np.copysign(np.inf, terms[-1]), 0)
+    return limits

@@ -11,7 +11,7 @@ from scipy import special
 
 from bayesfold.arrays import Floats, Ints
 from bayesfold.errors import InferenceError, ModelError
-from bayesfold.integrate.family_moments import Formulas, moments_of
+from bayesfold.integrate.family_moments import moments_of
 from bayesfold.integrate.posterior import resample
 from bayesfold.laws.axes import Axis
 from bayesfold.laws.inversion import invert
@@ -19,9 +19,9 @@ from bayesfold.laws.known import VALUE, Known
 from bayesfold.laws.law import Law
 from bayesfold.model.distributions import Distribution
 from bayesfold.model.expression import Expr, column, every, parameter
-from bayesfold.model.functions import square
 from bayesfold.model.program import Program, evaluate
 from bayesfold.questions.averages import Allowance, Averager
+from bayesfold.questions.moments import TotalMoments
 from bayesfold.threads import quietly
 
 TAIL_SHARE, SMALLEST_TAIL = 0.005, 1e-9  # a small probability keeps this share of its own size
@@ -130,7 +130,7 @@ class Predictive(Law):
         [draws] = Program(self.inline(self.distribution.guess(VALUE)))(values)
         draws = np.sort(np.nan_to_num(np.broadcast_to(draws, (self.size, GUESSES))), axis=1)
         spread = (draws[:, GUESSES * 5 // 6] - draws[:, GUESSES // 6]) / 2
-        return draws[:, GUESSES // 2], np.where(spread > 0, spread, 0.5)
+        return draws[:, GUESSES // 2], np.where(spread > 0.5 * self.axis.discrete, spread, 0.5)
 
     @quietly
     def quantile(self, members: Ints, q: Floats) -> Floats:
@@ -154,7 +154,7 @@ class Predictive(Law):
         return invert(tail, q, self.axis, start, spread / 4, tolerance / 20)
 
     @cached_property
-    def _moments(self) -> Formulas:
+    def _moments(self) -> TotalMoments:
         found, cloud = moments_of(self.distribution), next(self.averager.point_sets())
         values = self.averager.values(cloud) | {name: x[:, None] for name, x in self.rows.items()}
         if (
@@ -165,30 +165,15 @@ class Predictive(Law):
                 f"The moments of {self.distribution.name} could not be integrated. "
                 "Ask for a quantile."
             )
-        return found
-
-    @cached_property
-    def _mean(self) -> Floats:
-        middle, spread = self._guesses
-        offset, allowed = self.inline(self._moments.mean) - VALUE, self.averager.tolerance * spread
-        given = self._given(np.arange(self.size), middle)
-        return middle + self.averager.mean(
-            "The predicted mean", offset, given, lambda rows, _: allowed[rows]
-        )
+        mean, variance = self.inline(found.mean), self.inline(found.variance)
+        name = "the prediction"
+        return TotalMoments(name, self.averager, mean, variance, self.rows, *self._guesses)
 
     def mean(self) -> Floats:
-        return self._mean
+        return self._moments.mean
 
-    @quietly
     def sd(self) -> Floats:
-        total = self.inline(self._moments.variance + square(self._moments.mean - VALUE))
-        rows, found = np.flatnonzero(np.isfinite(self._mean)), np.full(self.size, np.inf)
-        given, tolerance = self._given(rows, self._mean[rows]), self.averager.tolerance
-        if len(rows):
-            found[rows] = self.averager.mean(
-                "The predicted sd", total, given, lambda _, v: 2 * tolerance * v
-            )
-        return np.asarray(np.sqrt(found))
+        return self._moments.sd
 
     def unknowns(self, members: Ints, rng: np.random.Generator) -> dict[str, Floats]:
         """Draws of the names in the distribution, which broadcast to (draws, rows) `members`."""

@@ -15,7 +15,7 @@ from bayesfold.integrate.targets.breaks import BreakFinder
 from bayesfold.model.expression import Expr, call, column, substitute
 from bayesfold.model.functions import times
 from bayesfold.observations.loglik import GROUP, Lookup
-from bayesfold.questions.far import Rays, log_size
+from bayesfold.questions.far import Outskirts, log_size
 from bayesfold.questions.features import Features
 from bayesfold.questions.tilted import Tilted
 
@@ -32,13 +32,21 @@ class Ratios:
     target: Target
     log_mass: float
     tolerance: float
-    rays: Callable[[], Rays]
+    outskirts: Callable[[], Outskirts]
     marks: Sequence[Expr]
 
     def averages(
-        self, features: Features, rows: Mapping[str, Floats], sizes: Floats, room: Floats
+        self,
+        features: Features,
+        rows: Mapping[str, Floats],
+        sizes: Floats,
+        floors: Floats,
+        room: Floats,
     ) -> tuple[Floats, Floats] | None:
-        """The averages, of about these `sizes`, to within `room`, and their errors."""
+        """The averages, of about these `sizes`, to within `room`, and their errors.
+
+        Each is taken only where the log density is above its entry in `floors`.
+        """
         expression, logarithm = features.expression, features.logarithm
         # Member 0 is the posterior itself. A signed value v is (e^a - e^-a) / 2, for a = asinh(v).
         signs = np.append(0.0, np.repeat([1.0] if logarithm else [1.0, -1.0], len(sizes)))
@@ -51,7 +59,8 @@ class Ratios:
         places = features.places("step"), self.marks, features.places("wave")
         edges, marks, phases = ([substitute(x, lookups) for x in kind] for kind in places)
         finder = BreakFinder(edges, marks, phases)
-        view = View.of(Tilted(self.target, tilt, len(signs), finder), Work(INTEGRATION_COST))
+        floors = np.append(-np.inf, np.resize(floors, len(signs) - 1))
+        view = View.of(Tilted(self.target, tilt, floors, finder), Work(INTEGRATION_COST))
         needed = self.tolerance if logarithm else np.fmin((room / sizes).min(), self.tolerance)
         slack = np.full(len(signs), -np.inf)
         if logarithm:  # a probability far below its room needs no digits
@@ -64,7 +73,9 @@ class Ratios:
         ratios = np.exp(logs[1:])
         errors = np.where(np.isfinite(ratios), ratios * (found.error[1:] + found.error[0]), 0.0)
         # A slope shows a divergence only where the posterior's own tail has run its course.
-        unfinished = np.isinf(ratios).any() and np.nanmax(self.rays().log_shares[:, -1]) > -10
+        unfinished = (
+            np.isinf(ratios).any() and np.nanmax(self.outskirts().rays.log_shares[:, -1]) > -10
+        )
         if np.isnan(ratios).any() or unfinished:
             return None
         if logarithm:

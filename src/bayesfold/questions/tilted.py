@@ -20,10 +20,11 @@ class Tilted(Target):
     """`size` copies of a one-member `base`, each times exp(`tilt`).
 
     The tilt is an expression in the axes' natural values and in GROUP. `finder` has its breaks.
+    It is left out where the base's log density is below a member's entry in `floors`.
     """
 
-    def __init__(self, base: Target, tilt: Expr, size: int, finder: BreakFinder) -> None:
-        self.base, self.size, self.finder = base, size, finder
+    def __init__(self, base: Target, tilt: Expr, floors: Floats, finder: BreakFinder) -> None:
+        self.base, self.floors, self.size, self.finder = base, floors, len(floors), finder
         sharp = {
             n for each in (*finder.edges, *finder.marks, *finder.phases) for n in each.parameters
         }
@@ -40,7 +41,9 @@ class Tilted(Target):
 
     def log_density(self, members: Ints, coordinates: Sequence[Floats]) -> Floats:
         logs = self.base.log_density(0 * members, coordinates)
-        return np.where(logs == -np.inf, logs, logs + self._tilts(members, coordinates))
+        return np.where(
+            logs <= self.floors[members, None], logs, logs + self._tilts(members, coordinates)
+        )
 
     def rounding(self, members: Ints, coordinates: Sequence[Floats]) -> Floats:
         own = 2 * EPSILON * np.abs(self._tilts(members, coordinates))

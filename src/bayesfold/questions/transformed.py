@@ -12,7 +12,8 @@ from bayesfold.arrays import Floats, Ints, sums_by
 from bayesfold.bisection import last_before_change
 from bayesfold.laws.inversion import invert
 from bayesfold.laws.law import Law
-from bayesfold.model.expression import Expr
+from bayesfold.model.derivatives import derivative
+from bayesfold.model.expression import Expr, parameter
 from bayesfold.model.program import Program
 from bayesfold.questions.averages import Averager, fell_short
 from bayesfold.questions.derived import Derived
@@ -128,15 +129,8 @@ class Transformed(Derived):
     @quietly
     def _density(self, x: Floats) -> Floats:
         query, places, _ = self._crossings(x)
-        knots = self._knots[0]
-        spread = min(
-            np.ptp(knots[len(knots) // 3 : -len(knots) // 3]), 100 * np.median(np.diff(knots))
-        )
-        step = np.where(places == 0, 1e-9, 1e-4 * np.minimum(np.abs(places), spread) + 1e-300)
-        near, far = (
-            self.function(places + h) - self.function(places - h) for h in (step, 2 * step)
-        )
-        slopes = np.abs(np.where(np.isfinite(far), (8 * near - far) / 6, near)) / (2 * step)
+        slope = derivative(self.question.expression, parameter(self.name))
+        slopes = np.abs(self._function(slope)(places))
         return sums_by(query, self.base.density(0 * query, places) / slopes, len(x))
 
     @quietly

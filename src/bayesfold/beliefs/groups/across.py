@@ -2,24 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-import numpy as np
-
-from bayesfold.beliefs.groups.product import START_LEVELS, Factor, Product, ProductTarget
+from bayesfold.beliefs.groups.product import Factor, Product, ProductTarget
 from bayesfold.beliefs.inference import Inference
+from bayesfold.eliminate.exact import Exact, Shares
 from bayesfold.errors import DataError, InferenceError, ModelError
 from bayesfold.integrate.posterior import Posterior
 from bayesfold.integrate.problem import MAX_AXES
-from bayesfold.laws.known import atoms
 from bayesfold.laws.law import Law
-from bayesfold.model.distributions import Distribution, plain
-from bayesfold.model.expression import Expr, number, parameter, substitute
+from bayesfold.model.expression import Expr, parameter, substitute
 from bayesfold.model.model import Model, read_expression
-from bayesfold.model.prior import Parameter
 from bayesfold.model.reader import Scope
 from bayesfold.model.syntax import Phrase, Word
 from bayesfold.observations.labels import find, titles
@@ -63,20 +59,25 @@ class _GroupScope(Scope):
 
 
 class Across(Inference):
-    """The posterior of the parameters that one question names. Its `factors` are independent."""
+    """The posterior of the parameters that one question names. Its `factors` are independent.
 
-    def __init__(self, factors: Sequence[Factor], scope: Scope) -> None:
+    A Dirichlet's factors are Betas, and `shares` has the question's names in terms of them.
+    """
+
+    def __init__(
+        self, factors: Sequence[Factor], scope: Scope, shares: Mapping[Expr, Expr]
+    ) -> None:
         first = factors[0].inference
         parameters = [
-            replace(each, name=factor.uses[each.name], distribution=_stand_in(each, law))
+            replace(each, name=factor.uses[each.name])
             for factor in factors
-            for name, law in zip(factor.uses, factor.laws, strict=True)
-            for each in first.model.prior.parameters
+            for name in factor.uses
+            for each in factor.inference.model.prior.parameters
             if each.name == name
         ]
         prior = replace(first.model.prior, parameters=tuple(parameters), simplex=None)
         super().__init__(replace(first.model, prior=prior), first.plan, first.summary, first.tol)
-        self.factors, self._scope = factors, scope
+        self.factors, self._scope, self.shares = factors, scope, shares
 
     def scope(self) -> Scope:
         return self._scope
@@ -86,14 +87,14 @@ class Across(Inference):
 
     @cached_property
     def averager(self) -> Averager:
-        targets = [found for each in self.factors if (found := each.target())]
+        targets = [each.target() for each in self.factors]
         names = [name for _, each in targets for name in each]
-        integrable = len(targets) == len(self.factors) and len(names) <= MAX_AXES
         product = ProductTarget([target for target, _ in targets], names)
-        target = (lambda: product) if integrable else None
-        return Averager(self.names, self.posterior, self.tolerance(len(self.names)), target)
+        tolerance, integrable = self.tolerance(len(self.names)), len(names) <= MAX_AXES
+        return Averager(self.names, self.posterior, tolerance, lambda: product, integrable)
 
     def law(self, text: str, expression: Expr) -> Law:
+        expression = substitute(expression, self.shares)
         if len(self.factors) > 1:
             return super().law(text, expression)
         [factor] = self.factors
@@ -101,12 +102,19 @@ class Across(Inference):
         return factor.inference.law(text, substitute(expression, old_names))
 
 
-def _stand_in(each: Parameter, law: Law) -> Distribution:
-    """A distribution over the same values that needs no other parameter, to look for poles in."""
-    if not each.discrete:
-        return plain("Uniform", *map(number, each.range))
-    values = law.quantile(np.zeros(len(START_LEVELS), dtype=int), START_LEVELS)
-    return atoms(values, np.ones(len(values))).distribution
+def _factors(
+    inference: Inference, uses: Mapping[str, str]
+) -> tuple[list[Factor], dict[Expr, Expr]]:
+    """One group's independent parts, and for a Dirichlet its shares in terms of them."""
+    shares: dict[Expr, Expr] = {}
+    if len(uses) > 1 and isinstance(inference.posterior, Shares):
+        inference, old = inference.broken(uses.keys())
+        renamed = {parameter(name): parameter(new) for name, new in uses.items()}
+        shares = {renamed[leaf]: substitute(value, renamed) for leaf, value in old.items()}
+        uses = {name: uses[name] for name in inference.names}
+    if isinstance(inference.posterior, Exact):
+        return [Factor(inference, {name: new}) for name, new in uses.items()], shares
+    return [Factor(inference, uses)], shares
 
 
 def across(
@@ -115,15 +123,17 @@ def across(
     """The posterior that answers `text`. `inference_of` takes a group's position."""
     scope = _GroupScope(model.using, single=model.scope(), labels=labels)
     used = read_expression(text, scope).parameters
-    factors = []
+    factors: list[Factor] = []
+    shares: dict[Expr, Expr] = {}
     for position, names in scope.named.items():
-        uses = {old: new for old, new in names.items() if new in used}
-        if uses:
-            factors.append(Factor(inference_of(position), uses))
         try:
             inference_of(position).posterior  # noqa: B018
         except InferenceError as error:
             raise InferenceError(f"Group {titles(labels[position])[0]!r}: {error}") from None
+        if uses := {old: new for old, new in names.items() if new in used}:
+            parts, own = _factors(inference_of(position), uses)
+            factors += parts
+            shares |= own
     if not factors:
         raise ModelError(f"{text!r} depends on no group. Name one, as in {model.names[0]}[label].")
-    return Across(factors, scope)
+    return Across(factors, scope, shares)

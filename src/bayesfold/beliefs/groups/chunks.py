@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from bayesfold.arrays import Flags, Floats, Ints
-from bayesfold.beliefs.groups.listed import Frozen, Listed
+from bayesfold.beliefs.groups.listed import Listed
 from bayesfold.beliefs.inference import CONSTANT_ROUNDING, Inference
 from bayesfold.beliefs.methods import (
     LISTED_CELLS,
@@ -92,7 +92,9 @@ def alone(
         accuracy = inference.accuracy
         if asked:
             law = inference.law(asked.text, asked.expression)
-            return Chunk(position, {}, [Frozen(law) if isinstance(law, Joint) else law], accuracy)
+            return Chunk(
+                position, {}, [law.tabulated() if isinstance(law, Joint) else law], accuracy
+            )
         return Chunk(position, {}, list(map(inference.marginal, inference.names)), accuracy)
     except InferenceError as error:
         return Chunk(position, {0: str(error)})

@@ -7,7 +7,6 @@ from functools import cached_property
 import numpy as np
 
 from bayesfold.arrays import Floats, Ints
-from bayesfold.beliefs.methods import JOINT_TARGET
 from bayesfold.integrate.enumerated import all_cells
 from bayesfold.integrate.finite import Update
 from bayesfold.integrate.posterior import Posterior
@@ -16,10 +15,8 @@ from bayesfold.integrate.refusals import impossible
 from bayesfold.integrate.targets.target import ModelTarget
 from bayesfold.laws.axes import Axis
 from bayesfold.laws.law import Law
-from bayesfold.questions.averages import fell_short
 from bayesfold.threads import quietly
 
-FROZEN_VALUES = 30_000  # so that a step of the cdf is far below its error
 CELL_COST = 200.0  # nanoseconds charged for keeping one probability, which also bounds the memory
 
 
@@ -52,23 +49,6 @@ class Tables(Law):
     def sd(self) -> Floats:
         squares = (self.values - (self.probabilities @ self.values)[:, None]) ** 2
         return np.asarray(np.sqrt((self.probabilities * squares).sum(axis=1)))
-
-
-class Frozen(Tables):
-    """One reading of a sampled law, which would answer each question from a different sample."""
-
-    def __init__(self, law: Law) -> None:
-        x = np.unique(law.draw(np.zeros((FROZEN_VALUES, 1), dtype=int), np.random.default_rng(0)))
-        below = law.tail(np.zeros(len(x), dtype=int), x, False)
-        super().__init__(law.axis.name, x, np.diff(below / below[-1], prepend=0)[None])
-        self._mean = law.mean()
-        # A heavy tail keeps part of the mean beyond the last value.
-        missed = float(np.abs(super().mean() - self._mean)[0] / self.sd()[0])
-        if np.isfinite(self._mean[0]) and missed > 2 * JOINT_TARGET:
-            fell_short(f"The expected loss in {law.axis.name}", missed, JOINT_TARGET)
-
-    def mean(self) -> Floats:
-        return self._mean
 
 
 class Listed(Posterior):

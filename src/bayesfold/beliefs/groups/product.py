@@ -12,7 +12,7 @@ from scipy import special
 from bayesfold.arrays import Floats, Ints
 from bayesfold.beliefs.inference import Inference
 from bayesfold.beliefs.methods import LISTED_CELLS, TARGETS
-from bayesfold.eliminate.exact import Exact, Shares
+from bayesfold.eliminate.exact import independent_points
 from bayesfold.integrate.posterior import Posterior
 from bayesfold.integrate.problem import Breaks, Target
 from bayesfold.integrate.targets.expression_target import ExpressionTarget
@@ -39,9 +39,12 @@ class Factor:
     def _rows(self) -> list[int]:
         return [self.inference.names.index(name) for name in self.uses]
 
-    def transport(self, uniforms: Floats) -> tuple[Floats, Floats]:
+    def draw(self, count: int, rng: np.random.Generator) -> Floats:
+        return self.inference.posterior.draw(count, rng)[self._rows]
+
+    def transport(self, uniforms: Floats, dimensions: int) -> tuple[Floats, Floats]:
         if len(self.uses) == 1:
-            return Exact(self.laws, np.zeros(1), np.zeros(1)).transport(uniforms)
+            return independent_points(self.laws, uniforms, dimensions)
         points, log_weights = self.inference.posterior.transport(uniforms)
         return points[self._rows], log_weights
 
@@ -60,7 +63,7 @@ class Factor:
         cloud = next(self.inference.averager.point_sets())
         return (cloud.points[self._rows], cloud.weights) if cloud.replicates == 1 else None
 
-    def target(self) -> tuple[Target, list[str]] | None:
+    def target(self) -> tuple[Target, list[str]]:
         """A density over at least the parameters in use, with a name for each of its axes."""
         law = self.laws[0]
         if len(self.uses) == 1 and isinstance(law, Known) and not law.axis.discrete:
@@ -68,14 +71,14 @@ class Factor:
             density = law.distribution.log_inside(VALUE)
             target = ExpressionTarget(density, VALUE, law.axis, guesses[None], law.values)
             return target, list(self.uses.values())
-        if isinstance(self.inference.posterior, Shares):
-            return None
         names = [self.uses.get(name, f"#{name}") for name in self.inference.names]
         return self.inference.target, names
 
 
 class Product(Posterior):
     """Its axes are the parameters that each factor uses, in turn."""
+
+    factored = True
 
     def __init__(self, factors: Sequence[Factor]) -> None:
         self.factors, self.log_mass = factors, np.zeros(1)
@@ -95,8 +98,12 @@ class Product(Posterior):
 
     def transport(self, uniforms: Floats) -> tuple[Floats, Floats]:
         shares = np.split(uniforms, np.cumsum([each.uniforms for each in self.factors])[:-1])
-        points, log_weights = zip(*map(Factor.transport, self.factors, shares), strict=True)
+        parts = (f.transport(u, self.dimensions) for f, u in zip(self.factors, shares, strict=True))
+        points, log_weights = zip(*parts, strict=True)
         return np.vstack(points), np.sum(log_weights, axis=0)
+
+    def draw(self, count: int, rng: np.random.Generator) -> Floats:
+        return np.vstack([each.draw(count, rng) for each in self.factors])
 
     def point_sets(self) -> Iterator[WeightedPoints]:
         tables = [table for each in self.factors if (table := each.table())]

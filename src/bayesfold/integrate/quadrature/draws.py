@@ -15,10 +15,10 @@ from bayesfold.integrate.problem import Goal, View, Work
 from bayesfold.integrate.quadrature.curves import Curves
 from bayesfold.integrate.quadrature.lattice import stretched
 from bayesfold.integrate.quadrature.marginals import Marginals, shares_of
+from bayesfold.integrate.shifted_lattices import widening
 from bayesfold.integrate.weighted_points import REPLICATES, WeightedPoints
 from bayesfold.laws.law import Law
 
-WIDENING = 1.15  # a proposal a little wider than the posterior keeps the weights bounded
 NARROWEST = 0.5  # in sds: on a Gaussian ridge this wide, a lattice errs by under 1e-4
 LEVELLING = 0.5  # a light mode may lie far out, and so count for more than its mass
 SCORE_STEPS = (0.125, 0.01)  # spacings of the rules over normal scores
@@ -29,7 +29,7 @@ COST_FOR_EACH_DRAW = 2_000.0  # nanoseconds to spend on conditional curves, for 
 LEAST_COST = 3e8  # but at least this in all
 
 
-def _natural(view: View, coordinates: Floats) -> Floats:
+def natural(view: View, coordinates: Floats) -> Floats:
     return np.array([axis.natural(u) for axis, u in zip(view.axes, coordinates, strict=True)])
 
 
@@ -54,7 +54,7 @@ def _nodes(fitted: Marginals) -> tuple[Floats, Floats, Ints, Flags]:
         nodes = np.hstack([nodes, fit.probes.points[0][:, far]])
         log_weights = np.append(log_weights, fit.probes.log_weights[0, far])
         grid, boundary = np.pad(grid, (0, far.sum())), np.append(boundary, far[far])
-    return _natural(view, nodes), log_weights + log_scale, grid, boundary
+    return natural(view, nodes), log_weights + log_scale, grid, boundary
 
 
 def line_points(law: Law) -> Iterator[WeightedPoints]:
@@ -88,13 +88,13 @@ def _weighed_draws(fitted: Marginals, uniforms: Floats) -> tuple[Floats, Floats]
     view, mode, fit = replace(fitted.view, work=Work()), fitted.survey.best, fitted.fit
     nodes = np.hstack([patch.nodes.t for patch in fit.patches])
     weights = np.concatenate([patch.weights[0] for patch in fit.patches])
-    factor = WIDENING * np.linalg.cholesky(np.cov(nodes, aweights=weights, ddof=0))
+    factor = widening(len(nodes)) * np.linalg.cholesky(np.cov(nodes, aweights=weights, ddof=0))
     scores = special.ndtri(uniforms)
     z, log_slopes = stretched(np.average(nodes, 1, weights)[:, None] + factor @ scores)
     points = view.clip(mode.points[..., None] + mode.factors @ z)
     log_proposal = -(scores**2).sum(axis=0) / 2 - log_slopes - np.log(factor.diagonal()).sum()
     log_density = np.fmax(view(points)[0], -np.inf) - fit.log_mass + fitted.log_shares
-    return _natural(view, points[0]), log_density + mode.log_volumes - log_proposal
+    return natural(view, points[0]), log_density + mode.log_volumes - log_proposal
 
 
 def nested_transport(view: View, outermost: Curves, uniforms: Floats) -> tuple[Floats, Floats]:
@@ -110,9 +110,7 @@ def nested_transport(view: View, outermost: Curves, uniforms: Floats) -> tuple[F
     for level, axis in enumerate(order[:-1]):
         coordinates[axis] = curves.quantile_coordinate(owner, uniforms[level])
         spent, trial = view.work.spent, np.arange(min(count, 16))
-        _conditionals(
-            view.take(owner[trial]).hold(axis, coordinates[axis, trial]), order[level + 1]
-        )
+        conditionals(view.take(owner[trial]).hold(axis, coordinates[axis, trial]), order[level + 1])
         affordable = len(trial) * budget / (view.work.spent - spent) * 4
         if curves.axis.discrete and len(np.unique(coordinates[axis])) * len(view) < affordable:
             keys = owner + 1j * coordinates[axis]
@@ -124,15 +122,14 @@ def nested_transport(view: View, outermost: Curves, uniforms: Floats) -> tuple[F
                 else 2**40
             )
             keys = (owner * REPLICATES + replicate) + 1j * np.floor(uniforms[level] * cells)
-        _, first, shared = np.unique(keys, return_index=True, return_inverse=True)
+        shuffled = np.random.default_rng(0).permutation(count)  # a rule's first may lie to one side
+        _, first, shared = np.unique(keys[shuffled], return_index=True, return_inverse=True)
+        first, shared = shuffled[first], shared[np.argsort(shuffled)]
         coordinates[axis] = coordinates[axis, first][shared]
         view, owner = view.take(owner[first]).hold(axis, coordinates[axis, first]), shared
-        curves = _conditionals(view, order[level + 1])
+        curves = conditionals(view, order[level + 1])
     coordinates[order[-1]] = curves.quantile_coordinate(owner, uniforms[-1])
-    natural = np.array(
-        [axis.natural(u) for axis, u in zip(view.target.axes, coordinates, strict=True)]
-    )
-    return natural, np.zeros(count)
+    return natural(replace(view, free=tuple(range(len(order)))), coordinates), np.zeros(count)
 
 
 def nested_rules(
@@ -161,16 +158,16 @@ def nested_rules(
         for axis, following in zip(outer, order[1:], strict=True):
             owner, u, squares = onward(curves, u, squares, axis, step, grid)
             part = part.take(owner).hold(axis, u[axis])
-            curves = _conditionals(part, following)
+            curves = conditionals(part, following)
         grids.append((curves, u, squares))
     for inner in inner_steps:
         _, nodes, sizes = zip(
             *(onward(*each, last, inner, n) for n, each in enumerate(grids)), strict=True
         )
         squares, which = np.hstack(sizes), np.repeat([0, 1], [len(each) for each in sizes])
-        points = _natural(view, np.hstack(nodes))
+        points = natural(view, np.hstack(nodes))
         yield WeightedPoints(points, -squares / 2, which, 2, squares > (radius - RIM) ** 2)
 
 
-def _conditionals(view: View, axis: int) -> Curves:
+def conditionals(view: View, axis: int) -> Curves:
     return Marginals.of(view, Goal.of(CURVE_TOLERANCE, len(view))).law(axis).curves

@@ -14,6 +14,7 @@ from bayesfold.integrate.modes.search import Survey, first_widths, locate
 from bayesfold.integrate.posterior import Posterior
 from bayesfold.integrate.problem import DEPTH, MAX_AXES, Goal, Hints, Target, View, Work
 from bayesfold.integrate.quadrature.blend import blend
+from bayesfold.integrate.quadrature.conditional_proposal import ConditionalProposal, best_proposal
 from bayesfold.integrate.quadrature.curves import Curves
 from bayesfold.integrate.quadrature.deepening import SHALLOW_DEPTH, Deepening
 from bayesfold.integrate.quadrature.draws import (
@@ -35,6 +36,7 @@ from bayesfold.integrate.quadrature.modal import heavy_modes, mixed_law, mode_la
 from bayesfold.integrate.quadrature.surrogate import Surrogate
 from bayesfold.integrate.refusals import impossible, improper, undefined
 from bayesfold.integrate.sampling.solve import sample
+from bayesfold.integrate.shifted_lattices import lattice_rules
 from bayesfold.integrate.weighted_points import WeightedPoints
 from bayesfold.laws.law import Moments
 from bayesfold.threads import quietly
@@ -211,6 +213,8 @@ class Quadrature(Posterior):
             return super().transport(uniforms)
         if self._lattices:
             return lattice_transport(self._lattices, uniforms)
+        if self._proposal is not None:
+            return self._proposal.transport(uniforms)
         if self._sampler is not None:
             return self._sampler.transport(uniforms)
         return nested_transport(*self.outermost, uniforms)
@@ -220,6 +224,12 @@ class Quadrature(Posterior):
         """A view with no limit on work, and the marginal from which nested points are drawn."""
         view = replace(self.core.view, target=self.target, work=Work())
         return view, self.marginal(view.target.nesting[0]).curves
+
+    @cached_property
+    def _proposal(self) -> ConditionalProposal | None:
+        target = self._lattices[0].view.target if self._lattices else self.target
+        view = replace(self.core.view, target=target, work=Work())
+        return best_proposal(view, lambda axis: self.marginal(axis).curves, self.log_mass[0])
 
     @cached_property
     def _sampler(self) -> Posterior | None:
@@ -235,7 +245,9 @@ class Quadrature(Posterior):
             yield self.nodes
         if self.dimensions == 1:
             yield from line_points(self.marginal(0))
-        for cloud in super().point_sets():
+        # With three axes, one Normal fits the usual funnel of a location and a scale poorly.
+        proposal = self._proposal if len(self._lattices) == 1 and self.dimensions > 2 else None
+        for cloud in lattice_rules((proposal or self).transport, self.dimensions):
             yield cloud
             weighed = self._lattices[0].view.target if self._lattices else self.target
             cost = CLOUD_GROWTH * len(cloud.weights) * weighed.cost

@@ -8,12 +8,12 @@ from itertools import pairwise
 import numpy as np
 from scipy import special
 
-from bayesfold.arrays import Floats, Ints
+from bayesfold.arrays import Floats
 from bayesfold.integrate.sampling.tally import Estimate
 from bayesfold.integrate.weighted_points import STANDARD_ERRORS
 from bayesfold.laws.axes import Axis
-from bayesfold.laws.law import Law, Moments
-from bayesfold.threads import quietly
+from bayesfold.laws.law import Moments
+from bayesfold.laws.tabulated import Tabulated, normal_density
 
 LEVELS = np.linspace(0.05, 0.95, 91)  # the quantiles that the error covers
 FINENESS = 24  # table entries between two knots
@@ -23,50 +23,10 @@ GAP_FACTOR = 8.0  # there, the error is at most this many times the error in pro
 
 
 @dataclass(frozen=True, eq=False)
-class SampledLaw(Law):
-    """A table of rising coordinates `u`, the normal `scores` of the cdf there, and their `slopes`.
+class SampledLaw(Tabulated):
+    """Past the last probability that was measured, the tails are Normal in the coordinate."""
 
-    Past the last probability that was measured, the tails are Normal in the coordinate.
-    """
-
-    axis: Axis
-    known: Moments
-    u: Floats
-    scores: Floats
-    slopes: Floats
     error: Floats = field(default_factory=lambda: np.zeros(1))
-
-    def _score(self, u: Floats) -> Floats:
-        scores = np.interp(u, self.u, self.scores)
-        low, high = self.axis.reach if self.axis.discrete else (-np.inf, np.inf)
-        return np.where(u <= low, -np.inf, np.where(u >= high, np.inf, scores))
-
-    def tail(self, members: Ints, x: Floats, upper: bool) -> Floats:
-        u = self.axis.coordinate(x)
-        scores = self._score(np.floor(u) + 0.5 if self.axis.discrete else u)
-        return np.asarray(special.ndtr(-scores if upper else scores))
-
-    @quietly
-    def density(self, members: Ints, x: Floats) -> Floats:
-        u = self.axis.coordinate(x)
-        if self.axis.discrete:
-            u = np.floor(u)
-            chances = special.ndtr(self._score(u + 0.5)) - special.ndtr(self._score(u - 0.5))
-            return np.where(self.axis.natural(u) == x, chances, 0.0)
-        heights = _normal_density(self._score(u)) * np.exp(-self.axis.log_slope(u))
-        return np.where(np.isfinite(u), heights * np.interp(u, self.u, self.slopes), 0.0)
-
-    @quietly
-    def quantile(self, members: Ints, q: Floats) -> Floats:
-        u = np.interp(special.ndtri(q), self.scores, self.u)
-        u = np.ceil(u - 0.5) if self.axis.discrete else u
-        return np.asarray(self.axis.natural(np.clip(u, *self.axis.reach)))
-
-    def mean(self) -> Floats:
-        return self.known.mean
-
-    def sd(self) -> Floats:
-        return self.known.sd
 
     def unit(self) -> float:
         """What errors are measured in: the sd, or a stand-in from the quantiles."""
@@ -77,7 +37,7 @@ class SampledLaw(Law):
         """Nothing is measured between knots. This is how unevenly the curve bulges there."""
         scores = self._score(knots)
         bulges = self._score((knots[1:] + knots[:-1]) / 2) - (scores[1:] + scores[:-1]) / 2
-        return np.asarray(np.pad(np.abs(np.diff(bulges)), 1) * _normal_density(scores))
+        return np.asarray(np.pad(np.abs(np.diff(bulges)), 1) * normal_density(scores))
 
     def quantile_error(self, knots: Floats, below: Estimate) -> float:
         """In sds, or in probability where the law is discrete or has a gap."""
@@ -98,10 +58,6 @@ class SampledLaw(Law):
         return float(np.where(gaps, np.minimum(shifts, GAP_FACTOR * doubts), shifts).max())
 
 
-def _normal_density(scores: Floats) -> Floats:
-    return np.asarray(np.exp(-(scores**2) / 2) / np.sqrt(2 * np.pi))
-
-
 def sampled_law(axis: Axis, known: Moments, knots: Floats, below: Estimate) -> SampledLaw:
     """The curve bends only at as many knots as it takes to stay within the estimates' noise."""
     chances = np.clip(below.value, 0, 1)
@@ -112,7 +68,7 @@ def sampled_law(axis: Axis, known: Moments, knots: Floats, below: Estimate) -> S
     measured = np.flatnonzero(np.minimum(rising, 1 - rising) > np.maximum(below.error, 1e-12))
     inside = slice(measured[0], measured[-1] + 1) if len(measured) > 1 else slice(None)
     knots, scores = knots[inside], scores[inside]
-    noise = below.error[inside] / STANDARD_ERRORS / _normal_density(scores)
+    noise = below.error[inside] / STANDARD_ERRORS / normal_density(scores)
     u, scores, slopes = _smoothed(knots, scores, noise + 1e-12)
     # The tails go on at the slope of the last half unit of score.
     inner = np.interp(scores[[0, -1]] + [0.5, -0.5], scores, u)

@@ -182,7 +182,7 @@ class Contrast(Joint):
                 rung.cdf(np.append(x - STEP * unit, x + STEP * unit)), (2, 2, -1)
             )
             in_sds = np.fmin(2 * STEP / (below[1] - below[0]), GAP_FACTOR)
-            return x, errors.max(axis=0) * np.where(np.abs(q - 0.5) < 0.451, in_sds, 1)
+            return x, errors.max(axis=0) * np.where(np.abs(q - 0.5) < 0.476, in_sds, 1)
 
         few = not self._event and len(q) <= len(LEVELS) and (np.abs(q - 0.5) < 0.4999).all()
         found = self._smoothly(attempt) if few else None

@@ -1,0 +1,58 @@
+"""Printed quantiles, densities, modes and regions of expressions, against closed forms."""
+
+import numpy as np
+import pytest
+from scipy import special, stats
+
+import bayesfold as bf
+
+PRINTED = np.array([0.025, 0.5, 0.975])
+
+
+def assert_same(found, truth):
+    x, unit = truth.ppf(PRINTED), truth.std()
+    assert found.ppf(PRINTED) == pytest.approx(x, abs=1e-3 * unit)
+    assert found.pdf(x) == pytest.approx(truth.pdf(x), rel=0.01)
+    fine = np.linspace(x[0], x[2], 20_001)
+    assert found.mode() == pytest.approx(fine[truth.pdf(fine).argmax()], abs=0.01 * unit)
+
+
+@pytest.mark.parametrize("rows", [6, 30])
+def test_a_band_through_a_funnel(rows):
+    x, y = np.arange(rows) - (rows - 1) / 2, np.random.default_rng(1).normal(size=rows)
+    model = bf.Belief("a ~ Flat(); b ~ Flat(); t ~ Flat()", "y ~ Normal(a + b * x, exp(t))")
+    fit = stats.linregress(x, y)
+    scale = np.hypot(fit.intercept_stderr, 3 * fit.stderr)
+    truth = stats.t(rows - 2, fit.intercept + 3 * fit.slope, scale)
+    assert_same(model.update({"x": x, "y": y})["a + 3 * b"], truth)
+
+
+def test_an_expression_across_a_discrete_parameter():
+    belief = bf.Belief("k ~ Poisson(2); g ~ Gamma(k + 1, 1); h ~ Gamma(1, 1)")
+    # Twice a Gamma whose shape is 2 + Poisson(2) is noncentral chi-squared.
+    assert_same(belief["2 * (g + h)"], stats.ncx2(4, 4))
+
+
+def test_a_sum_of_many_parameters():
+    belief = bf.Belief("; ".join(f"g{n} ~ Gamma({n}, 1)" for n in range(1, 7)))
+    assert_same(belief["g1 + g2 + g3 + g4 + g5 + g6"], stats.gamma(21))
+
+
+def test_an_atom_is_not_smoothed_away():
+    belief = bf.Belief("a ~ Normal(0, 3); b ~ Normal(0, 4)")
+    gain = belief["maximum(a + b, 0)"]
+    assert gain.ppf([0.025, 0.45]).tolist() == [0, 0]
+    assert gain.ppf([0.6, 0.975]) == pytest.approx(5 * special.ndtri([0.6, 0.975]), abs=3e-3)
+    assert gain.cdf([-1e-9, 0]) == pytest.approx([0, 0.5], abs=1e-3)
+    assert belief.prob("maximum(a + b, 0) < 0") == 0
+    assert belief.prob("maximum(a + b, 0) <= 0") == pytest.approx(0.5, abs=1e-3)
+
+
+@pytest.mark.parametrize(("a", "b"), [(30, 2), (1, 7), (0.7, 0.6)])
+def test_the_density_of_log_odds(a, b):
+    odds = bf.Belief(f"p ~ Beta({a}, {b})")["logit(p)"]
+    [ends] = np.array(odds.hdi(0.9))
+    p = special.expit(ends)
+    assert odds.mode() == pytest.approx(np.log(a / b), abs=1e-5)
+    assert np.diff(stats.beta(a, b).cdf(p)) == pytest.approx(0.9, abs=1e-6)
+    assert np.diff(a * np.log(p) + b * np.log1p(-p)) == pytest.approx(0, abs=1e-5)
