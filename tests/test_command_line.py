@@ -226,7 +226,7 @@ def test_bayes_factors_and_a_posterior_near_one(ok):
 
 def test_a_prediction_without_a_mean_says_so(ok):
     Path("m.toml").write_text('prior = "r ~ Gamma(1, 1)"\nlikelihood = "y ~ Exponential(r)"')
-    assert "Use the median" in ok("predict m.toml")
+    assert "Read the median" in ok("predict m.toml")
     assert "Note" not in ok("predict coin.toml")
 
 

@@ -299,7 +299,7 @@ def test_refusals(schools):
         schools["theta"]
     with pytest.raises(bf.ModelError, match="no row has school 'Z'"):
         schools["theta[Z]"]
-    with pytest.raises(bf.ModelError, match="indexed parameter, not mu"):
+    with pytest.raises(bf.ModelError, match="with one index, not mu"):
         schools.best("mu")
     many = {"g": np.arange(50), "y": np.zeros(50)}
     both = bf.Belief("a[g] ~ Normal(0, 1); s[g] ~ HalfNormal(1)", "y ~ Normal(a[g], s[g])")

@@ -278,7 +278,7 @@ class Belief(Reported):
         return Groups.split(self, columns)
 
     def best(self, name: str, lowest: bool = False) -> pl.DataFrame:
-        """For an indexed parameter: each label's chance of being best, and its expected loss."""
+        """Each label's chance of having the best value of a quantity, and its expected loss."""
         from bayesfold.beliefs.groups.best import best_label
 
         return best_label(self.inference, name, lowest)

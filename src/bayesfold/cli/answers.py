@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -62,10 +61,10 @@ def report(belief: Belief | Groups | Hypotheses, questions: Questions, as_json: 
     if shown:
         lines = [[text, *beliefs.figure_cells(*line)] for text, line in shown.items()]
         page.append(Grid(["expression", *beliefs.interval_header(questions.level)], lines))
-        page += moments_note(list(shown.values()))
+        page += beliefs.moments_notes(shown.values())
     if chances:
         page.append(Facts([(f"P({event})", [beliefs.chance(p)]) for event, p in chances.items()]))
-    return as_text(page if best is None else [*page, _best_grid(best, questions)])
+    return as_text(page if best is None else [*page, *_best_page(best, questions)])
 
 
 def table(frame: Any, as_json: bool) -> str:
@@ -84,13 +83,6 @@ def figures_of(law: Marginal, level: float) -> list[Any]:
     except InferenceError as error:
         tell(f"Note: {error}")
     return [*moments, *quantiles]
-
-
-def moments_note(lines: Sequence[Sequence[float]]) -> list[str]:
-    """A line of advice, if any of these lines of `FIGURES` lacks a mean or an sd."""
-    if all(math.isfinite(mean) and math.isfinite(sd) for mean, sd, *_ in lines):
-        return []
-    return ["Note: a mean or sd of inf or none does not exist, or is out of reach. Use the median."]
 
 
 def json_text(found: Any) -> str:
@@ -120,7 +112,7 @@ def _asked(
     return shown, chances, None if name is None else belief.best(name, lowest=questions.lowest)
 
 
-def _best_grid(best: pl.DataFrame, questions: Questions) -> Grid:
+def _best_page(best: pl.DataFrame, questions: Questions) -> list[Grid | str]:
     shown = best.sort("probability", descending=True, nulls_last=True, maintain_order=True)
     shown = shown.head(MAX_LINES)
     lines = [
@@ -129,7 +121,8 @@ def _best_grid(best: pl.DataFrame, questions: Questions) -> Grid:
     ]
     end = "lowest" if questions.lowest else "highest"
     header = [", ".join(best.columns[:-2]), f"P({end} {questions.best})", "expected loss"]
-    return Grid(header, lines, more=len(best) - len(shown))
+    grid = Grid(header, lines, more=len(best) - len(shown))
+    return [grid, beliefs.ENDLESS_LOSS] if shown[:, -1].is_infinite().any() else [grid]
 
 
 def _rounded_chance(value: float) -> str:

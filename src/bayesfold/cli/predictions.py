@@ -8,10 +8,10 @@ import numpy as np
 
 from bayesfold.beliefs.marginal import Marginal
 from bayesfold.beliefs.questions import FIGURES
-from bayesfold.cli.answers import figures_of, json_text, moments_note
+from bayesfold.cli.answers import figures_of, json_text
 from bayesfold.errors import DataError, ModelError
 from bayesfold.observations.batches import Batch, Needs, Source
-from bayesfold.report.beliefs import figure_cells, interval_header
+from bayesfold.report.beliefs import figure_cells, interval_header, moments_notes
 from bayesfold.report.page import Grid, as_text, figure
 
 
@@ -61,7 +61,7 @@ def predictions(
         for row, line in zip(rows, lines, strict=True)
     ]
     grid = Grid([*given.columns, "predicted", *header], cells, len(given.columns) + 1)
-    return as_text([grid] if law.labels else [grid, *moments_note(lines)])
+    return as_text([grid] if law.labels else [grid, *moments_notes(lines)])
 
 
 def _columns(law: Marginal, level: float) -> list[Any]:

@@ -10,7 +10,7 @@ from bayesfold.laws.law import Law
 from bayesfold.threads import quietly
 
 SCORES = np.linspace(-5.5, 5.5, 221)
-ZOOMS = 4  # each narrows the cells that matter sixteenfold
+ZOOMS = 4  # each narrows the cells that matter sixteenfold, or sixfold if the law is costly
 MAX_LISTED, DEAR_LISTED = 2_000_000, 5_000  # whole numbers; more are treated as continuous
 SLIVER = 1e-4  # a piece with less probability is within the error, and may be only a ripple
 TILT = 1e-9  # breaks a level density's ties in favour of the centre
@@ -20,8 +20,11 @@ def _quantiles(law: Law, member: int, q: Floats) -> Floats:
     return law.quantile(np.full(len(q), member), q)
 
 
-def _spread(law: Law, member: int) -> Floats:
-    return np.unique(_quantiles(law.body, member, special.ndtr(SCORES[:: 4 if law.costly else 1])))
+def _spread(law: Law, member: int, level: float = 0.0) -> Floats:
+    """Where each figure is costly, only as far out as a region of that level may reach."""
+    reach = -special.ndtri((1 - max(level, 0.99)) / 50)
+    scores = SCORES[::4][np.abs(SCORES[::4]) < reach] if law.costly else SCORES
+    return np.unique(_quantiles(law.body, member, special.ndtr(scores)))
 
 
 def listed(law: Law, member: int, tail: float = 1e-8) -> tuple[Floats, Floats] | None:
@@ -41,9 +44,9 @@ def listed(law: Law, member: int, tail: float = 1e-8) -> tuple[Floats, Floats] |
 class _Profile:
     """The log density on a grid that can be made finer where it matters."""
 
-    def __init__(self, law: Law, member: int) -> None:
+    def __init__(self, law: Law, member: int, level: float = 0.0) -> None:
         self.law, self.member = law.body, member
-        x = _spread(law, member)
+        x = _spread(law, member, level)
         self.x, self.logs, self.below = np.empty((3, 0))
         self.add(np.append(x, (x[1:] + x[:-1]) / 2))  # the midpoints find the gaps between modes
 
@@ -61,7 +64,7 @@ class _Profile:
 
     def zoom(self, cells: np.ndarray) -> None:
         first, last = np.maximum(cells - 1, 0), np.minimum(cells + 2, len(self.x) - 1)
-        self.add(np.linspace(self.x[first], self.x[last], 49).ravel())
+        self.add(np.linspace(self.x[first], self.x[last], 19 if self.law.costly else 49).ravel())
 
     def ends(self, height: float) -> tuple[np.ndarray, Floats, Floats]:
         """The cells in which the density passes `height`, and the region's ends and their cdfs."""
@@ -105,7 +108,7 @@ def highest_density(law: Law, member: int, level: float) -> list[tuple[float, fl
         )
     from scipy.optimize import brentq
 
-    profile = _Profile(law, member)
+    profile = _Profile(law, member, level)
 
     def excess(height: float) -> float:
         return float(np.diff(profile.ends(height)[2])[::2].sum() - level)

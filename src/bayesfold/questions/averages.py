@@ -191,7 +191,8 @@ class Averager:
                 return best.values
             reached = self.tolerance * best.shortfall
             beyond_samples = best.integrated[best.waiting].all() and reached < BEST_SAMPLE
-            if beyond_samples or (not may_integrate and np.isinf(best.errors[best.waiting]).all()):
+            hopeless = not may_integrate and np.isinf(guess.error + guess.unseen)[rough].all()
+            if beyond_samples or hopeless:
                 break
         fell_short(what, reached, self.tolerance, moment=not logarithm)
         return best.values

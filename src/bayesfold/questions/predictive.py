@@ -137,7 +137,7 @@ class Predictive(Law):
         wanted, tolerance = np.minimum(q, 1 - q), max(self.averager.tolerance, self.roughest)
         least = np.minimum(
             self.share * np.maximum(wanted, self.smallest_tail),
-            tolerance * np.clip(2 * wanted, 0.1, 1),
+            tolerance * np.maximum(2 * wanted, 0.05),
         )
 
         def tail(rows: Ints, x: Floats, upper: bool) -> Floats:

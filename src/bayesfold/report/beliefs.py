@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from bayesfold.beliefs import questions
 from bayesfold.beliefs.belief import Belief
@@ -11,6 +11,11 @@ from bayesfold.beliefs.methods import Accuracy
 from bayesfold.errors import InferenceError
 from bayesfold.observations.ledger import Ledger
 from bayesfold.report.page import MAX_LINES, Facts, Grid, Page, figure
+
+ENDLESS_LOSS = "Note: a loss of inf comes from a tail with no mean. Read the probabilities."
+_NO_MEAN = "a mean of none comes from heavy tails on both sides, or a divisor that may be 0"
+_ENDLESS_MEAN = "a mean of inf comes from a heavy tail, which the prior and the rows leave open"
+_NO_SD = "an sd of inf comes from a heavy tail, which the prior and the rows leave open"
 
 
 def model_facts(ledger: Ledger) -> list[tuple[str, Sequence[str]]]:
@@ -47,6 +52,16 @@ def figure_cells(mean: float, sd: float, median: float, low: float, high: float)
     ]
 
 
+def moments_notes(lines: Iterable[Sequence[float]]) -> list[str]:
+    """Why any of these lines, which start with a mean and an sd, lack one."""
+    reasons = {
+        _NO_MEAN if math.isnan(mean) else _ENDLESS_MEAN if math.isinf(mean) else _NO_SD
+        for mean, sd, *_ in lines
+        if sd == math.inf  # a NaN is one that could not be computed
+    }
+    return [f"Note: {each}. Read the median and the interval." for each in sorted(reasons)]
+
+
 def describe(belief: Belief, level: float = 0.95) -> Page:
     facts = model_facts(belief.ledger)
     try:
@@ -68,7 +83,8 @@ def describe(belief: Belief, level: float = 0.95) -> Page:
     opening = Facts([*facts, ("posterior", forms if belief.rows else [])])
     table = Grid(["parameter", *interval_header(level)], lines, more=len(names) - len(shown))
     closing = Facts([("log evidence", [evidence]), accuracy_fact(accuracy)])
-    return [opening, table, closing] if lines else [opening, closing]
+    notes = moments_notes(zip(columns["mean"], columns["sd"], strict=True))
+    return [opening, table, *notes, closing] if lines else [opening, closing]
 
 
 def evidence_cell(log_evidence: float, accuracy: Accuracy) -> str:

@@ -7,7 +7,13 @@ from typing import TYPE_CHECKING
 from bayesfold.beliefs.groups.groups import OK, Groups
 from bayesfold.observations.label_rule import as_text
 from bayesfold.observations.labels import titles
-from bayesfold.report.beliefs import accuracy_fact, figure_cells, interval_header, model_facts
+from bayesfold.report.beliefs import (
+    accuracy_fact,
+    figure_cells,
+    interval_header,
+    model_facts,
+    moments_notes,
+)
 from bayesfold.report.page import MAX_LINES, Facts, Grid, Page
 
 if TYPE_CHECKING:
@@ -29,7 +35,9 @@ def describe(groups: Groups, level: float = 0.95) -> Page:
     closing = [("no posterior", _reasons(failed, len(keys)))]
     if len(failed) < len(each_group):
         closing.append(accuracy_fact(groups.accuracy))
-    return [facts, _grid(table, len(keys), level), Facts(closing)]
+    figures = table.head(MAX_LINES)[:, len(keys) + 1 : len(keys) + 3].drop_nulls()
+    notes = moments_notes(figures.iter_rows())
+    return [facts, _grid(table, len(keys), level), *notes, Facts(closing)]
 
 
 def _grid(table: pl.DataFrame, keys: int, level: float) -> Grid:

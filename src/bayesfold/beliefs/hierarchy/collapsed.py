@@ -30,11 +30,13 @@ from bayesfold.integrate.refusals import impossible
 from bayesfold.integrate.targets.target import log_prior_of
 from bayesfold.integrate.weighted_points import WeightedPoints
 from bayesfold.laws.law import Law, Moments
+from bayesfold.model.derivatives import derivative
 from bayesfold.model.distributions import Distribution
 from bayesfold.model.expression import Expr, every, parameter
 from bayesfold.model.functions import where
 from bayesfold.model.prior import Parameter
 from bayesfold.model.program import evaluate
+from bayesfold.model.ranges import range_of
 from bayesfold.observations.labels import positions
 from bayesfold.observations.loglik import GROUP, log_likelihood
 from bayesfold.observations.summary import Rows
@@ -49,6 +51,7 @@ from bayesfold.questions.conditional.marginals import Member, Shrunken
 from bayesfold.questions.conditional.mixture import Mixtures
 from bayesfold.questions.conditional.predictions import predicted
 from bayesfold.questions.conditional.refinement import Refinement
+from bayesfold.questions.features import Features
 from bayesfold.questions.question import Question
 from bayesfold.threads import quietly
 
@@ -218,14 +221,26 @@ class Collapsed(Hierarchy):
             )
         return np.asarray(logs - self.posterior.log_mass[0])
 
-    def contest(self, stem: str, lowest: bool) -> tuple[Floats, Floats]:
+    def contest(self, asked: Expr, lowest: bool) -> tuple[Floats, Floats]:
+        worth = None
+        if asked.args:
+            slope = range_of(derivative(asked, parameter(self.stem)), self.model.ranges)
+            if (
+                slope.low < 0 < slope.high
+                or Features(asked).places("step")
+                or self.groups.axis.discrete
+            ):
+                return super().contest(asked, lowest)
+            worth, lowest = (asked, lowest) if slope.low >= 0 else (-asked, not lowest)
         law, of_label = self.shrunken, self.groups.kinds.of_label
-        if not self.shared:
+        if not self.shared and worth is None:
             quantiles = [law.quantile(of_label, q + 0.0 * of_label) for q in levels_for(lowest)]
             figures = np.array([law.mean()[of_label], *quantiles])
             return compare(lambda at: [Runners(law, of_label[at], at)], law.axis, lowest, figures)
         moments = Moments(law.mean(), law.sd())
-        chances, losses = contest(self.groups, self.ladder, moments, lowest, self.tolerance(2))
+        chances, losses = contest(
+            self.groups, self.ladder, moments, lowest, self.tolerance(2), worth
+        )
         return chances[of_label], losses[of_label]
 
 

@@ -32,7 +32,7 @@ from bayesfold.observations.loglik import GROUP, log_likelihood
 from bayesfold.observations.plan import Plan
 from bayesfold.observations.summary import Rows, Summary
 from bayesfold.progress import progress
-from bayesfold.questions.averages import WORST_ERROR, Averager, fell_short
+from bayesfold.questions.averages import WORST_ERROR, Averager
 from bayesfold.threads import quietly
 
 STEP = 0.1  # in widths, to measure a curvature
@@ -132,20 +132,6 @@ class Crossed(Hierarchy):
             _position(stem).value: codes[each.index or ""] for stem, each in self.indexed.items()
         }
         return super().predictive(law, replace(rows, values={**rows.values, **picks}))
-
-    def contest(self, stem: str, lowest: bool) -> tuple[Floats, Floats]:
-        axes = [self.names.index(each.value) for each in self.members(stem)]
-        unit, tolerance = max(self.posterior.moments(n).sd[0] for n in axes), self.tolerance(2)
-        for cloud in self.averager.point_sets():
-            if not cloud.smooth_only:
-                values = cloud.points[axes] * (-1 if lowest else 1)
-                losses = values.max(axis=0) - values
-                chances, errors = cloud.average((losses == 0) / (losses == 0).sum(axis=0))
-                loss, loss_errors = cloud.average(losses)
-                if (error := max(errors.max(), loss_errors.max() / unit)) <= tolerance:
-                    return chances, loss
-        fell_short("The chance of being best", error, tolerance)
-        return chances, loss
 
 
 def _position(stem: str) -> Expr:

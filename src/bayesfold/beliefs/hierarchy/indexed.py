@@ -2,27 +2,29 @@
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
 from functools import cached_property
 from typing import TYPE_CHECKING
+
+import numpy as np
 
 from bayesfold.arrays import Floats
 from bayesfold.beliefs.inference import Inference
 from bayesfold.eliminate.names import Index, LabelScope
-from bayesfold.errors import InferenceError, ModelError, suggestion
-from bayesfold.model.expression import Expr, parameter
-from bayesfold.model.model import Model
+from bayesfold.errors import InferenceError, ModelError
+from bayesfold.model.expression import Expr, parameter, substitute
+from bayesfold.model.model import Model, read_expression
 from bayesfold.model.prior import Parameter
 from bayesfold.model.reader import Scope
 from bayesfold.observations.labels import beside
 from bayesfold.observations.plan import Plan
 from bayesfold.observations.summary import Summary
+from bayesfold.questions.best.points import MOST_COMPARED, best_among
 
 if TYPE_CHECKING:
     import polars as pl
 
 
-class Hierarchy(Inference, ABC):
+class Hierarchy(Inference):
     """`names` has the shared parameters, then each indexed one for each of its sorted labels."""
 
     def __init__(self, model: Model, plan: Plan, summary: Summary, tol: float | None) -> None:
@@ -80,21 +82,42 @@ class Hierarchy(Inference, ABC):
                 f"({each.title} ~ {each.spelled}). Use a proper prior."
             )
 
-    @abstractmethod
-    def contest(self, stem: str, lowest: bool) -> tuple[Floats, Floats]:
-        """For each label, its chance of being best and its expected loss."""
+    def contest(self, asked: Expr, lowest: bool) -> tuple[Floats, Floats]:
+        """For each label, its chance of having the best value of `asked`, and its expected loss."""
+        stems = sorted(asked.parameters & self.indexed.keys())
+        quantities = [
+            substitute(asked, {parameter(s): parameter(n) for s, n in zip(stems, own, strict=True)})
+            for own in zip(*(self.index_of(stem).names(stem) for stem in stems), strict=True)
+        ]
+        if asked.args and len(quantities) > MOST_COMPARED:
+            raise ModelError(
+                f"best compares such an expression for up to {MOST_COMPARED} labels. Compare "
+                f"{stems[0]} itself, or work from sample()."
+            )
+        laws = (self.law("the quantity compared", each) for each in quantities)
+        means = np.concatenate([law.mean() for law in laws])
+        return best_among(self.averager, quantities, means, lowest)
 
     def best(self, name: str, lowest: bool = False) -> pl.DataFrame:
         """Each label's `probability` of being best, and the `expected_loss` of choosing it."""
         import polars as pl
 
-        stem = next((s for s, each in self.indexed.items() if name in (s, each.title)), None)
-        if stem is None:
-            hint = suggestion(str(name), self.indexed) or f" Name {' or '.join(self.indexed)}."
-            raise ModelError(f"best compares the labels of an indexed parameter, not {name}.{hint}")
-        labels = self.index_of(stem).labels
+        scope = self.declared.scope()
+        scope.known |= {
+            key.partition("[")[0]: each
+            for key, each in scope.known.items()
+            if each.parameters & self.indexed.keys()
+        }
+        asked = parameter(name) if name in self.indexed else read_expression(name, scope)
+        stems = sorted(asked.parameters & self.indexed.keys())
+        if len({self.indexed[stem].index for stem in stems}) != 1:
+            raise ModelError(
+                "best compares the labels of an indexed parameter, or of an expression with one "
+                f"index, not {name}. Name {' or '.join(self.indexed)}."
+            )
+        labels = self.index_of(stems[0]).labels
         if not len(labels):
             raise ModelError(f"No {labels.name} has been seen, so none is best. Update first.")
-        probability, loss = self.contest(stem, lowest)
+        probability, loss = self.contest(asked, lowest)
         figures = pl.DataFrame({"probability": probability, "expected_loss": loss})
         return beside(labels.to_frame(), figures)

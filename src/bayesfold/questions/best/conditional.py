@@ -1,13 +1,13 @@
 """Which group is best. Given the shared parameters the groups are independent, so the cdf of
 their maximum is a product, and each one's chance of holding that maximum is a formula.
 
-`groups.race` cannot serve here: it fits one grid to one field, and this needs a field for each of
+The integral in `independent.py` fits one grid to one set of groups, and cannot serve each of
 thousands of shared points.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,15 +19,16 @@ from bayesfold.errors import InferenceError
 from bayesfold.integrate.weighted_points import WeightedPoints
 from bayesfold.laws.inversion import invert
 from bayesfold.laws.law import Law, Moments
-from bayesfold.questions.averages import fell_short
+from bayesfold.model.expression import Expr, parameter
+from bayesfold.model.program import Program
 from bayesfold.questions.best.contenders import losses
 from bayesfold.questions.best.independent import MEDIANS
+from bayesfold.questions.best.points import MOST_CELLS, Outcomes, averaged, endless
 from bayesfold.questions.conditional.levels import members_in, runs, with_levels
 from bayesfold.questions.conditional.refinement import SPARE, Refinement, pruned
 from bayesfold.threads import quietly
 
 CELLS = 100_000  # kinds times points handled at once
-MOST_CELLS = 30_000_000  # past the first, a cloud that makes more than these is not tried
 MOST_VALUES = 10_000  # of the best among discrete groups
 NEGLIGIBLE = 1e-9  # a probability that is left out of a sum
 RANKS = [MEDIANS - 1, 12, 4, 1, 0]  # of the medians that serve as marks, the best last
@@ -38,63 +39,69 @@ TIE_NODES = 24  # of the Gauss-Legendre rule that shares out ties
 
 @quietly
 def contest(
-    groups: Conditionals, ladder: Refinement, moments: Moments, lowest: bool, tolerance: float
+    groups: Conditionals,
+    ladder: Refinement,
+    moments: Moments,
+    lowest: bool,
+    tolerance: float,
+    worth: Expr | None = None,
 ) -> tuple[Floats, Floats]:
-    """For a group of each kind: its chance of being best, ties split, and its expected loss."""
+    """For a group of each kind: its chance of being best, ties split, and its expected loss.
+
+    The loss is in the parameter, or in a `worth` that rises with it, given the shared ones.
+    """
     means, counts = -moments.mean if lowest else moments.mean, groups.kinds.counts
     leader, heavy = int(np.argmax(means)), not np.isfinite(moments.sd).all()
-    wanted = np.isfinite(losses(means, leader, 0.0, counts)[leader])
-    best, rungs = None, ladder.rungs(moments=True)
-    for whole in rungs if groups.axis.discrete else with_levels(rungs, 1, groups):
-        cloud = whole if heavy else pruned(whole, SPARE * tolerance)
-        if best is not None and len(cloud.weights) * groups.kinds.unseen > MOST_CELLS:
-            continue
-        table = _outcomes(groups, cloud, lowest, leader, heavy)
-        found, errors = cloud.average(table)
-        unit = (
-            np.ptp(
-                np.quantile(table[0], [0.05, 0.95], weights=cloud.weights, method="inverted_cdf")
-            )
-            / 3.29
-        )
-        unit = moments.sd[np.isfinite(moments.sd)].max(initial=unit)
-        errors[1] = errors[1] / unit if wanted and unit else 0
-        error = np.nan_to_num(errors[1:].max(), nan=np.inf)
-        if best is None or error < best[0]:
-            best = error, found
-        if error <= tolerance:
-            break
-    assert best is not None
-    error, found = best
-    if error > tolerance:
-        fell_short("The chance of being best, or the expected loss,", float(error), tolerance)
-    return found[2:], losses(means, leader, max(found[1], 0), counts)
+    # Other losses differ from the leader's as the means do, where those are known.
+    losers = np.array([leader]) if worth is None else np.arange(len(counts))
+    value = Program(worth or parameter(groups.parameter.name))
+
+    def attempts() -> Iterator[Outcomes]:
+        rungs = ladder.rungs(moments=True)
+        for turn, whole in enumerate(
+            rungs if groups.axis.discrete else with_levels(rungs, 1, groups)
+        ):
+            cloud = whole if heavy else pruned(whole, SPARE * tolerance)
+            if not turn or len(cloud.weights) * len(counts) <= MOST_CELLS:
+                values, chances = _given(groups, cloud, lowest, losers, heavy)
+                shared = dict(zip(groups.shared, cloud.points, strict=False))
+                [values] = value(shared | {groups.parameter.name: values})
+                yield Outcomes(
+                    cloud, values[0], chances, (values[0] - values[1:]) * (1 - 2 * lowest)
+                )
+
+    if worth is not None:
+        return averaged(attempts(), np.empty(0), True, tolerance)
+    chances, [loss] = averaged(
+        attempts(), moments.sd, not endless(means, counts)[leader], tolerance
+    )
+    return chances, losses(means, leader, loss, counts)
 
 
-def _outcomes(
-    groups: Conditionals, cloud: WeightedPoints, lowest: bool, leader: int, heavy: bool
-) -> Floats:
-    """(2 + kinds, n): the best value, the leader's loss, and each kind's chance to be best.
+def _given(
+    groups: Conditionals, cloud: WeightedPoints, lowest: bool, losers: Ints, heavy: bool
+) -> tuple[Floats, Floats]:
+    """At each point: the best value and then the `losers`' own, and each kind's chance to be best.
 
-    The loss is between quantiles at one level, so the leader's own tail cancels, however `heavy`.
+    The values are quantiles at one level, so in a loss one's own tail cancels, however `heavy`.
     """
     kinds, size = np.arange(groups.kinds.unseen), len(cloud.weights)
     points, position = runs(cloud.points[: len(groups.shared)])
-    table = np.zeros((2 + len(kinds), size))
+    table, own = np.zeros((1 + len(kinds), size)), np.empty((len(losers), size))
     step = max(1, min(groups.tile, CELLS * points.shape[1] // size) // len(kinds))
     for start in range(0, points.shape[1], step):
         some, members = members_in(part := slice(start, start + step), position, len(kinds))
         law, counts = groups.law(kinds, points[:, part]), groups.kinds.counts
         distinct = members[:, np.unique(members[0], return_index=True)[1]]
         kept = kinds if heavy else _Field(law, distinct, counts, lowest).contenders()
-        field, lines = _Field(law, members[kept], counts[kept], lowest), np.append(0, 2 + kept)
+        field, lines = _Field(law, members[kept], counts[kept], lowest), np.append(0, 1 + kept)
         if groups.axis.discrete:
-            table[lines, some], own = field.summed(), law.mean()[members[leader]]
+            table[lines, some], own[:, some] = field.summed(), law.mean()[members[losers]]
         else:
-            levels = cloud.points[-1, some]
-            table[lines, some], own = field.at(levels), law.quantile(members[leader], levels)
-        table[1, some] = (table[0, some] - own) * (-1 if lowest else 1)
-    return table
+            levels, asked = cloud.points[-1, some], members[losers]
+            found = law.quantile(asked.ravel(), np.tile(levels, len(losers)))
+            table[lines, some], own[:, some] = field.at(levels), found.reshape(asked.shape)
+    return np.vstack([table[0], own]), table[1:]
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ import numpy as np
 from bayesfold.arrays import Floats, Ints
 from bayesfold.laws.axes import Axis
 from bayesfold.questions.best.independent import MEDIANS, Race, Runners
+from bayesfold.questions.best.points import endless
 from bayesfold.threads import quietly
 
 NEGLIGIBLE = 1e-12  # a group with less chance than this is left out of the integral
@@ -46,6 +47,4 @@ def compare(
 def losses(means: Floats, leader: int, its_loss: float, counts: Floats | int = 1) -> Floats:
     """Each one's expected loss, where higher is better and the `leader` has the highest mean."""
     found = its_loss + np.where(np.arange(len(means)) == leader, 0.0, means[leader] - means)
-    # The loss is endless if a rival's upper tail has no mean, or the group's own lower tail.
-    soaring, sinking = ~(means < np.inf), ~(means > -np.inf)
-    return np.where(sinking | (np.sum(soaring * counts) > soaring), np.inf, found)
+    return np.where(endless(means, counts), np.inf, found)
