@@ -129,6 +129,7 @@ def test_what_the_model_counts_is_in_the_thousands(saved, content):
         ("g,y\nA,1\nNA,2\nDNA,3\n", ["A", None, "DNA"]),
         ("g,y\nEU,1\nNA,2\nAPAC,3\n", ["EU", "NA", "APAC"]),
         ("     g y\n1    a 1\n2 <NA> 2\n", ["a", None]),
+        ("g,y\na\0\0,1\n\x1b[32ma\x1b[0m,2\n", ["a", "a"]),
         ("g\n1 mg\n2 mg\n", ["1 mg", "2 mg"]),
         ("g\nstrain g\nother g\n", ["strain g", "other g"]),
         ("g,y\n#f00,1\n# a remark\n#0f0,2\n", ["#f00", "#0f0"]),

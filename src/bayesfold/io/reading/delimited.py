@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 HEAD_BYTES = 1 << 20  # in which to look for the header, where lines are long
 QUOTED_NA = re.compile(rb'"NA"(?<!""NA")(?=[,;\t|\n])')
+UNSEEN = re.compile(rb'(?<!\0)\0+(?=[,;\t|\n"])|\x1b\[[\d;]*m')  # padding, and a terminal's colours
 REGION_CODE = r"^([A-Z]{2}|APAC|EMEA|LATAM)$"
 
 
@@ -65,6 +66,8 @@ class _Splitter:
     def tables(self, blocks: Iterable[Block]) -> Iterator[Table]:
         for block in blocks:
             data = tabbed(block.data, self.header.aligned) if self.header.aligned else block.data
+            if b"\0" in data or b"\x1b" in data:
+                data = UNSEEN.sub(b"", data)
             if self.unfinished:
                 block = replace(block, line=self.unfinished.line)
                 data, self.unfinished = self.unfinished.data + data, None

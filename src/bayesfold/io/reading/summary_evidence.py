@@ -28,8 +28,10 @@ SHAPE_BITS = {
     "mean": 7.0,
 }  # for a blank in the first column; twice that for one in another
 WORD_BITS = 0.5  # for a row that names its statistic: anything but a trivial match
+TIE_BITS = 5.0  # for Min or Max, who may be people with the same score as another
 ODD_WORD_BITS = 1.5  # for any word among numbers or dates
 CATEGORY_BITS = 2.0  # more, where the other labels of the column repeat
+FEWEST_TERMS = 1.5  # effective terms, as Kish counts them, in the sum of a row with no mark
 MOST_TERMS = 8  # in heavy tails, a value as large as many others together is not so rare
 DESCRIPTIONS: dict[str, list[Callable[[Floats], Any]]] = {
     "median": [np.median],
@@ -106,6 +108,7 @@ class _Rows:
         )
         position = window.start + np.arange(height)
         self.search_bits = np.where((position == 0) | (position == size - 1), 0, np.log2(size))
+        self.ends_file = window.start + height == size
         self.steps = _steps(self.values)
         self.numbering = np.array((np.diff(self.values, axis=0) == 1).all(axis=0))
         self.numbering[: window.numbers.shape[1]] = False
@@ -122,15 +125,19 @@ class _Rows:
         # In a series that doubles, every row is the sum of those before it.
         halves = [np.roll(self.values, shift, axis=0) * 2 == self.values for shift in (1, -1)]
         rows = np.flatnonzero(self.counted & ~np.hstack(halves).any(axis=1))
-        for span in self._whole_spans(np.zeros_like(marked), rows):
-            bits = self._sum_bits(self.values[rows], span, np.where(span[0] > 1, 0.0, np.nan))
+        x = self.values[rows]
+        above, _, rest = self._whole_spans(np.zeros_like(marked), rows)
+        for span in above, rest:
+            bits = self._sum_bits(x, span, 0.0)
+            # Many digits are no evidence if the sum is one term, or of terms that cancel.
+            bits[span[1] ** 2 <= FEWEST_TERMS * span[2]] = np.nan
             for row in rows[self._joined(bits) >= PLAIN_BITS + self.search_bits[rows]]:
                 yield int(row), "", "sum"
 
     def _judged(self, mark: Mark, rows: Ints, marked: Flags) -> str | None:
         """Return the statistic that the marked rows hold, if the evidence is enough."""
-        if mark.certain:
-            return mark.named[0]
+        if mark.certain or (mark.closes_list and self.ends_file):
+            return mark.named[0] if len(mark.named) == 1 else "summary"
         own = np.isin(np.arange(len(marked)), mark.rows)
         lone_gap = mark.blank and mark.column > 0 and len(rows) == 1
         search = self.search_bits[rows[0]] if len(rows) == 1 else len(rows) ** 0.5
@@ -139,7 +146,8 @@ class _Rows:
             if statistic == "mean" and not named and search:
                 continue  # too many observations are near the mean
             if named:
-                needed = WORD_BITS
+                tie = statistic in ("minimum", "maximum") and not mark.odd
+                needed = TIE_BITS if tie else WORD_BITS
             elif mark.odd and not mark.blank:
                 needed = ODD_WORD_BITS
             else:
@@ -231,7 +239,7 @@ class _Rows:
         count, total, squares = span
         spread = np.sqrt(2 * np.pi * np.maximum(squares / count - (total / count) ** 2, 0))
         miss, least = abs(x - statistic), 1e-9 * abs(statistic)
-        shown = np.minimum(self.steps, 1)
+        shown = np.minimum(_steps(x.reshape(1, -1)).reshape(x.shape), 1)
         width = np.where(miss <= least, np.minimum(self.steps / 2, shown), shown)
         bits = np.log2(np.maximum(spread / np.maximum(width, least), 1))
         bits = np.where(miss <= shown / 2 + least, bits, -np.inf)

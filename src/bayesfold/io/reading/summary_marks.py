@@ -41,6 +41,8 @@ WORDS = {
     "count": r"count|anzahl|nombre",
 }
 UNMISTAKABLE = re.compile(r"grand.?totals?|gesamt(?:ergebnis|summe)|total g[eé]n[eé]ral|.*:")
+CLOSING_WORDS = ("total", "all", "overall", "mean", "average")
+MANY_NAMES = 6  # more than a scale such as none, partial, total has steps
 ANY_WORD = "|".join(WORDS.values())
 
 
@@ -50,7 +52,7 @@ class Mark:
 
     They are `odd` if they have a blank among filled cells, or a word among numbers or dates.
     `named` lists the statistics that their wording announces, and `among_categories` says that
-    the column's other labels repeat.
+    the column's other labels repeat. `closes_list` is for a plain Total or Mean below many names.
     """
 
     rows: Ints
@@ -60,6 +62,7 @@ class Mark:
     blank: bool = False
     named: tuple[str, ...] = ()
     among_categories: bool = False
+    closes_list: bool = False
 
     @property
     def certain(self) -> bool:
@@ -85,7 +88,10 @@ def marks_in(text: pl.DataFrame) -> Iterator[Mark]:
             odd = digits[others].sum() > wordy[others].sum()
             statistics = tuple(name for name, words in WORDS.items() if re.fullmatch(words, word))
             repeat = not odd and cells[others].n_unique() < len(others)
-            yield Mark(np.array(rows), column, cells[rows[0]], odd, False, statistics, repeat)
+            closes = rows == [len(others)] and len(others) >= MANY_NAMES and not repeat
+            closes = closes and not column and lower[-1] in CLOSING_WORDS
+            label = cells[rows[0]]
+            yield Mark(np.array(rows), column, label, odd, False, statistics, repeat, closes)
         for unlike, usual in (wordy & ~named, digits), (blank, ~blank):
             if 0 < unlike.sum() < usual.sum():
                 label = cells[int(unlike.argmax())]
