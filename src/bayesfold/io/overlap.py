@@ -17,7 +17,7 @@ from bayesfold.arrays import Flags, Floats, Ints
 from bayesfold.io.reading.traces import Reading, Trace
 from bayesfold.observations.digests import Digests, mixed
 
-EDITED = 0.2  # the share of its rows that a second export may have revised
+EDITED = 0.1  # the share of its rows that a second export may have revised
 DEPENDENCE = 16  # how much likelier a match may be than it seems, since outcomes follow contexts
 MISMATCH_BITS = 6.0  # what an edited row costs a run
 MAX_WINDOW = 128  # rows; no longer than a sample's stretches
@@ -56,7 +56,7 @@ class Run:
 class Overlap:
     """`shared` rows pair off. The evidence is `bits` from which rows they are, and the `run`.
 
-    It is infinite where dates or serial numbers say that they are the same.
+    It is infinite where dates or ids say that they are the same.
     """
 
     shared: int
@@ -96,7 +96,7 @@ class Comparison:
         """Of the rows whose context the old file has, do more have its outcome too than chance?"""
         rows, first, twins = np.unique(old.rows, return_index=True, return_counts=True)
         contexts, group = np.unique(old.contexts[first], return_inverse=True)
-        found = np.bincount(group, self.tally.of(rows))
+        found = np.bincount(group, np.minimum(self.tally.of(rows), twins))
         others = self._contexts.of(contexts) - found
         size, variety = len(self.rows), len(self._outcomes.keys)
         # Witten-Bell smoothing of the outcomes' frequencies, leaving out the pair in question.
@@ -120,7 +120,7 @@ class Comparison:
         mostly = bits(1 - EDITED, chance, misses)
         named = len(contexts) == len(old.contexts) and len(self._contexts.keys) == size
         same = shared == old.size == self.trace.size and contexts.any()
-        if named and (same or (dated and mostly >= 0) or (moved and not misses)):
+        if named and (same or (dated and mostly >= 0) or ((moved or self.reading.keyed) and not misses)):
             return math.inf
         share = min(found.sum() / (found.sum() + misses), 1 - EDITED)
         return max(mostly, bits(share, (DEPENDENCE * chance).clip(max=1), misses))
@@ -134,13 +134,11 @@ class Comparison:
         if size == held and (ours == theirs).all():  # the multinomial's chance of these counts
             orders = special.gammaln(size + 1) - special.gammaln(ours + 1).sum()
             return float(-(orders + ours @ np.log(ours / size)) / math.log(2))
-        if (ours >= theirs).all():
-            tails = special.bdtr(theirs, ours + theirs, held / (size + held))
-        elif np.minimum(ours, theirs).sum() == size:
-            tails = special.bdtr(ours, ours + theirs, size / (size + held))
-        else:
+        if np.minimum(ours, theirs).sum() < min(size, held):
             return -math.inf
-        return float(-np.log2(tails).sum())
+        # Dealt at random, the smaller file would have to get at most half of each kind of row.
+        both = ours + theirs
+        return float(-np.log2(special.bdtr(both // 2, both, min(size, held) / (size + held))).sum())
 
     @cached_property
     def _windows(self) -> tuple[int, Digests, Ints]:

@@ -71,8 +71,12 @@ def _refuse_same_outcomes(
     new = None
     for old in reversed(known):
         if old.trace and old.trace.layout != reading.trace.layout and len(old.trace.outcomes):
-            new = new or Comparison(replace(reading, trace=bare(reading.trace), dated=False))
-            if new.against(bare(old.trace)).strength >= sure:
+            new = new or Comparison(
+                replace(reading, trace=bare(reading.trace), dated=False, keyed=False)
+            )
+            starts = {trace.span and trace.span[0] for trace in (old.trace, reading.trace)}
+            grown = len(starts) == 1 and None not in starts and _begins(new.trace, bare(old.trace))
+            if grown or new.against(bare(old.trace)).strength >= sure:
                 raise DataError(
                     f"{file.name} repeats values that have already been taken in"
                     f"{alias(file, old)}, but its other columns are named or written differently, "

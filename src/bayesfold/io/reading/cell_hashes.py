@@ -34,13 +34,14 @@ class HashedColumn:
     """`hashes` are 0 for blank cells. `numbers` has the numbers and times, and NaN elsewhere.
 
     `timed` says that the numbers are times, in seconds, and `dated` that there are dates, be they
-    times or text such as 3/1/2024.
+    times or text such as 3/1/2024. `coded` says that all are text with a digit, as ids are.
     """
 
     hashes: Digests
     numbers: Floats
     timed: bool = False
     dated: bool = False
+    coded: bool = False
 
 
 def plain_name(name: str) -> str:
@@ -67,7 +68,7 @@ def hashed_column(name: str, cells: pl.Series) -> HashedColumn:
     import polars as pl
 
     kind, texts, timed = cells.dtype, None, cells.dtype in (pl.Date, pl.Datetime)
-    dated = timed
+    dated, coded = timed, False
     if timed:
         numbers = _seconds(cells)
     elif kind in (pl.Float64, pl.Boolean):
@@ -84,10 +85,11 @@ def hashed_column(name: str, cells: pl.Series) -> HashedColumn:
     if texts is not None and len(rows := np.flatnonzero(~(np.abs(numbers) < EXACT_WHOLE))):
         words = texts.gather(rows)
         bits[rows] = text_hashes(words)
+        coded = len(rows) == len(cells) and words.str.contains(r"\d").all()
         blank[rows] = words.str.to_lowercase().is_in(BLANKS).to_numpy()
     hashes = mixed(mixed(bits ^ np.uint64(text_hash(name))))
     hashes[blank] = 0
-    return HashedColumn(hashes, numbers, timed, dated)
+    return HashedColumn(hashes, numbers, timed, dated, coded)
 
 
 def _spelled(texts: pl.Series) -> tuple[Floats, bool, bool]:

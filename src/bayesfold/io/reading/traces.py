@@ -67,13 +67,15 @@ class Reading:
     """A trace, and what is known only while the file is at hand.
 
     `places` has each traced row's position, and `clock` its time or serial number, or NaN. `dated`
-    says that a column holds dates. `variety` is roughly how many outcomes a row could have.
+    says that a column holds dates, and `keyed` that one holds ids, and the only numbers are
+    outcomes. `variety` is roughly how many outcomes a row could have.
     """
 
     trace: Trace
     places: Ints
     clock: Floats
     dated: bool
+    keyed: bool
     variety: float
 
     def only(self, kept: Flags) -> Reading:
@@ -108,6 +110,7 @@ class Tracer:
     _layout: set[str] = field(default_factory=set)
     _clock: str | None = None
     _dated: bool = False
+    _keyed: bool = False
     _variety: float = 1.0
 
     def add(self, table: Table, batch: Batch) -> None:
@@ -133,7 +136,7 @@ class Tracer:
         layout = text_hash("\n".join(sorted(self._layout)))
         complete = len(rows) == self.size
         trace = Trace(self.size, self.digest % 2**64, layout, contexts, outcomes, complete, span)
-        return Reading(trace, rows, clock, self._dated, self._variety)
+        return Reading(trace, rows, clock, self._dated, self._keyed, self._variety)
 
     def _chosen(self, start: int, size: int) -> Ints:
         if self.size <= MAX_ROWS and self._expected <= 2 * MAX_ROWS:
@@ -151,8 +154,8 @@ class Tracer:
             return
         observed, first = set(map(plain_name, self.observed)), not self._parts
         contexts, outcomes = np.zeros((2, len(rows)), np.uint64)
-        clock, timed = np.full(len(rows), np.nan), False
-        numbers = set(map(plain_name, batch.numbers))
+        clock, timed, measured = np.full(len(rows), np.nan), False, False
+        numbers, labels = (set(map(plain_name, each)) for each in (batch.numbers, batch.labels))
         for name, column in _columns(table, batch, rows):
             if column.hashes.any():
                 self._layout.add(f"{name} {column.timed}")
@@ -162,10 +165,14 @@ class Tracer:
                 continue
             contexts += column.hashes
             self._dated |= column.dated
+            measured |= not column.timed and bool(np.isfinite(column.numbers).any())
+            if first and column.coded and name not in labels:
+                self._keyed |= len(np.unique(column.hashes)) == len(rows)
             if first and not timed and (column.timed or self._serial(name, column, numbers)):
                 self._clock, timed = name, column.timed
             if name == self._clock:
                 clock = column.numbers
+        self._keyed &= not measured
         self._parts.append((start + rows, contexts, outcomes, clock))
 
     def _serial(self, name: str, column: HashedColumn, read: Collection[str]) -> bool:
