@@ -88,7 +88,7 @@ class _Watched(Source):
     readings: list[Reading | None] = field(default_factory=list)
 
     def batches(self, needs: Needs) -> Iterator[Batch]:
-        tracer = Tracer(self.part.observed)
+        tracer = Tracer(needs, self.part.observed)
         for table, batch in self.part.files.tables_of(self.part.file, needs):
             tracer.add(table, batch)
             yield batch

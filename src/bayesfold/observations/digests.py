@@ -48,13 +48,15 @@ def observed_values(likelihood: Likelihood) -> tuple[Expr, ...]:
 
 def mixed(bits: Digests) -> Digests:
     """Scramble each number, one to one. Saved beliefs hold the results, so this never changes."""
-    bits = bits ^ (bits >> np.uint64(32))
+    shifted = bits >> np.uint64(32)
+    bits = np.bitwise_xor(bits, shifted, out=shifted)
     bits *= MIXER
     bits ^= bits >> 29
     return bits
 
 
 def hashes_of(values: Floats) -> Digests:
+    """Adding 0 gives -0 the bits of 0."""
     return mixed((values + 0.0).view(np.uint64))
 
 

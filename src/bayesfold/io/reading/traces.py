@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -17,13 +18,17 @@ from bayesfold.io.reading.cell_hashes import (
     text_hashes,
 )
 from bayesfold.io.reading.tables import Table
-from bayesfold.observations.batches import Batch
+from bayesfold.observations.batches import Batch, Needs
 from bayesfold.observations.digests import Digests, hashes_of
+
+if TYPE_CHECKING:
+    import polars as pl
 
 MAX_ROWS = 500_000  # remembered one by one, which takes 8 MB
 # A larger file keeps END_ROWS at each end, and a STRETCH in every END_ROWS between. Where two
 # exports overlap, an end of one lies in the other, and so it meets one of the other's stretches.
 END_ROWS, STRETCH = 32_768, 128
+HASHED_CELLS = 1 << 17  # at a time
 MAX_WAITING = 8  # tables held back because they may be a file's end: some 32 MB of text
 
 
@@ -101,11 +106,13 @@ def digest_of(batch: Batch, observed: Collection[str]) -> int:
 class Tracer:
     """Is shown a file's tables in turn, and hashes as few of their rows as it can."""
 
+    needs: Needs
     observed: tuple[str, ...]
     size: int = 0
     digest: int = 0
     _expected: float = 0.0
     _waiting: deque[tuple[int, Table, Batch]] = field(default_factory=deque)
+    _gathered: list[tuple[Ints, list[pl.Series]]] = field(default_factory=list)
     _parts: list[tuple[Ints, Digests, Digests, Floats]] = field(default_factory=list)
     _layout: set[str] = field(default_factory=set)
     _clock: str | None = None
@@ -121,13 +128,15 @@ class Tracer:
         while len(self._waiting) > 1 and (
             self.size - self._waiting[1][0] >= END_ROWS or len(self._waiting) > MAX_WAITING
         ):
-            self._hash(*self._waiting.popleft())
+            self._gather(*self._waiting.popleft())
 
     def finished(self) -> Reading | None:
         """None means that there were no rows."""
         self._expected = self.size
         while self._waiting:
-            self._hash(*self._waiting.popleft())
+            self._gather(*self._waiting.popleft())
+        if self._gathered:
+            self._hash()
         if not self.size:
             return None
         rows, contexts, outcomes, clock = map(np.concatenate, zip(*self._parts, strict=True))
@@ -149,14 +158,29 @@ class Tracer:
         between = rows[(rows >= max(head, 0)) & (rows < min(tail, size))]
         return np.concatenate([np.arange(head), between, np.arange(max(tail, head), size)])
 
-    def _hash(self, start: int, table: Table, batch: Batch) -> None:
+    def _gather(self, start: int, table: Table, batch: Batch) -> None:
+        """A few rows cost as much to hash as many, so they wait for more of the same types."""
         if not len(rows := self._chosen(start, table.size)):
             return
+        cells = _cells(table, batch, rows)
+        if self._gathered and _types(cells) != _types(self._gathered[0][1]):
+            self._hash()
+        self._gathered.append((start + rows, cells))
+        if sum(len(places) for places, _ in self._gathered) * len(cells) >= HASHED_CELLS:
+            self._hash()
+
+    def _hash(self) -> None:
+        import polars as pl
+
+        places, tables = zip(*self._gathered, strict=True)
+        rows, self._gathered = np.concatenate(places), []
         observed, first = set(map(plain_name, self.observed)), not self._parts
         contexts, outcomes = np.zeros((2, len(rows)), np.uint64)
         clock, timed, measured = np.full(len(rows), np.nan), False, False
-        numbers, labels = (set(map(plain_name, each)) for each in (batch.numbers, batch.labels))
-        for name, column in _columns(table, batch, rows):
+        numbers, labels = (set(map(plain_name, each)) for each in (self.needs.numbers, self.needs.labels))
+        for pieces in zip(*tables, strict=True):
+            name = pieces[0].name
+            column = hashed_column(name, pl.concat(pieces))
             if column.hashes.any():
                 self._layout.add(f"{name} {column.timed}")
             if name in observed:
@@ -173,7 +197,7 @@ class Tracer:
             if name == self._clock:
                 clock = column.numbers
         self._keyed &= not measured
-        self._parts.append((start + rows, contexts, outcomes, clock))
+        self._parts.append((rows, contexts, outcomes, clock))
 
     def _serial(self, name: str, column: HashedColumn, read: Collection[str]) -> bool:
         """Whether this is the first column to count up in ones, as an id or a week does."""
@@ -184,17 +208,22 @@ class Tracer:
         return bool(len(distinct) > 1 and orderly and np.median(np.diff(distinct)) == 1)
 
 
-def _columns(table: Table, batch: Batch, rows: Ints) -> Iterable[tuple[str, HashedColumn]]:
+def _cells(table: Table, batch: Batch, rows: Ints) -> list[pl.Series]:
     """The model's numbers count as it has read them, whatever their spelling."""
     import polars as pl
 
-    read = {plain_name(name): values for name, values in batch.numbers.items()}
+    read, found = {plain_name(name): values for name, values in batch.numbers.items()}, []
     for spelled, cells in table.cells(rows):
         name = plain_name(spelled)
         if name in read and cells.dtype != pl.Float32:  # whose digits show only as text
             cells = pl.Series(read.pop(name)[rows])
         if name:
-            yield name, hashed_column(name, cells)
+            found.append(cells.alias(name))
+    return found
+
+
+def _types(cells: list[pl.Series]) -> list[tuple[str, pl.DataType]]:
+    return [(column.name, column.dtype) for column in cells]
 
 
 def _variety(column: HashedColumn) -> float:
