@@ -68,11 +68,13 @@ def run() -> Iterator[Result]:
         (folder / "model.toml").write_text(MODEL)
         update = [sys.executable, "-m", "bayesfold", "update", folder / "model.toml", "--json"]
         paths = [written(folder, rows) for rows in (START_UP, FEW, MANY)]
-        idle, few, many, peer_idle, peer = timed(
+        saving = [*update, "--save", folder / "belief", "--overwrite"]
+        idle, few, many, saved_idle, saved, peer_idle, peer = timed(
             [[*update, path] for path in paths]
+            + [[*saving, path] for path in paths[::2]]
             + [[sys.executable, "-c", SUM, path] for path in paths[::2]]
         )
-        peak = int(subprocess.check_output([sys.executable, "-c", PEAK, *update, paths[-1]]))
+        peak = int(subprocess.check_output([sys.executable, "-c", PEAK, *saving, paths[-1]]))
     answer, mean = json.loads(many.printed), float(peer.printed) / MANY
     assert answer["rows"] == MANY
     np.testing.assert_allclose(answer["parameters"]["mu"]["mean"], mean, atol=1e-7)
@@ -84,6 +86,8 @@ def run() -> Iterator[Result]:
     short, long = (each.processor_seconds - idle.processor_seconds for each in (few, many))
     scaled = f"{FEW:,} rows, scaled up", short * MANY / FEW
     yield Result(f"{workload}, processor time less start-up", long, *scaled, 0.8)
+    remembered = saved.processor_seconds - saved_idle.processor_seconds
+    yield Result(f"{workload}, the same with --save", remembered, "with no record", long, 0.75)
 
 
 if __name__ == "__main__":

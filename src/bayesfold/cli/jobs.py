@@ -17,7 +17,7 @@ from bayesfold.errors import ModelError
 from bayesfold.io.cluster_files import connected, take_in_on_workers
 from bayesfold.io.model_files import open_source
 from bayesfold.io.reading.read import Files, read
-from bayesfold.io.sources import sources_of, take_in
+from bayesfold.io.sources import Joined, sources_of, take_in
 
 
 def update(
@@ -34,7 +34,7 @@ def update(
         opened = open_source(source, tol)
         belief = _split(opened, by, source)
         answers.refuse_unsuited(belief, questions)
-        belief = _updated(belief, files, rows)
+        belief = _updated(belief, files, rows, outputs)
         unchanged = in_place and belief is opened and tol is None
         text = _finish(belief, questions, outputs, save=not unchanged)
     emit(text)
@@ -58,7 +58,7 @@ def compare(sources: Sequence[str], tol: float | None, rows: Rows, outputs: Outp
                     f"models. For its own report, run: bayesfold show {source}"
                 )
         hypotheses = Hypotheses(names, dict(zip(names, models, strict=True)))
-        text = _finish(_updated(hypotheses, files, rows), Questions(), outputs, save=True)
+        text = _finish(_updated(hypotheses, files, rows, outputs), Questions(), outputs, save=True)
     emit(text)
 
 
@@ -103,13 +103,18 @@ def _note_counts(belief: Any, rows: Rows) -> None:
         tell(f"Note: using --counts {column}, as for earlier rows.")
 
 
-def _updated(belief: Any, files: Files | None, rows: Rows) -> Any:
+def _updated(belief: Any, files: Files | None, rows: Rows, outputs: Outputs) -> Any:
     if files is None:
         return belief
     _note_counts(belief, rows)
     take = take_in if rows.scheduler is None else take_in_on_workers
-    after = take(belief, files, rows.counting, rows.missing)
-    if after is belief:
+    sources, alone = sources_of(belief), len(files.files) == 1 and rows.scheduler is None
+    if alone and outputs.save is None and not sources.files and sources.counts is None:
+        # With nothing to compare the file with, now or later, its record would be wasted.
+        after = belief.update(Joined([files]), counts=rows.counts, missing=rows.missing)
+    else:
+        after = take(belief, files, rows.counting, rows.missing)
+    if (after.rows, after.skipped) == (belief.rows, belief.skipped):
         tell("Note: there are no new rows, so the belief is unchanged.")
     return after
 

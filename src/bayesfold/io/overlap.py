@@ -18,7 +18,7 @@ from bayesfold.io.reading.traces import Reading, Trace
 from bayesfold.observations.digests import Digests, mixed
 
 EDITED = 0.1  # the share of its rows that a second export may have revised
-DEPENDENCE = 16  # how much likelier a match may be than it seems, since outcomes follow contexts
+DEPENDENCE = 16  # how much likelier than it seems a match may be, where only a few rows match
 MISMATCH_BITS = 6.0  # what an edited row costs a run
 MAX_WINDOW = 128  # rows; no longer than a sample's stretches
 
@@ -120,10 +120,14 @@ class Comparison:
         mostly = bits(1 - EDITED, chance, misses)
         named = len(contexts) == len(old.contexts) and len(self._contexts.keys) == size
         same = shared == old.size == self.trace.size and contexts.any()
-        if named and (same or (dated and mostly >= 0) or ((moved or self.reading.keyed) and not misses)):
+        if named and (
+            same or (dated and mostly >= 0) or ((moved or self.reading.keyed) and not misses)
+        ):
             return math.inf
         share = min(found.sum() / (found.sum() + misses), 1 - EDITED)
-        return max(mostly, bits(share, (DEPENDENCE * chance).clip(max=1), misses))
+        # Where each row is a shop or an hour of its own, that may settle half an outcome's digits.
+        cautious = (DEPENDENCE * chance).clip(max=1) ** (0.5 if named else 1)
+        return max(mostly, bits(share, cautious, misses))
 
     def _counted_bits(self, old: Trace, theirs: Ints, ours: Ints) -> float:
         """Is it surprising that one file has each of the other's rows, and at least as often?"""

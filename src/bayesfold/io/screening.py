@@ -105,7 +105,7 @@ def unseen_rows(file: DataFile, reading: Reading, known: Known) -> tuple[Flags |
     """
     records, margin = list(known), math.log2(len(known) or 1)
     fresh: Flags = np.ones(len(reading.clock), bool)
-    stretch, suspects = None, range(len(known))
+    stretch, suspects = None, list(range(len(known)))
     while fresh.any():
         rest, first = reading.only(fresh), bool(fresh.all())
         new = Comparison(rest)
@@ -125,7 +125,7 @@ def unseen_rows(file: DataFile, reading: Reading, known: Known) -> tuple[Flags |
             break
         # Complete records go first, since they may account for all that a sample has seen.
         n = max(sure, key=lambda n: (held[n].complete, found[n].shared, n))
-        old, suspects = held[n], found.keys()  # type: ignore[assignment]
+        old, suspects = held[n], list(found)
         if known[n].partly:
             raise untold(file, "has rows that were taken in by steps that did not reach the end")
         if old.complete and reading.trace.complete:
@@ -209,7 +209,7 @@ def recorded(known: Sequence[Fingerprint], new: Fingerprint) -> Known:
     """The records with `new` as the latest. Older ones are thinned, to keep a belief small."""
     records, room = [new], traces.MAX_ROWS - (len(new.trace.outcomes) if new.trace else 0)
     for old in reversed(known):
-        room -= len(old.trace.outcomes) if old.trace else 0
-        thin = old.trace and room < 0
-        records.append(replace(old, trace=old.trace.thinned(OLDER_ROWS)) if thin else old)  # type: ignore[union-attr]
+        if old.trace and (room := room - len(old.trace.outcomes)) < 0:
+            old = replace(old, trace=old.trace.thinned(OLDER_ROWS))
+        records.append(old)
     return tuple(reversed(records))

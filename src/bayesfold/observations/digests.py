@@ -48,11 +48,11 @@ def observed_values(likelihood: Likelihood) -> tuple[Expr, ...]:
 
 def mixed(bits: Digests) -> Digests:
     """Scramble each number, one to one. Saved beliefs hold the results, so this never changes."""
-    shifted = bits >> np.uint64(32)
-    bits = np.bitwise_xor(bits, shifted, out=shifted)
-    bits *= MIXER
-    bits ^= bits >> 29
-    return bits
+    hashes = bits >> np.uint64(32)
+    hashes ^= bits
+    hashes *= MIXER
+    hashes ^= hashes >> 29
+    return hashes
 
 
 def hashes_of(values: Floats) -> Digests:

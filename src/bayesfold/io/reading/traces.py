@@ -60,7 +60,7 @@ class Trace:
     def thinned(self, size: int) -> Trace:
         """About `size` of its rows: a quarter at each end, and stretches in between."""
         held = len(self.contexts)
-        if held <= size:
+        if held <= 2 * size:  # so that it is thinned only once
             return self
         rows, end, spacing = np.arange(held), size // 4, 2 * held * STRETCH // size
         kept = (rows < end) | (rows >= held - end) | (rows % spacing < STRETCH)
@@ -177,7 +177,9 @@ class Tracer:
         observed, first = set(map(plain_name, self.observed)), not self._parts
         contexts, outcomes = np.zeros((2, len(rows)), np.uint64)
         clock, timed, measured = np.full(len(rows), np.nan), False, False
-        numbers, labels = (set(map(plain_name, each)) for each in (self.needs.numbers, self.needs.labels))
+        numbers, labels = (
+            set(map(plain_name, each)) for each in (self.needs.numbers, self.needs.labels)
+        )
         for pieces in zip(*tables, strict=True):
             name = pieces[0].name
             column = hashed_column(name, pl.concat(pieces))
