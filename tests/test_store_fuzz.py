@@ -53,7 +53,8 @@ def path(tmp_path_factory):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_a_document_that_is_packed_again_unaltered_is_not_refused(path, name):
-    path.write_bytes(b"".join(packed(unpacked((FOLDER / f"{name}.belief").read_bytes(), name))))
+    document, _ = unpacked((FOLDER / f"{name}.belief").read_bytes(), name)
+    path.write_bytes(b"".join(packed(document)))
     assert use(path, name) is not None
 
 
