@@ -12,6 +12,7 @@ import numpy as np
 from bayesfold.arrays import Floats
 from bayesfold.model.expression import ZERO, Expr, call, every, number, parameter, total
 from bayesfold.model.functions import times
+from bayesfold.observations.change_points import running_terms, thresholds
 from bayesfold.observations.held import Blocks, apart, chained
 from bayesfold.observations.kept import Block, joined, sampled, thinned
 from bayesfold.observations.plan import Plan
@@ -59,7 +60,14 @@ def log_likelihood(plan: Plan, summary: Summary) -> LogLikelihood:
             terms.append(times(call(squares, group, *form), term.scale.coefficient))
     limits = zip(plan.ceilings, summary.maxima.T, strict=True)
     holds = [for_each_group(most) <= ceiling.limit for ceiling, most in limits]
+    visited = 0
     for kept, tile in zip([*plan.kept, None], plan.tiles if summary.blocks else (), strict=False):
+        if kept and thresholds(kept.mixed) and (rows := all_rows(summary)):
+            columns = dict(zip(plan.kept_columns, rows.values, strict=True))
+            if (running := running_terms(kept, columns, rows.weights)) is not None:
+                terms += running
+                continue
+        visited = sum(block.size for block in summary.blocks)
         row_sums = call(
             RowSums(tile, plan.kept_columns, summary.blocks, summary.size), group, *tile.of_point
         )
@@ -68,8 +76,14 @@ def log_likelihood(plan: Plan, summary: Summary) -> LogLikelihood:
             holds.append(each[0] <= 0)
         else:
             terms += map(times, each, (scale.coefficient for scale in kept.scales))
-    cost = sum(block.size for block in summary.blocks) / max(summary.size, 1)
+    cost = visited / max(summary.size, 1)
     return LogLikelihood(total(terms), every(holds), summary.sums[:, 1], cost)
+
+
+def all_rows(summary: Summary) -> Block | None:
+    """The kept rows, if they are of one group and are held here."""
+    here, away = apart(summary.blocks)
+    return joined(here) if here and not away and summary.size == 1 else None
 
 
 def sample_of(summary: Summary, size: int) -> Block | None:
