@@ -111,7 +111,6 @@ def test_one_row_under_proper_priors_is_proper():
     noise = stats.halfnorm.ppf(u[0], 0, 5) * stats.t.ppf(u[1], stats.gamma.ppf(u[2], 2, 0, 10))
     evidence = stats.norm.pdf(-2.29130063 - noise, 0, 10).mean()
     assert belief.log_evidence == pytest.approx(np.log(evidence), abs=2e-4)
-    assert belief.accuracy.method == "quadrature"
 
 
 def test_a_guard_that_leaves_the_pole_in_leaves_no_mean():

@@ -149,7 +149,7 @@ def test_a_group_past_tol_gets_a_status():
 def test_chunks_shrink_when_work_runs_out(monkeypatch):
     belief = bf.Belief("p ~ Truncated(Normal(0.3, 0.2), 0, 1)", "k ~ Binomial(n, p)")
     expected = belief.by("arm").update(ARMS).summary()
-    monkeypatch.setattr(chunks, "QUADRATURE_COST", 1.0)
+    monkeypatch.setattr(chunks, "MOST_COST", 1.0)
     assert_frame_equal(belief.by("arm").update(ARMS).summary(), expected, abs_tol=1e-6)
 
 

@@ -5,6 +5,7 @@ import pytest
 from scipy import integrate, special, stats
 
 import bayesfold as bf
+from bayesfold.integrate.quadrature import lattice
 
 COUNTS = [10, 7, 4, 5, 3, 14, 17, 12, 8, 8, 6, 4, 3, 6, 3]
 COUNTS += [6, 8, 5, 8, 11, 11, 21, 5, 10, 12, 7, 3, 6, 3, 10]
@@ -12,12 +13,15 @@ COUNTS += [6, 8, 5, 8, 11, 11, 21, 5, 10, 12, 7, 3, 6, 3, 10]
 
 @pytest.fixture(scope="module")
 def shelved():
-    """A spread with a long shelf towards 0, which no lattice fits, and a grid that does.
+    """A spread with a long shelf towards 0, kept from lattices, and a grid that fits it.
 
     The grid has the shared weights, and (groups, shared, scores) values and conditional weights.
     """
     prior = "mu ~ Normal(0, 2); tau ~ HalfNormal(0.5); t[g] ~ Normal(mu, tau)"
     belief = bf.Belief(prior, "k ~ Poisson(exp(t[g]))").update({"g": range(30), "k": COUNTS})
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(lattice.MAX_NODES, 2, 0)
+        assert belief.accuracy.method == "quadrature"
     mu, tau = (
         x.ravel() for x in np.meshgrid(np.linspace(1.3, 2.7, 36), np.arange(0.01, 1.3, 0.02))
     )

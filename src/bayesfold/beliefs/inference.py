@@ -78,14 +78,15 @@ class Inference:
         if exact := closed_form(self.model, self.plan, self.summary):
             return exact
         with progress("Integrating") as report:
-            return integrate_target(self.target, self.tol, report, self.margin)
+            margin = self.margin if self.target.simple else 1
+            return integrate_target(self.target, self.tol, report, margin * TARGETS["quadrature"])
 
     @cached_property
     def posterior(self) -> Posterior:
         posterior = self.solve()
         if posterior.failures:
             raise InferenceError(posterior.failures[0])
-        self._judge(posterior.first_error)
+        self._judge(posterior.first_error, posterior.method)
         return posterior
 
     def _persisting(self, ask: Callable[[], Answer]) -> Answer:
@@ -105,11 +106,12 @@ class Inference:
         """The part of the log likelihood that no parameter touches."""
         return float(self.summary.sums[:, 1].sum())
 
-    def _judge(self, errors: Floats) -> float:
+    def _judge(self, errors: Floats, method: str | None = None) -> float:
         """The belief's error, given the integrator's. Refuses one that is too large."""
         error = float(errors.max() + CONSTANT_ROUNDING * abs(self._constant))
         if not error <= (WORST_ERROR if self.tol is None else self.tol):
-            raise InferenceError(too_rough(self.model.names, error, self.tol))
+            model, method = self.model, method or self.posterior.method
+            raise InferenceError(too_rough(self.model.names, error, self.tol, model, method))
         return rounded_up(error)
 
     @cached_property

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from bayesfold.errors import ModelError
 from bayesfold.integrate.enumerated import Enumerated, cell_count
 from bayesfold.integrate.posterior import Posterior
-from bayesfold.integrate.problem import MAX_AXES, Exhausted, Work
+from bayesfold.integrate.problem import MAX_AXES, Exhausted, Target, Work
 from bayesfold.integrate.quadrature.solve import Quadrature
 from bayesfold.integrate.sampling.solve import MAX_PARAMETERS, sample
 from bayesfold.integrate.targets.target import ModelTarget
@@ -20,9 +21,10 @@ from bayesfold.questions.averages import WORST_ERROR
 TARGETS = {"exact": 1e-9, "quadrature": 1e-4, "sampling": 0.03}
 JOINT_TARGET = 1e-3  # for events, predictions and expressions that involve several parameters
 LISTED_CELLS = 2_000_000  # a longer range of one whole number is summed faster in panels
-QUADRATURE_COST = 8e9  # nanoseconds, by the integrators' own clock, which runs about twice too fast
-QUADRATURE_POINTS = 150_000  # allowed however much each costs, so that big data is no obstacle
-MAX_CREASES = 32  # with more, and a third axis, quadrature only uses up its allowance
+# Quadrature's allowance, in nanoseconds by the integrators' own clock, which runs a little fast.
+QUADRATURE_COST = 8e8
+QUADRATURE_POINTS = 30_000  # allowed however much each costs: a sampler would need as many
+PATIENCE = 8  # times as much where a sampler is no substitute: two axes, steps, or a small tol
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,7 @@ class Accuracy:
     """How a belief was computed, and how well.
 
     `method` is "exact", "quadrature" or "sampling". `error` bounds the error of the log evidence,
-    and of each parameter's mean, sd and 5-95% quantiles in posterior sds. `evaluations` counts
+    and of each parameter's mean, sd and 2.5-97.5% quantiles in posterior sds. `evaluations` counts
     the points at which the likelihood was computed.
     """
 
@@ -58,38 +60,42 @@ def within_limits(model: Model) -> Model:
     return model
 
 
-def too_rough(names: Sequence[str], error: float, tol: float | None) -> str:
+def too_rough(
+    names: Sequence[str], error: float, tol: float | None, model: Model, method: str
+) -> str:
+    """Quadrature goes on until only rounding is left, so the method tells the cause."""
+    if method == "sampling":
+        remedy = "It is too far from Normal to sample well. Use firmer priors"
+    elif model.likelihood.discrete:
+        remedy = "Doubles round a likelihood of this size. Use fewer or smaller counts"
+    else:
+        remedy = "Doubles round its likelihood. Centre and rescale the data, or use firmer priors"
     wanted = f"tol={tol:g}" if tol else f"the limit of {WORST_ERROR}"
-    last_resort = ", or allow a larger tol" if tol else ""
     return (
         f"The posterior of {', '.join(names)} reached an error of {error:.2g}, above {wanted}. "
-        f"Use firmer priors, or centre and rescale the data{last_resort}."
+        f"{remedy}{', or allow a larger tol' if tol else ''}."
     )
 
 
 def integrate_target(
-    target: ModelTarget,
+    target: Target,
     tol: float | None,
     report: Callable[[float | None], None],
-    margin: float = 1.0,
+    goal: float = TARGETS["quadrature"],
 ) -> Posterior:
-    """The posterior of one belief that has no closed form.
+    """The posterior of one density that has no closed form: listed, integrated or sampled.
 
-    `margin` is the share of the usual error to aim for, where a stream can reuse the lattice.
+    Quadrature aims for the error `goal`, or for the user's `tol` if that is smaller.
     """
-    cells, axes = cell_count(target.axes), target.axes
-    one_range = len(axes) == 1 and axes[0].values is None
-    if cells <= (LISTED_CELLS if one_range else MAX_CELLS):
+    axes = target.axes
+    most = LISTED_CELLS if len(axes) == 1 and axes[0].values is None else MAX_CELLS
+    if isinstance(target, ModelTarget) and cell_count(axes) <= most:
         return Enumerated(target, Work(report=report))
-    if len(axes) <= MAX_AXES and (tol or len(axes) < 3 or target.creases <= MAX_CREASES):
-        tolerance = min(tol or math.inf, (margin if target.simple else 1) * TARGETS["quadrature"])
+    if len(axes) <= MAX_AXES:
         allowed = max(QUADRATURE_COST, QUADRATURE_POINTS * target.cost)
-        try:
-            return Quadrature(
-                target,
-                tolerance,
-                Work(allowed * (TARGETS["quadrature"] / tolerance) ** 0.25, report),
-            )
-        except Exhausted:
-            pass
+        stepped = any(target.steps(n) is not None for n in range(len(axes)))
+        if len(axes) <= 2 or stepped or (tol and tol < TARGETS["sampling"]):
+            allowed *= PATIENCE * max(goal / (tol or goal), 1) ** 0.25
+        with suppress(Exhausted):
+            return Quadrature(target, min(goal, tol or goal), Work(allowed, report))
     return sample(target, tol, Work(report=report))

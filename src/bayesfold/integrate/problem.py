@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 
@@ -50,16 +49,11 @@ class Shape(IntEnum):
 class Target(ABC):
     """`size` log densities of the coordinates, each up to a constant.
 
-    `nesting` lists the axes from the hardest to the most nearly Gaussian. A `simple` density is
-    built so that one mode is to be expected. A `constrained` one is zero in parts of its space. A
-    `delicate` one should not be evaluated very far out, and an `opaque` one calls a user's own
-    function. In a `free_scale` one, a larger spread can excuse a poor fit. Along its `levers` it
-    may have a narrow mode that no start is near. `cost` is nanoseconds for one point. A
-    `differentiable` one has a `gradient`.
     `nesting` lists the axes from the hardest to the most nearly Gaussian. A `constrained` density
     is zero in parts of its space. A `delicate` one should not be evaluated very far out, and an
-    `opaque` one calls a user's own function. Along its `levers` it may have a narrow mode that no
-    start is near. `cost` is nanoseconds for one point.
+    `opaque` one calls a user's own function. A `differentiable` one has a `gradient`, and a
+    `proper` one is proved to have a finite mass. Along its `levers` it may have a narrow mode that
+    no start is near. `cost` is nanoseconds for one point.
     """
 
     axes: tuple[Axis, ...]
@@ -69,6 +63,7 @@ class Target(ABC):
     delicate: bool = False
     opaque: bool = False
     differentiable: bool = False
+    proper: bool = False
     levers: tuple[int, ...] = ()
     cost: float = 50.0
 
@@ -105,6 +100,10 @@ class Target(ABC):
         """Where the density may break along `axis`, with the `known` coordinates, each (m,)."""
         return Breaks(np.empty((len(members), 0)), np.empty((len(members), 0)))
 
+    def steps(self, axis: int) -> Floats | None:
+        """Sorted coordinates between which only a factor of the prior changes along `axis`."""
+        return None
+
     def prior_part(self, coordinates: Sequence[Floats]) -> Floats:
         """What the prior adds to `log_density`, so that the search can climb without it."""
         return np.zeros(())
@@ -134,19 +133,6 @@ class Work:
     report: Callable[[float | None], None] = lambda fraction: None
     spent: float = 0.0
     evaluations: int = 0
-
-    def renew(self) -> None:
-        """Start the clock again, for a further question."""
-        self.spent = 0.0
-
-    @contextmanager
-    def only(self, share: float) -> Iterator[None]:
-        """Allow that share of the work that is left."""
-        whole, self.limit = self.limit, self.spent + share * (self.limit - self.spent)
-        try:
-            yield
-        finally:
-            self.limit = whole
 
     def charge(self, points: int, cost: float, extra: float = 0.0) -> None:
         self.evaluations += points

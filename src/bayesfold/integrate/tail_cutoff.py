@@ -19,6 +19,7 @@ FAR, DELICATE_FAR = 1e9, 30.0  # on a linear axis, in multiples of the span
 FAR_LOG, DELICATE_FAR_LOG = 20.0, 8.0  # on a logarithmic axis, the least margin beyond the span
 SIDES = np.array([-1.0, 1.0])
 LEVEL = 0.05  # a slope gentler than this may be no slope at all, if it is not measured well
+LOST = -1e13  # below this log density, rounding hides a gentle slope
 LOG_GAP = math.log(1e-15)  # an e-fold of distance that adds less of an average than this ends it
 RAY_STEPS = 32
 VAST = 1e6  # in widths: a prior that reaches no further cannot revive a variance after a gap
@@ -136,6 +137,7 @@ class TailCutoff:
         """Judge the log density's `values` at `points`."""
         slopes = -np.diff(values, axis=2) / self.step[..., None] + self.axis.linear
         ended = ~np.isfinite(values).all(axis=2)
+        ended |= (values[..., 0] < LOST) & (slopes[..., 0] < values[..., 0] / LOST)
         if self.axis.discrete:
             ended |= np.isfinite([self.axis.low, self.axis.high])
         slope = np.where(ended, -np.inf, slopes[..., 0])

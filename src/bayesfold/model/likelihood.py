@@ -59,6 +59,12 @@ class Likelihood:
     lines: tuple[str, ...]
     constants: frozenset[str] = frozenset()
 
+    @property
+    def discrete(self) -> bool:
+        """Whether it is a probability, and so at most 1."""
+        supports = (each.distribution.support for each in self.observed)
+        return self.function is None and all(support.discrete for support in supports)
+
 
 @dataclass
 class _LikelihoodScope(Scope):

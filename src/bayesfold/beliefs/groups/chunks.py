@@ -12,7 +12,6 @@ from bayesfold.beliefs.groups.listed import Listed
 from bayesfold.beliefs.inference import CONSTANT_ROUNDING, Inference
 from bayesfold.beliefs.methods import (
     LISTED_CELLS,
-    QUADRATURE_COST,
     TARGETS,
     Accuracy,
     rounded_up,
@@ -35,7 +34,8 @@ from bayesfold.questions.question import Question
 
 FIRST_CHUNK = 64  # groups; what they cost sets the size of the next chunk
 MAX_INTEGRATED, MAX_EXACT = 1_024, 65_536  # groups in a chunk: some tens of megabytes
-CHUNK_COST = QUADRATURE_COST / 8  # aimed at, so that a chunk dearer than the last still finishes
+MOST_COST = 8e9  # nanoseconds for a chunk
+CHUNK_COST = MOST_COST / 8  # aimed at, so that a chunk dearer than the last still finishes
 STEP = 8  # the most that a chunk grows by, and what it shrinks by when it runs out of work
 
 
@@ -63,7 +63,7 @@ def chunks(ledger: Ledger, tol: float | None, positions: Ints) -> Iterator[Chunk
     with progress(f"Integrating {len(positions):,} groups") as report:
         while done < len(positions):
             some = positions[done : done + size]
-            work = Work(QUADRATURE_COST, lambda _: report(done / len(positions)))  # noqa: B023
+            work = Work(MOST_COST, lambda _: report(done / len(positions)))  # noqa: B023
             if len(some) == 1:
                 yield alone(ledger, tol, some)
             else:
@@ -108,7 +108,9 @@ def _together(ledger: Ledger, tol: float | None, positions: Ints, work: Work) ->
         return Chunk(positions, failures)
     errors = posterior.error() + CONSTANT_ROUNDING * np.abs(summary.sums[:, 1])
     for member in np.flatnonzero(~(errors <= (tol or WORST_ERROR))).tolist():
-        failures.setdefault(member, too_rough(ledger.intake.model.names, errors[member], tol))
+        model = ledger.intake.model
+        reason = too_rough(model.names, errors[member], tol, model, posterior.method)
+        failures.setdefault(member, reason)
     error = np.delete(errors, list(failures)).max(initial=0)
     laws = [posterior.marginal(axis) for axis in range(posterior.dimensions)]
     accuracy = Accuracy(posterior.method, rounded_up(float(error)), posterior.evaluations)

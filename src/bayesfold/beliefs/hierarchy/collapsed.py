@@ -14,7 +14,7 @@ import numpy as np
 from bayesfold.arrays import Floats, Ints
 from bayesfold.beliefs.hierarchy.indexed import Hierarchy
 from bayesfold.beliefs.inference import Inference
-from bayesfold.beliefs.methods import JOINT_TARGET, QUADRATURE_COST, TARGETS, Accuracy
+from bayesfold.beliefs.methods import JOINT_TARGET, TARGETS, Accuracy, integrate_target
 from bayesfold.eliminate.conditionals import Closed, Conditionals
 from bayesfold.eliminate.conjugate import conjugate
 from bayesfold.eliminate.distinct_groups import DistinctGroups
@@ -24,8 +24,7 @@ from bayesfold.eliminate.scalar.integrated import Integrated
 from bayesfold.eliminate.shared import SharedTarget
 from bayesfold.errors import InferenceError
 from bayesfold.integrate.posterior import Posterior
-from bayesfold.integrate.problem import MAX_AXES, Exhausted, Work
-from bayesfold.integrate.quadrature.solve import Quadrature
+from bayesfold.integrate.problem import MAX_AXES
 from bayesfold.integrate.refusals import impossible
 from bayesfold.integrate.targets.target import log_prior_of
 from bayesfold.integrate.weighted_points import WeightedPoints
@@ -57,7 +56,6 @@ from bayesfold.threads import quietly
 
 TARGET = 1e-3  # under up to MAX_AXES shared parameters
 SKETCH_KINDS = 200  # the search for the shared parameters' modes uses this many kinds of group
-QUADRATURE_POINTS = 30_000  # allowed however much each costs
 GROUP_SHARE = 0.85  # of the tolerance, for averaging a group over the shared parameters
 
 
@@ -97,15 +95,7 @@ class Collapsed(Hierarchy):
             return _Nothing(self.groups)
         target = self.shared_target
         with progress("Integrating") as report:
-            if len(self.shared) <= MAX_AXES:
-                allowed = max(QUADRATURE_COST, QUADRATURE_POINTS * target.cost)
-                try:
-                    return Quadrature(target, self.goal, Work(allowed, report))
-                except Exhausted:
-                    pass
-            from bayesfold.integrate.sampling.solve import sample
-
-            return sample(target, self.tol, Work(report=report))
+            return integrate_target(target, self.tol, report, self.goal)
 
     def tolerance(self, parameters: int) -> float:
         sampled = self.posterior.method == "sampling"

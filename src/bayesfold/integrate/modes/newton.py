@@ -5,7 +5,7 @@ Steps are measured in the density's own widths, so its scale and correlations do
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -60,6 +60,24 @@ def whiten(factors: Floats, gaps: Floats) -> Floats:
     return np.where(singular, np.nan, inverses @ gaps)
 
 
+def triangular(view: View, modes: Modes, *leading: int) -> Modes:
+    """Turn the factors so that direction n moves only the nth axis and those after it.
+
+    The order is `leading`, then the target's nesting. So a step along a location, however long,
+    does not move a scale.
+    """
+    order = [
+        view.free.index(n)
+        for n in dict.fromkeys([*leading, *view.target.nesting])
+        if n in view.free
+    ]
+    lower = modes.factors[:, order]
+    if len(order) > 1:
+        lower = np.asarray(np.linalg.qr(lower.mT, mode="r")).mT
+    lower = lower * np.copysign(1, lower.diagonal(axis1=1, axis2=2))[:, None]
+    return replace(modes, factors=lower[:, np.argsort(order)])
+
+
 def newton(view: View, start: Modes, steps: int = MAX_STEPS, known: Modes | None = None) -> Modes:
     """Ascend from one start for each member of the view.
 
@@ -78,7 +96,7 @@ def newton(view: View, start: Modes, steps: int = MAX_STEPS, known: Modes | None
         idle[active] = np.where(there.values > here.values + 1e-3, 0, idle[active] + ~growing)
         points[active], factors[active] = there.points, there.factors
         values[active], converged[active] = there.values, there.converged
-        active = active[~there.converged & (idle[active] < PATIENCE)]
+        active = active[~there.converged & (idle[active] < PATIENCE) & np.isfinite(there.values)]
         if known is not None and len(active):
             gaps = whiten(known.factors[active], (points - known.points)[active, :, None])
             same = known.converged[active] & ((gaps**2).sum(axis=(1, 2)) < KNOWN)

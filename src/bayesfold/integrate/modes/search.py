@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from bayesfold.arrays import Flags, Floats, Ints
-from bayesfold.integrate.modes.newton import Modes, newton, whiten
+from bayesfold.integrate.modes.newton import Modes, newton, triangular, whiten
 from bayesfold.integrate.modes.picks import behind_valleys, highest, scattered
 from bayesfold.integrate.modes.starting_points import (
     Candidates,
@@ -17,7 +17,7 @@ from bayesfold.integrate.modes.starting_points import (
     likelihood_peaks,
     scans,
 )
-from bayesfold.integrate.problem import Shape, View
+from bayesfold.integrate.problem import MAX_AXES, Shape, View
 from bayesfold.integrate.tail_cutoff import LOG_GAP, SIDES
 
 INNER_STARTS = 10  # a slice of a density that has been searched whole needs few fresh starts
@@ -124,6 +124,8 @@ def locate(view: View, subsampled: bool = True) -> Survey:
             return locate(view, subsampled=False)  # a row that the sketch lacks rules its modes out
     # A peak that is a few bits wide is where a climb ran away, as it does to a scale of zero.
     modes = replace(modes, converged=modes.converged & (blur(view, modes) < 0.03))
+    if view.shape < Shape.LOG_CONCAVE and 1 < len(view.free) <= MAX_AXES:
+        modes = triangular(view, modes)
     if not view.fixed:
         askew = modes.factors @ (ASKEW * np.sin(1.0 + np.arange(len(view.free))))
         modes = replace(modes, points=modes.points + np.where(modes.converged[:, None], askew, 0))

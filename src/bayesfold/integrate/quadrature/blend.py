@@ -13,15 +13,14 @@ import numpy as np
 from bayesfold.arrays import Floats, Ints, sums_by
 from bayesfold.integrate.modes.search import Survey, locate
 from bayesfold.integrate.problem import Goal, View
-from bayesfold.integrate.quadrature.integrand import Integrand, Stations
+from bayesfold.integrate.quadrature.integrand import Integrand, Stations, middles
 from bayesfold.integrate.quadrature.lattice import units
 from bayesfold.integrate.quadrature.marginals import CurveLaw, Marginals
 from bayesfold.integrate.quadrature.mixture import Mixture
 from bayesfold.integrate.quadrature.slices import QUANTILE_FACTOR
 
 MAX_ROUNDS, MAX_GROWTH = 8, 20  # of refinement, and in the number of nodes
-SAME = 1e-8  # in widths
-BODY_LEVELS = np.array([0.05, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 0.95])
+BODY_LEVELS = np.array([0.025, 0.07, 0.17, 0.33, 0.5, 0.67, 0.83, 0.93, 0.975])
 TAIL_LEVELS = np.array([1e-3, 1e-6, 1e-9])
 TAIL_ERROR = 0.1  # of a tail's own size: the bound is over ten times the error
 
@@ -34,14 +33,14 @@ def blend(stations: Stations, tolerance: float) -> dict[int, CurveLaw]:
     known: dict[float, int] = {}  # from a node's coordinate to its conditional's place in a mixture
     heaviest = stations.u[stations.shares.argmax()]
     for _ in range(MAX_ROUNDS if _variances_exist(f, heaviest) else 0):
-        fresh = np.flatnonzero((stations.shares > 1e-60) & (_places(known, stations.u) < 0))
-        u, count = stations.u[fresh], max(known.values(), default=-1) + 1
-        used, source, conditionals = _conditionals(
-            f, u, stations.shares[fresh], heaviest, tolerance
-        )
-        known |= zip(u[used].tolist(), (count + source).tolist(), strict=True)
-        place = _places(known, stations.u)
-        weights = sums_by(place + 1, stations.shares, max(known.values()) + 2)[1:]
+        at = middles(f.view.target, f.index, stations.u)
+        fresh = (stations.shares > 1e-60) & (_places(known, at) < 0)
+        u, source = np.unique(at[fresh], return_inverse=True)
+        shares = sums_by(source, stations.shares[fresh])
+        used, conditionals = _conditionals(f, u, shares, heaviest, tolerance)
+        known |= {value: len(known) + n for n, value in enumerate(u[used].tolist())}
+        place = _places(known, at)
+        weights = sums_by(place + 1, stations.shares, len(known) + 1)[1:]
         cut = np.zeros_like(stations.errors(0 * stations.u), dtype=bool)
         for axis in list(laws):
             laws[axis] += [conditionals.law(axis)] if conditionals else []
@@ -49,7 +48,7 @@ def blend(stations: Stations, tolerance: float) -> dict[int, CurveLaw]:
             if not np.isfinite(mixture.sd):
                 del laws[axis]
                 continue
-            law = mixture.law(tolerance / 2, f.view.work)
+            law = mixture.law(tolerance / 2, f.goal.depth, f.view.work)
             errors = _errors(mixture, law, stations, place, tolerance)
             if errors.sum() > 2 * tolerance:
                 cut |= errors >= min(tolerance / 8, errors.max() / 10)
@@ -85,22 +84,16 @@ def _variances_exist(f: Integrand, heaviest: float) -> bool:
 
 def _conditionals(
     f: Integrand, u: Floats, shares: Floats, heaviest: float, tolerance: float
-) -> tuple[Ints, Ints, Marginals | None]:
-    """Which nodes matter, each one's slice, and the slices, as accurate as their weight needs."""
+) -> tuple[Ints, Marginals | None]:
+    """Which nodes matter, and their slices, as accurate as their weight needs."""
     view, survey, importance = _importance(f, u, heaviest)
     used = np.flatnonzero(shares * importance > 15 * np.exp(-f.goal.depth))
     if not len(used):
-        return used, used, None
-    # Between two jumps, as of a change point, the slices differ only by a factor.
-    modes = survey.best.take(used)
-    change = np.abs(np.diff(modes.points, axis=0)) + np.abs(np.diff(modes.widths, axis=0))
-    same = (change < SAME * modes.widths[1:]).all(axis=1) & modes.converged[1:] & f.axis.rough
-    new = np.append(True, ~same)
-    source, survey = np.cumsum(new) - 1, survey.take(used[new])
-    room = np.log(tolerance / sums_by(source, (shares * importance)[used]) / new.sum())
+        return used, None
+    survey, room = survey.take(used), np.log(tolerance / (shares * importance)[used] / len(used))
     goal = Goal(tolerance, np.where(survey.best.converged, survey.best.log_masses + room, -np.inf))
-    marginals = Marginals.of(view.take(used[new]), replace(goal, depth=f.goal.depth), survey)
-    return used, source, replace(marginals, log_shares=np.log(sums_by(source, shares[used])))
+    marginals = Marginals.of(view.take(used), replace(goal, depth=f.goal.depth), survey)
+    return used, replace(marginals, log_shares=np.log(shares[used]))
 
 
 def _errors(

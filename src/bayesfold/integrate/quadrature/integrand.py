@@ -11,7 +11,7 @@ import numpy as np
 
 from bayesfold.arrays import Flags, Floats, Ints
 from bayesfold.integrate.modes.search import Survey, first_widths, noise_at
-from bayesfold.integrate.problem import Goal, View
+from bayesfold.integrate.problem import Goal, Target, View
 from bayesfold.integrate.quadrature.curves import Curves
 from bayesfold.integrate.tail_cutoff import TailCutoff, Tails
 from bayesfold.laws.axes import LARGEST_LOG
@@ -52,6 +52,15 @@ class Integral:
 
 
 Integrator = Callable[[View, Goal], Integral]
+
+
+def middles(target: Target, axis: int, u: Floats) -> Floats:
+    """For each coordinate, one whose slice has the same shape: the middle of its step, if any."""
+    if (steps := target.steps(axis)) is None:
+        return u
+    margin = 1e-6 * (1 + np.ptp(steps))
+    ends = np.concatenate([steps[:1] - margin, steps, steps[-1:] + margin])
+    return np.asarray(((ends[1:] + ends[:-1]) / 2)[np.searchsorted(steps, u)])
 
 
 class Stations(ABC):
@@ -206,11 +215,25 @@ class Integrand:
         if len(self.view.free) == 1:
             logs = self.view.take(owner)(u[:, None])
             return Integral(logs, np.zeros_like(u), u[..., None], np.full(u.shape, INNOCENT))
-        slices = self.view.take(np.repeat(owner, u.shape[1])).hold(self.index, u.ravel())
-        found = self.inner(slices, goal)
-        peak = np.insert(found.peak, self.position, u.ravel(), axis=1).reshape(*u.shape, -1)
-        logs, error = found.log_mass.reshape(u.shape), np.nan_to_num(found.error).reshape(u.shape)
-        return Integral(logs, error, peak, found.blame.reshape(u.shape))
+        owners, at, source = np.repeat(owner, u.shape[1]), u.ravel(), np.arange(u.size)
+        gain = np.zeros(u.size)
+        if self.view.target.steps(self.index) is not None:  # one slice serves a whole step
+            shared = middles(self.view.target, self.index, at)
+            gain = self._log_prior(at) - self._log_prior(shared)
+            keys, source = np.unique(owners + 1j * shared, return_inverse=True)
+            owners, at, slack = keys.real.astype(int), keys.imag, np.full(len(keys), np.inf)
+            np.fmin.at(slack, source, goal.slack - gain)
+            goal = replace(goal, slack=slack)
+        found = self.inner(self.view.take(owners).hold(self.index, at), goal)
+        peak = np.insert(found.peak[source], self.position, u.ravel(), axis=1)
+        places = source.reshape(u.shape)
+        logs, error = found.log_mass[places] + gain.reshape(u.shape), np.nan_to_num(found.error)
+        return Integral(logs, error[places], peak.reshape(*u.shape, -1), found.blame[places])
+
+    def _log_prior(self, u: Floats) -> Floats:
+        points = np.repeat(self.survey.best.points[:1, :, None], len(u), axis=2)
+        points[0, self.position] = u
+        return np.asarray(self.view.take(slice(1)).prior_part(points)[0])
 
     def offsets(self, owner: Ints, u: Floats) -> Floats:
         """Natural values, less the centre's."""

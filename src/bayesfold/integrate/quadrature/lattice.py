@@ -22,6 +22,7 @@ STRETCH = 4.0  # the grid is even out to about this many widths, and geometric b
 BITS = 14  # for each coordinate in a node's key
 MAX_NODES = {1: 600, 2: 16_000, 3: 60_000, 4: 250_000}  # past these, nesting is quicker...
 DEAR_POINT = 1_000.0  # ...unless a point costs this many nanoseconds: then four times as many
+NODE_COST = 100.0  # nanoseconds of bookkeeping for each coordinate of a node
 GROWTH = {1: 8, 2: 4, 3: 2, 4: 1}  # layers added at once: few nodes make interpreter time count
 FARTHEST = 60.0  # in t, which is millions of widths: a tail that long is for the line integrator
 
@@ -177,6 +178,7 @@ def flood(
         unclipped = peak.points[..., None] + peak.factors @ z
         points = part.clip(unclipped)
         values = part(points)
+        view.work.spent += NODE_COST * nodes.k.size
         weights = np.exp(values + (log_slopes - peak.values[:, None]))
         scores = scores_of(part, points, origin[members], unit[members]) if moments else None
         sizes = (

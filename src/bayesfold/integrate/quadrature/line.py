@@ -24,7 +24,7 @@ from bayesfold.laws.law import Moments
 MAX_ROUNDS = 70  # enough to halve a panel down to the last bit
 MAX_PANELS, MAX_INNER_PANELS = 20_000, 400  # beyond those that the first cuts make
 PEAK_DEPTH = 35.0  # a peak that cannot come within this many e-folds of the top is left alone
-TAIL_ERROR, SMALLEST_TAIL = 0.01, 1e-10  # the panels' error bound is over ten times their error
+TAIL_ERROR = 0.01  # the panels' error bound is over ten times their error
 NARROWEST = 500  # last bits; the nodes of a narrower panel would be mostly rounding
 PANEL_COST = 1_500.0  # nanoseconds of bookkeeping for one panel in one round
 
@@ -99,7 +99,7 @@ class Line(Stations):
             masses = self._shares.sum(axis=1)
             below = np.cumsum(masses) - masses
             below -= below[self.first][owner]
-            tail = np.maximum(np.minimum(below, 1 - below - masses), SMALLEST_TAIL)
+            tail = np.maximum(np.minimum(below, 1 - below - masses), np.exp(5 - f.goal.depth))
             cut |= ~self.resolved & (self.plain_errors > TAIL_ERROR * tail)
         low, high = self.panels.low, self.panels.high
         lowest = np.maximum(f.level - PEAK_DEPTH, f.goal.slack - f.goal.tail_depth)

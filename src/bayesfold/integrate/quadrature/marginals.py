@@ -24,7 +24,7 @@ LEAST_DEPTH = 12  # e-folds: enough slices to interpolate between
 
 
 class CurveLaw(Law):
-    """`error` bounds each member's mean, sd and 5-95% quantiles, in sds."""
+    """`error` bounds each member's mean, sd and 2.5-97.5% quantiles, in sds."""
 
     def __init__(self, curves: Curves, known: Moments, error: Floats) -> None:
         self.curves, self.known, self.error, self.axis = curves, known, error, curves.axis

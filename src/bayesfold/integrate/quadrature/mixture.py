@@ -15,7 +15,7 @@ from bayesfold.integrate.quadrature.slices import QUANTILE_FACTOR
 from bayesfold.laws.law import Moments
 
 MARK_LEVELS = np.array([0.5, 0.15, 0.33, 0.67, 0.85, 1e-9, 1e-5, 0.01, 0.99, 1 - 1e-5, 1 - 1e-9])
-DENSITY_COST = 150.0  # nanoseconds for one curve at one point
+DENSITY_COST = 250.0  # nanoseconds for one curve at one point
 CELLS = 50_000  # curves times points in one call
 
 
@@ -67,11 +67,15 @@ class Mixture(Target):
         return self._marks[None, None]
 
     def breaks(self, axis: int, members: Ints, known: Mapping[int, Floats]) -> Breaks:
-        return Breaks(np.empty((1, 0)), self._marks[None])
+        step = np.diff(self._marks.reshape(3, -1)[1:], axis=0).min() / 3  # two sds of the narrowest
+        marks = np.round(self._marks / step) * step if step > 0 else self._marks
+        return Breaks(np.empty((1, 0)), np.unique(marks)[None])
 
-    def law(self, tolerance: float, work: Work) -> CurveLaw:
+    def law(self, tolerance: float, depth: int, work: Work) -> CurveLaw:
         """A part too narrow to be found would be missing from the total, and counts as error."""
-        marginals = Marginals.of(View.of(self, work), Goal.of(tolerance / 2, 1))
+        marginals = Marginals.of(
+            View.of(self, work), replace(Goal.of(tolerance / 2, 1), depth=depth)
+        )
         [found] = marginals.passes(np.zeros(1, dtype=int), 0)
         error = np.maximum(found.integral.error, QUANTILE_FACTOR * np.abs(found.integral.log_mass))
         moments = Moments(np.array([self.mean]), np.array([self.sd]))

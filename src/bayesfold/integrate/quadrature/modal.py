@@ -93,4 +93,4 @@ def mode_lattices(core: Marginals, tolerance: float) -> list[Marginals]:
 
 def mixed_law(lattices: Sequence[Marginals], axis: int, tolerance: float) -> CurveLaw:
     mixture = Mixture([each.law(axis) for each in lattices], shares_of(lattices))
-    return mixture.law(tolerance / 2, lattices[0].view.work)
+    return mixture.law(tolerance / 2, lattices[0].goal.depth, lattices[0].view.work)

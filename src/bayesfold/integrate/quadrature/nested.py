@@ -15,6 +15,7 @@ from bayesfold.laws.law import Moments
 
 ESTIMATE_ERROR = 3.0  # what is assumed of a Gaussian's volume, as a relative error
 ESTIMATE_SAFE = 300.0  # it is used only where even this relative error would not matter
+NEAR_CENTRE = np.array([-0.07, 0.03])  # in widths; both slices diverge, unless one is on a pole
 BATCH = 4_096  # members integrated at once
 
 
@@ -65,8 +66,9 @@ def _divergence(f: Integrand) -> Pass | None:
     """For one member: a pass that only lays the blame, if the mass is plainly infinite."""
     if len(f.view) > 1 or not f.moments:
         return None
-    centre = np.round(f.centre) if f.axis.discrete else f.centre
-    blame = f.estimate(f.everyone, centre[:, None]).blame[0, 0]
+    near = f.centre[:, None] + f.scale[:, None] * NEAR_CENTRE
+    near = np.clip(np.round(near) if f.axis.discrete else near, *f.axis.reach)
+    blame = f.estimate(f.everyone, near).blame.min()
     if blame == INNOCENT:
         [sides] = f.tails.diverges(0)
         if not sides.any():

@@ -84,10 +84,14 @@ class Rule:
         )
         cuts = np.where(spiked[:, None], ends, middle[:, None])
         if edges.shape[1]:
-            offsets = np.nan_to_num(np.abs(edges[panels.owner] - middle[:, None]), nan=np.inf)
-            nearest = offsets.argmin(axis=1)
-            inside = offsets[each, nearest] < NUDGE * (high - low) / 2
-            cuts = np.where(inside[:, None], edges[panels.owner, nearest][:, None], cuts)
+            # Complex numbers sort by their real part first.
+            keys = np.arange(len(edges))[:, None] + 1j * np.nan_to_num(edges, nan=1e300)
+            keys, wanted = np.sort(keys.ravel()), panels.owner + 1j * middle
+            near = keys[np.clip(np.searchsorted(keys, wanted)[:, None] + [-1, 0], 0, len(keys) - 1)]
+            offsets = np.abs(near.imag - middle[:, None])
+            offsets[near.real != panels.owner[:, None]] = np.inf
+            inside = offsets.min(axis=1) < NUDGE * (high - low) / 2
+            cuts = np.where(inside[:, None], near.imag[each, offsets.argmin(axis=1), None], cuts)
         return self.snapped(cuts)
 
 

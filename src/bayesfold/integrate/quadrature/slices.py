@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
 
 from bayesfold.arrays import Floats, Ints
-from bayesfold.integrate.modes.newton import Modes
+from bayesfold.integrate.modes.newton import Modes, triangular
 from bayesfold.integrate.problem import View
 from bayesfold.integrate.quadrature.curves import NODES, WEIGHTS, Curves
 from bayesfold.integrate.quadrature.lattice import STRETCH, Nodes, ball, flood, most_nodes
@@ -18,7 +18,8 @@ from bayesfold.laws.axes import Axis
 STENCIL = 10  # slices that one interpolating polynomial passes through
 REFINEMENT = 0.7
 BALL_WIDTH = 10.0  # the side, in t, of a cube with as many nodes as a Gaussian needs
-QUANTILE_FACTOR = 10.0  # an error in probability moves a 5% quantile by about this many sds
+QUANTILE_FACTOR = 17.0  # an error in probability moves a 2.5% quantile by about this many sds
+COARSEST_WAVE = 0.3  # a slice whose alternating sum is this share of its sum may be off by 0.1%
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ def slice_lattices(
 ) -> list[Sliced]:
     """The marginals along one free axis. Members that do not reach `allowed` are left out."""
     dimensions, found = len(view.free), []
-    modes = replace(modes, factors=_led_by(modes.factors, view.free.index(axis)))
+    modes = triangular(view, modes, axis)
     waiting = np.arange(len(view))
     while len(waiting) and (BALL_WIDTH / spacing) ** dimensions < most_nodes(view):
         nodes, again = ball(dimensions, round(spacing, 2), depth), []
@@ -56,17 +57,6 @@ def slice_lattices(
     return found
 
 
-def _led_by(factors: Floats, position: int) -> Floats:
-    """Turn each frame so that only its first direction moves the given axis, and upward."""
-    lead = factors[:, position] / np.linalg.norm(factors[:, position], axis=1, keepdims=True)
-    sign = np.where(lead[:, :1] < 0, -1.0, 1.0)
-    normal = lead + sign * np.eye(factors.shape[1])[0]  # of a Householder reflection
-    scale = 2 / (normal**2).sum(axis=1)[:, None, None]
-    turned = (scale * (factors @ normal[..., None]) * normal[:, None] - factors) * sign[..., None]
-    turned[:, position, 1:] = 0
-    return np.asarray(turned)
-
-
 @cache
 def _interpolation(points: int) -> Floats:
     """[gap, point, node]: the Lagrange weights for a panel in each gap of an even stencil."""
@@ -83,15 +73,22 @@ def _attempt(view: View, modes: Modes, axis: int, first: Nodes, depth: int) -> S
     failed = np.zeros(len(view), dtype=bool)
     patches = list(flood(view, modes, first, np.full(len(view), depth), False, failed))
     least, most = (f([p.nodes.k[0, end] for p in patches]) for f, end in ((min, 0), (max, -1)))
-    sums = np.zeros((len(view), most - least + 1))
+    table = np.zeros((len(view), first.dimensions, most - least + 1))
     for patch in patches:
         slices, starts = np.unique(patch.nodes.k[0] - least, return_index=True)
-        sums[patch.members[:, None], slices] += np.add.reduceat(patch.weights, starts, axis=1)
+        signs = np.vstack([np.ones(len(patch.nodes.keys)), 1 - (patch.nodes.k[1:] & 2)])
+        terms = np.add.reduceat(patch.weights[:, None] * signs, starts, axis=2)
+        table[patch.members[:, None], :, slices] += terms.mT
+    sums = table[:, 0]
     position = view.free.index(axis)
     centre, scale = modes.points[:, position], STRETCH * modes.factors[:, position, 0]
     t = np.arange(least, most + 1) * (first.spacing / 2 / STRETCH)
     sums[failed] = np.nan
     curves, error = interpolated(view.target.axes[axis], centre, scale, t, sums, depth)
+    # In a tail the mass may follow a ridge that is thin for the lattice, and all slices err alike.
+    tails = sums > np.exp(10 - depth) * sums.max(axis=1, keepdims=True)
+    coarse = (np.abs(table[:, 1:]) > COARSEST_WAVE * sums[:, None]).any(axis=1)
+    error[(tails & coarse).any(axis=1)] = np.inf
     cell = modes.log_volumes + first.dimensions * np.log(first.spacing)
     x = curves.axis.natural(
         np.clip(centre[:, None] + scale[:, None] * np.sinh(t), *curves.axis.reach)

@@ -12,7 +12,7 @@ from bayesfold.arrays import Floats, Ints
 from bayesfold.integrate.finite import log_sum
 from bayesfold.integrate.modes.search import Survey, first_widths, locate
 from bayesfold.integrate.posterior import Posterior
-from bayesfold.integrate.problem import DEPTH, MAX_AXES, Goal, Hints, Target, View, Work
+from bayesfold.integrate.problem import DEPTH, Exhausted, Goal, Hints, Target, View, Work
 from bayesfold.integrate.quadrature.blend import blend
 from bayesfold.integrate.quadrature.conditional_proposal import ConditionalProposal, best_proposal
 from bayesfold.integrate.quadrature.curves import Curves
@@ -42,6 +42,8 @@ from bayesfold.laws.law import Moments
 from bayesfold.threads import quietly
 
 SAFETY = 1.5  # on a curved ridge, both grids together may err as much as one alone
+MARGINALS_COST = 2  # allowances, for all the marginals together, once the mass has been found
+DEEP_COST = 8  # times all that, for their far tails
 CLOUD_COST = 1e10  # nanoseconds: no dearer cloud is made, and the error reached is stated
 CLOUD_GROWTH = 8  # each cloud has at most this many times the points of the last
 CHEAP_NESTING = 1e9  # nanoseconds spent on the whole posterior
@@ -69,6 +71,8 @@ class Quadrature(Posterior):
     ) -> None:
         view = View.of(target, work, members)
         self.dimensions, self.tolerance = len(target.axes), tolerance
+        # A member that was set apart shares its batch's allowance.
+        self._whole_allowance = work.limit * (1 + MARGINALS_COST * (members is None))
         self._shallow = self.dimensions > 2 and tolerance >= 1e-5 and not deep
         goal = replace(
             Goal.of(tolerance / 2, len(view)), depth=SHALLOW_DEPTH if self._shallow else DEPTH
@@ -97,6 +101,11 @@ class Quadrature(Posterior):
             hard = hard[~apart]
         if len(hard):
             self._integrate_hard(hard)
+        self._allow_marginals()
+
+    def _allow_marginals(self) -> None:
+        """Once the mass has been found, the rest is likely to succeed and is worth more work."""
+        self.core.view.work.limit = max(self.core.view.work.limit, self._whole_allowance)
 
     def _adopt(self, row: int, alone: Quadrature) -> None:
         """Only a member on its own gets hints, a lattice for each mode, or blended marginals."""
@@ -114,12 +123,15 @@ class Quadrature(Posterior):
         laws: dict[int, CurveLaw] = {}
         cheap_ways = len(view) == 1 and self.dimensions > 2
         if len(self._lattices) > 1:
+            self._allow_marginals()
             self.log_mass[0] = log_sum(np.array([each.fit.log_mass[0] for each in self._lattices]))
             laws = {axis: mixed_law(self._lattices, axis, self.tolerance) for axis in view.free}
         for turn, axis in enumerate(view.target.nesting):
             rows = np.setdiff1d(rows, list(self.failures))
             pieces = [Piece(rows, laws[axis])] if axis in laws else []
             for each in self._passes(rows, axis) if len(rows) and not pieces else ():
+                if self.target.proper and (each.integral.blame != INNOCENT).any():
+                    raise Exhausted  # a tail was measured wrongly
                 self.failures |= _faults(view, each.integral, each.rows)
                 if turn == 0:
                     new = ~self.core.fit.ok[each.rows]
@@ -127,6 +139,8 @@ class Quadrature(Posterior):
                 pieces.append(piece_of(each, self.log_mass[each.rows]))
                 if turn == 0 and len(view) == 1 and not self.failures and each.stations:
                     self._learn_from(each.stations)
+                    if view.hold(axis, rows * 0.0).smooth:
+                        self._allow_marginals()
                     laws = blend(each.stations, self.tolerance / 4) if cheap_ways else {}
             self._pieces[axis] += pieces
             for piece in pieces:
@@ -144,11 +158,7 @@ class Quadrature(Posterior):
     def _passes(self, rows: Ints, axis: int) -> list[Pass]:
         """Lines run far from the modes, where a surrogate is no help."""
         view = replace(self.core.view, target=self.target)
-        # Each other marginal will cost at least as much, so a dear start is a lost cause.
-        first = axis == view.target.nesting[0] and not self.core.fit.ok[rows].any()
-        wary = first and view.smooth and self.dimensions == MAX_AXES
-        with view.work.only(1 / MAX_AXES if wary else 1):
-            return replace(self.core, view=view).passes(rows, axis)
+        return replace(self.core, view=view).passes(rows, axis)
 
     def _learn_from(self, stations: Stations) -> None:
         """Start later passes from where the first found the mass."""
@@ -182,7 +192,6 @@ class Quadrature(Posterior):
     def marginal(self, axis: int) -> CurveLaw:
         if axis not in self._marginals:
             view, pieces = self.core.view, self._pieces[axis]
-            view.work.renew()
             if len(lacking(np.flatnonzero(self.core.fit.ok), pieces)):
                 sliced = self.core.sliced(axis)
                 rows = lacking(np.flatnonzero(self.core.fit.ok), [*pieces, *sliced])
@@ -199,7 +208,7 @@ class Quadrature(Posterior):
     @cached_property
     def _deep(self) -> Quadrature:
         view = self.core.view
-        work = Work(4 * view.work.limit)
+        work = Work(DEEP_COST * view.work.limit)
         return Quadrature(self.target, self.tolerance, work, view.members, deep=True)
 
     @cached_property

@@ -17,7 +17,8 @@ BODY_CUTS = np.array([1.4, 2.4, 3.6, 7.0])  # in t: about 2, 5, 18 and 550 width
 MODE_CUTS = np.array([-8.0, -3.0, 0.0, 3.0, 8.0])  # in widths, about each further mode
 SPAN_CUTS = 9  # spread evenly over the span, where no one mode is to be expected
 FEW_EDGES = 48  # more edges than this become cuts only where a panel needs cutting anyway
-LISTED = 8_192  # a discrete axis this short is summed term by term
+LISTED = 8_192  # this many whole numbers, or steps of a change point, are taken one by one
+STRETCH_NODES = 3
 TAIL_LENGTH = 50.0  # e-folds of decay to follow a tail for, past the horizon
 
 
@@ -59,7 +60,9 @@ class Track:
         ]
         if not view.fixed and view.shape < Shape.LIGHT_TAILED:
             found.append(np.tile(np.linspace(*axis.span, SPAN_CUTS), (len(view), 1)))
-        edges = self.edges if self.edges.shape[1] <= FEW_EDGES else self.edges[:, :8]
+        stepped = not view.fixed and view.target.steps(f.index) is not None
+        few = self.edges.shape[1] <= (LISTED if stepped else FEW_EDGES)
+        edges = self.edges if few else self.edges[:, :8]
         if self.discrete:  # a whole number on an edge may belong to either side
             edges = np.hstack([edges - 1, edges])
         cuts, ends = np.hstack([self.t(f.everyone, np.hstack(found)), edges]), self._ends()
@@ -90,8 +93,10 @@ class Track:
         found = self._at_whole_numbers(owner, t, low, high) if self.discrete else self._at(owner, t)
         logs = np.where(found.log_mass == np.inf, np.nan, found.log_mass)
         peak = found.peak[np.arange(len(owner)), np.fmax(logs, -np.inf).argmax(axis=1)]
-        blame = np.where(logs > self.f.level[owner, None] - FAULT_DEPTH, found.blame, INNOCENT)
-        return Panels(owner, low, high, logs, found.error, peak, blame.max(axis=1))
+        # One slice of infinite mass is only a pole in the marginal. A stretch of them is a fault.
+        heavy = logs + np.log(high - low)[:, None] > self.f.level[owner, None] - FAULT_DEPTH
+        blames = np.sort(np.where(heavy, found.blame, INNOCENT), axis=1)
+        return Panels(owner, low, high, logs, found.error, peak, blames[:, -STRETCH_NODES])
 
     def _at(self, owner: Ints, t: Floats) -> Integral:
         f, u = self.f, self.u(owner, t)

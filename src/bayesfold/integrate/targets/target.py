@@ -17,7 +17,7 @@ from bayesfold.integrate.differences import Quadratic
 from bayesfold.integrate.problem import Breaks, Shape, Target
 from bayesfold.integrate.targets.breaks import SMOOTH_PERIODS, BreakFinder, SeenRows
 from bayesfold.integrate.targets.starts import data_starts, interleaved, prior_starts, seen_values
-from bayesfold.integrate.targets.structure import Curve, Structure
+from bayesfold.integrate.targets.structure import Curve, Structure, switches_of
 from bayesfold.integrate.targets.subsets import subset_starts
 from bayesfold.laws.axes import Axis
 from bayesfold.laws.known import axis_for
@@ -25,18 +25,21 @@ from bayesfold.model.expression import (
     MINUS_INFINITY,
     ONE,
     Expr,
+    column,
     every,
     parameter,
     substitute,
     summands,
     total,
+    walk,
 )
 from bayesfold.model.functions import where
 from bayesfold.model.model import Model
 from bayesfold.model.prior import Parameter
 from bayesfold.model.program import Program
+from bayesfold.observations.change_points import thresholds
 from bayesfold.observations.expansion import Expansion
-from bayesfold.observations.loglik import GROUP, for_each_group, log_likelihood, sample_of
+from bayesfold.observations.loglik import GROUP, all_rows, for_each_group, log_likelihood, sample_of
 from bayesfold.observations.plan import Plan
 from bayesfold.observations.summary import Summary
 from bayesfold.threads import quietly
@@ -45,6 +48,16 @@ MARK_COST = 1e6  # the most starts at marks, times rows
 MAX_LEVERS = 6  # each costs some twenty climbs, and a hierarchy's shared slopes come first
 SUBSAMPLE_ROWS = 2_000  # the search for modes uses this many rows, once there are twice as many
 POINT_COST, STEP_COST, CELL_COST = 25.0, 1.0, 0.6  # nanoseconds: a point, an operation, a row's
+# How many plain operations each of these takes as long as. Of a function nothing better is known.
+SPECIAL_STEPS = {
+    "Phi": 20,
+    "log_Phi": 40,
+    "lgamma": 30,
+    "log_rising": 70,
+    "sin": 15,
+    "cos": 15,
+    "call": 150,
+}
 PRODUCT_TERMS = 10  # of a matrix product, which take as long as one other operation
 DERIVATIVE_POINTS = 20  # a curvature takes as long as this many points, whose logs are pooled
 CHEAP_DIFFERENCES = 1e6  # nanoseconds: up to this, they are quicker than building the derivatives
@@ -67,6 +80,10 @@ def in_coordinates(log_density: Expr, axes: Sequence[Axis]) -> Expr:
     return total([placed, *(axis.log_slope_of(u) for axis, u in coordinates)])
 
 
+def _special_steps(*expressions: Expr) -> int:
+    return sum(SPECIAL_STEPS.get(node.op, 0) for node in walk(*expressions))
+
+
 class ModelTarget(Target):
     """One density for each group of the summary: its prior times its likelihood.
 
@@ -82,6 +99,8 @@ class ModelTarget(Target):
         self.delicate = self.opaque = structure.opaque
         self.differentiable = not structure.opaque
         self._expansions: dict[tuple[int, ...], Expansion] = {}
+        priors = (each.distribution for each in model.prior.parameters)
+        self.proper = model.likelihood.discrete and all(law.proper for law in priors)
         self.constrained = bool(structure.walls)
         limits = zip(plan.ceilings, summary.maxima.T, strict=True)
         walls = [model.inline(each.limit) - for_each_group(most) for each, most in limits]
@@ -109,18 +128,12 @@ class ModelTarget(Target):
             self._starts = np.concatenate(
                 [self._starts, *map(self._at_marks, range(len(bare)))], axis=2
             )
-        self.nesting = tuple(sorted(range(len(bare)), key=self._ease))
         self._steps: dict[tuple[int, ...], int] = {}
-        self.cost = self.cost_along(self.nesting)
+        self.cost = self.cost_along(tuple(range(len(bare))))
 
-    @property
-    def creases(self) -> float:
-        """How many kinks or jumps run aslant of the axes: one a row, in a Laplace regression."""
-        smooth = {axis.name for axis in self.axes if not axis.discrete}
-        aslant = [
-            s for s in self.structure.switches if s.columns and len(s.parameters & smooth) > 1
-        ]
-        return len(aslant) * self.likelihood.cost
+    @cached_property
+    def nesting(self) -> tuple[int, ...]:  # type: ignore[override]
+        return tuple(sorted(range(len(self.axes)), key=self._ease))
 
     @quietly
     def shape(self, free: tuple[int, ...]) -> Shape:
@@ -130,7 +143,12 @@ class ModelTarget(Target):
         if free not in self._steps:
             self._steps[free] = self._steps_along({self.axes[axis].name for axis in free})
         row_cost = CELL_COST * self._steps[free] * self.likelihood.cost
-        return POINT_COST + STEP_COST * len(self._program) + row_cost
+        return self._point_cost + row_cost
+
+    @cached_property
+    def _point_cost(self) -> float:
+        special = _special_steps(self.log_prior, *(each.coefficient for each in self.plan.sums))
+        return POINT_COST + STEP_COST * len(self._program) + CELL_COST * special
 
     def _steps_along(self, names: set[str]) -> int:
         """The operations for each row, at a point that is new only in these parameters."""
@@ -138,7 +156,7 @@ class ModelTarget(Target):
         for tile in self.plan.tiles:
             varies = tuple(bool(names & self.model.inline(p).parameters) for p in tile.of_point)
             if any(varies) and (self.summary.size > 1 or tile.linear_form(varies) is None):
-                steps += len(tile.body) + 1 + len(tile.products)
+                steps += len(tile.body) + 1 + len(tile.products) + _special_steps(tile.formula)
                 steps += (len(tile.of_point) - len(tile.read)) // PRODUCT_TERMS
         return steps
 
@@ -187,7 +205,9 @@ class ModelTarget(Target):
         """Sorts the axes that most need a line of their own to the outside."""
         axis, bend = self.axes[position], self.structure.bends[self.axes[position].name]
         constrained = any(axis.name in wall.parameters for wall in self.structure.walls)
-        return not axis.discrete, not axis.rough, not constrained, bend < 3, axis.linear, bend < 2
+        rest = tuple(n for n in range(len(self.axes)) if n != position)
+        first = not axis.discrete, not axis.rough, not constrained
+        return *first, self.shape(rest) < Shape.LOG_CONCAVE, bend < 3, axis.linear, bend < 2
 
     @property
     def log_likelihood(self) -> Expr:
@@ -266,7 +286,30 @@ class ModelTarget(Target):
         return self._starts if self.size == 1 else self._starts[members]
 
     def breaks(self, axis: int, members: Ints, known: Mapping[int, Floats]) -> Breaks:
+        if (steps := self.steps(axis)) is not None and not known:
+            return Breaks(steps[None], np.empty((1, 0)))
         return self._finder.breaks(self.axes, axis, members, known)
+
+    def steps(self, axis: int) -> Floats | None:
+        return self._steps_of.get(axis)
+
+    @cached_property
+    def _steps_of(self) -> dict[int, Floats]:
+        """For each continuous change point, the rows' own times."""
+        tests, found = thresholds(self.structure.row_density), {}
+        for n, axis in enumerate(self.axes):
+            own = {node: t.row for node, t in tests.items() if t.point is parameter(axis.name)}
+            if not own or axis.discrete or not (rows := all_rows(self.summary)):
+                continue
+            others = [substitute(self.structure.row_density, dict.fromkeys(own, column("#test")))]
+            others += [each for each in summands(self.log_prior) if len(each.parameters) > 1]
+            others += [*self.structure.walls, *self.structure.marks]
+            others += switches_of([self.log_prior], self.model.prior.ranges)
+            if not any(axis.name in each.parameters for each in others):
+                columns = dict(zip(self.plan.kept_columns, rows.values, strict=True))
+                u = np.unique(axis.coordinate(np.hstack(Program(*own.values())(columns))))
+                found[n] = u[(u > axis.reach[0]) & (u < axis.reach[1])]
+        return {n: u for n, u in found.items() if len(u)}
 
     def subsample(self) -> Target:
         return self._subsample
