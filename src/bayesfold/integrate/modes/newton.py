@@ -18,7 +18,7 @@ FLATTEST = 0.01  # so a factor grows at most tenfold a step
 STEEPEST = 1e8  # past this curvature a step is meaningless, and the factor only shrinks
 LENGTHS = np.array([1.0, 2.0, 6.0, 40.0, 0.4, 0.1, 0.01, 1e-4])  # multiples of Newton's step to try
 SHORTEST = 0.3  # in widths: on a steep, straight slope, the last of those is cut down to this
-KNOWN = 9.0  # squared distance, in widths, within which a known mode covers whatever is there
+KNOWN = 100.0  # squared distance, in widths, out to which a known mode may explain a point
 PATIENCE = 12  # steps without gain before a start is given up
 
 
@@ -88,6 +88,9 @@ def newton(view: View, start: Modes, steps: int = MAX_STEPS, known: Modes | None
     idle = np.zeros(len(points), dtype=int)
     active = np.flatnonzero(np.isfinite(values))
     for _ in range(steps):
+        if known is not None and len(active):
+            same = _explained(known.take(active), points[active], values[active])
+            values[active[same]], active = -np.inf, active[~same]
         if not len(active):
             break
         here = Modes(points[active], factors[active], values[active], converged[active])
@@ -97,11 +100,14 @@ def newton(view: View, start: Modes, steps: int = MAX_STEPS, known: Modes | None
         points[active], factors[active] = there.points, there.factors
         values[active], converged[active] = there.values, there.converged
         active = active[~there.converged & (idle[active] < PATIENCE) & np.isfinite(there.values)]
-        if known is not None and len(active):
-            gaps = whiten(known.factors[active], (points - known.points)[active, :, None])
-            same = known.converged[active] & ((gaps**2).sum(axis=(1, 2)) < KNOWN)
-            values[active[same]], active = -np.inf, active[~same]
     return Modes(points, factors, values, converged)
+
+
+def _explained(modes: Modes, points: Floats, values: Floats) -> Flags:
+    """Whether each point is on the slope of its mode: near, and about as high as that predicts."""
+    squares = (whiten(modes.factors, (points - modes.points)[..., None]) ** 2).sum(axis=(1, 2))
+    expected = np.abs(modes.values - values - squares / 2) < 1 + squares / 6
+    return np.asarray(modes.converged & expected & (squares < KNOWN))
 
 
 def _step(view: View, here: Modes) -> Modes:

@@ -38,9 +38,14 @@ def _powers(dimensions: int, degree: int) -> Ints:
     return np.array([each for each in every if sum(each) <= degree]).T
 
 
+def _bases(z: Floats, degree: int) -> Floats:
+    """(axes, points) to (axes, degree + 1, points)."""
+    return np.asarray(np.polynomial.hermite_e.hermevander(z / 2, degree).mT)
+
+
 def _terms(z: Floats, degree: int) -> Floats:
     """(axes, points) to (terms, points)."""
-    bases, powers = np.polynomial.hermite_e.hermevander(z / 2, degree).mT, _powers(len(z), degree)
+    bases, powers = _bases(z, degree), _powers(len(z), degree)
     terms = bases[0][powers[0]]
     for basis, each in zip(bases[1:], powers[1:], strict=True):
         terms *= basis[each]
@@ -84,13 +89,18 @@ class _Polynomial:
     centre: Floats
     whitener: Floats
     top: float
-    degree: int
-    coefficients: Floats
+    terms: int
+    coefficients: Floats  # one dimension for each axis's power
     error: float
 
     def __call__(self, z: Floats) -> Floats:
-        blocks = (z[:, start : start + BLOCK] for start in range(0, z.shape[1], BLOCK))
-        rest = np.concatenate([self.coefficients @ _terms(each, self.degree) for each in blocks])
+        rest, count = np.empty(z.shape[1]), len(self.coefficients)
+        for block in (slice(start, start + BLOCK) for start in range(0, z.shape[1], BLOCK)):
+            *others, last = _bases(z[:, block], count - 1)
+            sums = self.coefficients.reshape(-1, count) @ last
+            for basis in others[::-1]:
+                sums = np.einsum("akn,kn->an", sums.reshape(-1, *basis.shape), basis)
+            rest[block] = sums[0]
         return np.asarray(self.top + (rest - (z**2).sum(axis=0) / 2))
 
 
@@ -110,8 +120,9 @@ def _fitted(view: View, mode: Modes, tolerance: float) -> _Polynomial | None:
         weights = np.exp(LENIENCE * np.maximum(logs, -LENIENT_DEPTH))
         error = ERROR_FACTOR * np.abs(design.to_misfits @ rest * weights).max()
         if error <= max(SHARE * tolerance, NOISE_FACTOR * noise):
-            coefficients, whitener = design.to_coefficients @ rest, np.linalg.inv(mode.factors[0])
-            return _Polynomial(mode.points.T, whitener, top, degree, coefficients, error + noise)
+            powers, table = _powers(dimensions, degree), np.zeros([degree + 1] * dimensions)
+            table[tuple(powers)], whitener = design.to_coefficients @ rest, np.linalg.inv(mode.factors[0])
+            return _Polynomial(mode.points.T, whitener, top, powers.shape[1], table, error + noise)
         if not error < HOPELESS:
             break
     return None
@@ -124,7 +135,7 @@ class Surrogate(Target):
         whole = view.target
         self.view, self.polynomials, self.axes = view, polynomials, whole.axes
         self.nesting, self.delicate = whole.nesting, whole.delicate
-        self.cost = TERM_COST * max(len(each.coefficients) for each in polynomials)
+        self.cost = TERM_COST * max(each.terms for each in polynomials)
 
     @classmethod
     def of(cls, view: View, modes: Modes, tolerance: float) -> Surrogate | None:

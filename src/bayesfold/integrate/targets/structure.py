@@ -35,7 +35,8 @@ class Structure:
     The density is zero on one side of each of `walls`, jumps or kinks where one of `switches`
     changes sign, may be narrowly peaked where one of `marks` does, and repeats with each of
     `phases`. `bends` says, for each parameter, how far from linearly it enters the likelihood.
-    Further `curves` may be `hidden` in a function or a SciPy family.
+    The `located` ones set no scale or shape. Further `curves` may be `hidden` in a function or
+    a SciPy family.
     """
 
     def __init__(self, model: Model, log_prior: Expr) -> None:
@@ -66,7 +67,8 @@ class Structure:
         self.bends, self.opaque = bends(values, model.names), is_opaque(log_prior, row_density)
         self.hidden = self.opaque or any(_is_foreign(law) for _, law in observed)
         self._plain = all(_is_plain(law) for _, law in priors + observed) and not self.opaque
-        self._shapes: dict[frozenset[str], Shape] = {}
+        scales = {n for x, allowed in self.arguments if allowed is not REAL for n in x.parameters}
+        self.located = set(model.names) - (scales if len(values) > 1 else set())
 
     @cached_property
     def _bounds(self) -> Bounds:
@@ -108,12 +110,7 @@ class Structure:
                             found[centre] = Curve(seen - centre, arguments[-1], linear)
         return list(found.values())
 
-    def shape(self, names: frozenset[str]) -> Shape:
-        if names not in self._shapes:
-            self._shapes[names] = self._shape(names)
-        return self._shapes[names]
-
-    def _shape(self, names: frozenset[str]) -> Shape:
+    def shape(self, names: set[str]) -> Shape:
         def involves(expressions: list[Expr]) -> bool:
             return any(names & each.parameters for each in expressions)
 
@@ -130,7 +127,7 @@ class Structure:
         fitted = not self.model.indexes and involves([each.residual for each in self.curves])
         return Shape.ANY if fitted else Shape.LINEAR
 
-    def _is_log_concave(self, names: frozenset[str]) -> bool:
+    def _is_log_concave(self, names: set[str]) -> bool:
         """In the parameters, or in the logs of the positive ones.
 
         Either gives one mode in the axes' coordinates, whose Jacobian is log-concave in both.

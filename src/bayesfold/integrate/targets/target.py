@@ -128,16 +128,16 @@ class ModelTarget(Target):
             self._starts = np.concatenate(
                 [self._starts, *map(self._at_marks, range(len(bare)))], axis=2
             )
+        self.nesting = tuple(sorted(range(len(bare)), key=self._ease))
+        self._shapes: dict[tuple[int, ...], Shape] = {}
         self._steps: dict[tuple[int, ...], int] = {}
         self.cost = self.cost_along(tuple(range(len(bare))))
 
-    @cached_property
-    def nesting(self) -> tuple[int, ...]:  # type: ignore[override]
-        return tuple(sorted(range(len(self.axes)), key=self._ease))
-
-    @quietly
     def shape(self, free: tuple[int, ...]) -> Shape:
-        return self.structure.shape(frozenset(self.axes[axis].name for axis in free))
+        if free not in self._shapes:
+            with np.errstate(all="ignore"):
+                self._shapes[free] = self.structure.shape({self.axes[n].name for n in free})
+        return self._shapes[free]
 
     def cost_along(self, free: tuple[int, ...]) -> float:
         if free not in self._steps:
@@ -205,9 +205,8 @@ class ModelTarget(Target):
         """Sorts the axes that most need a line of their own to the outside."""
         axis, bend = self.axes[position], self.structure.bends[self.axes[position].name]
         constrained = any(axis.name in wall.parameters for wall in self.structure.walls)
-        rest = tuple(n for n in range(len(self.axes)) if n != position)
-        first = not axis.discrete, not axis.rough, not constrained
-        return *first, self.shape(rest) < Shape.LOG_CONCAVE, bend < 3, axis.linear, bend < 2
+        location = axis.linear and axis.name in self.structure.located
+        return not axis.discrete, not axis.rough, not constrained, bend < 3, location, bend < 2
 
     @property
     def log_likelihood(self) -> Expr:
@@ -228,7 +227,7 @@ class ModelTarget(Target):
 
     @cached_property
     def _prior(self) -> Program:
-        return Program(in_coordinates(self.log_prior, self.axes))
+        return Program(self.log_prior)
 
     @cached_property
     def _program(self) -> Program:
@@ -275,8 +274,9 @@ class ModelTarget(Target):
         return Quadratic(*self._expansion(free).curvature(values, factors))
 
     def prior_part(self, coordinates: Sequence[Floats]) -> Floats:
-        values = {axis.name: u for axis, u in zip(self.axes, coordinates, strict=True)}
-        return np.asarray(self._prior(values)[0])
+        pairs = list(zip(self.axes, coordinates, strict=True))
+        [logs] = self._prior({axis.name: axis.natural(u) for axis, u in pairs})
+        return np.asarray(logs + sum(axis.log_slope(u) for axis, u in pairs))
 
     def rounding(self, members: Ints, coordinates: Sequence[Floats]) -> Floats:
         sizes = sum(map(np.abs, self._magnitude(self._values(members, coordinates))))
