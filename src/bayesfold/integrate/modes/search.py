@@ -24,6 +24,7 @@ INNER_STARTS = 10  # a slice of a density that has been searched whole needs few
 BATCH_STARTS = 24  # for each of many simple densities, where more would be most of the work
 FEW_CLIMBS = 3  # after the one from the best start, in a slice or where one mode is expected
 CLIMBS = 12  # otherwise, for each of three ways to choose starts, and for each lead
+PROBE_DEPTH = 200.0  # a start this many e-folds below the best one holds no part of any moment
 BITS = 16.0  # a step of this many last bits shows how sharp a peak is
 ASKEW = 1e-3  # in widths: nodes placed from a mode then miss special values, such as an exact zero
 SAME = 1.0  # squared distance, in widths, within which two climbs found one mode
@@ -130,8 +131,9 @@ def locate(view: View, subsampled: bool = True) -> Survey:
         askew = modes.factors @ (ASKEW * np.sin(1.0 + np.arange(len(view.free))))
         modes = replace(modes, points=modes.points + np.where(modes.converged[:, None], askew, 0))
     leads = _firsts(owners)
-    rest = np.flatnonzero(~leads)
-    return Survey(modes.take(np.flatnonzero(leads)), modes.take(rest), owners[rest], starts)
+    rest, near = np.flatnonzero(~leads), values > values.max(axis=1, keepdims=True) - PROBE_DEPTH
+    probes = starts[..., near.any(axis=0)]
+    return Survey(modes.take(np.flatnonzero(leads)), modes.take(rest), owners[rest], probes)
 
 
 def blur(view: View, modes: Modes) -> Floats:

@@ -121,7 +121,10 @@ def _fitted(view: View, mode: Modes, tolerance: float) -> _Polynomial | None:
         error = ERROR_FACTOR * np.abs(design.to_misfits @ rest * weights).max()
         if error <= max(SHARE * tolerance, NOISE_FACTOR * noise):
             powers, table = _powers(dimensions, degree), np.zeros([degree + 1] * dimensions)
-            table[tuple(powers)], whitener = design.to_coefficients @ rest, np.linalg.inv(mode.factors[0])
+            table[tuple(powers)], whitener = (
+                design.to_coefficients @ rest,
+                np.linalg.inv(mode.factors[0]),
+            )
             return _Polynomial(mode.points.T, whitener, top, powers.shape[1], table, error + noise)
         if not error < HOPELESS:
             break
