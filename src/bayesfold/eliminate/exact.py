@@ -166,7 +166,11 @@ def closed_form(model: Model, plan: Plan, summary: Summary) -> Exact | None:
         each.discrete and each.range.high - each.range.low < math.inf
         for each in model.prior.parameters
     )
-    if summary.blocks or not direct or listable:
+    coupled = any(  # a Normal's mean and its scale
+        squares.weight.any() and term.scale.coefficient.parameters and term.intercept.parameters
+        for term, squares in zip(plan.squares, summary.squares, strict=True)
+    )
+    if summary.blocks or not direct or listable or coupled:
         return None
     varying, found = model.inline(log_likelihood(plan, summary).varying), []
     for each in model.prior.parameters:

@@ -60,8 +60,8 @@ class Integrated(Conditionals):
         self.tolerance, self.position = SHARE * tolerance, model.names.index(self.parameter.name)
         rough = self.joint.axes[self.position].rough or self.axis.discrete
         self.axis, own = self.joint.axes[self.position], parameter(self.parameter.name)
-        light = self.joint.shape((self.position,)) >= Shape.LIGHT_TAILED
-        self.regular = light and not (rough or self.joint.constrained)
+        linear = self.joint.shape((self.position,)) >= Shape.LINEAR
+        self.regular = linear and not (rough or self.joint.constrained)
         self.tile, self.law_error = TILE if self.regular else TILE // 2, self.tolerance / 2
         self.cost = EVALUATIONS * self.joint.cost / 2 + LINE_COST * rough
         self.law_cost = self.cost + TABLE_COST if self.regular else 2 * self.cost + CURVE_COST

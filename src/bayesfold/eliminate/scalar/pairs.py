@@ -36,7 +36,10 @@ class Pairs(Target):
         self._lines, self.positions = np.divmod(np.arange(self.size), count)
         self.kinds = kinds[self._lines]
         own = joint.starts(kinds)[:, groups.position, : 2 * OWN_STARTS : 2]
-        self._own_starts = np.broadcast_to(own, (len(kinds), OWN_STARTS))
+        self._own_starts = own = np.broadcast_to(own, (len(kinds), OWN_STARTS))
+        if self.shape((0,)) < Shape.LIGHT_TAILED:  # any cluster of its rows may have a mode
+            rows = groups.axis.coordinate(joint.seen[kinds])
+            self._own_starts = np.hstack([own, np.where(np.isfinite(rows), rows, own[:, :1])])
         self.marks = groups.axis.coordinate(self.guesses)
         # The hyperprior's span may be vast. That of these points' own priors says more.
         seen = self._placed(np.append(self.marks[np.isfinite(self.marks)], own))
@@ -83,7 +86,7 @@ class Pairs(Target):
 
     def starts(self, members: Ints) -> Floats:
         u, own = self.marks[:3].T[self.positions[members]], self._own_starts[self._lines[members]]
-        return self._placed(np.hstack([np.where(np.isfinite(u), u, own), own]))[:, None]
+        return self._placed(np.hstack([np.where(np.isfinite(u), u, own[:, :3]), own]))[:, None]
 
     def breaks(self, axis: int, members: Ints, known: Mapping[int, Floats]) -> Breaks:
         joint, shared = self.groups.joint, self.shared(members)

@@ -96,11 +96,10 @@ def data_starts(prior: Floats, axes: Sequence[Axis], values: Floats, spreads: Fl
                 offered = np.where((turn % 4 == 3), offered, spreads[:, turn % spreads.shape[1]])
             u = axis.coordinate(offered)
             u = np.round(u) if axis.discrete else u
-            usable = (
-                (u >= axis.reach[0])
-                & (u <= axis.reach[1])
-                & ((chance[n] < 0.7) | (turn == 0) | (len(axes) == 1))
-            )
+            # The only location gets every value. Of several, some keep to the prior each time.
+            only = len(axes) == 1 or (axis.linear and sum(each.linear for each in axes) == 1)
+            usable = (u >= axis.reach[0]) & (u <= axis.reach[1])
+            usable &= (chance[n] < 0.7) | (turn == 0) | only
             starts[:, n] = np.where(usable, u, starts[:, n])
     return starts
 

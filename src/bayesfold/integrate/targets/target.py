@@ -87,7 +87,7 @@ def _special_steps(*expressions: Expr) -> int:
 class ModelTarget(Target):
     """One density for each group of the summary: its prior times its likelihood.
 
-    `log_density` leaves out `likelihood.constant`.
+    `log_density` leaves out `likelihood.constant`. `seen` has some of each group's observed values.
     """
 
     @quietly
@@ -114,9 +114,8 @@ class ModelTarget(Target):
             axis_for(p.distribution, model.prior.ranges, p.name) for p in model.prior.parameters
         )
         prior = prior_starts(model, bare)
-        self._starts = interleaved(
-            prior, data_starts(prior, bare, *seen_values(model, plan, summary))
-        )
+        self.seen, spreads = seen_values(model, plan, summary)
+        self._starts = interleaved(prior, data_starts(prior, bare, self.seen, spreads))
         self.axes = tuple(self._surveyed(axis, n) for n, axis in enumerate(bare))
         kept = set() if model.indexes else set(plan.kept_columns)
         curves = [each for each in structure.curves if each.residual.columns <= kept]
