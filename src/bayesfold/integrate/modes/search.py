@@ -194,11 +194,13 @@ def _chosen(view: View, starts: Floats, values: Floats, chosen: Flags) -> tuple[
 
 def _suspects(view: View, starts: Floats, values: Floats, modes: Modes) -> tuple[Ints, Modes]:
     """The members and starts to climb from next."""
-    behind = behind_valleys(view, starts, values, modes)
-    if view.fixed or view.shape >= Shape.LIGHT_TAILED:
-        chosen = highest(values, behind | ~modes.converged[:, None], FEW_CLIMBS)
+    behind = behind_valleys(view, starts, values, modes) | ~modes.converged[:, None]
+    if few := bool(view.fixed) or view.shape >= Shape.LIGHT_TAILED:
+        chosen = highest(values, behind, FEW_CLIMBS)
     else:
         chosen = scattered(starts, np.where(behind, values, -np.inf), modes, CLIMBS)
+    # A start may lead elsewhere with no valley in sight, unless the only axis has one at each row.
+    if not few and (len(view.free) > 1 or view.shape == Shape.ANY):
         chosen |= highest(values, ~chosen, CLIMBS)
         # The highest starts may all be alike, but the first few are a fair sample.
         chosen[:, :CLIMBS] |= np.isfinite(values[:, :CLIMBS])
