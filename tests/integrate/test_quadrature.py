@@ -56,3 +56,15 @@ def test_counts_are_not_told_to_rescale():
     belief = bf.Belief("r ~ LogNormal(30, 5)", "k ~ Poisson(r)").update([1e15, 1e15 + 3e7])
     with pytest.raises(bf.InferenceError, match="smaller counts"):
         belief["r"].mean()
+
+
+def test_a_function_is_never_called_with_nan():
+    seen = []
+
+    def double(x):
+        seen.append(np.isnan(x).any())
+        return 2 * x
+
+    belief = bf.Belief("m ~ Normal(50, 1)", "y ~ Normal(f(log(m)), 1e6)", using={"f": double})
+    assert belief.update([8.0])["m"].mean() == pytest.approx(50, abs=1e-4)
+    assert not any(seen)

@@ -32,7 +32,7 @@ Row = Mapping[str, float]
 
 
 @dataclass(frozen=True, eq=False)
-class _Frame:
+class _Fixed:
     """What stays the same from row to row. `table` turns the nodes' weights into their sums."""
 
     points: Mapping[str, Floats]
@@ -49,7 +49,7 @@ class _Frame:
 class Followed:
     """A reweighted lattice. It may take `rows_left` more rows."""
 
-    frame: _Frame
+    fixed: _Fixed
     log_weights: Floats
     log_mass: float
     rows_left: int
@@ -66,15 +66,15 @@ class Followed:
         rivals = len(posterior.core.survey.rivalled)
         if rivals or not inference.target.simple or inference.target.constrained:
             return None
-        cloud, core, rows = posterior.nodes, posterior.core, float(inference.summary.rows[0])
-        assert cloud is not None
+        weighted, core, rows = posterior.nodes, posterior.core, float(inference.summary.rows[0])
+        assert weighted is not None
         origin, unit = (each[0] for each in units(core.view, core.survey.best))
         waves = np.vstack([patch.nodes.waves for patch in core.fit.patches])
-        probes = np.zeros((len(cloud.weights) - len(waves), waves.shape[1]))
-        signs = np.column_stack([np.vstack([waves, probes]), np.asarray(cloud.boundary)])
-        powers = powers_of(((cloud.points.T - origin) / unit).T[None])[0]
-        frame = _Frame(
-            dict(zip(model.names, cloud.points, strict=True)),
+        probes = np.zeros((len(weighted.weights) - len(waves), waves.shape[1]))
+        signs = np.column_stack([np.vstack([waves, probes]), np.asarray(weighted.boundary)])
+        powers = powers_of(((weighted.points.T - origin) / unit).T[None])[0]
+        fixed = _Fixed(
+            dict(zip(model.names, weighted.points, strict=True)),
             np.minimum(powers[:, None] * signs.T, 1e300),
             origin,
             unit,
@@ -83,31 +83,31 @@ class Followed:
             inference.tolerance(1) / 2,
             float(posterior.first_error[0]),
         )
-        log_weights = cloud.log_weights - np.log(np.exp(cloud.log_weights).sum())
-        return cls(frame, log_weights, inference.log_mass, int(GROWTH * rows))
+        log_weights = weighted.log_weights - np.log(np.exp(weighted.log_weights).sum())
+        return cls(fixed, log_weights, inference.log_mass, int(GROWTH * rows))
 
     @quietly
     def after(self, row: Row) -> Followed | None:
-        frame = self.frame
-        log_weights = self.log_weights + frame.row_density({**frame.points, **row})[0]
+        fixed = self.fixed
+        log_weights = self.log_weights + fixed.row_density({**fixed.points, **row})[0]
         top = log_weights.max()
-        sums = frame.table @ np.exp(log_weights - top)
-        reading = read(sums[None, :, :-1], len(frame.unit))
+        sums = fixed.table @ np.exp(log_weights - top)
+        reading = read(sums[None, :, :-1], len(fixed.unit))
         beyond = (
             BOUNDARY_FACTOR
             * np.abs(sums[:, -1]).max()
             / reading.total[0]
             / min(reading.sd.min() ** 2, 1)
         )
-        error = reading.error[0] + beyond + frame.rounding
-        if not (self.rows_left and error <= frame.tolerance):
+        error = reading.error[0] + beyond + fixed.rounding
+        if not (self.rows_left and error <= fixed.tolerance):
             return None
         chance = top + math.log(reading.total[0])
-        surprise = self.surprise + max(frame.typical - chance - USUAL_SURPRISE, 0)
+        surprise = self.surprise + max(fixed.typical - chance - USUAL_SURPRISE, 0)
         if surprise > MOST_SURPRISE:
             return None
         return Followed(
-            frame,
+            fixed,
             log_weights - chance,
             self.log_mass + chance,
             self.rows_left - 1,
@@ -118,7 +118,7 @@ class Followed:
 
     def moments_of(self, axis: int) -> Moments:
         assert self.reading is not None
-        origin, unit = self.frame.origin[axis], self.frame.unit[axis]
+        origin, unit = self.fixed.origin[axis], self.fixed.unit[axis]
         return Moments(origin + unit * self.reading.mean[:, axis], unit * self.reading.sd[:, axis])
 
 

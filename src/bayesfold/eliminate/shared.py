@@ -45,7 +45,7 @@ class SharedTarget(Target):
             )
         )
         self.constrained, self.opaque = joint.constrained, joint.opaque
-        self.levers = tuple(self._kept.index(n) for n in joint.levers if n in self._kept)
+        self.profiled = tuple(self._kept.index(n) for n in joint.profiled if n in self._kept)
         self.delicate = joint.delicate or not isinstance(groups, Closed)
         self.cost = joint.cost + groups.cost * groups.kinds.unseen
         log_prior = log_prior_of([model.prior.parameters[n] for n in self._kept])

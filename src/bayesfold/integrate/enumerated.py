@@ -82,17 +82,17 @@ class Enumerated(Posterior):
         return np.array([self.update.error])
 
     @cached_property
-    def _cloud(self) -> WeightedPoints:
+    def _points(self) -> WeightedPoints:
         return WeightedPoints(
             self.cells, self.update.log_posterior, np.zeros(self.evaluations, dtype=int), 1
         )
 
     def marginal(self, axis: int) -> Law:
-        return atoms(self.cells[axis], self._cloud.weights)
+        return atoms(self.cells[axis], self._points.weights)
 
     def transport(self, uniforms: Floats) -> tuple[Floats, Floats]:
-        picks = np.searchsorted(np.cumsum(self._cloud.weights)[:-1], uniforms[:1].sum(axis=0))
+        picks = np.searchsorted(np.cumsum(self._points.weights)[:-1], uniforms[:1].sum(axis=0))
         return self.cells[:, picks], np.zeros(uniforms.shape[1])
 
     def point_sets(self) -> Iterator[WeightedPoints]:
-        yield self._cloud
+        yield self._points

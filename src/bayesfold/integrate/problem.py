@@ -52,8 +52,8 @@ class Target(ABC):
     `nesting` lists the axes from the hardest to the most nearly Gaussian. A `constrained` density
     is zero in parts of its space. A `delicate` one should not be evaluated very far out, and an
     `opaque` one calls a user's own function. A `differentiable` one has a `gradient`, and a
-    `proper` one is proved to have a finite mass. Along its `levers` it may have a narrow mode that
-    no start is near. `cost` is nanoseconds for one point.
+    `proper` one is proved to have a finite mass. Along its `profiled` axes it may have a narrow
+    mode that no start is near. `cost` is nanoseconds for one point.
     """
 
     axes: tuple[Axis, ...]
@@ -64,7 +64,7 @@ class Target(ABC):
     opaque: bool = False
     differentiable: bool = False
     proper: bool = False
-    levers: tuple[int, ...] = ()
+    profiled: tuple[int, ...] = ()
     cost: float = 50.0
 
     def shape(self, free: tuple[int, ...]) -> Shape:
@@ -105,7 +105,7 @@ class Target(ABC):
         return None
 
     def prior_part(self, coordinates: Sequence[Floats]) -> Floats:
-        """What the prior adds to `log_density`, so that the search can climb without it."""
+        """What the prior adds to `log_density`, so that the search can do without it."""
         return np.zeros(())
 
     def rounding(self, members: Ints, coordinates: Sequence[Floats]) -> Floats:
@@ -255,7 +255,7 @@ class Goal:
     An integral that is a small part of a larger one may be cruder: `slack` is the log of the
     absolute error that would not matter there. With `estimate`, a Gaussian's volume will do.
     Marginal densities are to be right down to `depth` e-folds below their peak. If `hasty`,
-    a density counts as zero where a climb stopped short below the slack.
+    a density counts as zero where an ascent stopped short below the slack.
     """
 
     tolerance: float

@@ -24,6 +24,12 @@ class UserFunction:
     _checked: set[object] = field(default_factory=set, compare=False, repr=False)
 
     def __call__(self, *arrays: Any) -> Any:
+        if any(np.isnan(array).any() for array in arrays):  # the function is not at fault
+            full = np.array(np.broadcast_arrays(*arrays))
+            defined, found = ~np.isnan(full).any(axis=0), np.full(full.shape[1:], np.nan)
+            if defined.any():
+                found[defined] = self._result(tuple(full[:, defined]))
+            return found
         result = self._result(arrays)
         layout = tuple(tuple(length > 1 for length in np.shape(array)) for array in arrays)
         if layout not in self._checked:

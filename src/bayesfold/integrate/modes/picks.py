@@ -1,4 +1,4 @@
-"""Which starts are worth a climb. Points are (members, axes, any), and values (members, any)."""
+"""Which starts are worth following. Points are (members, axes, any), and values (members, any)."""
 
 from __future__ import annotations
 

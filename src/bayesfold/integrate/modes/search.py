@@ -12,8 +12,8 @@ from bayesfold.integrate.modes.picks import behind_valleys, highest, scattered
 from bayesfold.integrate.modes.starting_points import (
     Candidates,
     crosses,
+    far_profiles,
     label_switched,
-    levered,
     likelihood_peaks,
     scans,
 )
@@ -22,12 +22,12 @@ from bayesfold.integrate.tail_cutoff import LOG_GAP, SIDES
 
 INNER_STARTS = 10  # a slice of a density that has been searched whole needs few fresh starts
 BATCH_STARTS = 24  # for each of many simple densities, where more would be most of the work
-FEW_CLIMBS = 3  # after the one from the best start, in a slice or where one mode is expected
-CLIMBS = 12  # otherwise, for each of three ways to choose starts, and for each lead
+FEW_STARTS = 3  # after the one from the best start, in a slice or where one mode is expected
+MANY_STARTS = 12  # otherwise, for each of three ways to choose starts, and for each suggestion
 PROBE_DEPTH = 200.0  # a start this many e-folds below the best one holds no part of any moment
 BITS = 16.0  # a step of this many last bits shows how sharp a peak is
 ASKEW = 1e-3  # in widths: nodes placed from a mode then miss special values, such as an exact zero
-SAME = 1.0  # squared distance, in widths, within which two climbs found one mode
+SAME = 1.0  # squared distance, in widths, within which two ascents found one mode
 
 
 @dataclass(frozen=True)
@@ -101,16 +101,16 @@ def _at(points: Floats, factors: Floats, values: Floats) -> Modes:
 
 
 def locate(view: View, subsampled: bool = True) -> Survey:
-    """Climb from the best start, then from those that may lead elsewhere.
+    """Run Newton's method from the best start, then from those that may lead elsewhere.
 
     Along a discrete axis, or a rough one inside a slice, Newton's method is no help. There the
     best start stands in for the mode, and the line integrator does the searching.
     """
     rough = replace(view, target=view.target.subsample()) if subsampled else view
-    starts, frame, everyone = starts_of(view), np.diag(first_widths(view)), np.arange(len(view))
+    starts, factor, everyone = starts_of(view), np.diag(first_widths(view)), np.arange(len(view))
     values = np.nan_to_num(rough(starts), nan=-np.inf, neginf=-np.inf)
     first = values.argmax(axis=1)
-    best = _at(starts[everyone, :, first], frame, values[everyone, first])
+    best = _at(starts[everyone, :, first], factor, values[everyone, first])
     if any(axis.discrete for axis in view.axes) or (view.fixed and not view.smooth):
         return Survey(best, best.take(slice(0)), everyone[:0], starts)
     modes, owners = newton(rough, best), everyone
@@ -122,18 +122,18 @@ def locate(view: View, subsampled: bool = True) -> Survey:
     if rough.target is not view.target:
         modes, owners = distinct_modes(newton(view.take(owners), modes), owners)
         if not view.fixed and not (modes.values > -np.inf).any():
-            return locate(view, subsampled=False)  # a row that the sketch lacks rules its modes out
-    # A peak that is a few bits wide is where a climb ran away, as it does to a scale of zero.
+            return locate(view, subsampled=False)  # a row that the subsample lacks rules them out
+    # A peak that is a few bits wide is where an ascent ran away, as it does to a scale of zero.
     modes = replace(modes, converged=modes.converged & (blur(view, modes) < 0.03))
     if view.shape < Shape.LOG_CONCAVE and 1 < len(view.free) <= MAX_AXES:
         modes = triangular(view, modes)
     if not view.fixed:
         askew = modes.factors @ (ASKEW * np.sin(1.0 + np.arange(len(view.free))))
         modes = replace(modes, points=modes.points + np.where(modes.converged[:, None], askew, 0))
-    leads = _firsts(owners)
-    rest, near = np.flatnonzero(~leads), values > values.max(axis=1, keepdims=True) - PROBE_DEPTH
+    firsts = _firsts(owners)
+    rest, near = np.flatnonzero(~firsts), values > values.max(axis=1, keepdims=True) - PROBE_DEPTH
     probes = starts[..., near.any(axis=0)]
-    return Survey(modes.take(np.flatnonzero(leads)), modes.take(rest), owners[rest], probes)
+    return Survey(modes.take(np.flatnonzero(firsts)), modes.take(rest), owners[rest], probes)
 
 
 def blur(view: View, modes: Modes) -> Floats:
@@ -193,36 +193,36 @@ def _chosen(view: View, starts: Floats, values: Floats, chosen: Flags) -> tuple[
 
 
 def _suspects(view: View, starts: Floats, values: Floats, modes: Modes) -> tuple[Ints, Modes]:
-    """The members and starts to climb from next."""
+    """The members and starts to try next."""
     behind = behind_valleys(view, starts, values, modes) | ~modes.converged[:, None]
     if few := bool(view.fixed) or view.shape >= Shape.LIGHT_TAILED:
-        chosen = highest(values, behind, FEW_CLIMBS)
+        chosen = highest(values, behind, FEW_STARTS)
     else:
-        chosen = scattered(starts, np.where(behind, values, -np.inf), modes, CLIMBS)
+        chosen = scattered(starts, np.where(behind, values, -np.inf), modes, MANY_STARTS)
     # A start may lead elsewhere with no valley in sight, unless the only axis has one at each row.
     if not few and (len(view.free) > 1 or view.shape == Shape.ANY):
-        chosen |= highest(values, ~chosen, CLIMBS)
+        chosen |= highest(values, ~chosen, MANY_STARTS)
         # The highest starts may all be alike, but the first few are a fair sample.
-        chosen[:, :CLIMBS] |= np.isfinite(values[:, :CLIMBS])
+        chosen[:, :MANY_STARTS] |= np.isfinite(values[:, :MANY_STARTS])
     return _chosen(view, starts, values, chosen)
 
 
 def _with_relatives(view: View, modes: Modes, owners: Ints) -> tuple[Modes, Ints]:
     """The modes so far, with those that the best of them lead to."""
-    target, count = view.target, FEW_CLIMBS if view.fixed else CLIMBS
-    # Where a held axis is smooth, the whole density has been climbed, and has left its hints.
+    target, count = view.target, FEW_STARTS if view.fixed else MANY_STARTS
+    # Where a held axis is smooth, the whole density has been searched, and has left its hints.
     whole = all(target.axes[n].discrete or target.axes[n].rough for n in view.fixed)
     scan = target.opaque and not view.fixed
-    leads = [
+    suggestions = [
         (likelihood_peaks, whole),
         (scans, scan),
-        (levered, target.levers and not view.fixed and len(view.free) > 1),
+        (far_profiles, target.profiled and not view.fixed and len(view.free) > 1),
         (label_switched, view.shape == Shape.ANY),
         (scans, scan),
     ]
-    for lead in (lead for lead, wanted in leads if wanted):
+    for suggest in (each for each, wanted in suggestions if wanted):
         best = modes.take(np.flatnonzero(_firsts(owners)))
-        likely = _likely(view, best, lead(view, best), count)
+        likely = _likely(view, best, suggest(view, best), count)
         modes, owners = _and_from(view, modes, owners, *likely)
     return _with_crosses(view, modes, owners) if whole and len(view.free) > 1 else (modes, owners)
 
@@ -231,11 +231,11 @@ def _with_crosses(view: View, modes: Modes, owners: Ints) -> tuple[Modes, Ints]:
     """The modes so far, with those that lie between each member's best and its next few."""
     first = np.searchsorted(owners, owners)
     ranks = np.arange(len(owners)) - first
-    rest = np.flatnonzero((ranks > 0) & (ranks <= FEW_CLIMBS) & modes.converged)
+    rest = np.flatnonzero((ranks > 0) & (ranks <= FEW_STARTS) & modes.converged)
     if not len(rest):
         return modes, owners
     pairs, best = view.take(owners[rest]), modes.take(first[rest])
-    rows, starts = _likely(pairs, best, crosses(pairs, best, modes.take(rest)), FEW_CLIMBS)
+    rows, starts = _likely(pairs, best, crosses(pairs, best, modes.take(rest)), FEW_STARTS)
     return _and_from(view, modes, owners, owners[rest][rows], starts)
 
 
@@ -261,7 +261,7 @@ def joined_modes(first: Modes, second: Modes) -> Modes:
 
 def distinct_modes(modes: Modes, owners: Ints) -> tuple[Modes, Ints]:
     """Sort by member and by falling mass, and drop the repeats of each mode."""
-    # A climb that stopped short may have any frame, so it gets no more volume than a real mode.
+    # An ascent that stopped short may have any factor, so it gets no more volume than a mode.
     volumes = np.nan_to_num(modes.log_volumes, nan=-np.inf, neginf=-np.inf)
     cap = np.full(owners.max() + 1, np.inf)
     np.minimum.at(cap, owners[modes.converged], volumes[modes.converged] - 1)
@@ -270,12 +270,12 @@ def distinct_modes(modes: Modes, owners: Ints) -> tuple[Modes, Ints]:
     modes, owners = modes.take(order), owners[order]
     waiting, kept = np.arange(len(owners)), []
     while len(waiting):
-        leads = _firsts(owners[waiting])
-        kept.append(waiting[leads])
-        leader = waiting[leads][np.cumsum(leads) - 1]
+        firsts = _firsts(owners[waiting])
+        kept.append(waiting[firsts])
+        heaviest = waiting[firsts][np.cumsum(firsts) - 1]
         gaps = whiten(
-            modes.factors[leader], (modes.points[waiting] - modes.points[leader])[..., None]
+            modes.factors[heaviest], (modes.points[waiting] - modes.points[heaviest])[..., None]
         )
-        waiting = waiting[~leads & ~((gaps**2).sum(axis=(1, 2)) < SAME)]
+        waiting = waiting[~firsts & ~((gaps**2).sum(axis=(1, 2)) < SAME)]
     found = np.sort(np.concatenate(kept))
     return modes.take(found), owners[found]

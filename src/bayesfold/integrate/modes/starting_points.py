@@ -17,9 +17,9 @@ from bayesfold.integrate.problem import MAX_AXES, Target, View
 MAX_EXCHANGES = 2_048  # enough for every way in which three components of three can trade places
 SCAN_POINTS, BATCH_SCAN_POINTS = 1_024, 256  # along each axis
 LEAST_PULL = 0.3  # in widths: a prior that moves a mode less leaves it on the likelihood's peak
-FAINT_PRIOR = 1e-3  # the power of the prior that is left, so that a climb cannot run away
-PEAK_STEPS, CREST_STEPS = 40, 25
-LEVER_OFFSETS = np.geomspace(4, 250, 9)  # in widths
+FAINT_PRIOR = 1e-3  # the power of the prior that is left, so that an ascent cannot run away
+PEAK_STEPS, PROFILE_STEPS = 40, 25
+FAR_OFFSETS = np.geomspace(4, 250, 9)  # in widths
 MAX_CROSSES = 1_024  # every mix of two modes, for up to ten axes
 
 
@@ -105,7 +105,7 @@ def scans(view: View, modes: Modes) -> Candidates:
     return Candidates(lines, np.where(peaks, values, -np.inf).reshape(len(points), -1))
 
 
-def crests(view: View, modes: Modes, axis: int, offsets: Floats) -> Floats:
+def profile_maxima(view: View, modes: Modes, axis: int, offsets: Floats) -> Floats:
     """(members, axes, any): the highest points with `axis` held that many widths to each side."""
     if len(view.free) == 1:
         return modes.points[..., None][..., :0]
@@ -116,13 +116,13 @@ def crests(view: View, modes: Modes, axis: int, offsets: Floats) -> Floats:
     slices = view.take(owner).hold(axis, points[:, axis])
     factors = modes.widths[:, rest, None] * np.eye(rest.sum())
     start = Modes(points[:, rest], factors, slices(points[:, rest, None])[:, 0], modes.converged)
-    points[:, rest] = newton(slices, start, CREST_STEPS).points
+    points[:, rest] = newton(slices, start, PROFILE_STEPS).points
     return points.reshape(len(view), -1, len(rest)).mT
 
 
-def levered(view: View, modes: Modes) -> Candidates:
-    """Crests along each of the target's levers: a slope held elsewhere suits other rows."""
-    each = [crests(view, modes, axis, LEVER_OFFSETS) for axis in view.target.levers]
+def far_profiles(view: View, modes: Modes) -> Candidates:
+    """Along each of the target's `profiled` axes: a slope held elsewhere suits other rows."""
+    each = [profile_maxima(view, modes, axis, FAR_OFFSETS) for axis in view.target.profiled]
     return _valued(view, np.concatenate(each, axis=2))
 
 

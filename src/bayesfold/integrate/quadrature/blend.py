@@ -16,7 +16,7 @@ from bayesfold.integrate.problem import Goal, View
 from bayesfold.integrate.quadrature.integrand import Integrand, Stations, middles
 from bayesfold.integrate.quadrature.lattice import units
 from bayesfold.integrate.quadrature.marginals import CurveLaw, Marginals
-from bayesfold.integrate.quadrature.mixture import Mixture
+from bayesfold.integrate.quadrature.mixture import CurveMixture
 from bayesfold.integrate.quadrature.slices import QUANTILE_FACTOR
 
 MAX_ROUNDS, MAX_GROWTH = 8, 20  # of refinement, and in the number of nodes
@@ -44,7 +44,7 @@ def blend(stations: Stations, tolerance: float) -> dict[int, CurveLaw]:
         cut = np.zeros_like(stations.errors(0 * stations.u), dtype=bool)
         for axis in list(laws):
             laws[axis] += [conditionals.law(axis)] if conditionals else []
-            mixture = Mixture(laws[axis], weights)
+            mixture = CurveMixture(laws[axis], weights)
             if not np.isfinite(mixture.sd):
                 del laws[axis]
                 continue
@@ -68,7 +68,7 @@ def _places(known: dict[float, int], u: Floats) -> Ints:
 
 def _importance(f: Integrand, u: Floats, heaviest: float) -> tuple[View, Survey, Floats]:
     """The slices at `u`, their modes, and 1 plus each one's rough share in the inner variances."""
-    at = np.append(np.clip(u, *f.horizon.points[0, :, 0]), heaviest)
+    at = np.append(np.clip(u, *f.cutoff.points[0, :, 0]), heaviest)
     view = f.view.take(np.zeros(len(at), dtype=int)).hold(f.index, at)
     survey = locate(view)
     values, widths = units(view, survey.best)
@@ -78,8 +78,8 @@ def _importance(f: Integrand, u: Floats, heaviest: float) -> tuple[View, Survey,
 
 def _variances_exist(f: Integrand, heaviest: float) -> bool:
     """Whether the conditionals spread more slowly, far out, than their weight falls."""
-    logs = np.log(_importance(f, f.horizon.points.ravel(), heaviest)[2]).reshape(2, 3)
-    return bool((f.tails.slope[0] + (logs[:, 0] - logs[:, 1]) / f.horizon.step[0] < -0.3).all())
+    logs = np.log(_importance(f, f.cutoff.points.ravel(), heaviest)[2]).reshape(2, 3)
+    return bool((f.tails.slope[0] + (logs[:, 0] - logs[:, 1]) / f.cutoff.step[0] < -0.3).all())
 
 
 def _conditionals(
@@ -97,7 +97,7 @@ def _conditionals(
 
 
 def _errors(
-    mixture: Mixture, law: CurveLaw, stations: Stations, place: Ints, tolerance: float
+    mixture: CurveMixture, law: CurveLaw, stations: Stations, place: Ints, tolerance: float
 ) -> Floats:
     """By piece of the rule, the error of whichever figure has the most, in sds or the like."""
     far = TAIL_LEVELS[np.log(TAIL_LEVELS) > 7 - stations.f.goal.depth]

@@ -23,7 +23,7 @@ NARROWEST = 0.5  # in sds: on a Gaussian ridge this wide, a lattice errs by unde
 LEVELLING = 0.5  # a light mode may lie far out, and so count for more than its mass
 SCORE_STEPS = (0.125, 0.01)  # spacings of the rules over normal scores
 LAST_SCORE = 7.5  # a probability of 3e-14
-RIM = 0.3  # in normal scores
+BOUNDARY = 0.3  # in normal scores
 CURVE_TOLERANCE = 5e-4
 COST_FOR_EACH_DRAW = 2_000.0  # nanoseconds to spend on conditional curves, for each point drawn
 LEAST_COST = 3e8  # but at least this in all
@@ -34,7 +34,7 @@ def natural(view: View, coordinates: Floats) -> Floats:
 
 
 def lattice_points(lattices: Sequence[Marginals]) -> WeightedPoints:
-    """The nodes, with the scouts that found nothing beyond them."""
+    """The nodes, with the probes that found nothing beyond them."""
     points, log_weights, grid, boundary = map(np.hstack, zip(*map(_nodes, lattices), strict=True))
     return WeightedPoints(points, log_weights, grid, 2, boundary, NARROWEST * (len(points) > 1))
 
@@ -100,7 +100,7 @@ def _weighed_draws(fitted: Marginals, uniforms: Floats) -> tuple[Floats, Floats]
 def nested_transport(view: View, outermost: Curves, uniforms: Floats) -> tuple[Floats, Floats]:
     """Draw one axis after another, each from its density given those before it.
 
-    Each distinct set of earlier values costs one curve. Where that is too dear, points whose
+    Each distinct set of earlier values costs one curve. Where that is too costly, points whose
     uniforms are close share a value, which leaves each point's distribution as it was.
     """
     count, order = uniforms.shape[1], view.target.nesting
@@ -166,7 +166,7 @@ def nested_rules(
         )
         squares, which = np.hstack(sizes), np.repeat([0, 1], [len(each) for each in sizes])
         points = natural(view, np.hstack(nodes))
-        yield WeightedPoints(points, -squares / 2, which, 2, squares > (radius - RIM) ** 2)
+        yield WeightedPoints(points, -squares / 2, which, 2, squares > (radius - BOUNDARY) ** 2)
 
 
 def conditionals(view: View, axis: int) -> Curves:

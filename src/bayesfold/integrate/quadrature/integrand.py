@@ -18,7 +18,7 @@ from bayesfold.laws.axes import LARGEST_LOG
 from bayesfold.laws.law import Moments
 
 INNOCENT = -1
-RETREATS = 5  # times that a horizon may be moved in
+RETREATS = 5  # times that a cutoff may be moved in
 SLOPE_NOISE = 1e-3  # rounding noise in a log density, past which its slope cannot be measured
 LOST_DEPTH = 1e4  # e-folds below the peak, which no slice's volume can make up
 FAULT_DEPTH = 30.0  # a fault met this many e-folds below the peak cannot matter
@@ -111,7 +111,7 @@ class Integrand:
 
     `level` is a running estimate of each member's log mass. With `moments`, heights far out are
     kept accurate enough for the variance, if it exists. A rule that sees for itself the mass die
-    away can be `hasty` at the horizon, where the slices are hardest and most often empty.
+    away can be `hasty` at the cutoff, where the slices are hardest and most often empty.
     """
 
     def __init__(
@@ -132,8 +132,8 @@ class Integrand:
         start = best.points[:, self.position]
         (low, high), room = self.axis.span, 1e6 * self.axis.linear
         held = np.clip(start, low - room * (high - low), high + room * (high - low))
-        self.centre = np.where(best.converged, start, held)  # other climbs may have run away
-        self.horizon = TailCutoff.of(self.axis, self.centre, self.scale, view.target.delicate)
+        self.centre = np.where(best.converged, start, held)  # other ascents may have run away
+        self.cutoff = TailCutoff.of(self.axis, self.centre, self.scale, view.target.delicate)
         self.everyone, self.level = np.arange(len(view)), np.full(len(view), -np.inf)
 
     @cached_property
@@ -145,12 +145,12 @@ class Integrand:
 
     @cached_property
     def far(self) -> Floats:
-        """The log density at the horizon, once that is near enough for rounding not to hide it."""
+        """The log density at the cutoff, once that is near enough for rounding not to hide it."""
         far, rows = np.empty((len(self.view), 2, 3)), self.everyone
         for turn in range(RETREATS, -1, -1):
             floor = self.survey.best.values[rows] - (LOST_DEPTH if self.hasty else np.inf)
             goal = Goal(0.1, np.repeat(floor, 6), estimate=True, hasty=self.hasty)
-            found = self._inner(rows, self.horizon.points[rows].reshape(-1, 6), goal)
+            found = self._inner(rows, self.cutoff.points[rows].reshape(-1, 6), goal)
             far[rows] = found.log_mass.reshape(-1, 2, 3)
             peaks = found.peak[:, ::3].reshape(2 * len(rows), -1)
             noise = noise_at(self.view.take(np.repeat(rows, 2)), peaks, self.position)
@@ -160,10 +160,10 @@ class Integrand:
             rows = np.flatnonzero(blurred.any(axis=1))
             if not len(rows) or not turn or self.axis.discrete:
                 break
-            self.horizon = self.horizon.nearer(blurred)
-        members, sides = np.nonzero(self.horizon.tails(far).borderline)
+            self.cutoff = self.cutoff.nearer(blurred)
+        members, sides = np.nonzero(self.cutoff.tails(far).borderline)
         if len(members) and len(self.view.free) > 1:
-            points = self.horizon.points[members, sides]
+            points = self.cutoff.points[members, sides]
             far[members, sides] = self._inner(members, points, Goal.of(1e-3, points.size)).log_mass
         return far
 
@@ -171,14 +171,14 @@ class Integrand:
     def tails(self) -> Tails:
         """Also moves the cutoff in to any gap, past which the density counts as zero."""
         far = self.far
-        tails = self.horizon.tails(far)
+        tails = self.cutoff.tails(far)
         if not self.moments or self.view.fixed:
             return tails
-        wanted = tails.unbounded & (tails.diverges(2) | self.horizon.vast(self.scale))
+        wanted = tails.unbounded & (tails.diverges(2) | self.cutoff.vast(self.scale))
         wanted &= ~tails.diverges(0)
         if not wanted.any():
             return tails
-        u, sides = self.horizon.rays(self.scale), wanted.any(axis=0)
+        u, sides = self.cutoff.rays(self.scale), wanted.any(axis=0)
         centre = np.round(self.centre) if self.axis.discrete else self.centre
         at = np.column_stack([centre, u[:, sides].reshape(len(u), -1)])
         floor = np.repeat(self.survey.best.values - LOST_DEPTH, at.shape[1])
@@ -188,9 +188,9 @@ class Integrand:
         held = self.survey.extent(self.position)
         if self.axis.rough or self.axis.discrete:  # its modes have not all been looked for
             held = np.sort(np.column_stack([held, 0 * held + self.axis.span]))[:, [0, -1]]
-        gaps = self.horizon.gaps(self.scale, logs, held)
+        gaps = self.cutoff.gaps(self.scale, logs, held)
         gaps.moment[~wanted | ~np.isfinite(found[:, :1])] = 0
-        self.horizon, far[gaps.moment > 0] = self.horizon.ended_at(gaps), -np.inf
+        self.cutoff, far[gaps.moment > 0] = self.cutoff.ended_at(gaps), -np.inf
         return replace(tails, gapped=gaps.moment)
 
     def estimate(self, owner: Ints, u: Floats) -> Integral:

@@ -1,7 +1,7 @@
 """Lattices around one mode: two interleaved cubic grids, grown outward while anything matters.
 
 A node's coordinates k are all even or all odd. It lies at t = k * spacing / 2, which is stretched
-to z = STRETCH * sinh(t / STRETCH) and placed at mode + frame @ z. On a smooth density the sum over
+to z = STRETCH * sinh(t / STRETCH) and placed at mode + factor @ z. On a smooth density the sum over
 such a grid converges exponentially, and the two grids err in opposite directions.
 """
 
@@ -21,14 +21,16 @@ from bayesfold.integrate.problem import View
 STRETCH = 4.0  # the grid is even out to about this many widths, and geometric beyond
 BITS = 14  # for each coordinate in a node's key
 MAX_NODES = {1: 600, 2: 16_000, 3: 60_000, 4: 250_000}  # past these, nesting is quicker...
-DEAR_POINT = 1_000.0  # ...unless a point costs this many nanoseconds: then four times as many
+COSTLY_POINT = 1_000.0  # ...unless a point costs this many nanoseconds: then four times as many
 NODE_COST = 100.0  # nanoseconds of bookkeeping for each coordinate of a node
 GROWTH = {1: 8, 2: 4, 3: 2, 4: 1}  # layers added at once: few nodes make interpreter time count
 FARTHEST = 60.0  # in t, which is millions of widths: a tail that long is for the line integrator
 
 
 def most_nodes(view: View) -> int:
-    return MAX_NODES[len(view.free)] * (4 if view.target.cost_along(view.free) > DEAR_POINT else 1)
+    return MAX_NODES[len(view.free)] * (
+        4 if view.target.cost_along(view.free) > COSTLY_POINT else 1
+    )
 
 
 def stretched(t: Floats) -> tuple[Floats, Floats]:
@@ -170,7 +172,7 @@ def flood(
     """
     members, nodes, known = np.arange(len(view)), first, first.keys
     origin, unit = units(view, modes) if moments else (modes.points, modes.points)
-    costly = len(view) * view.target.cost_along(view.free) > DEAR_POINT
+    costly = len(view) * view.target.cost_along(view.free) > COSTLY_POINT
     layers = 1 if costly and first.dimensions > 2 else GROWTH[first.dimensions]
     while True:
         part, peak = view.take(members), modes.take(members)

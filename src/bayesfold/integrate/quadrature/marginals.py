@@ -13,8 +13,8 @@ from bayesfold.integrate.problem import Goal, View
 from bayesfold.integrate.quadrature.curves import Curves
 from bayesfold.integrate.quadrature.integrand import Pass
 from bayesfold.integrate.quadrature.nested import along
-from bayesfold.integrate.quadrature.slices import Sliced, only_members, slice_lattices
-from bayesfold.integrate.quadrature.smooth import Fit, fit_lattices, rounding
+from bayesfold.integrate.quadrature.slices import SlicedLattice, only_members, slice_lattices
+from bayesfold.integrate.quadrature.smooth import LatticeFit, fit_lattices, rounding
 from bayesfold.laws.axes import Axis
 from bayesfold.laws.law import Law, Moments
 from bayesfold.threads import quietly
@@ -63,7 +63,7 @@ class Marginals:
     view: View
     goal: Goal
     survey: Survey
-    fit: Fit
+    fit: LatticeFit
     log_shares: Floats | float = 0.0  # a member that is a small part of a mixture needs less tail
 
     @classmethod
@@ -81,7 +81,7 @@ class Marginals:
         found = along(self.view.take(rows), axis, self.survey.take(rows), goal, moments=True)
         return [replace(each, rows=rows[each.rows]) for each in found]
 
-    def _slices(self, axis: int) -> Iterator[tuple[Ints, Sliced]]:
+    def _slices(self, axis: int) -> Iterator[tuple[Ints, SlicedLattice]]:
         fit, depth = self.fit, self.goal.depth
         depths = np.clip(depth + 4 * np.ceil(self.log_shares / 4), LEAST_DEPTH, depth)
         kinds = fit.spacing + 1j * depths

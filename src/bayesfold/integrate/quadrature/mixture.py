@@ -19,7 +19,7 @@ DENSITY_COST = 250.0  # nanoseconds for one curve at one point
 CELLS = 50_000  # curves times points in one call
 
 
-class Mixture(Target):
+class CurveMixture(Target):
     """`weights` has one for each member of each of `laws`, in turn."""
 
     def __init__(self, laws: Sequence[CurveLaw], weights: Floats) -> None:

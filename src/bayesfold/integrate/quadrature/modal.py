@@ -13,7 +13,7 @@ from bayesfold.integrate.modes.newton import Modes
 from bayesfold.integrate.modes.search import Survey, joined_modes
 from bayesfold.integrate.problem import Target, View
 from bayesfold.integrate.quadrature.marginals import CurveLaw, Marginals, shares_of
-from bayesfold.integrate.quadrature.mixture import Mixture
+from bayesfold.integrate.quadrature.mixture import CurveMixture
 from bayesfold.integrate.quadrature.smooth import RIVAL_DEPTH
 
 MAX_MODES = 8
@@ -92,5 +92,5 @@ def mode_lattices(core: Marginals, tolerance: float) -> list[Marginals]:
 
 
 def mixed_law(lattices: Sequence[Marginals], axis: int, tolerance: float) -> CurveLaw:
-    mixture = Mixture([each.law(axis) for each in lattices], shares_of(lattices))
+    mixture = CurveMixture([each.law(axis) for each in lattices], shares_of(lattices))
     return mixture.law(tolerance / 2, lattices[0].goal.depth, lattices[0].view.work)

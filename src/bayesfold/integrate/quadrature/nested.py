@@ -10,7 +10,7 @@ from bayesfold.integrate.quadrature.curves import Curves
 from bayesfold.integrate.quadrature.integrand import INNOCENT, Integral, Integrand, Pass
 from bayesfold.integrate.quadrature.line import integrate_line
 from bayesfold.integrate.quadrature.smooth import fit_lattices, rounding
-from bayesfold.integrate.quadrature.trapezoid import climb_ladders, takes_ladders
+from bayesfold.integrate.quadrature.trapezoid import integrate_by_trapezoids, suits_trapezoids
 from bayesfold.laws.law import Moments
 
 ESTIMATE_ERROR = 3.0  # what is assumed of a Gaussian's volume, as a relative error
@@ -48,11 +48,11 @@ def integrate(view: View, goal: Goal) -> Integral:
 def along(view: View, axis: int, survey: Survey, goal: Goal, moments: bool) -> list[Pass]:
     """Integrate with `axis` outermost, which also gives its marginal density."""
     noise, rows, passes = rounding(view, survey), np.arange(len(view)), []
-    if takes_ladders(view, axis):
+    if suits_trapezoids(view, axis):
         f = Integrand(view, axis, survey, goal, integrate, moments, hasty=True)
         if fault := _divergence(f):
             return [fault]
-        passes = climb_ladders(f, noise)
+        passes = integrate_by_trapezoids(f, noise)
         rows = np.delete(rows, np.concatenate([rows[:0], *(each.rows for each in passes)]))
     if not len(rows):
         return passes

@@ -50,7 +50,7 @@ class Panels:
         return np.asarray(np.where(peaks, self.logs + 2 * drop, -np.inf).max(axis=1))
 
 
-class Rule:
+class PanelRule:
     """Clenshaw-Curtis panels."""
 
     def nodes(self, low: Floats, high: Floats) -> Floats:
@@ -95,7 +95,7 @@ class Rule:
         return self.snapped(cuts)
 
 
-class WholeRule(Rule):
+class WholeRule(PanelRule):
     """Sums over whole numbers, in panels that end halfway between them.
 
     A short panel lists its numbers. A long one is integrated, which differs from the sum only

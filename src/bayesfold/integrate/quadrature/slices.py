@@ -23,7 +23,7 @@ COARSEST_WAVE = 0.3  # a slice whose alternating sum is this share of its sum ma
 
 
 @dataclass(frozen=True)
-class Sliced:
+class SlicedLattice:
     """Curves for the members at `rows`, with a bound on their quantiles' error in sds."""
 
     rows: Ints
@@ -35,7 +35,7 @@ class Sliced:
 
 def slice_lattices(
     view: View, modes: Modes, axis: int, spacing: float, depth: int, allowed: Floats
-) -> list[Sliced]:
+) -> list[SlicedLattice]:
     """The marginals along one free axis. Members that do not reach `allowed` are left out."""
     dimensions, found = len(view.free), []
     modes = triangular(view, modes, axis)
@@ -48,7 +48,7 @@ def slice_lattices(
             good, error = each.error <= allowed[rows], each.error
             figures = each.log_mass[good], each.mean[good], error[good]
             found += (
-                [Sliced(rows[good], only_members(each.curves, good), *figures)]
+                [SlicedLattice(rows[good], only_members(each.curves, good), *figures)]
                 if good.any()
                 else []
             )
@@ -69,7 +69,7 @@ def _interpolation(points: int) -> Floats:
     )
 
 
-def _attempt(view: View, modes: Modes, axis: int, first: Nodes, depth: int) -> Sliced:
+def _attempt(view: View, modes: Modes, axis: int, first: Nodes, depth: int) -> SlicedLattice:
     failed = np.zeros(len(view), dtype=bool)
     patches = list(flood(view, modes, first, np.full(len(view), depth), False, failed))
     least, most = (f([p.nodes.k[0, end] for p in patches]) for f, end in ((min, 0), (max, -1)))
@@ -94,7 +94,7 @@ def _attempt(view: View, modes: Modes, axis: int, first: Nodes, depth: int) -> S
         np.clip(centre[:, None] + scale[:, None] * np.sinh(t), *curves.axis.reach)
     )
     mean = x[:, -least] + (sums * (x - x[:, -least, None])).sum(axis=1) / sums.sum(axis=1)
-    return Sliced(
+    return SlicedLattice(
         np.arange(len(view)),
         curves,
         modes.values + cell + np.log(sums.sum(axis=1) / 2),

@@ -18,11 +18,11 @@ from bayesfold.integrate.quadrature.lattice import (
     most_nodes,
     units,
 )
-from bayesfold.integrate.quadrature.probes import Scouts, scout
+from bayesfold.integrate.quadrature.probes import Probes, probe
 from bayesfold.integrate.quadrature.waves import read, wave_sums
 
 FIRST_SPACING = {1: 0.6, 2: 0.75, 3: 0.95, 4: 0.95}  # in few dimensions, nodes cost less than tries
-VERY_DEAR_POINT, DEAR_SPACING = 20_000.0, 1.0  # so many rows leave a nearly Gaussian posterior
+VERY_COSTLY_POINT, COSTLY_SPACING = 20_000.0, 1.0  # so many rows leave a nearly Gaussian posterior
 # A density that needs a finer spacing than the first has a sharp edge. If that lies aslant, no wave
 # shows its error, so two lattices must agree as well. Past the second, nesting is safer.
 SHARP_SPACING, FINEST_SPACING = 0.5, 0.24
@@ -32,7 +32,7 @@ BATCH_NODES = 250_000  # members times nodes handled at once
 
 
 @dataclass
-class Fit:
+class LatticeFit:
     """Arrays with one line for each member, valid where `ok`.
 
     `error` bounds the log mass, and the means and sds in sds. `radius` is how far out, in t,
@@ -47,20 +47,20 @@ class Fit:
     spacing: Floats
     radius: Floats
     patches: list[Patch] = field(default_factory=list)
-    probes: Scouts | None = None
+    probes: Probes | None = None
 
 
-def fit_lattices(view: View, survey: Survey, goal: Goal, moments: bool) -> Fit:
+def fit_lattices(view: View, survey: Survey, goal: Goal, moments: bool) -> LatticeFit:
     count, dimensions = survey.best.points.shape
     lines, tables = np.full((4, count), np.nan), np.full((2, count, dimensions), np.nan)
-    fit = Fit(np.zeros(count, dtype=bool), *lines[:2], *tables, *lines[2:])
+    fit = LatticeFit(np.zeros(count, dtype=bool), *lines[:2], *tables, *lines[2:])
     if not view.smooth:
         return fit
     waiting = np.flatnonzero(survey.best.converged & ~_has_rival(view, survey, moments))
     depths = MARGIN - np.log(np.minimum(goal.allowed(survey.best.log_masses), 1e-3))
-    costly = view.target.cost_along(view.free) > VERY_DEAR_POINT
+    costly = view.target.cost_along(view.free) > VERY_COSTLY_POINT
     nodes = ball(
-        dimensions, DEAR_SPACING if costly else FIRST_SPACING[dimensions], round(depths.max())
+        dimensions, COSTLY_SPACING if costly else FIRST_SPACING[dimensions], round(depths.max())
     )
     noise = rounding(view, survey) if len(waiting) else fit.error
     finest = FINEST_SPACING if dimensions > 1 else 0.0
@@ -87,13 +87,13 @@ def fit_lattices(view: View, survey: Survey, goal: Goal, moments: bool) -> Fit:
     passed = np.flatnonzero(fit.ok)
     if len(passed) and view.shape < Shape.LOG_CONCAVE:
         reach = (fit.radius + fit.spacing)[passed]
-        fit.probes = scout(view.take(passed), survey.take(passed), reach, depths[passed], moments)
+        fit.probes = probe(view.take(passed), survey.take(passed), reach, depths[passed], moments)
         fit.ok[passed] = ~fit.probes.alarmed
     fit.error = fit.error + noise / 2
     return fit
 
 
-def _change(fit: Fit, rows: Ints, log_mass: Floats, mean: Floats, sd: Floats) -> Floats:
+def _change(fit: LatticeFit, rows: Ints, log_mass: Floats, mean: Floats, sd: Floats) -> Floats:
     """How far the figures have moved since the last lattice."""
     moved = np.maximum(np.abs(fit.mean[rows] - mean), np.abs(fit.sd[rows] - sd)) / fit.sd[rows]
     return np.asarray(np.maximum(moved.max(axis=1), np.abs(fit.log_mass[rows] - log_mass)))
@@ -106,7 +106,13 @@ def rounding(view: View, survey: Survey) -> Floats:
 
 
 def _attempt(
-    view: View, survey: Survey, rows: Ints, first: Nodes, depths: Floats, moments: bool, fit: Fit
+    view: View,
+    survey: Survey,
+    rows: Ints,
+    first: Nodes,
+    depths: Floats,
+    moments: bool,
+    fit: LatticeFit,
 ) -> Ints:
     """Fill in `fit` for `rows`, with a NaN error where no lattice will do.
 

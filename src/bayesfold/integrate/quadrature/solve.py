@@ -44,8 +44,10 @@ from bayesfold.threads import quietly
 SAFETY = 1.5  # on a curved ridge, both grids together may err as much as one alone
 MARGINALS_COST = 2  # allowances, for all the marginals together, once the mass has been found
 DEEP_COST = 8  # times all that, for their far tails
-CLOUD_COST = 1e10  # nanoseconds: no dearer cloud is made, and the error reached is stated
-CLOUD_GROWTH = 8  # each cloud has at most this many times the points of the last
+POINT_SET_COST = (
+    1e10  # nanoseconds: no costlier set of points is made, and the error reached is stated
+)
+POINT_SET_GROWTH = 8  # each set has at most this many times the points of the last
 CHEAP_NESTING = 1e9  # nanoseconds spent on the whole posterior
 MAX_HINTS = 6
 ZONE_DEPTH = 1e-15  # panels that hold less than this share are left out of later passes
@@ -90,8 +92,8 @@ class Quadrature(Posterior):
         if len(view) == 1:
             self.core = replace(self.core, view=replace(view, hints=_hints(view, self.core.survey)))
         self._lattices = [self.core] if len(view) == 1 and fit.ok[0] else []
-        dear_lines = self.dimensions > 2 or cheap or (target.delicate and self.dimensions > 1)
-        if len(view) == 1 and not fit.ok[0] and dear_lines:
+        costly_lines = self.dimensions > 2 or cheap or (target.delicate and self.dimensions > 1)
+        if len(view) == 1 and not fit.ok[0] and costly_lines:
             self._lattices = mode_lattices(self.core, tolerance)
         hard = self.core.hard
         if len(view) > 1 and self.dimensions > 1:
@@ -242,7 +244,7 @@ class Quadrature(Posterior):
 
     @cached_property
     def _sampler(self) -> Posterior | None:
-        """For joint questions, where nested curves are dear: a sampler that finds the same mass."""
+        """For joint questions, if nested curves are costly: a sampler that finds the same mass."""
         if self.dimensions == 2 and self.core.view.work.spent < CHEAP_NESTING:
             return None
         found = sample(self.target, None, Work(), spare=False)
@@ -256,11 +258,11 @@ class Quadrature(Posterior):
             yield from line_points(self.marginal(0))
         # With three axes, one Normal fits the usual funnel of a location and a scale poorly.
         proposal = self._proposal if len(self._lattices) == 1 and self.dimensions > 2 else None
-        for cloud in lattice_rules((proposal or self).transport, self.dimensions):
-            yield cloud
+        for weighted in lattice_rules((proposal or self).transport, self.dimensions):
+            yield weighted
             weighed = self._lattices[0].view.target if self._lattices else self.target
-            cost = CLOUD_GROWTH * len(cloud.weights) * weighed.cost
-            if self.dimensions > 1 and cost > CLOUD_COST:
+            cost = POINT_SET_GROWTH * len(weighted.weights) * weighed.cost
+            if self.dimensions > 1 and cost > POINT_SET_COST:
                 return
 
 

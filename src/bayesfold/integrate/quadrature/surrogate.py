@@ -20,11 +20,11 @@ from bayesfold.integrate.problem import Shape, Target, View
 
 RADIUS = 10.5  # in widths: past the outermost node of a lattice for the farthest tails
 DEGREES = (4, 5, 6, 8, 10)
-POINTS_FOR_EACH_TERM, RIM_POINTS = 2, 4  # the second is for each axis
+POINTS_FOR_EACH_TERM, BOUNDARY_POINTS = 2, 4  # the second is for each axis
 TERM_COST = 2.0  # nanoseconds for one term at one point
 LEAST_GAIN, LEAST_COST = 8.0, 2_000.0  # a point must cost this many times a polynomial's, and this
-LENIENCE = 0.25  # the misfit may grow by this power of the density's fall
-LENIENT_DEPTH = 44.0  # e-folds, past which it may grow no more
+MISFIT_GROWTH = 0.25  # the misfit may grow by this power of the density's fall
+MISFIT_DEPTH = 44.0  # e-folds, past which it may grow no more
 ERROR_FACTOR = 2.0  # from the worst misfit to a bound on the error that it leaves in any figure
 SHARE = 0.125  # of the tolerance, for the polynomials
 NOISE_FACTOR = 8.0  # rounding alone leaves misfits of up to this many times its own size
@@ -69,13 +69,15 @@ def _design(dimensions: int, degree: int) -> _Design:
     lower = [each for each in DEGREES if each < degree]
     rng = np.random.default_rng(degree)
     z = _design(dimensions, lower[-1]).z if lower else np.empty((dimensions, 0))
-    boundary = 0 if lower else RIM_POINTS * dimensions
-    count = POINTS_FOR_EACH_TERM * _powers(dimensions, degree).shape[1] + RIM_POINTS * dimensions
+    boundary = 0 if lower else BOUNDARY_POINTS * dimensions
+    count = (
+        POINTS_FOR_EACH_TERM * _powers(dimensions, degree).shape[1] + BOUNDARY_POINTS * dimensions
+    )
     more = rng.normal(size=(dimensions, count - z.shape[1]))
     levels = (np.arange(more.shape[1] - boundary) + 0.5) / (more.shape[1] - boundary)
     radii = np.append(np.full(boundary, RADIUS), (3 + 0.7 * degree) * levels ** (1.3 / dimensions))
     z = np.hstack([z, more / np.linalg.norm(more, axis=0) * radii])
-    weights = np.exp(-LENIENCE * np.minimum((z**2).sum(axis=0) / 2, LENIENT_DEPTH))
+    weights = np.exp(-MISFIT_GROWTH * np.minimum((z**2).sum(axis=0) / 2, MISFIT_DEPTH))
     q, r = np.linalg.qr((_terms(z, degree) * weights).T)
     leftover = np.eye(count) - q @ q.T
     misfits = leftover * weights / (np.diag(leftover) * weights)[:, None]
@@ -117,7 +119,7 @@ def _fitted(view: View, mode: Modes, tolerance: float) -> _Polynomial | None:
             break
         logs = np.append(logs, view(points)[0] - top)
         rest = logs + (design.z**2).sum(axis=0) / 2
-        weights = np.exp(LENIENCE * np.maximum(logs, -LENIENT_DEPTH))
+        weights = np.exp(MISFIT_GROWTH * np.maximum(logs, -MISFIT_DEPTH))
         error = ERROR_FACTOR * np.abs(design.to_misfits @ rest * weights).max()
         if error <= max(SHARE * tolerance, NOISE_FACTOR * noise):
             powers, table = _powers(dimensions, degree), np.zeros([degree + 1] * dimensions)

@@ -10,7 +10,7 @@ from bayesfold.arrays import Floats, Ints
 from bayesfold.integrate.problem import Shape
 from bayesfold.integrate.quadrature.curves import ORDER
 from bayesfold.integrate.quadrature.integrand import FAULT_DEPTH, INNOCENT, Integral, Integrand
-from bayesfold.integrate.quadrature.panels import Panels, Rule, WholeRule
+from bayesfold.integrate.quadrature.panels import PanelRule, Panels, WholeRule
 from bayesfold.integrate.tail_cutoff import SIDES
 
 BODY_CUTS = np.array([1.4, 2.4, 3.6, 7.0])  # in t: about 2, 5, 18 and 550 widths from the mode
@@ -19,7 +19,7 @@ SPAN_CUTS = 9  # spread evenly over the span, where no one mode is to be expecte
 FEW_EDGES = 48  # more edges than this become cuts only where a panel needs cutting anyway
 LISTED = 8_192  # this many whole numbers, or steps of a change point, are taken one by one
 STRETCH_NODES = 3
-TAIL_LENGTH = 50.0  # e-folds of decay to follow a tail for, past the horizon
+TAIL_LENGTH = 50.0  # e-folds of decay to follow a tail for, past the cutoff
 
 
 class Track:
@@ -27,7 +27,7 @@ class Track:
 
     def __init__(self, f: Integrand) -> None:
         self.f, self.discrete, self.tails = f, f.axis.discrete, f.tails
-        self.rule = WholeRule() if self.discrete else Rule()
+        self.rule = WholeRule() if self.discrete else PanelRule()
         breaks = f.view.target.breaks(f.index, f.view.members, f.view.fixed)
         self.edges = self.t(f.everyone, breaks.edges)
         self.cuts = self._first_cuts(breaks.landmarks)
@@ -56,7 +56,7 @@ class Track:
             f.centre[:, None] + f.scale[:, None] * np.concatenate([-body, [0], body]),
             f.survey.by_member(around, np.nan).reshape(len(view), -1),
             landmarks if zone is None else np.tile(zone, (len(view), 1)),
-            f.horizon.points[..., 0],
+            f.cutoff.points[..., 0],
         ]
         if not view.fixed and view.shape < Shape.LIGHT_TAILED:
             found.append(np.tile(np.linspace(*axis.span, SPAN_CUTS), (len(view), 1)))
@@ -69,8 +69,8 @@ class Track:
         return np.asarray(np.clip(np.hstack([self.rule.snapped(cuts), ends]), *ends.T[..., None]))
 
     def _ends(self) -> Floats:
-        """(members, 2) in t: the horizon, or beyond it as far as a heavy tail needs."""
-        f, edge, tails = self.f, self.f.horizon.points[..., 0], self.tails
+        """(members, 2) in t: the cutoff, or beyond it as far as a heavy tail needs."""
+        f, edge, tails = self.f, self.f.cutoff.points[..., 0], self.tails
         if self.discrete:
             return np.asarray(np.where(tails.unbounded, edge, f.axis.reach) + SIDES / 2)
         decay = -(tails.slope + f.power[:, None] * tails.unbounded)
@@ -82,7 +82,7 @@ class Track:
     def _first_level(self) -> Floats:
         f, cuts = self.f, np.sort(self.cuts, axis=1)
         u = np.column_stack([f.centre, self.u(f.everyone, np.nan_to_num(cuts[:, 1:-1]))])
-        u = np.clip(u, *f.horizon.points[..., 0].T[..., None])
+        u = np.clip(u, *f.cutoff.points[..., 0].T[..., None])
         logs = f.estimate(f.everyone, np.round(u) if self.discrete else u).log_mass
         gap = np.where(np.diff(cuts) > 0, np.diff(cuts), 1.0).min(axis=1, initial=1.0)
         width = 1.0 if self.discrete else f.scale * np.maximum(gap, 1e-3)
@@ -101,13 +101,13 @@ class Track:
     def _at(self, owner: Ints, t: Floats) -> Integral:
         f, u = self.f, self.u(owner, t)
         log_slopes = np.log(f.scale[owner, None] * np.cosh(t))
-        edge, middle = f.horizon.points[owner, :, 0], u[:, ORDER // 2]
+        edge, middle = f.cutoff.points[owner, :, 0], u[:, ORDER // 2]
         near = (middle >= edge[:, 0]) & (middle <= edge[:, 1])
         if near.all():
             found = f.heights(owner, u, log_slopes)
-        else:  # past the horizon the density keeps to its power law
+        else:  # past the cutoff the density keeps to its power law
             end = owner, (middle > edge[:, 1]) * 1
-            start, centre = f.horizon.points[..., 0][end][:, None], f.centre[owner, None]
+            start, centre = f.cutoff.points[..., 0][end][:, None], f.centre[owner, None]
             excess = np.log((u - centre) / (start - centre)) if f.axis.linear else np.abs(u - start)
             logs = (
                 f.far[..., 0][end][:, None]

@@ -21,13 +21,13 @@ from bayesfold.laws.law import Moments
 
 STRETCH = 2.0  # u = centre + STRETCH * scale * sinh(t)
 STEP = 0.25  # in t, at first: half a width near the centre
-FIRST, STRIDE, LAST = 9, 5, 72  # rungs on each side: at first, added at once, and at most
+FIRST, STRIDE, LAST = 9, 5, 72  # nodes on each side: at first, added at once, and at most
 HALVINGS = 3
 
 
 @dataclass(frozen=True, eq=False)
-class Refinement(Stations):
-    """Rungs at `t` for the members at `rows`. The table holds log densities in t, or -inf."""
+class TrapezoidRule(Stations):
+    """Nodes at `t` for the members at `rows`. The table holds log densities in t, or -inf."""
 
     f: Integrand
     rows: Ints
@@ -43,23 +43,23 @@ class Refinement(Stations):
         f, rows = self.f, self.rows
         return np.asarray(f.centre[rows, None] + STRETCH * f.scale[rows, None] * np.sinh(self.t))
 
-    def evaluate(self, wanted: Flags) -> Refinement:
-        """Fill in those rungs, or mark them NaN if they lie past the horizon."""
+    def evaluate(self, wanted: Flags) -> TrapezoidRule:
+        """Fill in those nodes, or mark them NaN if they lie past the cutoff."""
         if not wanted.any():  # a faint mode's whole mass may be below what matters
             return self
-        f, (line, rung) = self.f, np.nonzero(wanted)
+        f, (line, node) = self.f, np.nonzero(wanted)
         owner, u = self.rows[line], self.coordinates[wanted]
-        ends = f.horizon.points[owner, :, 0].T
-        log_slopes = np.log(STRETCH * f.scale[owner] * np.cosh(self.t[rung]))
-        # Interpolation draws on light rungs too, so these are kept more accurate than their share.
+        ends = f.cutoff.points[owner, :, 0].T
+        log_slopes = np.log(STRETCH * f.scale[owner] * np.cosh(self.t[node]))
+        # Interpolation draws on light nodes too, so these are kept more accurate than their share.
         found = f.heights(owner, np.clip(u, *ends)[:, None], log_slopes[:, None] + 4 * f.moments)
         logs = np.where(u == np.clip(u, *ends), found.log_mass[:, 0] + log_slopes, np.nan)
         self.table.fill(
-            (line, rung), Integral(logs, found.error[:, 0], found.peak[:, 0], found.blame[:, 0])
+            (line, node), Integral(logs, found.error[:, 0], found.peak[:, 0], found.blame[:, 0])
         )
-        ladder = replace(self)
-        f.level[self.rows] = ladder.log_mass
-        return ladder
+        rule = replace(self)
+        f.level[self.rows] = rule.log_mass
+        return rule
 
     @cached_property
     def weights(self) -> Floats:
@@ -94,32 +94,32 @@ class Refinement(Stations):
 
     @property
     def broken(self) -> Flags:
-        """Members with a fault, or with mass that runs to the end of the ladder."""
+        """Members with a fault, or with mass that runs to the end of the rule."""
         faults = ~(self.table.log_mass < np.inf) | (self.table.blame != INNOCENT)
         near = self.beside(self.significant)
         return np.asarray(
             (faults & near).any(axis=1) | near[:, 0] | near[:, -1] | ~np.isfinite(self.log_mass)
         )
 
-    def take(self, lines: Flags) -> Refinement:
-        """Those members, without the rungs that none of them uses."""
+    def take(self, lines: Flags) -> TrapezoidRule:
+        """Those members, without the nodes that none of them uses."""
         used = np.flatnonzero((self.table.log_mass[lines] != -np.inf).any(axis=0))
-        rungs = slice(max(used[0] - 2, 0), used[-1] + 3)
-        table = Integral(*(each[lines, rungs] for each in vars(self.table).values()))
-        return Refinement(self.f, self.rows[lines], self.t[rungs], table)
+        nodes = slice(max(used[0] - 2, 0), used[-1] + 3)
+        table = Integral(*(each[lines, nodes] for each in vars(self.table).values()))
+        return TrapezoidRule(self.f, self.rows[lines], self.t[nodes], table)
 
-    def halved(self) -> Refinement:
+    def halved(self) -> TrapezoidRule:
         t = self.t[0] + (self.t[1] - self.t[0]) / 2 * np.arange(2 * len(self.t) - 1)
         table = Integral.blank((len(self.rows), len(t)), self.table.peak.shape[2])
         table.fill(np.s_[:, ::2], self.table)
         wanted = np.zeros(table.error.shape, dtype=bool)
         wanted[:, 1::2] = self.significant[:, 1:] | self.significant[:, :-1]
-        return Refinement(self.f, self.rows, t, table).evaluate(wanted)
+        return TrapezoidRule(self.f, self.rows, t, table).evaluate(wanted)
 
     def sum_errors(self, values: Floats) -> Floats:
-        """The worst error in the averages of (figures, members, rungs) values.
+        """The worst error in the averages of (figures, members, nodes) values.
 
-        A coarser rule's error shows as a wave along the rungs. The fall from a rule four times
+        A coarser rule's error shows as a wave along the nodes. The fall from a rule four times
         as coarse to one twice as coarse is carried on.
         """
         terms, turns = self.weights * values, np.arange(len(self.t))
@@ -171,47 +171,45 @@ class Refinement(Stations):
         return self.halved()
 
 
-def takes_ladders(view: View, axis: int) -> bool:
+def suits_trapezoids(view: View, axis: int) -> bool:
     outer = view.target.axes[axis]
     return not (outer.rough or outer.discrete or view.target.constrained) and len(view.free) > 1
 
 
-def climb_ladders(f: Integrand, noise: Floats) -> list[Pass]:
-    """The members for which a ladder is accurate."""
+def integrate_by_trapezoids(f: Integrand, noise: Floats) -> list[Pass]:
+    """The members for which the trapezoid rule is accurate."""
     rows = np.flatnonzero(_suitable(f))
     if not len(rows):
         return []
-    rungs = np.arange(-LAST, LAST + 1)
+    nodes = np.arange(-LAST, LAST + 1)
     f.level[rows] = np.fmax(
         f.estimate(rows, f.centre[rows, None]).log_mass[:, 0], -np.inf
     ) + np.log(f.scale[rows])
-    ladder = Refinement(
-        f, rows, STEP * rungs, Integral.blank((len(rows), len(rungs)), len(f.view.free))
+    rule = TrapezoidRule(
+        f, rows, STEP * nodes, Integral.blank((len(rows), len(nodes)), len(f.view.free))
     )
-    known = wanted = np.tile(np.abs(rungs) <= FIRST, (len(rows), 1))
+    known = wanted = np.tile(np.abs(nodes) <= FIRST, (len(rows), 1))
     while wanted.any():
-        ladder = ladder.evaluate(wanted)
-        wanted = ladder.significant & ladder.beside(~known)
+        rule = rule.evaluate(wanted)
+        wanted = rule.significant & rule.beside(~known)
         for _ in range(STRIDE):
-            wanted = ladder.beside(wanted)
+            wanted = rule.beside(wanted)
         wanted &= ~known
         known = known | wanted
-    found, going = [], ~ladder.broken
+    found, going = [], ~rule.broken
     for halvings in range(HALVINGS + 1):
         if not going.any():
             break
-        ladder = ladder.take(going).halved() if halvings else ladder.take(going)
-        allowed = np.maximum(
-            f.goal.take(ladder.rows).allowed(ladder.log_mass) / 2, noise[ladder.rows]
-        )
-        good = (ladder.judged()[0].error <= allowed) & ~ladder.broken
-        found += [ladder.take(good).result(noise)] if good.any() else []
-        going = ~good & ~ladder.broken
+        rule = rule.take(going).halved() if halvings else rule.take(going)
+        allowed = np.maximum(f.goal.take(rule.rows).allowed(rule.log_mass) / 2, noise[rule.rows])
+        good = (rule.judged()[0].error <= allowed) & ~rule.broken
+        found += [rule.take(good).result(noise)] if good.any() else []
+        going = ~good & ~rule.broken
     return found
 
 
 def _suitable(f: Integrand) -> Flags:
-    """Any other mode must lie where the first rungs can see it."""
+    """Any other mode must lie where the first nodes can see it."""
     best, others, owners = f.survey.best, f.survey.others, f.survey.owners
     suitable = np.ones(len(f.view), dtype=bool)
     if f.moments:

@@ -123,7 +123,7 @@ class Structure:
             return Shape.ANY
         if not involves(self._loose):
             return Shape.LIGHT_TAILED
-        # Given its slopes, one group's curve is only a location, and the levers look after those.
+        # Given its slopes, one group's curve is only a location, and profiles look after those.
         fitted = not self.model.indexes and involves([each.residual for each in self.curves])
         return Shape.ANY if fitted else Shape.LINEAR
 

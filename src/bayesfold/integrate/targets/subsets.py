@@ -56,7 +56,7 @@ def subset_starts(
             step = units[n] * steps[:, :, line]
             step = step if axes[n].linear else np.clip(step, -2, 2)
             u[n] = np.clip(u[n] - step, *axes[n].reach)
-    # The scale that suits the best third of the rows keeps a climb from drifting to all of them.
+    # The scale that suits the best third of the rows keeps an ascent from drifting to all of them.
     misses = np.abs(residuals(u, {name: x[:, None] for name, x in rows.items()}))
     rank = min(max(size // 3, len(moved) + 1), size - 1)
     for n, axis in enumerate(axes):

@@ -45,7 +45,7 @@ from bayesfold.observations.summary import Summary
 from bayesfold.threads import quietly
 
 MARK_COST = 1e6  # the most starts at marks, times rows
-MAX_LEVERS = 6  # each costs some twenty climbs, and a hierarchy's shared slopes come first
+MAX_PROFILED = 6  # each costs some twenty ascents, and a hierarchy's shared slopes come first
 SUBSAMPLE_ROWS = 2_000  # the search for modes uses this many rows, once there are twice as many
 POINT_COST, STEP_COST, CELL_COST = 25.0, 1.0, 0.6  # nanoseconds: a point, an operation, a row's
 # How many plain operations each of these takes as long as. Of a function nothing better is known.
@@ -119,7 +119,7 @@ class ModelTarget(Target):
         self.axes = tuple(self._surveyed(axis, n) for n, axis in enumerate(bare))
         kept = set() if model.indexes else set(plan.kept_columns)
         curves = [each for each in structure.curves if each.residual.columns <= kept]
-        self.levers = self._levers([each for each in structure.curves if each not in curves])
+        self.profiled = self._profiled([each for each in structure.curves if each not in curves])
         for curve in curves:
             fitted = subset_starts(curve, bare, self._starts, plan, summary)
             self._starts = np.concatenate([self._starts, fitted], axis=2)
@@ -159,12 +159,12 @@ class ModelTarget(Target):
                 steps += (len(tile.of_point) - len(tile.read)) // PRODUCT_TERMS
         return steps
 
-    def _levers(self, unfitted: Sequence[Curve]) -> tuple[int, ...]:
+    def _profiled(self, unfitted: Sequence[Curve]) -> tuple[int, ...]:
         """The coefficients of the curves that get no starts from rows, or that are hidden."""
         names = {name for each in unfitted for name in each.residual.parameters}
         names.update(self.model.names if self.structure.hidden else ())
         free = [n for n, axis in enumerate(self.axes) if axis.linear and not axis.discrete]
-        return tuple(n for n in free if self.axes[n].name in names)[:MAX_LEVERS]
+        return tuple(n for n in free if self.axes[n].name in names)[:MAX_PROFILED]
 
     def _at_marks(self, position: int) -> Floats:
         """Starts with one axis at each place where the density may have a narrow peak."""
