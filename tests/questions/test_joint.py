@@ -56,3 +56,16 @@ def test_the_density_of_log_odds(a, b):
     assert odds.mode() == pytest.approx(np.log(a / b), abs=1e-5)
     assert np.diff(stats.beta(a, b).cdf(p)) == pytest.approx(0.9, abs=1e-6)
     assert np.diff(a * np.log(p) + b * np.log1p(-p)) == pytest.approx(0, abs=1e-5)
+
+
+def test_a_level_density_has_one_central_region():
+    share = bf.Belief("a ~ Exponential(1); b ~ Exponential(1)")["a / (a + b)"]
+    assert share.hdi(0.8) == [pytest.approx((0.1, 0.9), abs=0.02)]
+
+
+def test_the_mode_of_an_atom():
+    belief = bf.Belief("a ~ Normal(0, 1); b ~ Normal(0, 1); k ~ Bernoulli(0.5)")
+    modes = [
+        belief[text].mode() for text in ("maximum(a + b, 0)", "k * (a + 2)", "maximum(a * b, 99)")
+    ]
+    assert modes == pytest.approx([0, 0, 99], abs=0.01)

@@ -12,6 +12,7 @@ from bayesfold.threads import quietly
 SCORES = np.linspace(-5.5, 5.5, 221)
 ZOOMS = 4  # each narrows the cells that matter sixteenfold, or sixfold if the law is costly
 MAX_LISTED, DEAR_LISTED = 2_000_000, 5_000  # whole numbers; more are treated as continuous
+RIPPLE = 0.02  # in a log density: several dips that are no deeper are taken for its error
 SLIVER = 1e-4  # a piece with less probability is within the error, and may be only a ripple
 TILT = 1e-9  # breaks a level density's ties in favour of the centre
 
@@ -29,9 +30,9 @@ def _spread(law: Law, member: int, level: float = 0.0) -> Floats:
 
 def listed(law: Law, member: int, tail: float = 1e-8) -> tuple[Floats, Floats] | None:
     """A discrete law's values and their probabilities, unless they are too many."""
-    if not law.axis.discrete:
+    if not law.body.axis.discrete:
         return None
-    values = law.axis.values
+    values = law.body.axis.values
     if values is None:
         low, high = _quantiles(law.body, member, np.array([tail, 1 - tail]))
         if high - low > (DEAR_LISTED if law.costly else MAX_LISTED):
@@ -44,8 +45,8 @@ def listed(law: Law, member: int, tail: float = 1e-8) -> tuple[Floats, Floats] |
 class _Profile:
     """The log density on a grid that can be made finer where it matters."""
 
-    def __init__(self, law: Law, member: int, level: float = 0.0) -> None:
-        self.law, self.member = law.body, member
+    def __init__(self, law: Law, member: int, level: float = 0.0, tilt: float = TILT) -> None:
+        self.law, self.member, self.tilt = law.body, member, tilt
         x = _spread(law, member, level)
         self.x, self.logs, self.below = np.empty((3, 0))
         self.add(np.append(x, (x[1:] + x[:-1]) / 2))  # the midpoints find the gaps between modes
@@ -54,7 +55,7 @@ class _Profile:
         x = np.setdiff1d(np.round(x) if self.law.axis.discrete else x, self.x)
         members, order = np.full(len(x), self.member), np.argsort(np.append(self.x, x))
         below = self.law.tail(members, x, False)
-        logs = np.log(np.clip(self.law.density(members, x), 1e-300, 1e300)) - TILT * np.abs(
+        logs = np.log(np.clip(self.law.density(members, x), 1e-300, 1e300)) - self.tilt * np.abs(
             below - 0.5
         )
         self.x, self.logs, self.below = (
@@ -106,9 +107,13 @@ def highest_density(law: Law, member: int, level: float) -> list[tuple[float, fl
         return list(
             zip(values[changes[::2]].tolist(), values[changes[1::2] - 1].tolist(), strict=True)
         )
-    from scipy.optimize import brentq
+    pieces = _region(_Profile(law, member, level), level)
+    return pieces or _region(_Profile(law, member, level, RIPPLE * 10), level, rippled=True)
 
-    profile = _Profile(law, member, level)
+
+def _region(profile: _Profile, level: float, rippled: bool = False) -> list[tuple[float, float]]:
+    """Empty if the density is level but for ripples, unless it is known to be `rippled`."""
+    from scipy.optimize import brentq
 
     def excess(height: float) -> float:
         return float(np.diff(profile.ends(height)[2])[::2].sum() - level)
@@ -123,9 +128,12 @@ def highest_density(law: Law, member: int, level: float) -> list[tuple[float, fl
             disp=False,
         )
         cells, x, below = profile.ends(height)
+        dips = np.minimum.reduceat(profile.logs, np.append(0, cells + 1))[1:-1]
+        if not rippled and ((dips < height) & (dips > height - RIPPLE)).sum() > 2:
+            return []
         if turn < ZOOMS and len(cells):
             profile.zoom(cells)
     masses = np.diff(below)[::2]
     x = x[np.repeat(masses >= min(SLIVER, masses.max()), 2)]
-    x = np.round(x) if law.axis.discrete else x
+    x = np.round(x) if profile.law.axis.discrete else x
     return list(zip(x[::2].tolist(), x[1::2].tolist(), strict=True))

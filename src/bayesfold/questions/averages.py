@@ -35,6 +35,7 @@ UNDERFLOW = 1e-100  # below about this, the squares that make an error estimate 
 BEST_SAMPLE = 1e-5  # no cloud of samples has a smaller error
 RESIZE, RESIZINGS = 10.0, 3  # an average this much below its guess is integrated again, so often
 REMOTE = 1e-20  # a point with less weight may lie beyond a gap, so averages leave it to the paths
+FADED = 1e-8  # with less of an average on its boundary, a rule has all but reached a gap
 POLE_CELLS = 2_000_000  # rows times points, searched at once
 MARKED_QUERIES = 32  # are enough to tell which features are narrow
 GAP_NODES = 100.0  # a spike between two nodes may hold the weight of this many nodes
@@ -225,7 +226,7 @@ class Averager:
         discrete = {name for name, x in points.items() if (x % 1 == 0).all()}
         if self.target:
             discrete |= {axis.name for axis in self._outskirts.axes if axis.discrete}
-            far, shares = self._outskirts.reached(self._outskirts.paths_for(expression, rows))
+            far, shares = self._outskirts.reached(self._outskirts.paths_for(expression, rows, True))
             points = {name: np.append(x, far[name]) for name, x in points.items()}
             weights = np.append(weights, shares * weights.max())
         step = max(1, POLE_CELLS // len(weights))
@@ -266,10 +267,14 @@ class Averager:
         expression, logarithm = features.expression, features.logarithm
         found, errors, missed = np.zeros((3, count))
         unseen: Floats = np.zeros(count)
+        faded = cloud.smooth_only and not logarithm
         floors: Floats = np.full(count, -np.inf)
         for part, given, cells in self._tiles(cloud, expression, rows, count):
             terms = np.exp(cells) if logarithm else _near(cloud, cells)
             found[part], errors[part] = cloud.average(terms)
+            if faded and cloud.boundary is not None:
+                limit = cloud.weights * (cloud.boundary - FADED)
+                faded = bool((np.abs(terms) @ limit <= 0).all())
             if cloud.replicates > 1:
                 missed[part] = features.missed(cloud, given, bool(self.target) and self.integrable)
             if logarithm and cloud.smooth_only:
@@ -278,7 +283,7 @@ class Averager:
         if self.target and cloud.replicates > 1 and not logarithm:
             inner = (cloud.weights > REMOTE) & (cloud.boundary is None or ~cloud.boundary)
             seen = {name: x[inner] for name, x in self.values(cloud).items()}
-            far = self._outskirts.beyond(seen, expression, rows, count)
+            far = self._outskirts.beyond(seen, expression, rows, count, faded)
             unseen, limits, floors = far.amount, far.limit, far.floor
             # An infinite value in the cloud may be no more than an overflow.
             unseen = np.where(np.isfinite(sizes) | (not self.integrable), unseen, np.inf)

@@ -140,8 +140,11 @@ class Outskirts:
         given = {name: x[:, None, None] for name, x in rows.items()}
         return {a.name: u for a, u in zip(self.axes, paths.points, strict=True)} | given
 
-    def paths_for(self, expression: Expr, rows: Mapping[str, Floats]) -> Paths:
-        """Profiles are costly. Only what outgrows every power can outgrow them and not the rays."""
+    def paths_for(self, expression: Expr, rows: Mapping[str, Floats], faded: bool = False) -> Paths:
+        """Profiles are costly. Only what outgrows every power can outgrow them and not the rays.
+
+        Even that needs none if it has all but `faded` at the boundary of a rule.
+        """
         if not 1 < len(self.axes) <= MAX_AXES:
             return self.rays
         step = max(map(len, rows.values()), default=1) // QUERIES + 1
@@ -149,7 +152,9 @@ class Outskirts:
         sizes, *divisors = Program(log_size(placed), *divisors_in(placed))(
             self._values(self.rays, some)
         )
-        steep = np.any(sizes > EXPONENTIAL) or any(np.any(_turned(x)) for x in divisors)
+        steep = (not faded and np.any(sizes > EXPONENTIAL)) or any(
+            np.any(_turned(x)) for x in divisors
+        )
         return self._with_profiles if steep else self.rays
 
     def reached(self, paths: Paths) -> tuple[dict[str, Floats], Floats]:
@@ -161,10 +166,15 @@ class Outskirts:
         return values, np.exp(paths.log_shares[inside])
 
     def beyond(
-        self, seen: Mapping[str, Floats], expression: Expr, rows: Mapping[str, Floats], count: int
+        self,
+        seen: Mapping[str, Floats],
+        expression: Expr,
+        rows: Mapping[str, Floats],
+        count: int,
+        faded: bool,
     ) -> Beyond:
         """For the average of `expression` over points that have the natural values `seen`."""
-        paths, placed = self.paths_for(expression, rows), self._placed(expression)
+        paths, placed = self.paths_for(expression, rows, faded), self._placed(expression)
         outside, blurred = np.zeros((2, *paths.logs.shape), dtype=bool)
         for axis, u in zip(self.axes, paths.points, strict=True):
             if axis.name in seen:

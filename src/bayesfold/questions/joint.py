@@ -11,6 +11,7 @@ from scipy import special
 
 from bayesfold.arrays import Floats, Ints
 from bayesfold.integrate.weighted_points import WeightedPoints
+from bayesfold.laws.known import atoms
 from bayesfold.laws.law import Law, Moments
 from bayesfold.laws.tabulated import Tabulated, normal_density
 from bayesfold.model.functions import equal, where
@@ -136,13 +137,16 @@ class Joint(Derived):
         # Further out than a few points in each replicate, a slope is only their spacing.
         low, high = level.ends()
         inside = (np.diff(found.u, prepend=-np.inf) > 0) & (low < SCORES) & (high > SCORES)
+        if inside.sum() < 2:  # all but a constant
+            return atoms(level.quantile(np.array([0.5])), np.ones(1))
         u, slopes = found.u[inside], np.maximum(found.slopes, found.slope_errors)[inside]
         unknown = Moments(*np.full((2, 1), np.nan))
         return Tabulated(self.axis, unknown, u, SCORES[inside], 1 / np.maximum(slopes, 1e-300))
 
     def tabulated(self) -> Law:
         """The table with its mean, for `best`, which asks for very many probabilities."""
-        assert isinstance(self.body, Tabulated)
+        if not isinstance(self.body, Tabulated):
+            return self.body
         self.quantile(np.zeros(3, dtype=int), np.array([0.1, 0.5, 0.9]))  # it may fall short
         mean, weights = self.mean(), normal_density(SCORES) / normal_density(SCORES).sum()
         x = self.body.at_scores(SCORES)
