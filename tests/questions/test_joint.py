@@ -69,3 +69,8 @@ def test_the_mode_of_an_atom():
         belief[text].mode() for text in ("maximum(a + b, 0)", "k * (a + 2)", "maximum(a * b, 99)")
     ]
     assert modes == pytest.approx([0, 0, 99], abs=0.01)
+
+
+def test_a_predicted_count_under_a_vague_prior():
+    count = bf.Belief("a ~ Normal(0, 8); b ~ Normal(0, 6)", "y ~ Poisson(exp(a + b))").predict()
+    assert special.ndtr(np.log(count.ppf(0.975)) / 10) == pytest.approx(0.975, abs=1e-4)

@@ -11,6 +11,7 @@ from bayesfold.threads import quietly
 
 MAX_WIDENINGS = 200
 SCORE_TOLERANCE = 1e-11
+WIDE = 1e6  # whole numbers, among which an inexact cdf is solved as if it were continuous
 TIE = 1e-12  # a discrete cdf that misses a level by only this much has reached it
 
 # From the (n,) positions of some queries and a value for each, to P(X > x) if the flag is set,
@@ -55,20 +56,23 @@ def invert(
     if axis.discrete:
         centre, step = np.round(centre), np.ceil(step if axis.values is None else 1.0 + 0 * step)
     low, high = _bracket(excess, centre, step, axis)
-    rows = np.flatnonzero(high > low)
-    if axis.discrete:
-        while len(rows := rows[high[rows] - low[rows] > 1]):
-            middle = np.floor((low[rows] + high[rows]) / 2)
-            reached = excess(middle, rows) >= 0
-            high[rows[reached]], low[rows[~reached]] = middle[reached], middle[~reached]
-    elif len(rows):
+    rows = np.flatnonzero(high - low > WIDE * axis.discrete)
+    if len(rows) and not (axis.discrete and close <= SCORE_TOLERANCE):
         from scipy.optimize.elementwise import find_root
 
-        tolerances = {"fatol": close, "xrtol": 1e-14, "xatol": 1e-300}
-        found = find_root(excess, (low[rows], high[rows]), args=(rows,), tolerances=tolerances)
+        tolerances = {"fatol": close, "xrtol": 1e-14, "xatol": 1.0 if axis.discrete else 1e-300}
+        function = (lambda u, at: excess(np.floor(u), at)) if axis.discrete else excess
+        found = find_root(function, (low[rows], high[rows]), args=(rows,), tolerances=tolerances)
         # A cdf that is computed to a tolerance may change sides at an end of its bracket.
         nearer = np.where(np.abs(found.f_bracket[0]) < np.abs(found.f_bracket[1]), *found.bracket)
         high[rows] = np.where(np.isnan(found.x), nearer, found.x)
+        if axis.discrete:  # one whole number may hold more than `close`, and then it must be found
+            met = np.abs(found.f_x) <= close
+            low[rows], high[rows] = np.floor(np.where(met, high[rows], found.bracket))
+    while axis.discrete and len(rows := np.flatnonzero(high - low > 1)):
+        middle = np.floor((low[rows] + high[rows]) / 2)
+        reached = excess(middle, rows) >= 0
+        high[rows[reached]], low[rows[~reached]] = middle[reached], middle[~reached]
     return np.asarray(axis.natural(high))
 
 

@@ -12,7 +12,16 @@ from bayesfold.arrays import Floats, Ints
 from bayesfold.integrate.finite import log_sum
 from bayesfold.integrate.modes.search import Survey, first_widths, locate
 from bayesfold.integrate.posterior import Posterior
-from bayesfold.integrate.problem import DEPTH, Exhausted, Goal, Hints, Target, View, Work
+from bayesfold.integrate.problem import (
+    CALL_POINTS,
+    DEPTH,
+    Exhausted,
+    Goal,
+    Hints,
+    Target,
+    View,
+    Work,
+)
 from bayesfold.integrate.quadrature.blend import blend
 from bayesfold.integrate.quadrature.conditional_proposal import ConditionalProposal, best_proposal
 from bayesfold.integrate.quadrature.curves import Curves
@@ -251,14 +260,17 @@ class Quadrature(Posterior):
         same = abs(found.log_mass[0] - self.log_mass[0]) < found.first_error[0]
         return found if same and not found.failures else None
 
+    def _careful_transport(self, uniforms: Floats) -> tuple[Floats, Floats]:
+        """A lattice's Normal fits a funnel poorly, and many points repay a better proposal."""
+        many = uniforms.shape[1] > CALL_POINTS and len(self._lattices) == 1 < self.dimensions
+        return ((many and self._proposal) or self).transport(uniforms)
+
     def point_sets(self) -> Iterator[WeightedPoints]:
         if self.nodes is not None:
             yield self.nodes
         if self.dimensions == 1:
             yield from line_points(self.marginal(0))
-        # With three axes, one Normal fits the usual funnel of a location and a scale poorly.
-        proposal = self._proposal if len(self._lattices) == 1 and self.dimensions > 2 else None
-        for weighted in lattice_rules((proposal or self).transport, self.dimensions):
+        for weighted in lattice_rules(self._careful_transport, self.dimensions):
             yield weighted
             weighed = self._lattices[0].view.target if self._lattices else self.target
             cost = POINT_SET_GROWTH * len(weighted.weights) * weighed.cost

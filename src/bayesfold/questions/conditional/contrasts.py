@@ -22,7 +22,7 @@ from bayesfold.laws.axes import Axis
 from bayesfold.laws.inversion import invert
 from bayesfold.laws.law import Law
 from bayesfold.model.program import Program
-from bayesfold.questions.averages import Averager
+from bayesfold.questions.averages import Averager, fell_short
 from bayesfold.questions.conditional.levels import members_in, runs, with_levels
 from bayesfold.questions.conditional.refinement import SPARE, pruned
 from bayesfold.questions.features import Features
@@ -34,6 +34,7 @@ LEVELS = special.ndtr(np.linspace(-5, 5, 11))  # of the last group, where monoto
 QUARTILES = [4, 6]  # about: their positions there
 HALVINGS = 16  # of the space between two levels, which leaves 2e-5 of an sd
 RUNGS, MOST_POINTS = 4, 600_000  # past these, counting samples takes over
+NEARLY = 10.0  # times the target: counting samples would place a quantile no better than that
 STEP = 0.05  # in widths, on each side of a quantile, to measure the density
 GUESSES = 256
 
@@ -147,11 +148,17 @@ class Contrast(Joint):
                 tiles.append(_Tile(others, law, members[last], marks, heights))
             yield tiles
 
-    def _smoothly(self, attempt: Callable[[_Rung], tuple[Floats, Floats]]) -> Floats | None:
-        for rung in copy.copy(self._rungs):
+    def _smoothly(
+        self, attempt: Callable[[_Rung], tuple[Floats, Floats]], rough: bool = False
+    ) -> Floats | None:
+        tolerance = self.averager.tolerance
+        for turn, rung in enumerate(copy.copy(self._rungs), 1):
             assert rung is not None
             found, errors = attempt(rung)
-            if (errors + self.groups.law_error <= self.averager.tolerance).all():
+            if (error := errors.max(initial=0) + self.groups.law_error) <= tolerance:
+                return found
+            if rough and turn == RUNGS and error < NEARLY * tolerance:
+                fell_short(f"A quantile of {self.question.text}", error, tolerance)
                 return found
         return None
 
@@ -185,5 +192,5 @@ class Contrast(Joint):
             return x, errors.max(axis=0) * np.where(np.abs(q - 0.5) < 0.476, in_sds, 1)
 
         few = not self._event and len(q) <= len(LEVELS) and (np.abs(q - 0.5) < 0.4999).all()
-        found = self._smoothly(attempt) if few else None
+        found = self._smoothly(attempt, rough=True) if few else None
         return super().quantile(members, q) if found is None else found
