@@ -30,9 +30,9 @@ from bayesfold.threads import quietly
 
 WORST_ERROR = 0.03  # past this there is no answer, only a refusal
 INTEGRATE_FROM = 60_000  # points, times the axes squared, past which integrating afresh is cheaper
-UNTOUCHED = 0.1  # a relative error this large shows that a cloud has missed what matters
+UNTOUCHED = 0.1  # a relative error this large shows that a point set has missed what matters
 UNDERFLOW = 1e-100  # below about this, the squares that make an error estimate are lost
-BEST_SAMPLE = 1e-5  # no cloud of samples has a smaller error
+BEST_SAMPLE = 1e-5  # no set of samples has a smaller error
 RESIZE, RESIZINGS = 10.0, 3  # an average this much below its guess is integrated again, so often
 REMOTE = 1e-20  # a point with less weight may lie beyond a gap, so averages leave it to the paths
 FADED = 1e-8  # with less of an average on its boundary, a rule has all but reached a gap
@@ -58,8 +58,8 @@ def fell_short(what: str, error: float, target: float, moment: bool = False) -> 
 
 @dataclass(frozen=True)
 class _Estimate:
-    """What one cloud says of each query. `unseen` bounds what lies outside the cloud, and `size`
-    is a finite, positive scale for the value. `floor` is as in `Beyond`."""
+    """What one set of points says of each query. `unseen` bounds what lies outside it, `size` is
+    a finite, positive scale for the value, and `floor` is as in `Beyond`."""
 
     value: Floats
     error: Floats
@@ -90,7 +90,7 @@ class _Best:
     def offer(self, values: Floats, errors: Floats, integrated: bool = False) -> Flags:
         """Return which of the waiting queries go on waiting.
 
-        A later cloud always beats an earlier one, but must show that it beats an integral.
+        A later point set always beats an earlier one, but must show that it beats an integral.
         """
         new = ~(self.integrated[self.waiting] & (self.errors[self.waiting] <= errors))
         at = self.waiting[new]
@@ -104,7 +104,7 @@ class _Best:
 class Averager:
     """Averages over a posterior whose axes are the parameters `names`.
 
-    A `target` shows what lies beyond the clouds. If it is `integrable`, what they cannot settle
+    A `target` shows what lies beyond the point sets. If it is `integrable`, what they cannot settle
     is found as a ratio of two integrals, which also shows when an average does not exist.
     """
 
@@ -113,14 +113,14 @@ class Averager:
     tolerance: float
     target: Callable[[], Target] | None = None
     integrable: bool = True
-    _clouds: list[WeightedPoints] = field(default_factory=list)
+    _sets: list[WeightedPoints] = field(default_factory=list)
 
     @cached_property
     def source(self) -> Iterator[WeightedPoints]:
         return self.posterior.point_sets()
 
     def alone(self, name: str, law: Law, tolerance: float) -> Averager:
-        """For expressions in one parameter, whose own `law` gives finer clouds."""
+        """For expressions in one parameter, whose own `law` gives finer point sets."""
         if len(self.names) == 1:
             return self
         alone = Exact([law], np.zeros(1), np.zeros(1))
@@ -131,18 +131,18 @@ class Averager:
 
     def point_sets(self) -> Iterator[WeightedPoints]:
         for position in itertools.count():
-            if position == len(self._clouds):
-                self._clouds += itertools.islice(self.source, 1)
-            if position == len(self._clouds):
+            if position == len(self._sets):
+                self._sets += itertools.islice(self.source, 1)
+            if position == len(self._sets):
                 return
-            yield self._clouds[position]
+            yield self._sets[position]
 
     def along(self, expression: Expr) -> Averager:
         """With points that suit the distribution of this one expression."""
         posterior, program = self.posterior, Program(expression)
         if not posterior.factored or posterior.dimensions < 3:
             return self
-        found = replace(self, _clouds=[])
+        found = replace(self, _sets=[])
         transport = aligned(
             posterior.transport,
             posterior.dimensions,
@@ -151,8 +151,8 @@ class Averager:
         found.source = lattice_rules(transport, posterior.dimensions)
         return found
 
-    def values(self, cloud: WeightedPoints) -> dict[str, Floats]:
-        return dict(zip(self.names, cloud.points, strict=True))
+    def values(self, weighted: WeightedPoints) -> dict[str, Floats]:
+        return dict(zip(self.names, weighted.points, strict=True))
 
     @quietly
     def mean(
@@ -175,12 +175,12 @@ class Averager:
             best.offer(limits, np.where(limits == 0, np.inf, 0))
             if not len(best.waiting):
                 return best.values
-        for cloud in self.point_sets():
-            guess = self._estimate(cloud, features, best.of(rows), len(best.waiting))
+        for weighted in self.point_sets():
+            guess = self._estimate(weighted, features, best.of(rows), len(best.waiting))
             rough = best.offer(guess.value, guess.error + guess.unseen)
-            # A larger cloud would be too dear, or would still not reach far enough.
+            # A larger point set would be too costly, or would still not reach far enough.
             most = max(INTEGRATE_FROM * len(self.names) ** 2, 3 * self.posterior.evaluations)
-            costly = 8 * len(cloud.weights) > most
+            costly = 8 * len(weighted.weights) > most
             if (
                 may_integrate
                 and rough.any()
@@ -201,16 +201,16 @@ class Averager:
     @quietly
     def rough_mean(self, expression: Expr, rows: Mapping[str, Floats]) -> Floats:
         """Over the first points alone, with no error."""
-        cloud, count = next(self.point_sets()), max(map(len, rows.values()), default=1)
-        tiles = self._tiles(cloud, expression, rows, count)
-        return np.concatenate([_near(cloud, cells) @ cloud.weights for _, _, cells in tiles])
+        weighted, count = next(self.point_sets()), max(map(len, rows.values()), default=1)
+        tiles = self._tiles(weighted, expression, rows, count)
+        return np.concatenate([_near(weighted, cells) @ weighted.weights for _, _, cells in tiles])
 
     def _tiles(
-        self, cloud: WeightedPoints, expression: Expr, rows: Mapping[str, Floats], count: int
+        self, weighted: WeightedPoints, expression: Expr, rows: Mapping[str, Floats], count: int
     ) -> Iterator[tuple[slice, dict[str, Floats], Floats]]:
         """Some queries at a time, with the values of the leaves and of the expression."""
-        program, size = Program(expression), len(cloud.weights)
-        step, values = max(1, TILE_CELLS // size), self.values(cloud)
+        program, size = Program(expression), len(weighted.weights)
+        step, values = max(1, TILE_CELLS // size), self.values(weighted)
         for start in range(0, count, step):
             part = slice(start, min(start + step, count))
             given = values | {name: x[part, None] for name, x in rows.items()}
@@ -218,11 +218,14 @@ class Averager:
 
     def _poles(self, expression: Expr, rows: Mapping[str, Floats], count: int) -> Floats:
         """Only a pole with no gap in the mass before it counts."""
-        cloud = next(self.point_sets())
-        if cloud.replicates == 1:
+        weighted = next(self.point_sets())
+        if weighted.replicates == 1:
             return np.zeros(count)
-        near = cloud.weights > np.exp(LOG_GAP)
-        points, weights = {n: x[near] for n, x in self.values(cloud).items()}, cloud.weights[near]
+        near = weighted.weights > np.exp(LOG_GAP)
+        points, weights = (
+            {n: x[near] for n, x in self.values(weighted).items()},
+            weighted.weights[near],
+        )
         discrete = {name for name, x in points.items() if (x % 1 == 0).all()}
         if self.target:
             discrete |= {axis.name for axis in self._outskirts.axes if axis.discrete}
@@ -243,11 +246,11 @@ class Averager:
         sizes: Floats,
         floors: Floats,
     ) -> None:
-        """The accuracy rests on the `sizes`, which a cloud may have misjudged."""
+        """The accuracy rests on the `sizes`, which a point set may have misjudged."""
         assert self.target is not None
-        cloud, step = next(self.point_sets()), len(best.waiting) // MARKED_QUERIES + 1
+        weighted, step = next(self.point_sets()), len(best.waiting) // MARKED_QUERIES + 1
         some = {name: x[::step, None] for name, x in best.of(rows).items()}
-        marks = list(features.marks(cloud, self.values(cloud) | some))
+        marks = list(features.marks(weighted, self.values(weighted) | some))
         log_mass = self.posterior.log_mass[0]
         ratios = Ratios(self.target(), log_mass, self.tolerance, lambda: self._outskirts, marks)
         for _ in range(1 if features.logarithm else RESIZINGS):
@@ -262,36 +265,38 @@ class Averager:
                 return
 
     def _estimate(
-        self, cloud: WeightedPoints, features: Features, rows: Mapping[str, Floats], count: int
+        self, weighted: WeightedPoints, features: Features, rows: Mapping[str, Floats], count: int
     ) -> _Estimate:
         expression, logarithm = features.expression, features.logarithm
         found, errors, missed = np.zeros((3, count))
         unseen: Floats = np.zeros(count)
-        faded = cloud.smooth_only and not logarithm
+        faded = weighted.smooth_only and not logarithm
         floors: Floats = np.full(count, -np.inf)
-        for part, given, cells in self._tiles(cloud, expression, rows, count):
-            terms = np.exp(cells) if logarithm else _near(cloud, cells)
-            found[part], errors[part] = cloud.average(terms)
-            if faded and cloud.boundary is not None:
-                limit = cloud.weights * (cloud.boundary - FADED)
+        for part, given, cells in self._tiles(weighted, expression, rows, count):
+            terms = np.exp(cells) if logarithm else _near(weighted, cells)
+            found[part], errors[part] = weighted.average(terms)
+            if faded and weighted.boundary is not None:
+                limit = weighted.weights * (weighted.boundary - FADED)
                 faded = bool((np.abs(terms) @ limit <= 0).all())
-            if cloud.replicates > 1:
-                missed[part] = features.missed(cloud, given, bool(self.target) and self.integrable)
-            if logarithm and cloud.smooth_only:
-                missed[part] += _between_nodes(cloud, cells, found[part], errors[part])
+            if weighted.replicates > 1:
+                missed[part] = features.missed(
+                    weighted, given, bool(self.target) and self.integrable
+                )
+            if logarithm and weighted.smooth_only:
+                missed[part] += _between_nodes(weighted, cells, found[part], errors[part])
         sizes = np.abs(found) + errors + missed
-        if self.target and cloud.replicates > 1 and not logarithm:
-            inner = (cloud.weights > REMOTE) & (cloud.boundary is None or ~cloud.boundary)
-            seen = {name: x[inner] for name, x in self.values(cloud).items()}
+        if self.target and weighted.replicates > 1 and not logarithm:
+            inner = (weighted.weights > REMOTE) & (weighted.boundary is None or ~weighted.boundary)
+            seen = {name: x[inner] for name, x in self.values(weighted).items()}
             far = self._outskirts.beyond(seen, expression, rows, count, faded)
             unseen, limits, floors = far.amount, far.limit, far.floor
-            # An infinite value in the cloud may be no more than an overflow.
+            # An infinite value in the point set may be no more than an overflow.
             unseen = np.where(np.isfinite(sizes) | (not self.integrable), unseen, np.inf)
             errors, unseen = np.where(limits == 0, [np.nan_to_num(errors, posinf=0), unseen], 0)
             found = np.where(limits == 0, found, limits)
-        elif self.target and self.integrable and cloud.replicates > 1:
-            # A probability that the cloud hardly touches may come from anywhere outside it.
-            unseen = np.where(errors >= UNTOUCHED * found - UNDERFLOW, cloud.unseen_share, 0.0)
+        elif self.target and self.integrable and weighted.replicates > 1:
+            # A probability that the point set hardly touches may come from anywhere outside it.
+            unseen = np.where(errors >= UNTOUCHED * found - UNDERFLOW, weighted.unseen_share, 0.0)
         sizes = np.where(np.isfinite(sizes) & (sizes > 0), sizes, 1.0)
         if len(self.names) == 1:  # a line is integrated sooner than it is sampled
             return _Estimate(found, errors, unseen + missed, sizes, floors)
@@ -303,15 +308,15 @@ class Averager:
         return Outskirts(self.target())
 
 
-def _near(cloud: WeightedPoints, cells: Floats) -> Floats:
-    return cells if cloud.replicates == 1 else np.where(cloud.weights > REMOTE, cells, 0.0)
+def _near(weighted: WeightedPoints, cells: Floats) -> Floats:
+    return cells if weighted.replicates == 1 else np.where(weighted.weights > REMOTE, cells, 0.0)
 
 
-def _between_nodes(cloud: WeightedPoints, logs: Floats, found: Floats, errors: Floats) -> Floats:
+def _between_nodes(weighted: WeightedPoints, logs: Floats, found: Floats, errors: Floats) -> Floats:
     """How much of each probability may lie in a spike too narrow for the rule's nodes."""
-    shares, chances = logs + np.log(cloud.weights), np.exp(logs)
+    shares, chances = logs + np.log(weighted.weights), np.exp(logs)
     top, nearest = shares.max(axis=1), shares.argmax(axis=1)
-    sharp = ~cloud.resolves(chances * np.maximum(1 - chances, 0))  # a spike, or a tail's ramp
+    sharp = ~weighted.resolves(chances * np.maximum(1 - chances, 0))  # a spike, or a tail's ramp
     lost = (errors >= UNTOUCHED * found - UNDERFLOW) | (sharp & (found < 0.5))
-    hidden = np.where(lost & (top > -np.inf), GAP_NODES * cloud.weights[nearest], 0.0)
+    hidden = np.where(lost & (top > -np.inf), GAP_NODES * weighted.weights[nearest], 0.0)
     return np.asarray(hidden + sharp * np.minimum(found, np.abs(1 - found)))

@@ -28,10 +28,10 @@ class Derived(Law):
     @cached_property
     def _moments(self) -> TotalMoments:
         question, averager = self.question, self.averager
-        cloud = next(averager.point_sets())
-        values = evaluate(question.expression, averager.values(cloud)) + 0 * cloud.weights
-        question.checked(values[cloud.weights > REMOTE])
-        values, weights = values[np.isfinite(values)], cloud.weights[np.isfinite(values)]
+        weighted = next(averager.point_sets())
+        values = evaluate(question.expression, averager.values(weighted)) + 0 * weighted.weights
+        question.checked(values[weighted.weights > REMOTE])
+        values, weights = values[np.isfinite(values)], weighted.weights[np.isfinite(values)]
         middle = np.quantile(values, [0.5], weights=weights, method="inverted_cdf")
         spread = np.abs(values - middle[:, None]) @ weights
         return TotalMoments(question.text, averager, question.expression, ZERO, {}, middle, spread)

@@ -41,20 +41,20 @@ class Smoothed:
 
 @dataclass(frozen=True, eq=False)
 class Empirical:
-    """For each replicate of the `cloud`: its values in rising order, and their weights."""
+    """For each replicate of the points: its values in rising order, and their weights."""
 
-    cloud: WeightedPoints
+    weighted: WeightedPoints
     axis: Axis
     parts: list[tuple[Floats, Floats]]
 
     @classmethod
-    def of(cls, cloud: WeightedPoints, axis: Axis, values: Floats) -> Empirical:
+    def of(cls, weighted: WeightedPoints, axis: Axis, values: Floats) -> Empirical:
         parts = []
-        for replicate in range(cloud.replicates):
-            rows = np.flatnonzero((cloud.replicate == replicate) & (cloud.weights > 0))
+        for replicate in range(weighted.replicates):
+            rows = np.flatnonzero((weighted.replicate == replicate) & (weighted.weights > 0))
             rows = rows[np.argsort(values[rows])]
-            parts.append((values[rows], cloud.weights[rows]))
-        return cls(cloud, axis, parts)
+            parts.append((values[rows], weighted.weights[rows]))
+        return cls(weighted, axis, parts)
 
     @cached_property
     def _below(self) -> list[Floats]:
@@ -84,7 +84,7 @@ class Empirical:
         pairs = zip(self.parts, self._below, strict=True)
         each = np.array([below[np.searchsorted(v, x, "right")] for (v, _), below in pairs]).T
         totals = np.array([below[-1] for below in self._below])
-        return each.sum(axis=-1) / totals.sum(), self.cloud.spread(each / totals)
+        return each.sum(axis=-1) / totals.sum(), self.weighted.spread(each / totals)
 
     def quantile(self, q: Floats) -> Floats:
         values, below = self._pooled
@@ -121,7 +121,7 @@ class Empirical:
         """That derivative of the (replicates, SCORES) table, and its error."""
         plain = np.gradient(cells, STEP, axis=1) if order else cells
         jumps = np.abs(np.gradient(np.gradient(plain.mean(axis=0))))
-        fits, errors = [plain.mean(axis=0)], [_widest(self.cloud.spread(plain.T) + jumps / 4, 2)]
+        fits, errors = [plain.mean(axis=0)], [_widest(self.weighted.spread(plain.T) + jumps / 4, 2)]
         for window, degree in FITS:
             around = sliding_window_view(
                 np.pad(cells, ((0, 0), (window, window)), "edge"), 2 * window + 1, axis=1
@@ -129,7 +129,7 @@ class Empirical:
             lower, higher = (around @ _filter(window, d, order) for d in (degree - 2, degree))
             fit = higher.mean(axis=0)
             # Either part of the error may pass through zero by chance, so neighbours count too.
-            error = np.hypot(self.cloud.spread(higher.T), fit - lower.mean(axis=0))
+            error = np.hypot(self.weighted.spread(higher.T), fit - lower.mean(axis=0))
             # A fit is also at least as far out as the narrower ones prove it to be.
             proved = (np.abs(fit - fits) - errors).max(axis=0)
             fits.append(fit)

@@ -23,7 +23,7 @@ from bayesfold.model.program import Program
 from bayesfold.questions.poles import divisors_in
 
 STEPS = 40  # points on each path, from two widths out to the tail cutoff, closest at first
-EXPONENTIAL = 1e4  # a log size at the horizon that no power of a parameter reaches
+EXPONENTIAL = 1e4  # a log size at the tail cutoff that no power of a parameter reaches
 QUERIES = 1_024  # looked at in one call
 
 

@@ -1,4 +1,4 @@
-"""Steps, bumps and waves in an expression, which may fall between the points of a cloud."""
+"""Steps, bumps and waves in an expression, which may fall between the points of a point set."""
 
 from __future__ import annotations
 
@@ -91,60 +91,62 @@ class Features:
         return [] if opaque else [(each, self._probe(each, each.place)) for each in self._each]
 
     def missed(
-        self, cloud: WeightedPoints, values: Mapping[str, Floats], outside: bool
+        self, weighted: WeightedPoints, values: Mapping[str, Floats], outside: bool
     ) -> Floats | float:
-        """For each query, about how much of the average the cloud may not show.
+        """For each query, about how much of the average the point set may not show.
 
         A feature that lies beyond all of a sample's points counts only if `outside`.
         """
         amount: Floats | float = 0.0
         for feature, program in self._probes:
-            place, size, shape = _probed(feature.kind, program, cloud, values)
+            place, size, shape = _probed(feature.kind, program, weighted, values)
             if feature.kind == "wave":
-                amount += size * _aliased(cloud, place)
+                amount += size * _aliased(weighted, place)
             else:
                 lone = feature.kind == "step" and len(self._probes) == 1
-                hidden = feature.kind == "step" or ~cloud.resolves(shape)
-                amount += size * hidden * _share_at(cloud, place, outside, lone)
+                hidden = feature.kind == "step" or ~weighted.resolves(shape)
+                amount += size * hidden * _share_at(weighted, place, outside, lone)
         return amount
 
-    def marks(self, cloud: WeightedPoints, values: Mapping[str, Floats]) -> Iterator[Expr]:
-        """The places of the ramps and bumps that would be narrow even in the cloud's middle."""
+    def marks(self, weighted: WeightedPoints, values: Mapping[str, Floats]) -> Iterator[Expr]:
+        """The places of the ramps and bumps that would be narrow even in the points' middle."""
         for feature, _ in self._probes:
             if feature.kind in ("ramp", "bump"):
                 place = feature.place
                 offset, scale = place.args if place.op == "div" else (place, ONE)
-                middle = (evaluate(offset, values) * cloud.weights).sum(axis=-1, keepdims=True)
+                middle = (evaluate(offset, values) * weighted.weights).sum(axis=-1, keepdims=True)
                 program = self._probe(feature, (offset - MIDDLE) / scale)
-                *_, shape = _probed(feature.kind, program, cloud, {**values, MIDDLE.value: middle})
-                if (shape @ cloud.weights < NARROW).any():
+                *_, shape = _probed(
+                    feature.kind, program, weighted, {**values, MIDDLE.value: middle}
+                )
+                if (shape @ weighted.weights < NARROW).any():
                     yield place
 
 
 def _probed(
-    kind: Kind, program: Program, cloud: WeightedPoints, values: Mapping[str, Floats]
+    kind: Kind, program: Program, weighted: WeightedPoints, values: Mapping[str, Floats]
 ) -> tuple[Floats, Floats, Floats]:
     """A feature's (queries, n) place, its mean effect, and from 0 to 1 how near each point is."""
-    place, effect = (np.atleast_2d(x + 0 * cloud.weights) for x in program(values))
+    place, effect = (np.atleast_2d(x + 0 * weighted.weights) for x in program(values))
     effect = np.nan_to_num(np.abs(effect), posinf=0)
-    size = effect @ cloud.weights
+    size = effect @ weighted.weights
     distance = (place / RAMP) ** 2 if kind == "ramp" else 2 * effect / size[:, None]
     return place, size, np.fmax(1 - distance, 0)
 
 
-def _aliased(cloud: WeightedPoints, phase: Floats) -> Floats:
-    variance = (phase - (phase @ cloud.weights)[:, None]) ** 2 @ cloud.weights
-    return np.where(variance < FAST_PHASE**2, 0.0, cloud.smooth_only)
+def _aliased(weighted: WeightedPoints, phase: Floats) -> Floats:
+    variance = (phase - (phase @ weighted.weights)[:, None]) ** 2 @ weighted.weights
+    return np.where(variance < FAST_PHASE**2, 0.0, weighted.smooth_only)
 
 
-def _share_at(cloud: WeightedPoints, place: Floats, outside: bool, lone: bool) -> Floats:
+def _share_at(weighted: WeightedPoints, place: Floats, outside: bool, lone: bool) -> Floats:
     """The most mass that may lie unseen where `place` vanishes."""
-    weights = cloud.weights
+    weights = weighted.weights
     share = np.minimum((place > 0) @ weights, (place <= 0) @ weights)
     # A sample shows what lies on both sides. Only a second feature could hide a window there.
-    shown = (share > cloud.unseen_share) & lone
-    if outside or cloud.smooth_only:
+    shown = (share > weighted.unseen_share) & lone
+    if outside or weighted.smooth_only:
         share += weights[np.nan_to_num(np.abs(place), nan=np.inf).argmin(axis=1)]
     return np.asarray(
-        share if cloud.smooth_only else np.minimum(share, cloud.unseen_share) * ~shown
+        share if weighted.smooth_only else np.minimum(share, weighted.unseen_share) * ~shown
     )

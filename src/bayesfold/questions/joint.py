@@ -51,13 +51,13 @@ class Joint(Derived):
         return None if question.axis.discrete else Joint(question, self.averager)
 
     def _levels(self) -> Iterator[Empirical]:
-        for cloud in self._points.point_sets():
-            if not cloud.smooth_only:
-                if cloud not in self._seen:
-                    values = evaluate(self.question.guarded, self.averager.values(cloud))
-                    values = self.question.checked(np.where(cloud.weights > 0, values, 0.0))
-                    self._seen[cloud] = Empirical.of(cloud, self.axis, values)
-                yield self._seen[cloud]
+        for weighted in self._points.point_sets():
+            if not weighted.smooth_only:
+                if weighted not in self._seen:
+                    values = evaluate(self.question.guarded, self.averager.values(weighted))
+                    values = self.question.checked(np.where(weighted.weights > 0, values, 0.0))
+                    self._seen[weighted] = Empirical.of(weighted, self.axis, values)
+                yield self._seen[weighted]
 
     def _settled(self, what: str, errors: Callable[[Empirical], Floats]) -> Empirical:
         for level in self._levels():
@@ -80,14 +80,14 @@ class Joint(Derived):
         return self._settled("A probability", lambda level: level.cdf(x)[1]).cdf(x)[0]
 
     def _undecided(self, x: Floats) -> Iterator[tuple[str, float, float]]:
-        cloud = next((self._margin or self)._levels()).cloud
-        values, program = self.averager.values(cloud), Program(self.question.expression)
+        weighted = next((self._margin or self)._levels()).weighted
+        values, program = self.averager.values(weighted), Program(self.question.expression)
         for name, bound, inside in self.question.bounds():
             if (stuck := np.abs(values.get(name, np.nan) - bound) < abs(inside - bound)).any():
                 there = {each: value[stuck] for each, value in values.items()}
                 moved = there | {name: np.full(stuck.sum(), inside)}
                 before, after = (program(at)[0] <= x[:, None] for at in (there, moved))
-                yield name, bound, ((before != after) @ cloud.weights[stuck]).max(initial=0)
+                yield name, bound, ((before != after) @ weighted.weights[stuck]).max(initial=0)
 
     def _quantiles(self, level: Empirical, q: Floats) -> tuple[Floats, Floats]:
         """With their errors: in sds, or in probability if discrete, far out or in a gap."""
@@ -132,7 +132,7 @@ class Joint(Derived):
         for level in self._levels():
             found = level.smoothed
             error = (found.slope_errors / np.abs(found.slopes))[central].max()
-            if error <= self.averager.tolerance or len(level.cloud.weights) >= DENSITY_POINTS:
+            if error <= self.averager.tolerance or len(level.weighted.weights) >= DENSITY_POINTS:
                 break
         # Further out than a few points in each replicate, a slope is only their spacing.
         low, high = level.ends()

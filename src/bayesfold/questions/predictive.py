@@ -122,9 +122,9 @@ class Predictive(Law):
     @quietly
     def _guesses(self) -> tuple[Floats, Floats]:
         """A rough median and sd for each member."""
-        cloud, rng = next(self.averager.point_sets()), np.random.default_rng(0)
-        picks = resample(cloud.log_weights, GUESSES, rng)
-        values = {name: x[picks] for name, x in self.averager.values(cloud).items()}
+        weighted, rng = next(self.averager.point_sets()), np.random.default_rng(0)
+        picks = resample(weighted.log_weights, GUESSES, rng)
+        values = {name: x[picks] for name, x in self.averager.values(weighted).items()}
         values |= {name: x[:, None] for name, x in self.rows.items()}
         values[VALUE.value] = (np.arange(GUESSES) + 0.5) / GUESSES
         [draws] = Program(self.inline(self.distribution.guess(VALUE)))(values)
@@ -155,10 +155,12 @@ class Predictive(Law):
 
     @cached_property
     def _moments(self) -> TotalMoments:
-        found, cloud = moments_of(self.distribution), next(self.averager.point_sets())
-        values = self.averager.values(cloud) | {name: x[:, None] for name, x in self.rows.items()}
+        found, weighted = moments_of(self.distribution), next(self.averager.point_sets())
+        values = self.averager.values(weighted) | {
+            name: x[:, None] for name, x in self.rows.items()
+        }
         if (
-            np.max(np.sum(evaluate(self.inline(found.rough), values) * cloud.weights, -1))
+            np.max(np.sum(evaluate(self.inline(found.rough), values) * weighted.weights, -1))
             > NEGLIGIBLE
         ):
             raise InferenceError(

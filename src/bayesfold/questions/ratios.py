@@ -1,4 +1,4 @@
-"""An average as a ratio of two integrals, for what no cloud of points can settle."""
+"""An average as a ratio of two integrals, for what no set of points can settle."""
 
 from __future__ import annotations
 

@@ -60,8 +60,8 @@ class Factor:
         if len(self.uses) == 1:
             listed = peaks.listed(self.laws[0], 0, 1e-15)
             return listed and (listed[0][None], listed[1])
-        cloud = next(self.inference.averager.point_sets())
-        return (cloud.points[self._rows], cloud.weights) if cloud.replicates == 1 else None
+        weighted = next(self.inference.averager.point_sets())
+        return (weighted.points[self._rows], weighted.weights) if weighted.replicates == 1 else None
 
     def target(self) -> tuple[Target, list[str]]:
         """A density over at least the parameters in use, with a name for each of its axes."""

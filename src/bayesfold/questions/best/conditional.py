@@ -61,13 +61,13 @@ def contest(
         for turn, whole in enumerate(
             rungs if groups.axis.discrete else with_levels(rungs, 1, groups)
         ):
-            cloud = whole if heavy else pruned(whole, SPARE * tolerance)
-            if not turn or len(cloud.weights) * len(counts) <= MOST_CELLS:
-                values, chances = _given(groups, cloud, lowest, losers, heavy)
-                shared = dict(zip(groups.shared, cloud.points, strict=False))
+            weighted = whole if heavy else pruned(whole, SPARE * tolerance)
+            if not turn or len(weighted.weights) * len(counts) <= MOST_CELLS:
+                values, chances = _given(groups, weighted, lowest, losers, heavy)
+                shared = dict(zip(groups.shared, weighted.points, strict=False))
                 [values] = value(shared | {groups.parameter.name: values})
                 yield Outcomes(
-                    cloud, values[0], chances, (values[0] - values[1:]) * (1 - 2 * lowest)
+                    weighted, values[0], chances, (values[0] - values[1:]) * (1 - 2 * lowest)
                 )
 
     if worth is not None:
@@ -79,14 +79,14 @@ def contest(
 
 
 def _given(
-    groups: Conditionals, cloud: WeightedPoints, lowest: bool, losers: Ints, heavy: bool
+    groups: Conditionals, weighted: WeightedPoints, lowest: bool, losers: Ints, heavy: bool
 ) -> tuple[Floats, Floats]:
     """At each point: the best value and then the `losers`' own, and each kind's chance to be best.
 
     The values are quantiles at one level, so in a loss one's own tail cancels, however `heavy`.
     """
-    kinds, size = np.arange(groups.kinds.unseen), len(cloud.weights)
-    points, position = runs(cloud.points[: len(groups.shared)])
+    kinds, size = np.arange(groups.kinds.unseen), len(weighted.weights)
+    points, position = runs(weighted.points[: len(groups.shared)])
     table, own = np.zeros((1 + len(kinds), size)), np.empty((len(losers), size))
     step = max(1, min(groups.tile, CELLS * points.shape[1] // size) // len(kinds))
     for start in range(0, points.shape[1], step):
@@ -98,7 +98,7 @@ def _given(
         if groups.axis.discrete:
             table[lines, some], own[:, some] = field.summed(), law.mean()[members[losers]]
         else:
-            levels, asked = cloud.points[-1, some], members[losers]
+            levels, asked = weighted.points[-1, some], members[losers]
             found = law.quantile(asked.ravel(), np.tile(levels, len(losers)))
             table[lines, some], own[:, some] = field.at(levels), found.reshape(asked.shape)
     return np.vstack([table[0], own]), table[1:]

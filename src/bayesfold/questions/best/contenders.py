@@ -1,4 +1,4 @@
-"""From independent quantities' means and quantiles to a race among those that have a chance."""
+"""From independent quantities' means and quantiles to a comparison of those that have a chance."""
 
 from collections.abc import Callable, Iterable
 from functools import cache, partial
@@ -7,7 +7,7 @@ import numpy as np
 
 from bayesfold.arrays import Floats, Ints
 from bayesfold.laws.axes import Axis
-from bayesfold.questions.best.independent import MEDIANS, Race, Runners
+from bayesfold.questions.best.independent import MEDIANS, Maximum, Runners
 from bayesfold.questions.best.points import endless
 from bayesfold.threads import quietly
 
@@ -40,7 +40,7 @@ def compare(
     kept = cache(lambda: list(entered())) if len(contenders) <= KEPT_GROUPS else entered
     middle, width = median.max(), (median - quartile)[contenders].max()
     marks = sign * np.array([middle, middle - width, low[leader], floor, high.max()])
-    chances, loss = Race(kept, axis, sign, leader).run(len(mean), marks)
+    chances, loss = Maximum(kept, axis, sign, leader).run(len(mean), marks)
     return chances, losses(mean, leader, loss)
 
 

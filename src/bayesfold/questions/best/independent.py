@@ -41,7 +41,7 @@ class Runners:
 
 
 @dataclass(frozen=True)
-class Race:
+class Maximum:
     """`field` yields all the runners, each time it is called. With `sign` -1 the lowest wins.
 
     The `leader` is the place of the runner with the best mean. Along the course, t is `sign`

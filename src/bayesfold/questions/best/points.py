@@ -22,7 +22,7 @@ MOST_CELLS = 30_000_000  # past the first, no points are tried that make more wi
 class Outcomes:
     """Given each of n points: the `best` value, and (any, n) `chances` and `losses`."""
 
-    cloud: WeightedPoints
+    weighted: WeightedPoints
     best: Floats
     chances: Floats
     losses: Floats
@@ -38,9 +38,9 @@ def averaged(
     """
     least = np.nan
     for each in attempts:
-        cloud = each.cloud
-        (chances, errors), (losses, misses) = map(cloud.average, (each.chances, each.losses))
-        ends = np.quantile(each.best, [0.05, 0.95], weights=cloud.weights, method="inverted_cdf")
+        weighted = each.weighted
+        (chances, errors), (losses, misses) = map(weighted.average, (each.chances, each.losses))
+        ends = np.quantile(each.best, [0.05, 0.95], weights=weighted.weights, method="inverted_cdf")
         unit = sds[np.isfinite(sds)].max(initial=np.ptp(ends) / 3.29)
         errors = np.append(errors, misses / unit if finite and unit else 0)
         if not (error := np.nan_to_num(errors.max(), nan=np.inf)) >= least:
@@ -68,13 +68,15 @@ def best_among(
     program, sign = Program(*quantities), -1 if lowest else 1
 
     def attempts() -> Iterator[Outcomes]:
-        samples = (cloud for cloud in averager.point_sets() if not cloud.smooth_only)
-        for turn, cloud in enumerate(samples):
-            if turn and len(cloud.weights) * len(quantities) > MOST_CELLS:
+        samples = (weighted for weighted in averager.point_sets() if not weighted.smooth_only)
+        for turn, weighted in enumerate(samples):
+            if turn and len(weighted.weights) * len(quantities) > MOST_CELLS:
                 return
-            values = sign * np.array(program(averager.values(cloud)))
+            values = sign * np.array(program(averager.values(weighted)))
             wins = values == (best := values.max(axis=0))
-            yield Outcomes(cloud, best, wins / wins.sum(axis=0), np.where(wins, 0, best - values))
+            yield Outcomes(
+                weighted, best, wins / wins.sum(axis=0), np.where(wins, 0, best - values)
+            )
 
     never = endless(sign * means)
     chances, losses = averaged(attempts(), np.empty(0), not never.any(), averager.tolerance)

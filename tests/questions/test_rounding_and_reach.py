@@ -1,4 +1,4 @@
-"""Questions that rounding, or a cloud's limited reach, could answer wrongly without a word."""
+"""Questions that rounding, or a point set's limited reach, could answer wrongly without a word."""
 
 import numpy as np
 import pytest
@@ -79,7 +79,7 @@ def test_large_whole_numbers_do_not_tie():
 
 
 @pytest.mark.parametrize("rows", [4, 8])
-def test_predictive_tails_beyond_every_point_of_a_cloud(rows):
+def test_predictive_tails_beyond_every_point(rows):
     y = np.array([28, 26, 33, 24, 34, 27, 16, 40.0])[:rows]
     belief = bf.Belief("mu ~ Flat(); ls ~ Flat()", "y ~ Normal(mu, exp(ls))").update(y)
     exact = stats.t(rows - 1, y.mean(), y.std(ddof=1) * np.sqrt(1 + 1 / rows))
