@@ -2,6 +2,7 @@
 
 import datetime
 import gzip
+import io
 import itertools
 import shutil
 
@@ -124,6 +125,14 @@ def test_fresh_rows_that_look_alike_are_taken(put, make):
     assert belief.rows == sum(sizes)
 
 
+def test_one_row_in_another_format_is_old_only_if_something_marks_it(put):
+    plain, lines = {"arm": ["A"], "y": [3]}, pl.DataFrame.write_ndjson
+    assert MEAN.update(put(plain)).update(put(plain, lines)).rows == 2
+    for marked in ({"day": dates(1), "y": [3]}, {"y": [3.14159]}):
+        with pytest.raises(bf.DataError, match="already been taken in"):
+            MEAN.update(put(marked)).update(put(marked, lines))
+
+
 def test_small_daily_counts_are_taken(put):
     belief, rng = bf.Belief("p ~ Beta(1, 1)", "k ~ Binomial(n, p)").by("arm"), RNG(0)
     for _ in range(30):
@@ -216,6 +225,14 @@ def test_every_kind_of_belief_keeps_the_record(put, start):
     after = belief.update(put(shuffled(sales()), new_rows=True))
     assert after.summary()[:, 2].to_list() == pytest.approx(start.update(sales()).summary()[:, 2])
     assert (after.rows, after.update(put(sales(), again=True)).rows) == (12, 24)
+
+
+def test_standard_input_is_recorded_too(monkeypatch):
+    belief = MEAN
+    for table in (sales()[:8], shuffled(sales())):
+        monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(table.write_csv().encode())))
+        belief = belief.update(bf.read("-", new_rows=True))
+    assert_holds(belief, sales())
 
 
 def test_steps_keep_the_record(put):

@@ -119,7 +119,7 @@ class Comparison:
             misses = max(misses, min(size, len(old.outcomes)) - shared)
         mostly = bits(1 - EDITED, chance, misses)
         named = len(contexts) == len(old.contexts) and len(self._contexts.keys) == size
-        same = shared == old.size == self.trace.size and contexts.any()
+        same = shared == old.size == self.trace.size > 1 and contexts.any()
         if named and (
             same or (dated and mostly >= 0) or ((moved or self.reading.keyed) and not misses)
         ):

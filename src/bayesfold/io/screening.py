@@ -48,7 +48,9 @@ def refuse_overlap(file: DataFile, reading: Reading, known: Known) -> None:
         if old.trace is None or not len(old.trace.outcomes):
             continue
         overlap = new.against(old.trace)
-        if overlap.strength >= sure or _begins(reading.trace, old.trace):
+        # One plain row, written another way and in another file, may as well be a new one.
+        telling = old.trace.size > 1 or not alias(file, old)
+        if overlap.strength >= sure or (telling and _begins(reading.trace, old.trace)):
             whole = overlap.shared == reading.trace.size
             problem = (
                 f"{file.name} has already been taken in{alias(file, old)}, and"
@@ -128,7 +130,7 @@ def unseen_rows(file: DataFile, reading: Reading, known: Known) -> tuple[Flags |
         old, suspects = held[n], list(found)
         if known[n].partly:
             raise untold(file, "has rows that were taken in by steps that did not reach the end")
-        if old.complete and reading.trace.complete:
+        if old.complete and reading.trace.complete and stretch is None:
             ours, theirs = _paired(file, rest, known[n], old, found[n], n in grown, margin)
         elif first and (stretch := _at_an_end(reading.trace, old)):
             ours, theirs = _sampled_in(stretch, reading), np.ones(len(old.outcomes), bool)

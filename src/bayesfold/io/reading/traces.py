@@ -229,11 +229,11 @@ def _types(cells: list[pl.Series]) -> list[tuple[str, pl.DataType]]:
 
 
 def _variety(column: HashedColumn) -> float:
-    """How many values with as few decimals fit in twice the interquartile range."""
+    """How many values with as few decimals fit in twice the interquartile range, or else in 1."""
     values = column.numbers[np.isfinite(column.numbers)][:END_ROWS].clip(-1e15, 1e15)
     distinct = len(np.unique(column.hashes[:END_ROWS]))
     if not len(values):
         return distinct
     decimals = next((n for n in range(9) if (values.round(n) == values).all()), 9)
     low, high = np.quantile(values, [0.25, 0.75])
-    return max(float(2 * (high - low) * 10**decimals), distinct)
+    return max(float((2 * (high - low) if len(values) > 1 else 1) * 10**decimals), distinct)
