@@ -109,7 +109,7 @@ class Comparison:
         chance = np.maximum(np.bincount(group, rates), repeated).clip(usual, 1)
 
         def bits(copied: float, chance: Floats, misses: float) -> float:
-            gain = found @ np.log2(copied / chance + 1 - copied)
+            gain = found @ np.log2(1 + copied * (1 / chance - 1))
             return float(gain + misses * math.log2(1 - copied))
 
         misses = others.sum()
@@ -117,17 +117,17 @@ class Comparison:
         moved = spans[0] is not None and spans[1] is not None and spans[0][0] != spans[1][0]
         if all(spans) and not moved and not dated:  # rows numbered afresh: any that differs counts
             misses = max(misses, min(size, len(old.outcomes)) - shared)
-        mostly = bits(1 - EDITED, chance, misses)
+        agree = dated and bits(1 - EDITED, chance, misses) >= 0
         named = len(contexts) == len(old.contexts) and len(self._contexts.keys) == size
         same = shared == old.size == self.trace.size > 1 and contexts.any()
-        if named and (
-            same or (dated and mostly >= 0) or ((moved or self.reading.keyed) and not misses)
-        ):
+        if named and (same or agree or ((moved or self.reading.keyed) and not misses)):
             return math.inf
         share = min(found.sum() / (found.sum() + misses), 1 - EDITED)
-        # Where each row is a shop or an hour of its own, that may settle half an outcome's digits.
-        cautious = (DEPENDENCE * chance).clip(max=1) ** (0.5 if named else 1)
-        return max(mostly, bits(share, cautious, misses))
+        # A context with one row, such as a shop or an hour, may settle half an outcome's digits.
+        power = np.where((np.bincount(group, twins) == 1) & (contexts != 0), 0.5, 1)
+        cautious = (DEPENDENCE * chance).clip(max=1)
+        likely = np.maximum(chance, chance**power / 2)  # a yes or no keeps its one bit
+        return max(bits(1 - EDITED, likely, misses), bits(share, cautious**power, misses))
 
     def _counted_bits(self, old: Trace, theirs: Ints, ours: Ints) -> float:
         """Is it surprising that one file has each of the other's rows, and at least as often?"""
