@@ -56,3 +56,33 @@ def test_a_change_at_any_moment(text, prior):
     assert belief["b"].mean() == pytest.approx(mean, abs=1e-4 * belief["b"].std())
     rises = stats.beta.cdf(rates[0] / rates.sum(axis=0), *shapes)
     assert belief.prob("b > a") == pytest.approx(weights @ rises, abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("text", "test", "edges"),
+    [
+        ("DiscreteUniform(1, 80)", "t <= c", np.arange(0.5, 81)),
+        ("DiscreteUniform(1, 80)", "c > t", np.arange(0.5, 81)),
+        ("Uniform(0, 81)", "t < c", np.arange(82.0)),
+    ],
+)
+def test_a_change_among_rows_that_must_be_visited(text, test, edges):
+    t = np.arange(1, 81)
+    y = np.random.default_rng(2).logistic(3.0 * (t > 30))
+    belief = bf.Belief(
+        f"a ~ Normal(0, 3); c ~ {text}; b ~ Normal(0, 3)", f"y ~ Logistic(where({test}, a, b), 1)"
+    ).update({"t": t, "y": y})
+    x, c = np.arange(-12, 15, 0.02), (edges[1:] + edges[:-1]) / 2
+    before, rows = eval(test, {"t": t, "c": c[:, None]}) * 1.0, stats.logistic.logpdf(y[:, None], x)
+    a, b = (
+        side @ rows + stats.norm.logpdf(x, 0, 3) + np.log(0.02) for side in (before, 1 - before)
+    )
+    logs = special.logsumexp(a, axis=1) + special.logsumexp(b, axis=1) - np.log(len(c))
+    weights, means = special.softmax(logs), special.softmax(b, axis=1) @ x
+    assert belief.inference.posterior.rest.dimensions == 2
+    assert belief.log_evidence == pytest.approx(special.logsumexp(logs), abs=1e-4)
+    assert belief["c"].cdf(edges[1:]) == pytest.approx(weights.cumsum(), abs=1e-5)
+    assert belief["c"].mean() == pytest.approx(weights @ c, abs=1e-4 * belief["c"].std())
+    assert belief["b"].mean() == pytest.approx(weights @ means, abs=1e-4 * belief["b"].std())
+    product = belief["b * c"]
+    assert product.mean() == pytest.approx(weights @ (means * c), abs=1e-3 * product.std())

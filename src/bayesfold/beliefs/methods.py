@@ -13,7 +13,9 @@ from bayesfold.integrate.posterior import Posterior
 from bayesfold.integrate.problem import MAX_AXES, Exhausted, Target, Work
 from bayesfold.integrate.quadrature.solve import Quadrature
 from bayesfold.integrate.sampling.solve import MAX_PARAMETERS, sample
+from bayesfold.integrate.targets.change_point import summed_out
 from bayesfold.integrate.targets.target import ModelTarget
+from bayesfold.integrate.with_change import WithChange
 from bayesfold.model.builder import MAX_CELLS
 from bayesfold.model.model import Model
 from bayesfold.questions.averages import WORST_ERROR
@@ -77,6 +79,10 @@ def too_rough(
     )
 
 
+def _allowance(target: Target) -> float:
+    return max(QUADRATURE_COST, QUADRATURE_POINTS * target.cost)
+
+
 def integrate_target(
     target: Target,
     tol: float | None,
@@ -91,11 +97,17 @@ def integrate_target(
     most = LISTED_CELLS if len(axes) == 1 and axes[0].values is None else MAX_CELLS
     if isinstance(target, ModelTarget) and cell_count(axes) <= most:
         return Enumerated(target, Work(report=report))
+    tolerance = min(goal, tol or goal)
+    if len(axes) <= MAX_AXES + 1 and (smooth := summed_out(target)):
+        with suppress(Exhausted):  # as when the rows leave it open whether anything changed
+            rest = Quadrature(smooth, tolerance, Work(_allowance(smooth) / 2, report))
+            if not rest.failures:
+                return WithChange(smooth, rest, tolerance)
     if len(axes) <= MAX_AXES:
-        allowed = max(QUADRATURE_COST, QUADRATURE_POINTS * target.cost)
+        allowed = _allowance(target)
         stepped = any(target.steps(n) is not None for n in range(len(axes)))
         if len(axes) <= 2 or stepped or (tol and tol < TARGETS["sampling"]):
-            allowed *= PATIENCE * max(goal / (tol or goal), 1) ** 0.25
+            allowed *= PATIENCE * (goal / tolerance) ** 0.25
         with suppress(Exhausted):
-            return Quadrature(target, min(goal, tol or goal), Work(allowed, report))
+            return Quadrature(target, tolerance, Work(allowed, report))
     return sample(target, tol, Work(report=report))

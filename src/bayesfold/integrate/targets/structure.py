@@ -9,7 +9,7 @@ from functools import cached_property
 
 from bayesfold.integrate.problem import Shape
 from bayesfold.model.distributions import Distribution, Plain
-from bayesfold.model.expression import Expr, parameter, walk
+from bayesfold.model.expression import Expr, column, parameter, substitute, summands, walk
 from bayesfold.model.from_scipy import FromScipy
 from bayesfold.model.model import Model, is_opaque
 from bayesfold.model.modifiers import Mixture
@@ -109,6 +109,13 @@ class Structure:
                             linear = not any(bends([centre], centre.parameters).values())
                             found[centre] = Curve(seen - centre, arguments[-1], linear)
         return list(found.values())
+
+    def only_in(self, tests: list[Expr], name: str) -> bool:
+        """Whether a parameter enters nothing but these tests and a smooth prior of its own."""
+        others = [substitute(self.row_density, dict.fromkeys(tests, column("#test")))]
+        others += [each for each in summands(self.log_prior) if len(each.parameters) > 1]
+        others += switches_of([self.log_prior], self.model.prior.ranges) + self.walls + self.marks
+        return not any(name in each.parameters for each in others)
 
     def shape(self, names: set[str]) -> Shape:
         def involves(expressions: list[Expr]) -> bool:

@@ -17,7 +17,7 @@ from bayesfold.integrate.differences import Quadratic
 from bayesfold.integrate.problem import Breaks, Shape, Target
 from bayesfold.integrate.targets.breaks import SMOOTH_PERIODS, BreakFinder, SeenRows
 from bayesfold.integrate.targets.starts import data_starts, interleaved, prior_starts, seen_values
-from bayesfold.integrate.targets.structure import Curve, Structure, switches_of
+from bayesfold.integrate.targets.structure import Curve, Structure
 from bayesfold.integrate.targets.subsets import subset_starts
 from bayesfold.laws.axes import Axis
 from bayesfold.laws.known import axis_for
@@ -25,7 +25,6 @@ from bayesfold.model.expression import (
     MINUS_INFINITY,
     ONE,
     Expr,
-    column,
     every,
     parameter,
     substitute,
@@ -300,11 +299,7 @@ class ModelTarget(Target):
             own = {node: t.row for node, t in tests.items() if t.point is parameter(axis.name)}
             if not own or axis.discrete or not (rows := all_rows(self.summary)):
                 continue
-            others = [substitute(self.structure.row_density, dict.fromkeys(own, column("#test")))]
-            others += [each for each in summands(self.log_prior) if len(each.parameters) > 1]
-            others += [*self.structure.walls, *self.structure.marks]
-            others += switches_of([self.log_prior], self.model.prior.ranges)
-            if not any(axis.name in each.parameters for each in others):
+            if self.structure.only_in(list(own), axis.name):
                 columns = dict(zip(self.plan.kept_columns, rows.values, strict=True))
                 u = np.unique(axis.coordinate(np.hstack(Program(*own.values())(columns))))
                 found[n] = u[(u > axis.reach[0]) & (u < axis.reach[1])]
