@@ -72,6 +72,11 @@ class Target(ABC):
         return Shape.ANY
 
     @property
+    def continuous(self) -> bool:
+        """Whether it is differentiable, with no jump, wall or discrete axis. It may have kinks."""
+        return False
+
+    @property
     def simple(self) -> bool:
         """Whether one mode is to be expected, if not proved."""
         return self.shape(tuple(range(len(self.axes)))) >= Shape.LINEAR
@@ -214,7 +219,9 @@ class View:
         coordinates = self._coordinates(points[..., None])
         found = self.target.quadratic(self.members, coordinates, self.free, factors)
         if found is not None:
-            self.work.charge(len(self), (GRADIENT_COST + factors.shape[2]) * self.target.cost)
+            size = factors.shape[2]
+            each = (GRADIENT_COST + size) * self.target.cost + size**3
+            self.work.charge(len(self), each, size * CALL_COST / 8)
             return found
         tame = self.clip if self.target.delicate else np.asarray  # no infinite arguments
         return differenced(lambda stencil: self(tame(stencil)), points, factors, values)

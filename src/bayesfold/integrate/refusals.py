@@ -1,5 +1,14 @@
 """The reasons for refusing a posterior, in the words that every method uses."""
 
+from collections.abc import Sequence
+
+MOST_NAMES = 8
+
+
+def some_names(names: Sequence[str]) -> str:
+    more = f" and {len(names) - MOST_NAMES} more" if len(names) > MOST_NAMES else ""
+    return ", ".join(names[:MOST_NAMES]) + more
+
 
 def improper(cause: str) -> str:
     return (

@@ -43,7 +43,7 @@ def jacobian(expressions: Sequence[Expr], leaves: Sequence[Expr]) -> list[Sparse
 
 
 def _differentiated(node: Expr, visit: Callable[[Expr], Sparse]) -> Sparse:
-    if node.op in _STEPS:
+    if node.op in STEPS:
         return {}
     if node.op in _CHOICES:
         test = _CHOICES[node.op](*node.args)
@@ -105,7 +105,7 @@ def _normal_density(x: Expr) -> Expr:
     return exp(-0.5 * square(x)) / math.sqrt(2 * math.pi)
 
 
-_STEPS = frozenset(["floor", "and", "or", "not", *COMPARISONS])
+STEPS = frozenset(["floor", "and", "or", "not", *COMPARISONS])
 _STEEP = frozenset(["pow", "sqrt", "log", "logabs", "log1p", "log1m", "log1mexp", "logit"])
 _CHOICES: dict[str, Callable[..., Expr]] = {  # whether the first of the last two arguments is taken
     "where": lambda test, a, b: test,

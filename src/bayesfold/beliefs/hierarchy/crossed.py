@@ -19,7 +19,7 @@ from bayesfold.errors import DataError, InferenceError
 from bayesfold.integrate.modes.search import locate
 from bayesfold.integrate.posterior import Posterior
 from bayesfold.integrate.problem import CALL_POINTS, MAX_AXES, View, Work
-from bayesfold.integrate.sampling.solve import HEADROOM, MAX_PARAMETERS
+from bayesfold.integrate.sampling.solve import HEADROOM, MAX_BLACK_BOX
 from bayesfold.integrate.targets.target import ModelTarget
 from bayesfold.laws.law import Law
 from bayesfold.model.distributions import Distribution
@@ -46,11 +46,11 @@ class Crossed(Hierarchy):
 
     def __init__(self, model: Model, plan: Plan, summary: Summary, tol: float | None) -> None:
         super().__init__(model, plan, summary, tol)
-        if len(self.names) > MAX_PARAMETERS:
+        if len(self.names) > MAX_BLACK_BOX:
             titles = " and ".join(each.title for each in self.indexed.values())
             raise InferenceError(
                 f"{titles} make {len(self.names):,} parameters with the shared ones, and with "
-                f"several indexed parameters the limit is {MAX_PARAMETERS}. Keep one of them, "
+                f"several indexed parameters the limit is {MAX_BLACK_BOX}. Keep one of them, "
                 "which may have any number of labels, or merge labels."
             )
         scalars = [

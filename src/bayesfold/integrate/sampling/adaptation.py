@@ -2,138 +2,160 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property, partial
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
-from bayesfold.arrays import Floats
-from bayesfold.integrate.problem import View
-from bayesfold.integrate.sampling import shaping
-from bayesfold.integrate.sampling.importance import Weighted, effective_size, tempering_power, weigh
+from bayesfold.arrays import Flags, Floats
+from bayesfold.integrate.finite import log_sum
+from bayesfold.integrate.problem import GRADIENT_COST, View
+from bayesfold.integrate.sampling.importance import (
+    Weighted,
+    effective_size,
+    log_weights_at,
+    natural,
+    tempering_power,
+    weigh,
+)
+from bayesfold.integrate.sampling.mixtures import Sample
 from bayesfold.integrate.sampling.proposal import Proposal
-from bayesfold.integrate.sampling.warping import bent, warped
+from bayesfold.integrate.sampling.schemes import MOMENT_POINTS, QUANTILE_POINTS, Scheme
+from bayesfold.integrate.sampling.stein import suits_stein
+from bayesfold.integrate.sampling.tempering import temper
 
-# Independent draws for an error of 1 sd: (5 standard errors of a mean, of a 5% quantile) squared.
-MOMENT_POINTS, QUANTILE_POINTS = 25.0, 110.0
-FIRST_POINTS, SECOND_POINTS, MOST_POINTS = 128, 512, 32_768  # in one trial
-CLOSE = 0.7  # with less mismatch, the bells need only a polish
-POOR = 5.0  # with more, the mismatch itself is badly measured
-ARRIVED = 0.7  # bells whose weights must be flattened to a lower power are still on their way
-GAIN = 0.2  # in log price: a round with less is idle
+FIRST_POINTS, FITTING_POINTS, MOST_POINTS = 128, 1_024, 32_768  # in one trial
+MEASURABLE = 0.03  # the effective share of the points, below which their variance is a guess
+UNEVEN = 3.0  # a mean weight, at points of the posterior, that shows neglected mass
 PAYBACK = 16  # go on while the final run would take this many times the points of a trial
-TRIAL_OVERHEAD = 256  # points that cost as much as the rest of a small trial
-PATIENCE = 3  # rounds at full size without a gain
-SHAPING_POINTS = 4_096  # with fewer, bells are only moved
-MOVING_COST, WARPING_COST = 10.0, 100.0  # nanoseconds for each bell, point and coordinate
+GAIN, PATIENCE = 0.15, 2  # a round that takes less off the log price is idle; how many may be
+FAR_SQUARE = 6.0  # in variances: past this, a point matters more to an sd than to a quantile
+STAGES = 8  # of tempering, between two fits
+EM_STEPS, MAX_COMPONENTS = 6, 48
 
 
 @dataclass(frozen=True)
 class Trial:
-    """A proposal, how its bells were last fitted, and some points that put it to the test."""
+    """A proposal, and some points that put it to the test. `wild` axes have no variance."""
 
+    view: View
     proposal: Proposal
-    fit: shaping.Fitter
     drawn: Weighted
+    wild: Flags | bool = False
 
-    @cached_property
-    def _capped(self) -> Floats:
-        """The log weights, without the few largest, which would drag a bell their own way."""
-        logs = self.drawn.log_weights
-        rank = 1 + int(np.isfinite(logs).sum() ** 0.5 / 4)
-        return np.asarray(np.minimum(logs - np.partition(logs, -rank)[-rank], 0))
+    def of(self, proposal: Proposal, count: int, rng: np.random.Generator) -> Trial:
+        """The trial of another proposal for the same target."""
+        return replace(tried(self.view, proposal, rng, count), wild=self.wild)
 
     @cached_property
     def power(self) -> float:
-        possible = np.isfinite(self._capped).sum()
-        return tempering_power(self._capped, min(0.3 * possible, 8 * possible**0.5))
+        """Below 1 if the weights must be flattened before enough of them count."""
+        logs = self.drawn.log_weights
+        enough = max(MEASURABLE * len(logs), np.sqrt(len(logs)))
+        return tempering_power(logs, enough) if np.isfinite(logs).sum() > enough else 0.0
 
     @cached_property
-    def softened(self) -> Floats:
-        """The weights, flattened until enough of them count to fit a bell."""
-        return np.asarray(np.exp(self.power * self._capped))
+    def squares(self) -> Floats:
+        """(axes, n): each natural value's squared distance from the mean, in variances."""
+        values, weights = natural(self.view, self.drawn.points), self.drawn.weights
+        squares = np.minimum((values - (values @ weights)[:, None]) ** 2, 1e150)
+        squares = np.nan_to_num(squares / (squares @ weights)[:, None])
+        return np.where(np.reshape(self.wild, (-1, 1)), 1.0, squares)
+
+    @cached_property
+    def _stein_gain(self) -> float:
+        """The variance with Stein's control variates, over that without."""
+        drawn = self.drawn
+        if drawn.residuals is None or self.power < 1:
+            return np.inf
+        worst = len(drawn.weights) * (drawn.residuals**2 @ drawn.weights**2).max()
+        return float(max(worst / drawn.weight_variance, MOMENT_POINTS / QUANTILE_POINTS) / 2)
+
+    def scheme(self, proposal: Proposal) -> Scheme:
+        """Weighting alone, from the trial's proposal or one with a few faint components more."""
+        view, variance = self.view, float(np.exp(min(self.log_variance, 200)))
+        plain = Scheme(view, proposal, variance, view.target.cost + proposal.cost)
+        if not suits_stein(view, proposal):
+            return plain
+        cost = GRADIENT_COST * view.target.cost + 2 * proposal.cost
+        stein = Scheme(view, proposal, variance * self._stein_gain, cost, stein=True)
+        return min(plain, stein, key=lambda each: each.price)
+
+    @cached_property
+    def log_variance(self) -> float:
+        """Of a figure from weighting, relative to that from as many draws of the target."""
+        if self.power < 1:
+            return float(np.log(2 / MEASURABLE) / np.float64(self.power))
+        gaps = np.minimum(self.drawn.weights, np.abs(self.drawn.gaps))
+        of_sds = len(gaps) * ((gaps * (self.squares - 1) / 2) ** 2).sum(axis=1).max()
+        of_quantiles = 2 * self.drawn.weight_variance
+        return float(np.log(max(of_quantiles, of_sds * MOMENT_POINTS / QUANTILE_POINTS)))
 
     @property
-    def variance(self) -> float:
-        """Of an estimate, relative to that from as many independent draws of the target."""
-        return 2 * self.drawn.weight_variance + (0.0 if self.proposal.normal else 0.6)
+    def log_price(self) -> float:
+        """Of the time that weighting would take, up to a constant."""
+        return float(np.log(self.scheme(self.proposal).price) + max(self.log_variance - 200, 0))
 
-    def log_price(self, view: View) -> float:
-        """Of the time that the final run would take, up to a constant."""
-        if self.drawn.empty:
-            return np.inf
-        log_variance = np.log(self.variance)
-        if self.drawn.weight_variance > POOR:
-            # A few weights carry all, so judge by the rest, as if they were log-Normal.
-            loss = np.log(len(self.softened) / effective_size(self.softened))
-            log_variance = max(np.log(2) + loss / self.power, (log_variance + loss) / 2)
-        return float(log_variance + np.log(view.target.cost + self.proposal.cost))
+    def covers(self, points: Floats) -> bool:
+        """Whether these (axes, n) points from elsewhere would not outweigh its own."""
+        mean = log_sum(self.drawn.log_weights) - np.log(len(self.drawn.log_weights))
+        weights = (
+            np.exp(log_weights_at(self.view, self.proposal, points) - mean)
+            if points.size
+            else np.zeros(1)
+        )
+        return bool(weights.mean() < UNEVEN)
 
-
-def tried(
-    view: View,
-    proposal: Proposal,
-    rng: np.random.Generator,
-    count: int | None = None,
-    fit: shaping.Fitter = shaping.moved,
-) -> Trial:
-    """On `count` points, or by default on a few for each bell."""
-    count = count or min(FIRST_POINTS * len(proposal.bells), MOST_POINTS)
-    return Trial(proposal, fit, weigh(view, proposal, rng.random((len(view.axes) + 1, count))))
+    def suffices(self, aim: float, count: int = FITTING_POINTS) -> bool:
+        """Whether an error of `aim` is too cheap to repay another trial of `count` points."""
+        needed = QUANTILE_POINTS * self.scheme(self.proposal).variance / aim**2
+        return self.power == 1 and needed < PAYBACK * count
 
 
-def adapt(view: View, first: Trial, aim: float, allowed: float, rng: np.random.Generator) -> Trial:
-    """The best proposal found for an error of `aim`, in about `allowed` nanoseconds."""
-    deadline, count = view.work.spent + allowed, len(first.drawn.controls)
-    best, latest, idle = first, first, 0
-    leapt = count == MOST_POINTS
-    while not latest.drawn.empty and view.work.spent < deadline:
-        # Just after a leap, the bells have been fitted to points that missed much of the mass.
-        if (
-            QUANTILE_POINTS * best.variance / aim**2 < PAYBACK * (count + TRIAL_OVERHEAD)
-            and not leapt
-        ):
+def tried(view: View, proposal: Proposal, rng: np.random.Generator, count: int = 0) -> Trial:
+    """On `count` points, or by default on a few for each component and each axis."""
+    size = proposal.dimensions
+    count = count or min(max(FIRST_POINTS * len(proposal), 2 * size), MOST_POINTS)
+    drawn = weigh(view, proposal, rng.random((size + 1, count)), suits_stein(view, proposal))
+    return Trial(view, proposal, drawn)
+
+
+def adapt(first: Trial, aim: float, allowed: float, rng: np.random.Generator) -> Trial:
+    """Fit ever finer mixtures to ever larger trials, for about `allowed` nanoseconds at most."""
+    view, trial, idle = first.view, first, 0
+    deadline = view.work.spent + allowed
+    count = max(len(first.drawn.controls), 8 * first.proposal.dimensions**2, FITTING_POINTS)
+    while count <= MOST_POINTS and idle < PATIENCE and view.work.spent < deadline:
+        if trial.suffices(aim, count):
             break
-        # While the bells are still on their way to the mass, many small steps are best.
-        travelling = latest.power < ARRIVED and count >= SHAPING_POINTS and not idle
-        larger = count < MOST_POINTS and not travelling
-        count = int(np.clip(count * (1 + larger), SECOND_POINTS, MOST_POINTS))
-        options = [tried(view, each, rng, count, fit) for each, fit in _options(view, latest, idle)]
-        latest = min(options, key=lambda trial: trial.log_price(view))
-        gain = best.log_price(view) - latest.log_price(view)
-        idle, leapt = 0 if gain > GAIN else idle + 1, best.drawn.weight_variance > POOR
-        # A small trial misses the rare large weights, so it cannot outrank a larger one.
-        if larger or gain > 0:
-            best = latest
-        if idle >= PATIENCE and not larger:
+        if len(trial.drawn.controls) < count:
+            trial = trial.of(trial.proposal, count, rng)
+        if (found := _fitted_to(trial, count, rng)) is None:
             break
-    return best
+        sample, arrived = found
+        fitted = sample.refitted(trial.proposal, 1)
+        if arrived and 1 < len(finer := sample.split(fitted)) <= MAX_COMPONENTS:
+            fitted = sample.refitted(finer, EM_STEPS)
+        view.work.charge(0, 0, EM_STEPS * len(sample.weights) * fitted.cost)
+        count = min(2 * count, MOST_POINTS) if arrived else count
+        latest = trial.of(fitted, count, rng)
+        gain = trial.log_price - latest.log_price
+        idle += arrived and gain < GAIN and (count == MOST_POINTS or len(fitted) == 1)
+        # The newer fit is kept even if it looks worse: a trial looks best when it misses most.
+        trial = latest
+    return trial
 
 
-def _options(view: View, trial: Trial, idle: int) -> Iterator[tuple[Proposal, shaping.Fitter]]:
-    """What worked last; and once that stops gaining, the other shapes and more bells."""
-    proposal, points, weights = trial.proposal, trial.drawn.points, trial.softened
-    cells = len(proposal.bells) * points.size
-    close = proposal.normal and trial.drawn.weight_variance < CLOSE
-    fits = [trial.fit]
-    few = len(weights) < (MOST_POINTS if trial.power < ARRIVED else SHAPING_POINTS)
-    if not few and (idle or (close and len(weights) >= SHAPING_POINTS * len(proposal.bells))):
-        fits = [shaping.moved, warped, bent] if proposal.normal else [warped, bent]
-    for fit in fits:
-        view.work.charge(0, 0, cells * (MOVING_COST if fit is shaping.moved else WARPING_COST))
-        if close and fit is shaping.moved:
-            yield shaping.polished(proposal, trial.drawn), fit
-        elif fit is shaping.moved:
-            bold = partial(shaping.stretched, power=trial.power)
-            yield shaping.refitted(proposal, points, weights, fit=bold), fit
-        else:
-            yield shaping.refitted(proposal, points, weights, fit=fit), fit
-    if idle > 1 and not few:
-        view.work.charge(0, 0, cells * (10 * MOVING_COST + WARPING_COST))
-        finer = shaping.split(proposal, points, weights)
-        if len(finer.bells) > len(proposal.bells):
-            finer = shaping.refitted(finer, points, weights, 4)
-            yield finer, shaping.moved
-            if trial.fit is not shaping.moved:
-                yield shaping.refitted(finer, points, weights, fit=trial.fit), trial.fit
+def _fitted_to(trial: Trial, count: int, rng: np.random.Generator) -> tuple[Sample, bool] | None:
+    """Points to fit, and whether they stand for the target or only lie nearer to it."""
+    if trial.power == 1:
+        # Far points make the sds, so they are worth more than their weight. The few that are worth
+        # most would drag a component their own way.
+        weights = trial.drawn.weights
+        worth = weights * np.maximum(trial.squares.max(axis=0) / FAR_SQUARE, 1)
+        most = worth.sum() / (8 * effective_size(weights) ** 0.5)
+        return Sample(trial.drawn.points, weights, np.minimum(worth, most)), True
+    if (tempered := temper(trial.view, trial.proposal, count // 8 * 2, STAGES, rng)) is None:
+        return None
+    points = np.hstack([(tempered := tempered.moved(rng)).points for _ in range(4)])
+    return Sample(points, np.ones(points.shape[1]), np.ones(points.shape[1])), tempered.arrived

@@ -1,58 +1,56 @@
-"""Find a proposal that covers all of a posterior's mass, or the reason why there is none."""
+"""Find a scheme that covers all of a posterior's mass, or the reason why there is none."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
 from bayesfold.arrays import Flags, Floats
 from bayesfold.errors import InferenceError
-from bayesfold.integrate.finite import log_sum
 from bayesfold.integrate.problem import View
-from bayesfold.integrate.refusals import impossible, improper
-from bayesfold.integrate.sampling.adaptation import MOST_POINTS, Trial, adapt, tried
-from bayesfold.integrate.sampling.chain import chains
+from bayesfold.integrate.refusals import impossible, improper, some_names
+from bayesfold.integrate.sampling.adaptation import (
+    MOST_POINTS,
+    UNEVEN,
+    Trial,
+    adapt,
+)
+from bayesfold.integrate.sampling.first_fit import first_trial
 from bayesfold.integrate.sampling.importance import check_defined, log_weights_at
 from bayesfold.integrate.sampling.modes import Search, search
-from bayesfold.integrate.sampling.outskirts import divergences, level_ridge
-from bayesfold.integrate.sampling.pinning import pinned
-from bayesfold.integrate.sampling.proposal import Bell, Proposal
-from bayesfold.integrate.sampling.shaping import MAX_BELLS
-from bayesfold.integrate.sampling.tempering import broad, swarm
+from bayesfold.integrate.sampling.proposal import Proposal
+from bayesfold.integrate.sampling.schemes import MOST_POWERS, Scheme, annealing
+from bayesfold.integrate.sampling.tails import divergences, level_ridge, with_long_tails
+from bayesfold.integrate.sampling.tempering import temper
 
-EXPLORING_MOVES, AUDIT_MOVES = 230, 80  # of each particle, as a rule
-SNUG = 0.15  # Normal bells with less mismatch need no audit
-UNEVEN = 3.0  # a posterior mean of the weights above this calls for more bells
-STRAY_POWER = 1.6  # past 1, particles gather where the proposal is too thin
-REPAIRS = 3
-TAIL_WIDTHS = 5.0 ** np.arange(1, 7)  # of the bells along a power-law tail, in the main bell's
+SNUG = 0.15  # with less weight variance, a proposal needs no pilot
+PILOT_MOVES = 6  # once the particles are on the target
+PILOT_PAIRS, PILOT_SHARE = (
+    (64, 1_024),
+    1e-4,
+)  # of particles; the allowance that one of each may take
+SURPRISE_MASS = 0.05  # given to a component on the point that outweighed an earlier run
 
 
 @dataclass(frozen=True)
 class Fit:
-    """The best `trial`, and what else is known of the posterior.
+    """The `scheme` to draw by, the `trial` that it came from, and what else is known.
 
     `diverges` is as in `divergences`. `stray_weights` are the weights, relative to their mean, at
-    particles that roamed the posterior freely: large ones show mass that the proposal neglects.
+    particles that roamed the posterior freely: large ones show mass that weighting neglects.
     """
 
+    scheme: Scheme
     trial: Trial
     found: Search
     diverges: Flags
     stray_weights: Floats
 
-    @cached_property
-    def proposal(self) -> Proposal:
-        """The trial's, with more bells for what lies too far out for a trial to measure."""
-        fitted, background = self.trial.proposal, self.found.background
-        more = [*_tail_bells(fitted.main, self.diverges), *([background] if background else [])]
-        if not more:
-            return fitted
-        bells, shares = zip(*more, strict=True)
-        return Proposal.of([*fitted.bells, *bells], np.append(fitted.shares, shares))
+    @property
+    def piloted(self) -> bool:
+        """Whether the weights were uneven enough to call for a pilot run."""
+        return not self.trial.drawn.weight_variance < SNUG
 
 
 @dataclass(frozen=True)
@@ -66,12 +64,11 @@ class Fitting:
 
     def first(self) -> Fit:
         """Raises `InferenceError` if there is none."""
-        view, deadline = self.view, self.view.work.spent + 0.6 * self.allowed
-        names = ", ".join(axis.name for axis in view.axes)
+        view, names = self.view, some_names([axis.name for axis in self.view.axes])
         found = search(view, self.allowed / 5, self.rng)
         if ridge := level_ridge(view, found.ends):
             cause = (
-                f"it is level along a ridge in {', '.join(ridge)}, as when columns are collinear"
+                f"it is level along a ridge in {some_names(ridge)}, as when columns are collinear"
             )
             raise InferenceError(improper(cause))
         if not found.complete:
@@ -80,104 +77,58 @@ class Fitting:
                 "parameters, as in b ~ Truncated(Normal(0, 1), a, inf), fix their signs, or use "
                 "firmer priors."
             )
-        trial = self._from_climbs(found)
-        if trial is None or trial.drawn.empty or trial.power < 1:
-            trial = self._from_particles(found, trial.proposal if trial else found.proposal)
-        if trial is None or trial.drawn.empty:
+        trial = first_trial(view, found, self.aim, self.allowed / 4, self.rng)
+        if trial.drawn.empty:
             starts = view.target.starts(view.members)
             check_defined(view, starts[0][:, np.isnan(view(starts)[0])])
             raise InferenceError(impossible(names))
+        check_defined(view, trial.drawn.undefined)
         highest = found.ends.points[np.argsort(-found.ends.values)[:1]].T
-        diverges = divergences(view, trial, highest, self.allowed / 8)
+        diverges = divergences(view, trial, highest)
         for axis, upper in np.argwhere(diverges[:, 0]):
             end = view.axes[axis].end(upper)
             raise InferenceError(improper(f"it does not fall off fast enough as {end}"))
-        fit = Fit(trial, found, diverges, np.empty(0))
-        snug = trial.proposal.normal and trial.drawn.weight_variance < SNUG
-        return fit if snug else self._audited(fit, deadline)
+        trial = replace(trial, wild=np.asarray(diverges[:, 2].any(axis=1)))
+        trial = adapt(trial, self.aim, self.allowed / 2, self.rng)
+        return self._fit(trial, trial.proposal, found, diverges)
 
-    def again(self, old: Fit) -> Fit:
-        """With more patience, after the `old` one has proved too poor."""
-        deadline, fussy = self.view.work.spent + self.allowed, replace(self, aim=self.aim / 3)
-        trial = tried(self.view, old.trial.proposal, self.rng, MOST_POINTS, old.trial.fit)
-        return fussy._audited(replace(old, trial=fussy._adapted(trial, 1 / 2)), deadline)
+    def again(self, old: Fit, heaviest: Floats) -> Fit:
+        """With more patience, after the `old` one proved too poor at the `heaviest` point.
 
-    def _adapted(self, trial: Trial, share: float) -> Trial:
-        return adapt(self.view, trial, self.aim, share * self.allowed, self.rng)
+        Starting again must not be a way to forget that point, so it gets a component.
+        """
+        proposal = old.trial.proposal
+        surprise = Proposal.normal(heaviest, proposal.factors[proposal.main])
+        trial = old.trial.of(proposal.joined(surprise, SURPRISE_MASS), MOST_POINTS, self.rng)
+        trial = adapt(trial, self.aim / 3, self.allowed / 2, self.rng)
+        proposal = trial.proposal.joined(surprise, SURPRISE_MASS**2)
+        return self._fit(trial, proposal, old.found, old.diverges)
 
-    def _from_climbs(self, found: Search) -> Trial | None:
-        """None where the climbs cannot be trusted."""
-        view, start = self.view, found.proposal
-        awkward = not view.target.simple or any(axis.discrete for axis in view.axes)
-        if start is None or (found.stalled and awkward):
-            return None
-        trial = tried(view, start, self.rng)
-        for chain in chains(
-            view, start.main, trial.drawn.weight_variance, self.allowed / 8, self.rng
-        ):
-            # The first peak may lie in a funnel's neck, with no mass. No other may be left out.
-            if _covers(view, chain, start.centres[:, 1:]):
-                return chain
-        return self._adapted(trial, 1 / 6 if awkward else 0.4)
-
-    def _from_particles(self, found: Search, known: Proposal | None) -> Trial | None:
-        """From tempered particles, together with whatever is `known`."""
+    def _fit(self, trial: Trial, proposal: Proposal, found: Search, diverges: Flags) -> Fit:
+        """Unless the proposal fits snugly, a pilot run shows whether annealing would be cheaper."""
         view, rng = self.view, self.rng
-        rough = replace(view, target=view.target.subsample())
-        particles = swarm(rough, broad(view), EXPLORING_MOVES, self.allowed / 8, rng)
-        if particles is None:
-            return self._adapted(tried(view, known, rng), 1 / 5) if known else None
-        covered = particles.covered()
-        plain = tried(view, _joined(covered, known) if known else covered, rng)
-        if cells := pinned(view, self.allowed / 4):
-            options: Iterable[Trial] = [self._adapted(tried(view, cells, rng), 1 / 5)]
-        else:
-            options = chains(view, covered.main, plain.drawn.weight_variance, self.allowed / 8, rng)
-        for trial in options:
-            if _covers(view, trial, particles.points) and _covers(
-                view, trial, found.modes.points.T
-            ):
-                return trial
-        return self._adapted(plain, 1 / 5)
-
-    def _audited(self, fit: Fit, deadline: float) -> Fit:
-        """Let particles roam, and add bells wherever they find mass that the proposal neglects."""
-        view, rng, trial, weights = self.view, self.rng, fit.trial, fit.stray_weights
-        for repair in range(REPAIRS + 1):
-            if (
-                roaming := swarm(view, trial.proposal, AUDIT_MOVES, self.allowed / 25, rng)
-            ) is None:
-                break
-            weights = _weights_at(view, trial, roaming.points)
-            spent = view.work.spent > deadline or len(trial.proposal.bells) > MAX_BELLS
-            if weights.mean() < UNEVEN or repair == REPAIRS or spent:
-                break
-            roaming.cool(STRAY_POWER)
-            patched = _joined(trial.proposal, roaming.covered())
-            trial = self._adapted(tried(view, patched, rng, MOST_POINTS, trial.fit), 1 / 20)
-        return replace(fit, trial=trial, stray_weights=weights)
-
-
-def _weights_at(view: View, trial: Trial, points: Floats) -> Floats:
-    """The weights that these points would get, relative to the mean weight."""
-    mean = log_sum(trial.drawn.log_weights) - np.log(len(trial.drawn.log_weights))
-    return np.asarray(np.exp(log_weights_at(view, trial.proposal, points) - mean))
-
-
-def _covers(view: View, trial: Trial, points: Floats) -> bool:
-    return not points.size or bool(_weights_at(view, trial, points).mean() < UNEVEN)
-
-
-def _tail_bells(main: Bell, diverges: Flags) -> Iterator[tuple[Bell, float]]:
-    """Ever longer bells along heavy-tailed axes: a fitted direction is too inexact far out."""
-    free = ~main.pinned
-    for axis in np.flatnonzero(diverges.any(axis=(1, 2))):
-        for width in TAIL_WIDTHS:
-            longer = np.column_stack([main.frame, width * main.widths * np.eye(len(free))[axis]])
-            frame = np.zeros_like(main.frame)
-            frame[free] = np.linalg.qr(longer[free].T).R.T
-            yield Bell(main.centre, frame), width**-0.8
-
-
-def _joined(first: Proposal, second: Proposal) -> Proposal:
-    return Proposal.of([*first.bells, *second.bells], np.append(first.shares, second.shares))
+        # Moves follow a bend or a skew by themselves, and each component would only slow them.
+        whole = len(found.modes.values) < 2 and view.target.continuous and not diverges[:, 2].any()
+        core = proposal.merged() if whole else proposal
+        proposal, core = (
+            found.with_background(with_long_tails(p, diverges)) for p in (proposal, core)
+        )
+        weighting = trial.scheme(proposal)
+        fit = Fit(weighting, trial, found, diverges, np.empty(0))
+        if not fit.piloted:
+            return fit
+        pairs = int(np.clip(PILOT_SHARE * self.allowed / weighting.cost, *PILOT_PAIRS))
+        pilot = temper(view, core, 2 * pairs, MOST_POWERS, rng)
+        if pilot is None or not pilot.arrived:
+            return fit
+        for _ in range(PILOT_MOVES):
+            pilot = pilot.moved(rng)
+        strays = np.exp(log_weights_at(view, proposal, pilot.points) - pilot.log_mass)
+        # Their mean is the mean square of the weights, which the trial may have understated.
+        understated = strays.mean() / (len(trial.drawn.weights) * trial.drawn.weights**2).sum()
+        weighting = replace(weighting, variance=weighting.variance * max(understated, 1))
+        annealed = annealing(pilot)
+        # Uneven weights have a long tail, and settle more slowly than their variance suggests.
+        if annealed.price < weighting.price * max(weighting.variance / UNEVEN, 1):
+            return replace(fit, scheme=annealed)
+        return replace(fit, scheme=weighting, stray_weights=strays)

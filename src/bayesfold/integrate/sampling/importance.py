@@ -15,7 +15,7 @@ from bayesfold.integrate.sampling.proposal import Proposal
 from bayesfold.integrate.tail_cutoff import DELICATE_FAR
 
 CORE_EDGE = 0.1  # the core ends where its weights fall to this part of their usual size
-CHUNK = 8_192  # points handled at once, so that they stay in the cache
+CHUNK, CHUNK_CELLS = 8_192, 2**19  # points, and coordinates, that are handled at once
 
 
 def snapped(view: View, points: Floats) -> Floats:
@@ -33,22 +33,48 @@ def log_density(view: View, points: Floats) -> Floats:
     """At (axes, n) points, for a view of one member. It is -inf beyond the axes' reach."""
     points = snapped(view, points)
     inside = view.clip(points)
-    values = np.where((inside == points).all(axis=0), view(inside[None])[0], -np.inf)
+    return _within(points, inside, view(inside[None])[0])
+
+
+def with_gradient(view: View, points: Floats) -> tuple[Floats, Floats]:
+    """The same and its gradient, for a target that is differentiable."""
+    points = snapped(view, points)
+    inside = view.clip(points)
+    values, gradients = view.gradient(inside[None])
+    return _within(points, inside, values[0]), gradients[0]
+
+
+def _within(points: Floats, inside: Floats, values: Floats) -> Floats:
+    values = np.where((inside == points).all(axis=0), values, -np.inf)
     return np.where(values == np.inf, np.nan, values)
+
+
+def log_density_near(view: View, proposal: Proposal, points: Floats) -> Floats:
+    """As `log_density`, but a delicate target counts as zero far from every component."""
+    if not view.target.delicate:
+        return log_density(view, points)
+    margins = DELICATE_FAR * proposal.widths
+    low, high = (proposal.centres - margins).min(axis=0), (proposal.centres + margins).max(axis=0)
+    near = ((points > low[:, None]) & (points < high[:, None])).all(axis=0)
+    logs = np.full(len(near), -np.inf)
+    logs[near] = log_density(view, points[:, near])
+    return logs
 
 
 @dataclass(frozen=True, eq=False)
 class Weighted:
     """(axes, n) `points`, with the target's density over the proposal's, as logs.
 
-    `controls` are the weights that the proposal's core would get. `undefined` lists the points
-    within the core at which the target is NaN: far outside it, NaN is only overflow.
+    `controls` are the weights that the proposal's core would get, or zeros if the points have been
+    moved. `undefined` lists the points within the core at which the target is NaN: far outside it,
+    NaN is only overflow. `residuals`, shaped as the points, are for Stein's control variates.
     """
 
     points: Floats
     log_weights: Floats
     controls: Floats
     undefined: Floats
+    residuals: Floats | None = None
 
     @cached_property
     def weights(self) -> Floats:
@@ -61,38 +87,42 @@ class Weighted:
         return not np.isfinite(self.log_weights.max())
 
     @cached_property
+    def gaps(self) -> Floats:
+        """What the core leaves unexplained of each weight."""
+        return np.asarray(self.weights - self.controls / self.controls.sum())
+
+    @cached_property
     def weight_variance(self) -> float:
-        """The variance of the weights that the core does not explain: 0 for a perfect fit."""
-        gaps = self.weights - self.controls / self.controls.sum()
-        return np.inf if self.empty else float(len(gaps) * (gaps @ gaps))
+        """Their variance, relative to the mean weight: 0 for a perfect fit."""
+        return np.inf if self.empty else float(len(self.gaps) * (self.gaps @ self.gaps))
 
 
-def weigh(view: View, proposal: Proposal, uniforms: Floats) -> Weighted:
+def chunks(count: int, dimensions: int) -> list[slice]:
+    """Parts of so many points that stay in the cache. No pair of neighbours is parted."""
+    size = min(CHUNK, CHUNK_CELLS // dimensions // 2 * 2)
+    return [slice(start, start + size) for start in range(0, count, size)]
+
+
+def weigh(view: View, proposal: Proposal, uniforms: Floats, stein: bool = False) -> Weighted:
     """From (1 + axes, n) uniforms."""
     count = uniforms.shape[1]
-    points, (logs, core, whole) = np.empty_like(uniforms[1:]), np.empty((3, count))
-    for start in range(0, count, CHUNK):
-        part = slice(start, start + CHUNK)
-        points[:, part] = placed = proposal.place(uniforms[:, part])
+    points, (logs, core, whole, usual) = np.empty_like(uniforms[1:]), np.empty((4, count))
+    residuals = np.empty_like(points) if stein else None
+    for part in chunks(count, len(points)):
+        placed, picks = proposal.draw(uniforms[:, part])
+        points[:, part], usual[part] = placed, (proposal.shares / proposal.draws)[picks]
         core[part], whole[part] = proposal.log_densities(placed)
-        logs[part] = log_density_near(view, proposal, placed)
+        if residuals is None:
+            logs[part] = log_density_near(view, proposal, placed)
+        else:
+            logs[part], gradients = with_gradient(view, placed)
+            along = proposal.directions @ proposal.pulled_back(picks, gradients)
+            scores = (placed - proposal.centres.T) / proposal.widths.T
+            residuals[:, part] = np.where(np.isfinite(along), along + scores, 0.0)
     view.work.charge(0, 0, count * proposal.cost)
     controls = np.exp(core - whole)
-    usual = (proposal.shares / proposal.draws)[proposal.picks(uniforms[0])]
     undefined = points[:, np.isnan(logs) & (controls > CORE_EDGE * usual)]
-    return Weighted(points, np.fmax(logs - whole, -np.inf), controls, undefined)
-
-
-def log_density_near(view: View, proposal: Proposal, points: Floats) -> Floats:
-    """As `log_density`, but a delicate target counts as zero far from every bell."""
-    if not view.target.delicate:
-        return log_density(view, points)
-    margins = np.where(proposal.widths > 0, DELICATE_FAR * proposal.widths, 0.5)
-    low, high = (proposal.centres - margins).min(axis=1), (proposal.centres + margins).max(axis=1)
-    near = ((points > low[:, None]) & (points < high[:, None])).all(axis=0)
-    logs = np.full(len(near), -np.inf)
-    logs[near] = log_density(view, points[:, near])
-    return logs
+    return Weighted(points, np.fmax(logs - whole, -np.inf), controls, undefined, residuals)
 
 
 def log_weights_at(view: View, proposal: Proposal, points: Floats) -> Floats:

@@ -18,7 +18,7 @@ from bayesfold.integrate.modes.search import (
 )
 from bayesfold.integrate.modes.starting_points import label_switched
 from bayesfold.integrate.problem import View
-from bayesfold.integrate.sampling.proposal import Bell, Proposal
+from bayesfold.integrate.sampling.proposal import Proposal
 
 MAX_MODES = 130  # five exchangeable components have 120
 DEPTH = 18.0  # e-folds of mass below the best mode at which another can matter only to an sd
@@ -57,22 +57,21 @@ class Search:
         modes = self.modes if self.ends.converged.any() else self.ends.take(slice(1))
         return _laplace(modes) if np.isfinite(modes.log_masses).all() else None
 
-    @property
-    def background(self) -> tuple[Bell, float] | None:
-        """One broad bell over the faint peaks, and their share of the mass, if they sway an sd.
+    def with_background(self, proposal: Proposal) -> Proposal:
+        """With one broad component more, over the faint peaks, if they sway an sd.
 
         The search ends without finding all such peaks, and those like them lie in between.
         """
         if self.ends.converged.sum() < 2:
-            return None
+            return proposal
         every = self._every_peak
         faint = np.flatnonzero((every.shares < np.exp(-NOTABLE)) & (every.sways > np.exp(-DEPTH)))
         if every.sways[faint].sum() < LEAST_SWAY:
-            return None
-        centre = every.centres[:, faint].mean(axis=1)
-        offsets = every.centres[:, faint] - centre[:, None]
-        spread = np.hstack([offsets, *(every.bells[n].frame for n in faint)]) / len(faint) ** 0.5
-        return Bell(centre, np.linalg.qr(spread.T).R.T), float(every.shares[faint].sum())
+            return proposal
+        broad = Proposal.of(
+            every.centres[faint], every.factors[faint], np.ones(len(faint))
+        ).merged()
+        return proposal.joined(broad, every.shares[faint].sum())
 
     @property
     def stalled(self) -> bool:
@@ -83,8 +82,9 @@ class Search:
 
 
 def _laplace(modes: Modes) -> Proposal:
-    bells = [Bell(*each) for each in zip(modes.points, modes.factors, strict=True)]
-    return Proposal.of(bells, np.exp(modes.log_masses - modes.log_masses.max()))
+    return Proposal.of(
+        modes.points, modes.factors, np.exp(modes.log_masses - modes.log_masses.max())
+    )
 
 
 def _peaks(ends: Modes, depth: float) -> Modes:

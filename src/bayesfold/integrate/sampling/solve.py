@@ -1,7 +1,8 @@
 """Posteriors of many axes, by importance sampling from a proposal that was fitted first.
 
-Climbs, and tempered particles where those stall, find the mass. Trials shape a mixture over it.
-Every answer then comes from fresh points, in independent sets whose disagreement is the error.
+Newton's method finds the mass, and a mixture of Normals is fitted over it. Every answer then comes
+from fresh points, annealed if their weights would be too uneven. They are kept in independent
+sets, whose disagreement is the error.
 """
 
 from __future__ import annotations
@@ -9,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 
 import numpy as np
 
@@ -16,16 +18,17 @@ from bayesfold.arrays import Floats
 from bayesfold.errors import InferenceError
 from bayesfold.integrate.posterior import Posterior, resample
 from bayesfold.integrate.problem import MAX_AXES, Target, View, Work
-from bayesfold.integrate.sampling.adaptation import MOMENT_POINTS, QUANTILE_POINTS
-from bayesfold.integrate.sampling.chain import small_clouds
-from bayesfold.integrate.sampling.importance import natural, weigh
+from bayesfold.integrate.refusals import some_names
+from bayesfold.integrate.sampling.importance import natural
 from bayesfold.integrate.sampling.run import Run
 from bayesfold.integrate.sampling.sampled_law import SampledLaw, sampled_law
+from bayesfold.integrate.sampling.schemes import MOMENT_POINTS, QUANTILE_POINTS, Scheme
 from bayesfold.integrate.weighted_points import REPLICATES, WeightedPoints, quasi_uniforms
 from bayesfold.laws.law import Law, Moments
 from bayesfold.threads import quietly
 
-MAX_PARAMETERS = 40  # past this, the weights are too uneven for all but Normal posteriors
+MAX_PARAMETERS = 500  # the work grows with the cube of their number
+MAX_BLACK_BOX = 40  # without a gradient, the weights are too uneven past this
 TARGET_ERROR, FEW_AXES_ERROR = 0.03, 1e-4
 HEADROOM = 0.97  # so that rounding the error up does not pass the target
 MOST_EFFORT = 15.0  # a small tol multiplies the allowance of work by up to this
@@ -68,20 +71,60 @@ class Sampled(Posterior):
         self.log_mass, self._error = np.full(1, np.nan), np.full(1, np.inf)
         tol = min(tol or TARGET_ERROR, TARGET_ERROR)
         required, effort = HEADROOM * tol, min(TARGET_ERROR / tol, MOST_EFFORT)
+        self._required, self._laws = required, list[SampledLaw]()
         few = spare and self.dimensions <= MAX_AXES
         wished = min(required, FEW_AXES_ERROR) if few else required
         try:
+            if self.dimensions > MAX_BLACK_BOX and not target.differentiable:
+                raise InferenceError(
+                    f"The posterior has {self.dimensions} parameters to sample and no gradient, "
+                    f"for which the limit is {MAX_BLACK_BOX}. Write the model as text, with no "
+                    "Python function and no indexed parameter, or use fewer."
+                )
             self._run = Run(self.view, required, wished, effort)
-            self._error[0] = self._run.refine(self._measure_moments, MOMENT_POINTS)
+            if spare and self._run.fit.piloted:  # a poor fit's first points may mislead
+                self._error[0] = self._run.refine(self._measure_all, QUANTILE_POINTS)
+            else:
+                self._error[0] = self._run.refine(self._measure_moments, MOMENT_POINTS)
+            if not self._error[0] <= TARGET_ERROR:
+                raise InferenceError(self._shortfall())
         except InferenceError as failure:
             self.failures = {0: str(failure)}
             return
         # The run goes on for the marginals, but answers must not depend on the order of asking.
-        self.log_mass, self._fit = self._first.log_mass, self._run.fit
+        self.log_mass = self._first.log_mass
+        self._scheme = replace(self._run.fit.scheme, stein=False)
+
+    def _shortfall(self) -> str:
+        names = [axis.name for axis in self.view.axes]
+        if self._run.rounding > TARGET_ERROR / 2:
+            cause = "Rounding is the cause: centre and rescale large numbers in the data."
+        elif long := list(compress(names, map(np.any, self._run.fit.diverges))):
+            cause = (
+                f"The rows leave {some_names(long)} with a very long tail. Use a prior with "
+                "lighter tails there, such as a Normal."
+            )
+        else:
+            cause = (
+                "It is far from Normal, as when the rows barely pin some parameters down. Use "
+                "firmer priors, and write effects of unknown spread as tau times standard scores."
+            )
+        reached = f"reached an error of {self._error[0]:.2g}, above the limit of {TARGET_ERROR}"
+        return f"The posterior of {some_names(names)} {reached}. {cause}"
 
     def _measure_moments(self) -> float:
         self._first = self._figures()
         return self._first.error
+
+    def _measure_all(self) -> float:
+        error = self._measure_moments()
+        return error if error > 2 * self._required else max(error, self._measure_laws())
+
+    def _measure_laws(self) -> float:
+        self.view.work.charge(0, 0, LAW_COST * self.dimensions)
+        found = [self._law(axis, self.moments(axis)) for axis in range(self.dimensions)]
+        self._laws = [law for law, _ in found]
+        return float(np.max([error for _, error in found]))
 
     def _figures(self) -> Figures:
         tally, diverges = self._run.tally, self._run.fit.diverges
@@ -108,17 +151,11 @@ class Sampled(Posterior):
     @cached_property
     @quietly
     def _marginals(self) -> tuple[list[SampledLaw], float]:
-        laws: list[SampledLaw] = []
-
-        def measure() -> float:
-            self.view.work.charge(0, 0, LAW_COST * self.dimensions)
-            found = [self._law(axis, self.moments(axis)) for axis in range(self.dimensions)]
-            laws[:] = [law for law, _ in found]
-            return float(np.max([error for _, error in found]))
-
-        error = self._run.refine(measure, QUANTILE_POINTS)
+        if self._laws:
+            return self._laws, float(self._error[0])
+        error = self._run.refine(self._measure_laws, QUANTILE_POINTS)
         # The further points are also a test of the figures that came from the first ones.
-        return laws, float(np.maximum(error, self._first.distance(self._figures())))
+        return self._laws, float(np.maximum(error, self._first.distance(self._figures())))
 
     @property
     def evaluations(self) -> int:
@@ -141,24 +178,33 @@ class Sampled(Posterior):
         return replace(laws[axis], error=np.array([error]))
 
     @quietly
-    def _weighted(self, uniforms: Floats) -> tuple[Floats, Floats]:
-        drawn = weigh(self.view, self._fit.proposal, uniforms)
-        return natural(self.view, drawn.points), drawn.log_weights - self.log_mass
+    def _weighted(
+        self, scheme: Scheme, uniforms: Floats, rng: np.random.Generator
+    ) -> tuple[Floats, Floats]:
+        """The natural values and log weights of each of the scheme's draws, one after another."""
+        count = uniforms.shape[1]
+        paired = np.hstack([uniforms, uniforms[:, :1]]) if count % 2 else uniforms
+        each = list(scheme.points(paired, rng))
+        points = np.hstack([natural(self.view, drawn.points[:, :count]) for drawn in each])
+        return points, np.hstack([drawn.log_weights[:count] for drawn in each]) - self.log_mass
 
     def transport(self, uniforms: Floats) -> tuple[Floats, Floats]:
         # The proposal takes one uniform more, which the last one's late digits supply.
-        return self._weighted(np.vstack([uniforms[-1] * 2**16 % 1, uniforms]))
+        uniforms = np.vstack([uniforms[-1] * 2**16 % 1, uniforms])
+        return self._weighted(replace(self._scheme, draws=1), uniforms, np.random.default_rng(0))
 
     def point_sets(self) -> Iterator[WeightedPoints]:
         most = int(np.log2(CLOUD_CELLS / REPLICATES / max(self.dimensions, 16)))
-        yield from small_clouds(
-            self.view, self._fit.proposal, self._fit.trial.drawn.weight_variance
-        )
+        fewer = self._scheme.draws.bit_length() - 1  # a path of several draws is the unit
+        scheme, rng = replace(self._scheme, draws=2**fewer), np.random.default_rng(0)
         for power in (*range(10, most, 2), most):
-            uniforms, replicate = quasi_uniforms(self.dimensions + 1, power)
-            yield WeightedPoints(*self._weighted(uniforms), replicate, REPLICATES)
+            uniforms, replicate = quasi_uniforms(self.dimensions + 1, power - fewer)
+            points, log_weights = self._weighted(scheme, uniforms, rng)
+            yield WeightedPoints(points, log_weights, np.tile(replicate, scheme.draws), REPLICATES)
 
     def draw(self, count: int, rng: np.random.Generator) -> Floats:
-        pool = int(max(4 * count, 4_096) * min(1 + 4 * self._fit.trial.drawn.weight_variance, 16))
-        points, log_weights = self._weighted(rng.random((self.dimensions + 1, pool)))
+        scheme = self._scheme
+        pool = max(4 * count, 4_096) * min(1 + 2 * scheme.variance, 16) / scheme.draws
+        uniforms = rng.random((self.dimensions + 1, int(pool)))
+        points, log_weights = self._weighted(scheme, uniforms, rng)
         return np.asarray(points[:, resample(log_weights, count, rng)])

@@ -1,130 +1,136 @@
-"""Tempered sequential Monte Carlo: carry particles from a proposal to the target.
+"""Tempered sequential Monte Carlo, from a proposal's core to the target.
 
-The particles only show where the mass lies. No answer is read off them.
+No answer is read off its particles. They show where the mass lies, and how to anneal to it.
 """
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bayesfold.arrays import Floats
-from bayesfold.integrate.modes.search import starts_of
+from bayesfold.arrays import Floats, Ints
+from bayesfold.integrate.finite import log_sum
 from bayesfold.integrate.posterior import resample
-from bayesfold.integrate.problem import View
-from bayesfold.integrate.sampling.importance import log_density_near, tempering_power
-from bayesfold.integrate.sampling.proposal import NOWHERE, Bell, Proposal
-from bayesfold.integrate.sampling.shaping import moved, refitted, split
+from bayesfold.integrate.problem import GRADIENT_COST, View
+from bayesfold.integrate.sampling.annealing import Particles, Trajectory, antithetic, move
+from bayesfold.integrate.sampling.importance import (
+    log_density_near,
+    tempering_power,
+    with_gradient,
+)
+from bayesfold.integrate.sampling.proposal import Proposal
 
-MOST_PARTICLES, FEWEST_PARTICLES = 4_096, 256
-MOVES = 8  # of every particle, at each temperature
-MAX_STAGES = 150
-SURVIVAL = 0.6  # the effective share of the particles that each cooling leaves
-COVER_COST = 200.0  # nanoseconds for each bell and each coordinate of a particle
-SPLITS = 4  # so the particles are covered by up to 16 bells
-
-
-def broad(view: View) -> Proposal:
-    """One bell over the target's starts."""
-    low, high = np.quantile(starts_of(view)[0], [0.1, 0.9], axis=1)
-    least = [0.5 if axis.discrete else 1e-3 * (axis.span[1] - axis.span[0]) for axis in view.axes]
-    return Proposal.of([Bell((low + high) / 2, np.diag((high - low) / 2 + least))], np.ones(1))
+SURVIVAL = 0.6  # the effective share of the particles that each rise of the power leaves
+ACCEPTANCE, BLIND_ACCEPTANCE = 0.7, 0.35  # aimed for, with a gradient and without
+TURN, MOST_LEAPS = 1.7, 12  # radians in a whole trajectory, and steps
 
 
-@dataclass
-class Swarm:
-    """Particles with the density start ** (1 - power) * target ** power.
-
-    At each, `base` is the log of the start's density and `gain` of the target's over that.
-    """
+@dataclass(frozen=True, eq=False)
+class Ratio:
+    """The target over the proposal's core, as a `LogRatio` of scores in the `picks` components."""
 
     view: View
-    start: Proposal
-    rng: np.random.Generator
-    points: Floats
-    count: int
-    power: float = 0.0
-    stride: float = 1.0
+    proposal: Proposal
+    picks: Ints
 
-    def __post_init__(self) -> None:
-        self.base, self.gain = self._measured(self.points)
+    def __call__(self, scores: Floats) -> tuple[Floats, Floats]:
+        view, proposal = self.view, self.proposal
+        view.work.charge(0, 0, scores.shape[1] * proposal.cost)
+        points = proposal.place(self.picks, scores)
+        if not view.target.differentiable:
+            base = log_sum(proposal.log_parts(points).T + np.log(proposal.draws))
+            return log_density_near(view, proposal, points) - base, np.zeros_like(scores)
+        logs, gradients = with_gradient(view, points)
+        if len(proposal) == 1 and view.target.continuous:  # the same, without a trip to the points
+            base = proposal.log_peaks[0] - np.einsum("an,an->n", scores, scores) / 2
+            return logs - base, proposal.factors[0].T @ gradients + scores
+        base, pulls = proposal.log_normals(points)
+        forces = np.where(np.isnan(gradients), 0.0, gradients - pulls)
+        return logs - base, proposal.pulled_back(self.picks, forces)
 
-    def _measured(self, points: Floats) -> tuple[Floats, Floats]:
-        self.view.work.charge(0, 0, points.shape[1] * self.start.cost)
-        base = self.start.log_densities(points)[1]
-        gain = np.fmax(log_density_near(self.view, self.start, points) - base, -np.inf)
-        return base, np.where(base > NOWHERE / 2, gain, -np.inf)
-
-    def cool(self, power: float) -> None:
-        """Raise the power, in steps that leave most of the particles alive."""
-        for _ in range(MAX_STAGES):
-            alive = SURVIVAL * min(np.isfinite(self.gain).sum(), self.count)
-            step = tempering_power(self.gain, alive, power - self.power)
-            picks = resample(step * self.gain, self.count, self.rng)
-            self.points, self.base = self.points[:, picks], self.base[picks]
-            self.gain, self.power = self.gain[picks], self.power + step
-            self.move(MOVES)
-            if self.power > power - 1e-9:
-                return
-
-    def move(self, times: int) -> None:
-        """Metropolis steps."""
-        for _ in range(times):
-            tried = self.points + _jumps(
-                self.points, self.stride, self.start.widths[:, 0], self.rng
-            )
-            base, gain = self._measured(tried)
-            rise = base - self.base + self.power * (gain - self.gain)
-            taken = rise > -self.rng.exponential(size=self.count)
-            self.points = np.where(taken, tried, self.points)
-            self.base, self.gain = np.where(taken, [base, gain], [self.base, self.gain])
-            self.stride = min(self.stride * np.exp(2 * (taken.mean() - 0.3)), 2.0)
-
-    def covered(self) -> Proposal:
-        """Bells over the particles."""
-        points, weights, main = self.points, np.ones(self.count), self.start.main
-        bell = Bell(main.centre, np.column_stack([main.frame, np.eye(len(points))[:, main.pinned]]))
-        for _ in range(8):  # a bell shrinks only so far in one step
-            bell = moved(bell, points, weights)
-        found = Proposal.of([bell], np.ones(1))
-        for _ in range(SPLITS):
-            found = refitted(split(found, points, weights), points, weights, 4)
-        self.view.work.charge(0, 0, COVER_COST * len(found.bells) * points.size)
-        return found
+    @property
+    def cost(self) -> float:
+        """Of a point, in nanoseconds."""
+        target = self.view.target
+        return self.proposal.cost + target.cost * (GRADIENT_COST if target.differentiable else 1)
 
 
-def swarm(
-    view: View, start: Proposal, moves: int, allowed: float, rng: np.random.Generator
-) -> Swarm | None:
-    """As many particles on the target as can afford about `moves`. None if none is possible."""
-    affordable = allowed / (moves * (view.target.cost + start.cost))
-    count = int(np.clip(affordable, FEWEST_PARTICLES, MOST_PARTICLES))
-    points = start.place(rng.random((start.dimensions + 1, 4 * count)))
-    found = Swarm(view, start, rng, points, count)
-    if not np.isfinite(found.gain).any():  # walls may leave little room but at the starts
-        found = Swarm(view, start, rng, starts_of(view)[0], count)
-    if not np.isfinite(found.gain).any():
-        return None
-    found.cool(1.0)
-    found.move(4 * MOVES)
-    return found
+@dataclass(frozen=True, eq=False)
+class Tempered:
+    """Equally weighted `particles`, and the run that brought them to the last of the `powers`.
 
-
-def _jumps(points: Floats, stride: float, widths: Floats, rng: np.random.Generator) -> Floats:
-    """Differences between particles, which have the target's own scales and directions.
-
-    Some go the whole way, from mode to mode, and some move along one axis alone.
+    `lengths` add up the sd of the log weights at each rise. `memory` is how many moves along the
+    `trajectory` make the slowest score as good as new, and `weight_memory` the same for the ratio.
     """
-    dimensions, count = points.shape
-    shuffled = points.take(rng.permutation(count), axis=1)
-    jumps = shuffled - np.roll(shuffled, 1, axis=1)
-    kind = rng.random(count)
-    lengths = np.where(kind < 0.1, 1.0, stride * np.exp(rng.normal(size=count)) / dimensions**0.5)
-    alone = np.flatnonzero(kind > 0.7)
-    axes = rng.integers(dimensions, size=len(alone))
-    # The small part of its own keeps particles that all descend from one from being stuck.
-    single = jumps[axes, alone] + 1e-3 * widths[axes] * rng.normal(size=len(alone))
-    jumps[:, alone] = 0
-    jumps[axes, alone] = single * dimensions**0.5
-    return np.asarray(jumps * lengths)
+
+    ratio: Ratio
+    particles: Particles
+    powers: Floats
+    lengths: Floats
+    log_mass: float
+    trajectory: Trajectory
+    memory: float = np.inf
+    weight_memory: float = np.inf
+
+    @property
+    def points(self) -> Floats:
+        return self.ratio.proposal.place(self.ratio.picks, self.particles.scores)
+
+    @property
+    def arrived(self) -> bool:
+        return bool(self.powers[-1] > 1 - 1e-9)
+
+    def moved(self, rng: np.random.Generator) -> Tempered:
+        """After one move, with the trajectory tuned to how it went."""
+        before, guided = self.particles, self.ratio.view.target.differentiable
+        after, taken = move(self.ratio, before, self.powers[-1], self.trajectory, rng)
+        excess = taken.mean() - (ACCEPTANCE if guided else BLIND_ACCEPTANCE)
+        step = min(self.trajectory.step * float(np.exp(1.5 * excess)), Trajectory.step)
+        leaps = min(round(TURN / step), MOST_LEAPS) if guided else 1
+        return replace(
+            self,
+            particles=after,
+            trajectory=Trajectory(step, leaps),
+            memory=_memory(before.scores, after.scores),
+            weight_memory=_memory(before.log_ratios, after.log_ratios),
+        )
+
+    def raised(self, rng: np.random.Generator) -> Tempered:
+        """Resampled at a higher power."""
+        old, power = self.particles, self.powers[-1]
+        rise = tempering_power(
+            old.log_ratios, SURVIVAL * np.isfinite(old.log_ratios).sum(), 1 - power
+        )
+        logs, count = rise * old.log_ratios, len(old.log_ratios)
+        gain = log_sum(logs) - np.log(count)
+        length = np.sqrt(max(log_sum(2 * logs) - np.log(count) - 2 * gain, 1e-12))
+        kept = resample(logs, count, rng)
+        return replace(
+            self,
+            ratio=replace(self.ratio, picks=self.ratio.picks[kept]),
+            particles=Particles(old.scores[:, kept], old.log_ratios[kept], old.gradients[:, kept]),
+            powers=np.append(self.powers, power + rise),
+            lengths=np.append(self.lengths, self.lengths[-1] + length),
+            log_mass=self.log_mass + gain,
+        )
+
+
+def _memory(before: Floats, after: Floats) -> float:
+    """The longest autocorrelation time, from mean squared jumps along the last axis."""
+    jumps = ((after - before) ** 2).mean(axis=-1) / before.var(axis=-1)
+    return float(max(4 / np.fmax(jumps.min(), 1e-3) - 1, 1))
+
+
+def temper(
+    view: View, proposal: Proposal, count: int, stages: int, rng: np.random.Generator
+) -> Tempered | None:
+    """Raise the power up to `stages` times. None if the target is zero at every particle."""
+    ratio = Ratio(view, proposal, proposal.picks(rng.random(count)))
+    particles = Particles.at(antithetic((proposal.dimensions, count), rng), ratio)
+    if not np.isfinite(particles.log_ratios).any():
+        return None
+    found = Tempered(ratio, particles, np.zeros(1), np.zeros(1), 0.0, Trajectory())
+    while not found.arrived and len(found.powers) <= stages:
+        found = found.raised(rng).moved(rng).moved(rng)
+    return found

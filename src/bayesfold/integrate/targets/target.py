@@ -21,6 +21,7 @@ from bayesfold.integrate.targets.structure import Curve, Structure
 from bayesfold.integrate.targets.subsets import subset_starts
 from bayesfold.laws.axes import Axis
 from bayesfold.laws.known import axis_for
+from bayesfold.model.derivatives import STEPS
 from bayesfold.model.expression import (
     MINUS_INFINITY,
     ONE,
@@ -243,6 +244,13 @@ class ModelTarget(Target):
         [values] = self._program(self._values(members, coordinates))
         shape = len(members), max((u.shape[1] for u in coordinates), default=1)
         return values if np.shape(values) == shape else np.full(shape, values)
+
+    @cached_property
+    def continuous(self) -> bool:
+        if not self.differentiable or self.constrained or any(a.discrete for a in self.axes):
+            return False
+        nodes = walk(self.log_prior, self.model.inline(self.model.likelihood.log_density))
+        return not any(node.parameters and node.op in STEPS for node in nodes)
 
     def _expansion(self, free: tuple[int, ...]) -> Expansion:
         if free not in self._expansions:

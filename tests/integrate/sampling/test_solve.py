@@ -7,9 +7,10 @@ import pytest
 from scipy import special, stats
 
 import bayesfold as bf
+from bayesfold.integrate.sampling import fitting
 from bayesfold.integrate.sampling.adaptation import tried
 from bayesfold.integrate.sampling.fitting import Fitting
-from bayesfold.integrate.sampling.proposal import WARP_SCORES, Bell, Bend, Proposal
+from bayesfold.integrate.sampling.solve import MAX_BLACK_BOX
 from tests.battery.forms import Alone
 from tests.battery.problems import wide
 from tests.battery.trials import trials_of
@@ -50,7 +51,8 @@ def test_a_discrete_parameter_has_no_mass_between_its_likely_values():
     belief = bf.Belief(prior, "y ~ Normal(dot(b), 1); z ~ Normal(k**2, 1)")
     belief = belief.update(ROWS | {"z": np.full(30, 16)})
     assert belief.accuracy.method == "sampling"
-    assert belief["k"].pmf([-4, 0, 3, 4]) == pytest.approx([0.5, 0, 0, 0.5], abs=1e-3)
+    assert belief["k"].pmf([-3, 0, 3, 5]) == pytest.approx([0, 0, 0, 0], abs=1e-12)
+    assert belief["k"].pmf([-4, 4]) == pytest.approx([0.5, 0.5], abs=belief.accuracy.error / 2)
 
 
 def test_faint_modes_far_away_count_towards_an_sd():
@@ -74,16 +76,17 @@ def test_faint_modes_far_away_count_towards_an_sd():
 def test_a_proposal_that_proves_hopeless_is_fitted_again(monkeypatch):
     fitted = Fitting.first
 
-    def too_narrow(fitting):
-        found = fitted(fitting)
-        bell = found.trial.proposal.main
-        narrow = Proposal.of([Bell(bell.centre, bell.frame * [0.1, 0.1, 0.1, 1, 1])], np.ones(1))
-        return replace(found, trial=tried(fitting.view, narrow, fitting.rng))
+    def too_narrow(self):
+        found = fitted(self)
+        good = found.trial.proposal
+        narrow = replace(good, factors=good.factors * [0.1, 0.1, 0.1, 1, 1])
+        trial = tried(self.view, narrow, self.rng)
+        return replace(found, trial=trial, scheme=replace(found.scheme, proposal=narrow))
 
     monkeypatch.setattr(Fitting, "first", too_narrow)
     belief = regression()
     assert belief.accuracy.method == "sampling"
-    assert belief.accuracy.evaluations < 2_000_000  # the narrow bell alone needs far more
+    assert belief.accuracy.evaluations < 2_000_000  # the narrow proposal alone needs far more
     means = [belief[name].mean() for name in belief.parameters]
     assert np.abs((means - MEANS) / np.sqrt(np.diag(COVARIANCE))).max() <= belief.accuracy.error
 
@@ -183,15 +186,65 @@ def test_impossible_rows_are_refused():
         belief.update(ROWS).summary()
 
 
-def test_a_proposal_draws_from_its_own_density():
-    rng = np.random.default_rng(0)
-    warp = np.tile(np.where(WARP_SCORES > 0, 2, 0.5) * WARP_SCORES, (3, 1))
-    bend = Bend(*rng.normal(0, 0.1, (2, 2, 9)))
-    bells = [Bell(np.ones(3), np.eye(3) + 0.3), Bell(np.zeros(3), np.eye(3), warp, bend)]
-    pinned = Bell(np.array([0.0, 1, 0]), np.array([[1, 0.3], [0, 0], [0.3, 1]]))
-    proposal = Proposal.of([*bells, pinned], np.array([1.0, 2.0, 0.5]))
-    points = proposal.place(rng.random((4, 400_000)))
-    # Any density over the proposal's averages 1. A wide one tests the heavy tails.
-    for width in (1, 4):
-        logs = stats.norm.logpdf(points, 0, width).sum(axis=0) - proposal.log_densities(points)[1]
-        assert np.exp(logs).mean() == pytest.approx(1, abs=0.03)
+def independent_counts(size, repeats, prior, log_prior):
+    """A Poisson regression with a column for each label, and each coefficient's exact posterior."""
+    rng, t = np.random.default_rng(size), np.linspace(-12, 8, 8_001)
+    y = rng.poisson(np.exp(rng.normal(1.7, 0.3, (size, 1))), (size, repeats))
+    rows = {f"x{n}": x for n, x in enumerate(np.eye(size).repeat(repeats, axis=1))}
+    belief = bf.Belief(f"b{{x0...x{size - 1}}} ~ {prior}", "y ~ Poisson(exp(dot(b)))")
+    logs = y.sum(axis=1)[:, None] * t - repeats * np.exp(t) + log_prior(t)
+    evidence = special.logsumexp(logs + np.log(t[1] - t[0]), axis=1).sum()
+    evidence -= special.gammaln(y + 1).sum()
+    return belief.update(rows | {"y": y.ravel()}), evidence, t, special.softmax(logs, axis=1)
+
+
+@pytest.mark.parametrize(
+    ("annealed", "model"),
+    [
+        (False, (120, 40, "StudentT(3, 0, 1)", stats.t(3).logpdf)),
+        (True, (66, 1, "Normal(0, 1)", stats.norm.logpdf)),
+    ],
+    ids=["weighted", "annealed"],
+)
+def test_many_coefficients(annealed, model, monkeypatch):
+    monkeypatch.setattr(fitting, "UNEVEN", 1e-9 if annealed else fitting.UNEVEN)
+    belief, evidence, t, chances = independent_counts(*model)
+    scheme, error = belief.inference.posterior._run.fit.scheme, belief.accuracy.error
+    assert (scheme.annealed, scheme.stein) == (annealed, True)
+    assert abs(belief.log_evidence - evidence) <= error <= 0.03
+    for name, each in zip(belief.parameters, chances, strict=True):
+        mean, found = each @ t, belief[name]
+        sd = np.sqrt(each @ (t - mean) ** 2)
+        exact = [mean, sd, *np.interp([0.05, 0.5, 0.95], np.cumsum(each) - each / 2, t)]
+        figures = [found.mean(), found.std(), *found.ppf([0.05, 0.5, 0.95])]
+        assert figures == pytest.approx(exact, abs=error * sd)
+    draws = belief.sample(2_000, rng=0).to_numpy()
+    assert draws.mean(axis=0) == pytest.approx(chances @ t, abs=0.12 * draws.std(axis=0).max())
+
+
+def test_a_wide_black_box_is_refused_at_once():
+    names = [f"x{n}" for n in range(MAX_BLACK_BOX + 1)]
+    belief = bf.Belief(
+        f"b{{x0...x{MAX_BLACK_BOX}}} ~ Normal(0, 1)",
+        "y ~ Poisson(rate(dot(b)))",
+        using={"rate": lambda x: np.exp(x)},
+    ).update(dict.fromkeys([*names, "y"], 1))
+    with pytest.raises(
+        bf.InferenceError, match=f"no gradient, for which the limit is {MAX_BLACK_BOX}"
+    ):
+        belief.summary()
+
+
+def test_rounding_does_not_decide_a_mixture_with_a_faint_long_arm():
+    rng = np.random.default_rng(8)
+    y = np.append(rng.negative_binomial(4, 0.8, 150), rng.negative_binomial(4, 0.35, 150))
+    parts = "[w, 1 - w], [NegativeBinomial(m, r), NegativeBinomial(m + gap, s)]"
+    shapes = "m ~ LogNormal(0, 1); r ~ LogNormal(1, 1); s ~ LogNormal(1, 1); w ~ Beta(2, 2)"
+    first, second = (
+        bf.Belief(f"{shapes}; gap ~ LogNormal({centre!r}, 1)", f"y ~ Mixture({parts})").update(y)
+        for centre in (2.0, 2 + 1e-15)
+    )
+    error = first.accuracy.error + second.accuracy.error
+    assert error <= 0.06
+    assert first.log_evidence == pytest.approx(second.log_evidence, abs=error)
+    assert first["s"].std() == pytest.approx(second["s"].std(), rel=error)

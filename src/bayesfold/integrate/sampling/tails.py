@@ -8,11 +8,15 @@ import numpy as np
 
 from bayesfold.arrays import Flags, Floats
 from bayesfold.integrate.modes.newton import Modes, newton
-from bayesfold.integrate.problem import View
+from bayesfold.integrate.problem import Shape, View
 from bayesfold.integrate.sampling.adaptation import Trial
-from bayesfold.integrate.sampling.importance import log_density, natural
+from bayesfold.integrate.sampling.importance import log_density
+from bayesfold.integrate.sampling.modes import climb_cost
+from bayesfold.integrate.sampling.proposal import Proposal
 from bayesfold.integrate.tail_cutoff import TailCutoff, Tails
 
+TAIL_WIDTHS = 5.0 ** np.arange(1, 7)  # of the components along a long tail, in the main one's
+ALLOWED_COST, ALLOWED_POINTS = 5e8, 50_000  # for closer looks: nanoseconds, or costly points
 STEADY = 0.3  # two slopes that differ by more are not one power law
 HEAVY = 9.0  # a kurtosis that calls for a closer look; the exponential's, and a Normal's is 3
 POOR = 3.0  # so does a mismatch this large
@@ -33,29 +37,35 @@ def level_ridge(view: View, ends: Modes) -> list[str]:
     return [axis.name for axis, far in zip(view.axes, astray, strict=True) if far and thin]
 
 
-def divergences(view: View, trial: Trial, ends: Floats, allowed: float) -> Flags:
-    """(axes, 3, 2): whether the mass, the mean and the variance diverge on each side.
+def divergences(view: View, trial: Trial, ends: Floats) -> Flags:
+    """(axes, 5, 2): whether the mass and the first four moments diverge on each side.
 
     Every axis is followed outward in straight lines, from the best bell and from `ends`, shaped
     (axes, any). Where that or the trial hints at a long tail, the marginal density far out is
-    found by Laplace's approximation, for up to `allowed` nanoseconds in all.
+    found by Laplace's approximation, as far as the work allows.
     """
-    view, deadline = replace(view, target=view.target.subsample()), view.work.spent + allowed
-    bell = trial.proposal.main
+    concave = [view.shape == Shape.LOG_CONCAVE and axis.linear for axis in view.axes]
+    if all(concave) and trial.drawn.weight_variance < POOR:  # it falls exponentially from its mode
+        return np.zeros((len(concave), 5, 2), dtype=bool)
+    view = replace(view, target=view.target.subsample())
+    deadline = view.work.spent + max(ALLOWED_COST, ALLOWED_POINTS * view.target.cost)
+    deadline -= 6 * climb_cost(view)
+    proposal = trial.proposal
+    middle, widths = proposal.centres[proposal.main], proposal.widths[proposal.main]
     horizons, lines = [], []
     for n, axis in enumerate(view.axes):
-        centre, width = bell.centre[n], bell.widths[n]
+        centre, width = middle[n], widths[n]
         if trial.drawn.weight_variance > POOR:  # the bell may have run away
             centre, width = np.clip(centre, *axis.span), min(width, np.ptp(axis.span))
         horizons.append(
             TailCutoff.of(axis, np.array([centre]), np.array([width]), view.target.delicate)
         )
         far = horizons[-1].points.ravel()
-        bases = np.column_stack([*[bell.centre] * 3, ends])[..., None].repeat(6, axis=2)
+        bases = np.column_stack([*[middle] * 3, ends])[..., None].repeat(6, axis=2)
         if axis.linear and not view.target.delicate:
-            drift = bell.frame @ bell.frame[n] / bell.widths[n] ** 2
-            bases[:, 1] += np.outer(drift * [a.linear for a in view.axes], far - bell.centre[n])
-            bases[:, 2] *= np.where([[a.linear] for a in view.axes], far / bell.centre[n], 1)
+            drift = proposal.factors[proposal.main] @ proposal.directions[n] / widths[n]
+            bases[:, 1] += np.outer(drift * [a.linear for a in view.axes], far - middle[n])
+            bases[:, 2] *= np.where([[a.linear] for a in view.axes], far / middle[n], 1)
         bases[n] = far
         lines.append(bases)
     points = np.stack(lines, axis=1)  # coordinates, axes, lines, places
@@ -65,27 +75,38 @@ def divergences(view: View, trial: Trial, ends: Floats, allowed: float) -> Flags
         h.tails(each.max(axis=0).reshape(1, 2, 3))
         for h, each in zip(horizons, heights, strict=True)
     ]
-    kurtoses = _kurtoses(view, trial)
-    bell_shaped = trial.drawn.weight_variance < BELL_SHAPED and len(trial.proposal.bells) == 1
+    kurtoses = np.minimum(trial.squares, 1e150) ** 2 @ trial.drawn.weights
+    bell_shaped = trial.drawn.weight_variance < BELL_SHAPED and len(proposal) == 1
     continuous = not any(axis.discrete for axis in view.axes) and len(view.axes) > 1
     for n in np.argsort(-kurtoses) if continuous and not view.target.delicate else ():
         slow = ((tails[n].slope > SLOW) & tails[n].unbounded).any() and not bell_shaped
-        suspect = kurtoses[n] > HEAVY or trial.drawn.weight_variance > POOR or slow
-        if (suspect and view.work.spent < deadline) or _verdicts(tails[n]).any():
+        odd = kurtoses[n] > HEAVY or trial.drawn.weight_variance > POOR
+        suspect = slow or (odd and not concave[n])
+        if (suspect and view.work.spent < deadline) or _verdicts(tails[n])[:3].any():
             starts = points[:, n, heights[n].argmax(axis=0), range(6)]
-            tails[n] = _profiled(view, int(n), horizons[n], starts, bell.widths, tails[n])
+            tails[n] = _profiled(view, int(n), horizons[n], starts, widths, tails[n])
     return np.array([_verdicts(each) for each in tails])
-
-
-def _kurtoses(view: View, trial: Trial) -> Floats:
-    values, weights = natural(view, trial.drawn.points), trial.drawn.weights
-    squares = np.minimum((values - (values @ weights)[:, None]) ** 2, 1e150)
-    return np.asarray(np.nan_to_num(squares**2 @ weights / (squares @ weights) ** 2))
 
 
 def _verdicts(tails: Tails) -> Flags:
     steady = tails.doubt[0] < STEADY
-    return np.array([tails.diverges(moment)[0] & steady for moment in range(3)])
+    return np.array([tails.diverges(moment)[0] & steady for moment in range(5)])
+
+
+def with_long_tails(proposal: Proposal, diverges: Flags) -> Proposal:
+    """With ever longer components along each heavy-tailed axis.
+
+    Without a fourth moment, even draws of the target itself would measure its sd badly.
+    """
+    main = proposal.main
+    centre, factor, widths = proposal.centres[main], proposal.factors[main], proposal.widths[main]
+    for axis in np.flatnonzero(diverges.any(axis=(1, 2))):
+        wild = diverges[axis, 2].any()
+        for width in TAIL_WIDTHS[: None if wild else 4]:
+            longer = np.column_stack([factor, width * widths * np.eye(len(centre))[axis]])
+            tail = Proposal.normal(centre, np.linalg.qr(longer.T).R.T)
+            proposal = proposal.joined(tail, width ** (-0.8 if wild else -2.8))
+    return proposal
 
 
 def _profiled(
