@@ -151,6 +151,9 @@ class _CellsTarget(ModelTarget):
         self.cost *= 1 + summary.size / 2
         self.differentiable = False
 
+    def rows(self) -> None:
+        return None
+
     @property
     def log_likelihood(self) -> Expr:
         return call(self._sum, *self._natural) if self._crossed.summary.size else ZERO

@@ -138,6 +138,7 @@ def _step(view: View, here: Modes) -> Modes:
         lengths[:, 0, -1] = np.minimum(LENGTHS[-1], SHORTEST / np.sqrt(distance[rest]))
         tried = view.clip(here.points[rest, :, None] + step[rest, :, None] * lengths)
         gains = np.fmax(view.take(rest)(tried) - values[rest, None], 0)
+        gains[gains == np.inf] = 0  # an overflow is no peak
         best, gain = gains.argmax(axis=1), gains.max(axis=1)
         points[rest] = np.where(
             gain[:, None] > 0, tried[range(len(rest)), :, best], here.points[rest]

@@ -104,7 +104,7 @@ class Quadrature(Posterior):
         costly_lines = self.dimensions > 2 or cheap or (target.delicate and self.dimensions > 1)
         if len(view) == 1 and not fit.ok[0] and costly_lines:
             self._lattices = mode_lattices(self.core, tolerance)
-        hard = self.core.hard
+        hard, self._lattice_cost = self.core.hard, work.spent * (members is None)
         if len(view) > 1 and self.dimensions > 1:
             apart = np.isin(hard, survey.rivalled) | (self.dimensions > 2)
             for row in hard[apart].tolist():
@@ -116,7 +116,8 @@ class Quadrature(Posterior):
 
     def _allow_marginals(self) -> None:
         """Once the mass has been found, the rest is likely to succeed and is worth more work."""
-        self.core.view.work.limit = max(self.core.view.work.limit, self._whole_allowance)
+        work, again = self.core.view.work, (2 + self.dimensions) * bool(self._lattices)
+        work.limit = max(work.limit, self._whole_allowance, again * self._lattice_cost)
 
     def _adopt(self, row: int, alone: Quadrature) -> None:
         """Only a member on its own gets hints, a lattice for each mode, or blended marginals."""

@@ -21,7 +21,7 @@ from bayesfold.model.expression import ONE, ZERO, Expr, parameter, substitute, t
 from bayesfold.model.functions import exp, times
 from bayesfold.model.program import Program, evaluate
 from bayesfold.observations.change_points import Threshold, thresholds
-from bayesfold.observations.loglik import all_rows, log_likelihood
+from bayesfold.observations.loglik import log_likelihood
 from bayesfold.observations.tiles import TILE_CELLS
 
 TRIED_PLACES = 16  # the rest is fitted with the change at each, for starts
@@ -33,7 +33,7 @@ def summed_out(whole: Target) -> WithoutChange | None:
     if not isinstance(whole, ModelTarget) or whole.constrained or len(whole.axes) < 2:
         return None
     tests = thresholds(whole.structure.row_density) if whole.likelihood.cost else {}
-    if len(tests) != 1 or not all_rows(whole.summary):
+    if len(tests) != 1 or not whole.rows():
         return None
     [(test, threshold)] = tests.items()
     for position, each in enumerate(whole.model.prior.parameters):
@@ -52,7 +52,7 @@ class WithoutChange(Target):
 
     def __init__(self, whole: ModelTarget, position: int, threshold: Threshold) -> None:
         self.whole, self.position = whole, position
-        model, plan, rows = whole.model, whole.plan, all_rows(whole.summary)
+        model, plan, rows = whole.model, whole.plan, whole.rows()
         assert rows is not None
         self._kept = [n for n in range(len(whole.axes)) if n != position]
         self.axes = tuple(whole.axes[n] for n in self._kept)

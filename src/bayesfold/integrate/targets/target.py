@@ -39,6 +39,7 @@ from bayesfold.model.prior import Parameter
 from bayesfold.model.program import Program
 from bayesfold.observations.change_points import thresholds
 from bayesfold.observations.expansion import Expansion
+from bayesfold.observations.kept import Block
 from bayesfold.observations.loglik import GROUP, all_rows, for_each_group, log_likelihood, sample_of
 from bayesfold.observations.plan import Plan
 from bayesfold.observations.summary import Summary
@@ -296,6 +297,10 @@ class ModelTarget(Target):
             return Breaks(steps[None], np.empty((1, 0)))
         return self._finder.breaks(self.axes, axis, members, known)
 
+    def rows(self) -> Block | None:
+        """All the rows that the likelihood visits, if they are of one group and are held here."""
+        return all_rows(self.summary)
+
     def steps(self, axis: int) -> Floats | None:
         return self._steps_of.get(axis)
 
@@ -305,7 +310,7 @@ class ModelTarget(Target):
         tests, found = thresholds(self.structure.row_density), {}
         for n, axis in enumerate(self.axes):
             own = {node: t.row for node, t in tests.items() if t.point is parameter(axis.name)}
-            if not own or axis.discrete or not (rows := all_rows(self.summary)):
+            if not own or axis.discrete or not (rows := self.rows()):
                 continue
             if self.structure.only_in(list(own), axis.name):
                 columns = dict(zip(self.plan.kept_columns, rows.values, strict=True))
