@@ -113,9 +113,9 @@ class Trial:
 
 
 def tried(view: View, proposal: Proposal, rng: np.random.Generator, count: int = 0) -> Trial:
-    """On `count` points, or by default on a few for each component and each axis."""
+    """On `count` points, or by default on a few for each component."""
     size = proposal.dimensions
-    count = count or min(max(FIRST_POINTS * len(proposal), 2 * size), MOST_POINTS)
+    count = count or min(FIRST_POINTS * len(proposal), MOST_POINTS)
     drawn = weigh(view, proposal, rng.random((size + 1, count)), suits_stein(view, proposal))
     return Trial(view, proposal, drawn)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -25,6 +26,7 @@ DEPTH = 18.0  # e-folds of mass below the best mode at which another can matter 
 NOTABLE = 7.0  # a new mode within this many e-folds keeps the search going
 LEAST_SWAY = 1e-5  # if the faint peaks found cause less, those not found are unlikely to matter
 CLIMBS = 24  # in each round from fresh starts, and again from the modes' offspring
+WIDE = 40  # axes, past which there are fewer: each costs ever more, and a blind start finds less
 OFFSPRING = 1_024
 QUIET_ROUNDS = 2  # without a new mode, to end the search
 STEPS, USUAL_STEPS = 40, 10  # of a climb: at most, and as a rule
@@ -161,8 +163,9 @@ def _next_starts(view: View, modes: Modes, rng: np.random.Generator) -> Floats:
     Modes come in families. What takes one to a second, be it a step or an exchange of
     coordinates, often takes a third to a fourth.
     """
+    count = min(CLIMBS, math.ceil(CLIMBS * (WIDE / len(view.axes)) ** 2))
     fresh = rng.permuted(starts_of(view)[0], axis=1)
-    fresh = fresh[:, np.argsort(-view(fresh[None])[0])[:CLIMBS]]
+    fresh = fresh[:, np.argsort(-view(fresh[None])[0])[:count]]
     first, second, third = modes.points[rng.integers(len(modes.values), size=(3, OFFSPRING))]
     exchange = np.take_along_axis(first.argsort(), second.argsort().argsort(), axis=1)
     families = [third + second - first, np.take_along_axis(third, exchange, axis=1), -third]
@@ -172,7 +175,7 @@ def _next_starts(view: View, modes: Modes, rng: np.random.Generator) -> Floats:
     if offspring.size:
         offspring = offspring[:, np.argsort(-view(offspring[None])[0])]
     picks: list[Floats] = []
-    while offspring.size and len(picks) < CLIMBS:
+    while offspring.size and len(picks) < count:
         picks.append(offspring[:, :1])
         scores = whiten(modes.factors[:1], (offspring - picks[-1])[None])[0]
         offspring = offspring[:, (scores**2).sum(axis=0) > 9]

@@ -19,7 +19,7 @@ from bayesfold.errors import InferenceError
 from bayesfold.integrate.posterior import Posterior, resample
 from bayesfold.integrate.problem import MAX_AXES, Target, View, Work
 from bayesfold.integrate.refusals import some_names
-from bayesfold.integrate.sampling.importance import natural
+from bayesfold.integrate.sampling.importance import chunks, natural
 from bayesfold.integrate.sampling.run import Run
 from bayesfold.integrate.sampling.sampled_law import SampledLaw, sampled_law
 from bayesfold.integrate.sampling.schemes import MOMENT_POINTS, QUANTILE_POINTS, Scheme
@@ -182,11 +182,15 @@ class Sampled(Posterior):
         self, scheme: Scheme, uniforms: Floats, rng: np.random.Generator
     ) -> tuple[Floats, Floats]:
         """The natural values and log weights of each of the scheme's draws, one after another."""
-        count = uniforms.shape[1]
+        size, count = self.dimensions, uniforms.shape[1]
         paired = np.hstack([uniforms, uniforms[:, :1]]) if count % 2 else uniforms
-        each = list(scheme.points(paired, rng))
-        points = np.hstack([natural(self.view, drawn.points[:, :count]) for drawn in each])
-        return points, np.hstack([drawn.log_weights[:count] for drawn in each]) - self.log_mass
+        found = np.empty((size + 1, scheme.draws, paired.shape[1]))
+        for part in chunks(count, size):
+            for n, drawn in enumerate(scheme.points(paired[:, part], rng)):
+                found[:size, n, part] = natural(self.view, drawn.points)
+                found[size, n, part] = drawn.log_weights - self.log_mass
+        found = found[..., :count].reshape(size + 1, -1)
+        return found[:size], found[size]
 
     def transport(self, uniforms: Floats) -> tuple[Floats, Floats]:
         # The proposal takes one uniform more, which the last one's late digits supply.

@@ -22,7 +22,7 @@ from bayesfold.integrate.sampling.importance import (
 from bayesfold.integrate.sampling.proposal import Proposal
 
 SURVIVAL = 0.6  # the effective share of the particles that each rise of the power leaves
-ACCEPTANCE, BLIND_ACCEPTANCE = 0.7, 0.35  # aimed for, with a gradient and without
+ACCEPTANCE, BLIND_ACCEPTANCE = 0.8, 0.35  # aimed for, with a gradient and without
 TURN, MOST_LEAPS = 1.7, 12  # radians in a whole trajectory, and steps
 
 

@@ -20,6 +20,7 @@ from bayesfold.observations.summary import Summary
 
 # With half of the rows in agreement, some ten fits of six parameters use only those, or of three.
 FITS, GROUP_FITS = 512, 96
+MOST_FITTED = 40  # parameters: a curve through more rows than this hardly ever avoids the outliers
 NEWTON_STEPS, NUDGE = 4, 1e-6
 
 
@@ -29,7 +30,7 @@ def subset_starts(
     """(groups, axes, any): the `typical` starts, with the curve's parameters fitted."""
     moved = [n for n, axis in enumerate(axes) if axis.name in curve.residual.parameters]
     moved = [n for n in moved if not axes[n].discrete]
-    if not moved or (table := some_rows(summary)) is None:
+    if not 0 < len(moved) <= MOST_FITTED or (table := some_rows(summary)) is None:
         return typical[..., :0]
     rows = dict(zip(plan.kept_columns, table, strict=True))
     count, size = FITS if summary.size == 1 else GROUP_FITS, table.shape[2]

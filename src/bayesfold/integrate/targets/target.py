@@ -61,6 +61,7 @@ SPECIAL_STEPS = {
 }
 PRODUCT_TERMS = 10  # of a matrix product, which take as long as one other operation
 DERIVATIVE_POINTS = 20  # a curvature takes as long as this many points, whose logs are pooled
+MOST_DIFFERENCED = 40  # axes: with more, differences take too long even at a kink
 CHEAP_DIFFERENCES = 1e6  # nanoseconds: up to this, they are quicker than building the derivatives
 
 
@@ -273,6 +274,7 @@ class ModelTarget(Target):
     ) -> Quadratic | None:
         # Differences see the kinks and jumps nearby, which derivatives do not.
         smooth = not any(self.axes[n].rough or self.axes[n].discrete for n in free)
+        smooth |= len(free) > MOST_DIFFERENCED and self.continuous
         saved = len(free) ** 2 - DERIVATIVE_POINTS
         differences = len(members) * saved * self.cost_along(free)
         if not (self.differentiable and smooth and differences > CHEAP_DIFFERENCES):
