@@ -51,3 +51,14 @@ def test_a_faint_far_mode_still_counts():
     assert bf.Belief(prior, "y ~ Normal(x, 1e12)").update([0.0])["x"].mean() == pytest.approx(
         10, 1e-3
     )
+
+
+@pytest.mark.parametrize(("size", "finite"), [(2, True), (1e6, False)])
+def test_a_sampled_parameter_follows_the_same_rule(size, finite):
+    k = np.random.default_rng(0).negative_binomial(size, size / (size + 8), 150)
+    prior, likelihood = "m ~ LogNormal(2, 1); r ~ HalfCauchy(5)", "k ~ NegativeBinomial(m, r)"
+    wider = f"{prior}; a ~ Normal(0, 1); b ~ Normal(0, 1); c ~ Normal(0, 1)"
+    sampled, integrated = (bf.Belief(text, likelihood).update(k) for text in (wider, prior))
+    assert sampled.accuracy.method == "sampling"
+    assert np.isfinite(sampled["r"].std()) == finite
+    assert sampled["r"].mean() == pytest.approx(integrated["r"].mean(), rel=0.01)

@@ -24,7 +24,7 @@ TARGETS = {"exact": 1e-9, "quadrature": 1e-4, "sampling": 0.03}
 JOINT_TARGET = 1e-3  # for events, predictions and expressions that involve several parameters
 LISTED_CELLS = 2_000_000  # a longer range of one whole number is summed faster in panels
 # Quadrature's allowance, in nanoseconds by the integrators' own clock, which runs a little fast.
-QUADRATURE_COST = 8e8
+QUADRATURE_COST = 1.1e9
 QUADRATURE_POINTS = 30_000  # allowed however much each costs: a sampler would need as many
 PATIENCE = 8  # times as much where a sampler is no substitute: two axes, steps, or a small tol
 

@@ -13,7 +13,7 @@ from bayesfold.integrate.sampling.adaptation import Trial
 from bayesfold.integrate.sampling.importance import log_density
 from bayesfold.integrate.sampling.modes import climb_cost
 from bayesfold.integrate.sampling.proposal import Proposal
-from bayesfold.integrate.tail_cutoff import TailCutoff, Tails
+from bayesfold.integrate.tail_cutoff import Gaps, TailCutoff, Tails
 
 TAIL_WIDTHS = 5.0 ** np.arange(1, 7)  # of the components along a long tail, in the main one's
 ALLOWED_COST, ALLOWED_POINTS = 5e8, 50_000  # for closer looks: nanoseconds, or costly points
@@ -31,7 +31,11 @@ def level_ridge(view: View, ends: Modes) -> list[str]:
     frame, widths = ends.factors[0], ends.widths[0]
     low, high = np.array([axis.span for axis in view.axes]).T
     astray = np.maximum(widths, np.abs(ends.points[0] - low)) > ASTRAY * (high - low)
-    if not astray.any() or not np.isfinite(shape := frame / widths[:, None]).all():
+    if (
+        view.target.proper
+        or not astray.any()
+        or not np.isfinite(shape := frame / widths[:, None]).all()
+    ):
         return []
     thin = np.linalg.cond(shape) > THINNEST
     return [axis.name for axis, far in zip(view.axes, astray, strict=True) if far and thin]
@@ -85,7 +89,29 @@ def divergences(view: View, trial: Trial, ends: Floats) -> Flags:
         if (suspect and view.work.spent < deadline) or _verdicts(tails[n])[:3].any():
             starts = points[:, n, heights[n].argmax(axis=0), range(6)]
             tails[n] = _profiled(view, int(n), horizons[n], starts, widths, tails[n])
-    return np.array([_verdicts(each) for each in tails])
+    for n, each in enumerate(tails):
+        if _verdicts(each)[2].any() and not _verdicts(each)[0].any():
+            moment = _gaps(view, n, horizons[n], proposal).moment
+            tails[n] = replace(each, gapped=np.where(moment == 2, 4, moment))
+    found = np.array([_verdicts(each) for each in tails])
+    found[:, 0] &= not view.target.proper
+    return found
+
+
+def _gaps(view: View, axis: int, cutoff: TailCutoff, proposal: Proposal) -> Gaps:
+    """Judged with the other axes at their best, if they are continuous."""
+    width, main = proposal.widths[proposal.main, [axis]], proposal.main
+    u = np.append(cutoff.centre, cutoff.rays(width))
+    held = view.take(np.zeros(len(u), dtype=int)).hold(axis, u)
+    points = np.tile(np.delete(proposal.centres[main], axis), (len(u), 1))
+    logs = held(points[..., None])[:, 0] if held.free else view(u[None, None])[0]
+    if held.free and not any(each.discrete for each in held.axes):
+        factors = np.tile(np.diag(np.delete(proposal.widths[main], axis)), (len(u), 1, 1))
+        tops = newton(held, Modes(points, factors, logs, np.zeros(len(u), dtype=bool)))
+        logs = tops.values + np.where(tops.converged, tops.log_volumes - tops.log_volumes[0], 0)
+    centres = proposal.centres[:, axis]
+    extent = np.array([[centres.min(), centres.max()]])
+    return cutoff.gaps(width, (logs[1:] - logs[0]).reshape(1, 2, -1), extent)
 
 
 def _verdicts(tails: Tails) -> Flags:
