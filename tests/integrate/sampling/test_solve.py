@@ -143,6 +143,18 @@ def test_moments_that_do_not_exist():
     assert belief["a"].ppf(0.75) == pytest.approx(1, abs=0.03 * 3.8)
 
 
+def test_a_tail_beyond_a_gap_is_left_out():
+    belief = bf.Belief(
+        "b{x1...x5} ~ Normal(0, 2); a ~ HalfCauchy(1)",
+        "y ~ Normal(dot(b), 1); z ~ Normal(a / (1 + a), 0.2)",
+    ).update(ROWS | {"z": np.full(30, 0.5)})
+    a = np.linspace(0, 20, 20_001)
+    chances = special.softmax(30 * stats.norm.logpdf(0.5, a / (1 + a), 0.2) - np.log1p(a**2))
+    mean, sd = chances @ a, np.sqrt(chances @ (a - chances @ a) ** 2)
+    assert belief.accuracy.method == "sampling"
+    assert [belief["a"].mean(), belief["a"].std()] == pytest.approx([mean, sd], abs=0.03 * sd)
+
+
 @pytest.mark.parametrize(
     ("likelihood", "changes"),
     [

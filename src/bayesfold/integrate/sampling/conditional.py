@@ -16,7 +16,7 @@ from bayesfold.arrays import Floats
 from bayesfold.integrate.modes.newton import Modes, newton
 from bayesfold.integrate.modes.search import joined_modes, locate
 from bayesfold.integrate.problem import View
-from bayesfold.integrate.sampling.modes import MAX_MODES, climb_cost
+from bayesfold.integrate.sampling.modes import MAX_MODES, ascent_cost
 from bayesfold.integrate.sampling.proposal import Proposal
 from bayesfold.laws.axes import Axis
 
@@ -35,7 +35,7 @@ def given_whole_numbers(view: View, allowed: float) -> Proposal | None:
     discrete = np.array([axis.discrete for axis in view.axes])
     reaches = [axis.reach for axis in view.axes if axis.discrete]
     count = np.prod([high - low + 1 for low, high in reaches])
-    if discrete.all() or not discrete.any() or count * climb_cost(view) > allowed:
+    if discrete.all() or not discrete.any() or count * ascent_cost(view) > allowed:
         return None
     cells = np.array(list(product(*(np.arange(low, high + 1) for low, high in reaches))))
     held = view.take(np.zeros(len(cells), dtype=int))
@@ -61,31 +61,31 @@ def given_whole_numbers(view: View, allowed: float) -> Proposal | None:
 def given_a_spread(view: View, start: Proposal, allowed: float) -> Iterator[Proposal]:
     """For each of a few bounded axes in turn. Each follows one ridge from `start`, and no other."""
     bounded = [n for n in view.target.nesting if not view.axes[n].linear]
-    deadline = view.work.spent + allowed - FEWEST_NODES * climb_cost(view) / 4
+    deadline = view.work.spent + allowed - FEWEST_NODES * ascent_cost(view) / 4
     for axis in bounded[:SPREADS] if view.smooth and len(view.free) > 1 else ():
         if view.work.spent < deadline and (found := _along(view, start, axis)) is not None:
             yield found
 
 
-def _along(view: View, start: Proposal, lead: int) -> Proposal | None:
+def _along(view: View, start: Proposal, spread: int) -> Proposal | None:
     """Components at even steps over all of the axis that matters. None if Newton's method fails."""
-    axis, rest = view.axes[lead], np.delete(np.arange(len(view.free)), lead)
+    axis, rest = view.axes[spread], np.delete(np.arange(len(view.free)), spread)
     # The first guess is a straight line, though a funnel's mass may lie far from its peak.
-    factor, along = start.factors[start.main], start.directions[lead]
+    factor, along = start.factors[start.main], start.directions[spread]
     scores = 3 * np.sinh(np.linspace(-3, 3, 2 * FEWEST_NODES))
     points = view.clip(start.centres[start.main, :, None] + np.outer(factor @ along, scores)).T
     factors = np.tile(factor[rest] @ np.linalg.svd([along])[2][1:].T, (len(points), 1, 1))
-    (low, high), count = _ends(axis, points[:, lead], view(points.T[None])[0]), FEWEST_NODES
+    (low, high), count = _ends(axis, points[:, spread], view(points.T[None])[0]), FEWEST_NODES
     for _ in range(LAYINGS):
         u = np.linspace(max(low, axis.reach[0]), min(high, axis.reach[1]), count)
-        factors = factors[np.abs(u[:, None] - points[:, lead]).argmin(axis=1)]
-        points = np.column_stack([np.interp(u, points[:, lead], line) for line in points.T])
-        held = view.take(np.zeros(count, dtype=int)).hold(lead, u)
+        factors = factors[np.abs(u[:, None] - points[:, spread]).argmin(axis=1)]
+        points = np.column_stack([np.interp(u, points[:, spread], line) for line in points.T])
+        held = view.take(np.zeros(count, dtype=int)).hold(spread, u)
         heights = held(points[:, rest, None])[:, 0]
         found = newton(held, Modes(points[:, rest], factors, heights, np.zeros(count, dtype=bool)))
         if not found.converged.all():
             return None
-        points[:, rest], points[:, lead], factors = found.points, u, found.factors
+        points[:, rest], points[:, spread], factors = found.points, u, found.factors
         low, high = _ends(axis, u, found.log_masses)
         growth = np.abs(np.diff(found.log_volumes)).sum() / len(rest) ** 0.5
         count = int(np.clip(growth / STEP_GROWTH, FEWEST_NODES, MOST_NODES))
@@ -97,7 +97,7 @@ def _along(view: View, start: Proposal, lead: int) -> Proposal | None:
             whole[:, rest[:, None], rest] = (
                 triangles * np.sign(triangles.diagonal(0, 1, 2))[:, None]
             )
-            whole[:, :, lead] = OVERLAP * np.gradient(points, axis=0)
+            whole[:, :, spread] = OVERLAP * np.gradient(points, axis=0)
             logs = np.maximum(found.log_masses - found.log_masses.max(), -3 * DEPTH)
             return Proposal.of(points, whole, np.exp(logs))
     return None

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bayesfold.arrays import Flags, Floats
+from bayesfold.arrays import Floats
 from bayesfold.errors import InferenceError
 from bayesfold.integrate.problem import View
 from bayesfold.integrate.refusals import impossible, improper, some_names
@@ -21,7 +21,7 @@ from bayesfold.integrate.sampling.importance import check_defined, log_weights_a
 from bayesfold.integrate.sampling.modes import Search, search
 from bayesfold.integrate.sampling.proposal import Proposal
 from bayesfold.integrate.sampling.schemes import MOST_POWERS, Scheme, annealing
-from bayesfold.integrate.sampling.tails import divergences, level_ridge, with_long_tails
+from bayesfold.integrate.sampling.tails import Divergences, divergences, level_ridge
 from bayesfold.integrate.sampling.tempering import temper
 
 SNUG = 0.15  # with less weight variance, a proposal needs no pilot
@@ -37,14 +37,14 @@ SURPRISE_MASS = 0.05  # given to a component on the point that outweighed an ear
 class Fit:
     """The `scheme` to draw by, the `trial` that it came from, and what else is known.
 
-    `diverges` is as in `divergences`. `stray_weights` are the weights, relative to their mean, at
-    particles that roamed the posterior freely: large ones show mass that weighting neglects.
+    `stray_weights` are the weights, relative to their mean, at particles that roamed the posterior
+    freely: large ones show mass that weighting neglects.
     """
 
     scheme: Scheme
     trial: Trial
     found: Search
-    diverges: Flags
+    diverges: Divergences
     stray_weights: Floats
 
     @property
@@ -84,11 +84,11 @@ class Fitting:
             raise InferenceError(impossible(names))
         check_defined(view, trial.drawn.undefined)
         highest = found.ends.points[np.argsort(-found.ends.values)[:1]].T
-        diverges = divergences(view, trial, highest)
-        for axis, upper in np.argwhere(diverges[:, 0]):
+        diverges = divergences(trial, highest)
+        for axis, upper in np.argwhere(diverges.flags[:, 0]):
             end = view.axes[axis].end(upper)
             raise InferenceError(improper(f"it does not fall off fast enough as {end}"))
-        trial = replace(trial, wild=np.asarray(diverges[:, 2].any(axis=1)))
+        trial = replace(trial, wild=diverges.wild)
         trial = adapt(trial, self.aim, self.allowed / 2, self.rng)
         return self._fit(trial, trial.proposal, found, diverges)
 
@@ -104,15 +104,13 @@ class Fitting:
         proposal = trial.proposal.joined(surprise, SURPRISE_MASS**2)
         return self._fit(trial, proposal, old.found, old.diverges)
 
-    def _fit(self, trial: Trial, proposal: Proposal, found: Search, diverges: Flags) -> Fit:
+    def _fit(self, trial: Trial, proposal: Proposal, found: Search, diverges: Divergences) -> Fit:
         """Unless the proposal fits snugly, a pilot run shows whether annealing would be cheaper."""
         view, rng = self.view, self.rng
         # Moves follow a bend or a skew by themselves, and each component would only slow them.
-        whole = len(found.modes.values) < 2 and view.target.continuous and not diverges[:, 2].any()
+        whole = len(found.modes.values) < 2 and view.target.continuous and not diverges.wild.any()
         core = proposal.merged() if whole else proposal
-        proposal, core = (
-            found.with_background(with_long_tails(p, diverges)) for p in (proposal, core)
-        )
+        proposal, core = (found.with_background(diverges.covered(p)) for p in (proposal, core))
         weighting = trial.scheme(proposal)
         fit = Fit(weighting, trial, found, diverges, np.empty(0))
         if not fit.piloted:

@@ -1,4 +1,4 @@
-"""In many dimensions, climb again and again until no new mode turns up."""
+"""In many dimensions, run Newton's method until no new mode turns up."""
 
 from __future__ import annotations
 
@@ -25,16 +25,16 @@ MAX_MODES = 130  # five exchangeable components have 120
 DEPTH = 18.0  # e-folds of mass below the best mode at which another can matter only to an sd
 NOTABLE = 7.0  # a new mode within this many e-folds keeps the search going
 LEAST_SWAY = 1e-5  # if the faint peaks found cause less, those not found are unlikely to matter
-CLIMBS = 24  # in each round from fresh starts, and again from the modes' offspring
+ASCENTS = 24  # in each round from fresh starts, and again from the modes' offspring
 WIDE = 40  # axes, past which there are fewer: each costs ever more, and a blind start finds less
 OFFSPRING = 1_024
 QUIET_ROUNDS = 2  # without a new mode, to end the search
-STEPS, USUAL_STEPS = 40, 10  # of a climb: at most, and as a rule
+STEPS, USUAL_STEPS = 40, 10  # of an ascent: at most, and as a rule
 
 
 @dataclass(frozen=True)
 class Search:
-    """Where the climbs ended, by falling mass. If not `complete`, there are too many modes."""
+    """Where the ascents ended, by falling mass. If not `complete`, there are too many modes."""
 
     ends: Modes
     complete: bool
@@ -55,7 +55,7 @@ class Search:
 
     @property
     def proposal(self) -> Proposal | None:
-        """A bell on each of the modes, or failing those where the best climb stopped."""
+        """A Normal on each of the modes, or failing those where the best ascent stopped."""
         modes = self.modes if self.ends.converged.any() else self.ends.take(slice(1))
         return _laplace(modes) if np.isfinite(modes.log_masses).all() else None
 
@@ -77,7 +77,7 @@ class Search:
 
     @property
     def stalled(self) -> bool:
-        """Whether a climb stopped short, at a wall or a kink, about as high as the best peak."""
+        """Whether an ascent stopped short, at a wall or a kink, about as high as the best peak."""
         ends = self.ends
         best = ends.values[ends.converged].max(initial=-np.inf)
         return not ends.converged.any() or bool((ends.values[~ends.converged] > best - 3).any())
@@ -102,8 +102,8 @@ def search(view: View, allowed: float, rng: np.random.Generator) -> Search:
         return Search(ends, True)
     rough, quiet = replace(view, target=view.target.subsample()), 0
 
-    def and_from(starts: Floats, frame: Floats) -> Modes:
-        found = _climb_from(rough, starts, frame)
+    def and_from(starts: Floats, factor: Floats) -> Modes:
+        found = _ascend_from(rough, starts, factor)
         if rough.target is not view.target:
             found = newton(view.take(np.zeros(len(found.values), dtype=int)), found)
         return _merged(joined_modes(ends, found))
@@ -126,9 +126,9 @@ def _merged(ends: Modes) -> Modes:
     return distinct_modes(ends, np.zeros(len(ends.values), dtype=int))[0]
 
 
-def _climb_from(view: View, starts: Floats, frame: Floats) -> Modes:
+def _ascend_from(view: View, starts: Floats, factor: Floats) -> Modes:
     count = starts.shape[1]
-    factors = np.tile(frame, (count, 1, 1))
+    factors = np.tile(factor, (count, 1, 1))
     start = Modes(starts.T, factors, view(starts[None])[0], np.zeros(count, dtype=bool))
     return _merged(newton(view.take(np.zeros(count, dtype=int)), start, STEPS))
 
@@ -149,10 +149,10 @@ def _marked_starts(view: View, point: Floats, allowed: float) -> Floats:
         starts.append(np.tile(point[:, None], len(marks)))
         starts[-1][axis] = marks
     points = view.clip(np.hstack(starts))
-    return points[:, :: 1 + int(points.shape[1] * climb_cost(view) / allowed)]
+    return points[:, :: 1 + int(points.shape[1] * ascent_cost(view) / allowed)]
 
 
-def climb_cost(view: View) -> float:
+def ascent_cost(view: View) -> float:
     """In nanoseconds, as a rule."""
     return USUAL_STEPS * len(view.axes) ** 2 * view.target.cost
 
@@ -163,7 +163,7 @@ def _next_starts(view: View, modes: Modes, rng: np.random.Generator) -> Floats:
     Modes come in families. What takes one to a second, be it a step or an exchange of
     coordinates, often takes a third to a fourth.
     """
-    count = min(CLIMBS, math.ceil(CLIMBS * (WIDE / len(view.axes)) ** 2))
+    count = min(ASCENTS, math.ceil(ASCENTS * (WIDE / len(view.axes)) ** 2))
     fresh = rng.permuted(starts_of(view)[0], axis=1)
     fresh = fresh[:, np.argsort(-view(fresh[None])[0])[:count]]
     first, second, third = modes.points[rng.integers(len(modes.values), size=(3, OFFSPRING))]

@@ -51,7 +51,7 @@ class Run:
         self._begin(self._fitting.first())
 
     def _begin(self, found: Fit) -> None:
-        self.fit, self.tally = found, Tally(found.scheme)
+        self.fit, self.tally = found, Tally(found.scheme, found.diverges.ends)
 
     def refine(self, measure: Callable[[], float], unit_points: float) -> float:
         """Add points until the error from `measure` will do, or the work runs out. Return it.

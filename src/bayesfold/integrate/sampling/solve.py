@@ -33,7 +33,8 @@ TARGET_ERROR, FEW_AXES_ERROR = 0.03, 1e-4
 HEADROOM = 0.97  # so that rounding the error up does not pass the target
 MOST_EFFORT = 15.0  # a small tol multiplies the allowance of work by up to this
 LAW_COST = 3e6  # nanoseconds to lay a curve through one axis's estimates
-CLOUD_CELLS = 2**25  # coordinates held in the largest cloud
+COSTLY = 1e5  # nanoseconds a point, from which a question starts with few
+SET_CELLS = 2**25  # coordinates held in the largest set of points
 
 
 def sample(target: Target, tol: float | None, work: Work, spare: bool = True) -> Posterior:
@@ -99,7 +100,7 @@ class Sampled(Posterior):
         names = [axis.name for axis in self.view.axes]
         if self._run.rounding > TARGET_ERROR / 2:
             cause = "Rounding is the cause: centre and rescale large numbers in the data."
-        elif long := list(compress(names, map(np.any, self._run.fit.diverges))):
+        elif long := list(compress(names, map(np.any, self._run.fit.diverges.flags))):
             cause = (
                 f"The rows leave {some_names(long)} with a very long tail. Use a prior with "
                 "lighter tails there, such as a Normal."
@@ -127,7 +128,7 @@ class Sampled(Posterior):
         return float(np.max([error for _, error in found]))
 
     def _figures(self) -> Figures:
-        tally, diverges = self._run.tally, self._run.fit.diverges
+        tally, diverges = self._run.tally, self._run.fit.diverges.flags
         mass, (mean, variance) = tally.log_mass(), tally.moments()
         (low, high), wild = diverges[:, 1].T, diverges[:, 2].any(axis=1)
         means = mean.value + np.where(low, -np.inf, 0) + np.where(high, np.inf, 0)
@@ -198,10 +199,11 @@ class Sampled(Posterior):
         return self._weighted(replace(self._scheme, draws=1), uniforms, np.random.default_rng(0))
 
     def point_sets(self) -> Iterator[WeightedPoints]:
-        most = int(np.log2(CLOUD_CELLS / REPLICATES / max(self.dimensions, 16)))
+        most = int(np.log2(SET_CELLS / REPLICATES / max(self.dimensions, 16)))
         fewer = self._scheme.draws.bit_length() - 1  # a path of several draws is the unit
         scheme, rng = replace(self._scheme, draws=2**fewer), np.random.default_rng(0)
-        for power in (*range(10, most, 2), most):
+        first = 7 if scheme.evaluation_cost > COSTLY else 10
+        for power in (*range(first, most, 2), most):
             uniforms, replicate = quasi_uniforms(self.dimensions + 1, power - fewer)
             points, log_weights = self._weighted(scheme, uniforms, rng)
             yield WeightedPoints(points, log_weights, np.tile(replicate, scheme.draws), REPLICATES)

@@ -6,7 +6,7 @@ target differs from it, by their weights or by its gradient, and that takes far 
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 
 import numpy as np
@@ -20,7 +20,7 @@ from bayesfold.integrate.weighted_points import REPLICATES, STANDARD_ERRORS
 from bayesfold.laws.axes import Axis
 
 SETS = 2 * REPLICATES
-KNOT_SCORES = 2 * np.sinh(np.linspace(-3, 3, 255))  # in a bell's widths: 0.05 apart, out to 20
+KNOT_SCORES = 2 * np.sinh(np.linspace(-3, 3, 255))  # in a component's widths: 0.05 apart, out to 20
 RULE_SCORES = np.arange(-12, 12.01, 0.05)  # the trapezoid rule for a Normal's moments
 RULE_WEIGHTS = special.softmax(-(RULE_SCORES**2) / 2)
 STRAY_SHARE = 1e-8  # of the weight: 20 widths out, this much adds nothing to a variance
@@ -58,7 +58,8 @@ class Tally:
     In the cells between the knots, 2 is for the weighted residuals, if the scheme gives them.
     """
 
-    def __init__(self, scheme: Scheme) -> None:
+    def __init__(self, scheme: Scheme, ends: Floats) -> None:
+        self._ends = ends  # (axes, 2): the coordinates beyond which points are left out
         self.view, self.proposal, self._stein = scheme.view, scheme.proposal, scheme.stein
         centre = self.proposal.centres[self.proposal.main]
         self.origin = natural(self.view, centre[:, None])
@@ -73,6 +74,11 @@ class Tally:
     def add(self, drawn: Weighted) -> None:
         """Take in as many points for each set, one set after another."""
         self.view.work.charge(0, 0, TALLY_COST * drawn.points.size)
+        if np.isfinite(self._ends).any():
+            within = ((drawn.points > self._ends[:, :1]) & (drawn.points < self._ends[:, 1:])).all(
+                0
+            )
+            drawn = replace(drawn, log_weights=np.where(within, drawn.log_weights, -np.inf))
         if (top := drawn.log_weights.max()) > self.level:
             for sums in (self.masses, self.powers, *self._cells):
                 sums[::2] *= np.exp(self.level - top)
@@ -140,7 +146,7 @@ class Tally:
         nodes = proposal.centres.T[..., None] + proposal.widths.T[..., None] * RULE_SCORES
         offsets = natural(self.view, nodes.reshape(len(nodes), -1)) - self.origin
         known = np.array([offsets, offsets**2]) @ np.kron(proposal.shares, RULE_WEIGHTS)
-        # The rule cannot follow the steps that a bell's width covers on a discrete axis.
+        # The rule cannot follow the steps that a component's width covers on a discrete axis.
         discrete = np.array([axis.discrete for axis in self.view.axes])
         return np.where(discrete, np.nan, known)
 
@@ -190,12 +196,12 @@ class Tally:
 
 
 def _knots(axis: Axis, centres: Floats, widths: Floats, draws: Floats) -> Floats:
-    """Where to count the mass below: closest together in the middle of the busiest bells."""
+    """Where to count the mass below: closest together in the middle of the busiest components."""
     knots = (centres[:, None] + widths[:, None] * KNOT_SCORES).ravel()
     if axis.discrete:
         whole = np.unique(np.clip(np.round(knots), *axis.reach))
         return np.union1d(whole - 0.5, whole + 0.5)
-    # Two bells' worth are kept, however many there are.
+    # Two components' worth are kept, however many there are.
     order = np.argsort(knots)
     running = np.floor(2 * np.cumsum(draws.repeat(len(KNOT_SCORES))[order]))
     return np.unique(knots[order][np.diff(running, prepend=-1) > 0])
