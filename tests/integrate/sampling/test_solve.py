@@ -52,7 +52,7 @@ def test_a_discrete_parameter_has_no_mass_between_its_likely_values():
     belief = belief.update(ROWS | {"z": np.full(30, 16)})
     assert belief.accuracy.method == "sampling"
     assert belief["k"].pmf([-3, 0, 3, 5]) == pytest.approx([0, 0, 0, 0], abs=1e-12)
-    assert belief["k"].pmf([-4, 4]) == pytest.approx([0.5, 0.5], abs=belief.accuracy.error / 2)
+    assert belief["k"].pmf([-4, 4]) == pytest.approx([0.5, 0.5], abs=1e-3)
 
 
 def test_faint_modes_far_away_count_towards_an_sd():

@@ -16,11 +16,11 @@ from bayesfold.arrays import Floats
 from bayesfold.integrate.modes.newton import Modes, newton
 from bayesfold.integrate.modes.search import joined_modes, locate
 from bayesfold.integrate.problem import View
+from bayesfold.integrate.sampling.importance import SPIKE_WIDTH
 from bayesfold.integrate.sampling.modes import MAX_MODES, ascent_cost
 from bayesfold.integrate.sampling.proposal import Proposal
 from bayesfold.laws.axes import Axis
 
-UNIT_WIDTH = 12**-0.5  # the sd of the unit that a whole number owns
 FAINT = 1e-10  # of the mass outside the best cell, which makes all of a discrete axis's variance
 SPREADS = 3  # bounded axes to try
 LAYINGS = 6  # attempts to find the range that matters
@@ -31,7 +31,7 @@ OVERLAP = 0.65  # a component's width over their spacing: their sum then ripples
 
 
 def given_whole_numbers(view: View, allowed: float) -> Proposal | None:
-    """None if the searches would take over `allowed` nanoseconds, or stall, or find too much."""
+    """For a `Spiked` view. None if the searches stall, find too much or cost over `allowed`."""
     discrete = np.array([axis.discrete for axis in view.axes])
     reaches = [axis.reach for axis in view.axes if axis.discrete]
     count = np.prod([high - low + 1 for low, high in reaches])
@@ -48,7 +48,7 @@ def given_whole_numbers(view: View, allowed: float) -> Proposal | None:
     ends, cells = joined_modes(survey.best, survey.others), np.vstack([cells, cells[survey.owners]])
     centres = np.empty((len(cells), len(discrete)))
     centres[:, discrete], centres[:, ~discrete] = cells, ends.points
-    factors = np.tile(np.diag(UNIT_WIDTH * discrete), (len(cells), 1, 1))
+    factors = np.tile(np.diag(SPIKE_WIDTH * discrete), (len(cells), 1, 1))
     rest = np.flatnonzero(~discrete)
     factors[:, rest[:, None], rest] = ends.factors
     masses = special.softmax(np.where(ends.converged, ends.log_masses, -np.inf))

@@ -9,6 +9,7 @@ from bayesfold.integrate.posterior import resample
 from bayesfold.integrate.problem import View
 from bayesfold.integrate.sampling.adaptation import Trial, adapt, tried
 from bayesfold.integrate.sampling.conditional import given_a_spread, given_whole_numbers
+from bayesfold.integrate.sampling.importance import Spiked
 from bayesfold.integrate.sampling.modes import Search
 from bayesfold.integrate.sampling.proposal import Proposal
 from bayesfold.integrate.sampling.variational import variational
@@ -21,6 +22,8 @@ def first_trial(
     view: View, found: Search, aim: float, allowed: float, rng: np.random.Generator
 ) -> Trial:
     """For an error of `aim`. Each step may take `allowed` nanoseconds."""
+    if (cells := given_whole_numbers(view, allowed)) is not None:
+        return tried(Spiked(view.target, view.members, view.free, view.work), cells, rng)
     start = _start(view, found, allowed, rng)
     best = tried(view, start, rng)
     if view.target.continuous and len(start) == 1 and not best.suffices(aim):
@@ -43,8 +46,6 @@ def _start(view: View, found: Search, allowed: float, rng: np.random.Generator) 
     modes, converged = found.proposal, found.ends.converged.any()
     if modes is not None and (not found.stalled or (converged and view.target.simple)):
         return modes
-    if (cells := given_whole_numbers(view, allowed)) is not None:
-        return cells
     low, high = np.quantile(starts_of(view)[0], [0.1, 0.9], axis=1)
     least = [0.5 if axis.discrete else 1e-3 * (axis.span[1] - axis.span[0]) for axis in view.axes]
     broad = Proposal.normal((low + high) / 2, np.diag((high - low) / 2 + least))

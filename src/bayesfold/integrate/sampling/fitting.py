@@ -106,7 +106,7 @@ class Fitting:
 
     def _fit(self, trial: Trial, proposal: Proposal, found: Search, diverges: Divergences) -> Fit:
         """Unless the proposal fits snugly, a pilot run shows whether annealing would be cheaper."""
-        view, rng = self.view, self.rng
+        view, rng = trial.view, self.rng
         # Moves follow a bend or a skew by themselves, and each component would only slow them.
         whole = len(found.modes.values) < 2 and view.target.continuous and not diverges.wild.any()
         core = proposal.merged() if whole else proposal
@@ -125,8 +125,11 @@ class Fitting:
         # Their mean is the mean square of the weights, which the trial may have understated.
         understated = strays.mean() / (len(trial.drawn.weights) * trial.drawn.weights**2).sum()
         weighting = replace(weighting, variance=weighting.variance * max(understated, 1))
-        annealed = annealing(pilot)
         # Uneven weights have a long tail, and settle more slowly than their variance suggests.
-        if annealed.price < weighting.price * max(weighting.variance / UNEVEN, 1):
+        # What far points add to an sd's variance is left out, since annealing would not help there.
+        uneven = 2 * trial.drawn.weight_variance * max(understated, 1)
+        uneven = uneven if trial.power == 1 else weighting.variance
+        price = min(weighting.variance, uneven) * weighting.cost * max(uneven / UNEVEN, 1)
+        if (annealed := annealing(pilot)).price < price:
             return replace(fit, scheme=annealed)
         return replace(fit, scheme=weighting, stray_weights=strays)

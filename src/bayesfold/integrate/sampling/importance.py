@@ -15,7 +15,15 @@ from bayesfold.integrate.sampling.proposal import Proposal
 from bayesfold.integrate.tail_cutoff import DELICATE_FAR
 
 CORE_EDGE = 0.1  # the core ends where its weights fall to this part of their usual size
+SPIKE_WIDTH = 0.04  # so that a Normal stays within its unit to twelve sds
 CHUNK, CHUNK_CELLS = 8_192, 2**19  # points, and coordinates, that are handled at once
+
+
+class Spiked(View):
+    """Spreads a whole number's mass as a narrow Normal, and not evenly over its unit.
+
+    That suits a proposal with a component for each whole number, which can then match it exactly.
+    """
 
 
 def snapped(view: View, points: Floats) -> Floats:
@@ -31,21 +39,23 @@ def natural(view: View, points: Floats) -> Floats:
 
 def log_density(view: View, points: Floats) -> Floats:
     """At (axes, n) points, for a view of one member. It is -inf beyond the axes' reach."""
-    points = snapped(view, points)
-    inside = view.clip(points)
-    return _within(points, inside, view(inside[None])[0])
+    inside = view.clip(snapped(view, points))
+    return _around(view, points, inside, view(inside[None])[0])
 
 
 def with_gradient(view: View, points: Floats) -> tuple[Floats, Floats]:
     """The same and its gradient, for a target that is differentiable."""
-    points = snapped(view, points)
-    inside = view.clip(points)
+    inside = view.clip(snapped(view, points))
     values, gradients = view.gradient(inside[None])
-    return _within(points, inside, values[0]), gradients[0]
+    return _around(view, points, inside, values[0]), gradients[0]
 
 
-def _within(points: Floats, inside: Floats, values: Floats) -> Floats:
-    values = np.where((inside == points).all(axis=0), values, -np.inf)
+def _around(view: View, points: Floats, inside: Floats, values: Floats) -> Floats:
+    """The log density at `points`, from its `values` at the nearest possible ones."""
+    if isinstance(view, Spiked):
+        scores = (points - inside)[[axis.discrete for axis in view.axes]] / SPIKE_WIDTH
+        values = values - (scores**2 / 2 + np.log(SPIKE_WIDTH * np.sqrt(2 * np.pi))).sum(axis=0)
+    values = np.where((inside == snapped(view, points)).all(axis=0), values, -np.inf)
     return np.where(values == np.inf, np.nan, values)
 
 

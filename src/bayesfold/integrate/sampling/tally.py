@@ -12,7 +12,7 @@ from functools import cached_property, reduce
 import numpy as np
 from scipy import special
 
-from bayesfold.arrays import Floats
+from bayesfold.arrays import Flags, Floats
 from bayesfold.integrate.sampling.importance import Weighted, natural
 from bayesfold.integrate.sampling.schemes import Scheme
 from bayesfold.integrate.sampling.stein import corrections
@@ -146,9 +146,18 @@ class Tally:
         nodes = proposal.centres.T[..., None] + proposal.widths.T[..., None] * RULE_SCORES
         offsets = natural(self.view, nodes.reshape(len(nodes), -1)) - self.origin
         known = np.array([offsets, offsets**2]) @ np.kron(proposal.shares, RULE_WEIGHTS)
-        # The rule cannot follow the steps that a component's width covers on a discrete axis.
-        discrete = np.array([axis.discrete for axis in self.view.axes])
-        return np.where(discrete, np.nan, known)
+        return np.where(self._spills, np.nan, known)
+
+    @cached_property
+    def _spills(self) -> Flags:
+        """The discrete axes along which a component covers several whole numbers.
+
+        There the core is no control: the rule cannot follow its steps, and it would lend its noise
+        to numbers that are impossible.
+        """
+        centres, widths = self.proposal.centres, self.proposal.widths
+        spills = (np.abs(centres - np.round(centres)) + 8 * widths).max(axis=0) > 0.5
+        return np.asarray(spills & [axis.discrete for axis in self.view.axes])
 
     def moments(self) -> tuple[Estimate, Estimate]:
         """Each axis's mean and variance."""
@@ -175,10 +184,7 @@ class Tally:
         scores = (self.knots[axis][:, None] - proposal.centres[:, axis]) / proposal.widths[:, axis]
         sums = np.cumsum(self._cells[axis][:2], axis=1)[:, :-1]
         stein = self._stein_below(axis) if self._stein else None
-        # The core spills over whole numbers that are impossible, and would lend them its noise.
-        known = special.ndtr(scores) @ proposal.shares + (
-            np.nan if self.view.axes[axis].discrete else 0
-        )
+        known = np.where(self._spills[axis], np.nan, special.ndtr(scores) @ proposal.shares)
         return self._average(sums, known, stein)
 
     def _stein_below(self, axis: int) -> Floats:
