@@ -7,6 +7,7 @@ import pytest
 
 import bayesfold as bf
 from bayesfold.integrate.differences import differenced
+from bayesfold.integrate.modes.starting_points import _Unswayed
 from bayesfold.integrate.problem import View, Work
 from bayesfold.integrate.targets import target as targets
 from bayesfold.observations import held
@@ -36,7 +37,7 @@ def never_by_differences(monkeypatch):
     monkeypatch.setattr(targets, "CHEAP_DIFFERENCES", -np.inf)
 
 
-def assert_derivatives(view):
+def assert_derivatives(view, gradient=True):
     rng, size = np.random.default_rng(1), len(view.free)
     points, factors = (
         rng.normal(0, 0.3, (len(view), size)),
@@ -56,6 +57,8 @@ def assert_derivatives(view):
             assert exact[member] == pytest.approx(
                 rough[member], abs=1e-5 * abs(rough[member]).max()
             )
+    if not gradient:
+        return
     again, slopes = view.gradient(np.stack([points / 2, points], axis=2))
     assert again[:, 1] == pytest.approx(values, rel=1e-12)
     assert (slopes[:, None, :, 1] @ factors)[:, 0] == pytest.approx(found.gradients, rel=1e-9)
@@ -72,6 +75,11 @@ def test_one_belief_and_a_slice_of_it(likelihood):
 def test_groups_large_and_small(likelihood):
     prior = "s ~ HalfNormal(1); b{x1...x3} ~ StudentT(3, 0, s); p = s / (1 + s)"
     assert_derivatives(view_of(bf.Belief(prior, likelihood).by("g").update(ROWS)))
+
+
+def test_the_density_without_its_prior():
+    view = view_of(bf.Belief(PRIOR, LIKELIHOODS[2]).update(ROWS))
+    assert_derivatives(View.of(_Unswayed(view.target), Work()), gradient=False)
 
 
 def test_rows_that_dask_holds(monkeypatch):

@@ -113,6 +113,12 @@ class Target(ABC):
         """What the prior adds to `log_density`, so that the search can do without it."""
         return np.zeros(())
 
+    def prior_quadratic(
+        self, coordinates: Sequence[Floats], free: tuple[int, ...], factors: Floats
+    ) -> Quadratic:
+        """What the prior adds to a `quadratic`, for a target that gives one."""
+        raise NotImplementedError
+
     def rounding(self, members: Ints, coordinates: Sequence[Floats]) -> Floats:
         """How far rounding may move `log_density`. Shapes as there."""
         return 4 * EPSILON * np.abs(self.log_density(members, coordinates))

@@ -11,6 +11,7 @@ from functools import lru_cache
 import numpy as np
 
 from bayesfold.arrays import Floats, Ints
+from bayesfold.integrate.differences import Quadratic
 from bayesfold.integrate.modes.newton import Modes, newton
 from bayesfold.integrate.problem import MAX_AXES, Target, View
 
@@ -155,6 +156,18 @@ class _Unswayed(Target):
     def log_density(self, members: Ints, coordinates: Sequence[Floats]) -> Floats:
         prior = (1 - FAINT_PRIOR) * self.whole.prior_part(coordinates)
         return self.whole.log_density(members, coordinates) - prior
+
+    def quadratic(
+        self, members: Ints, coordinates: Sequence[Floats], free: tuple[int, ...], factors: Floats
+    ) -> Quadratic | None:
+        if (whole := self.whole.quadratic(members, coordinates, free, factors)) is None:
+            return None
+        prior, share = self.whole.prior_quadratic(coordinates, free, factors), 1 - FAINT_PRIOR
+        return Quadratic(
+            whole.values - share * prior.values,
+            whole.gradients - share * prior.gradients,
+            whole.curvatures - share * prior.curvatures,
+        )
 
     def starts(self, members: Ints) -> Floats:
         return self.whole.starts(members)

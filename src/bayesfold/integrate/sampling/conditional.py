@@ -61,7 +61,7 @@ def given_whole_numbers(view: View, allowed: float) -> Proposal | None:
 def given_a_spread(view: View, start: Proposal, allowed: float) -> Iterator[Proposal]:
     """For each of a few bounded axes in turn. Each follows one ridge from `start`, and no other."""
     bounded = [n for n in view.target.nesting if not view.axes[n].linear]
-    deadline = view.work.spent + allowed - FEWEST_NODES * ascent_cost(view) / 4
+    deadline = view.work.spent + allowed
     for axis in bounded[:SPREADS] if view.smooth and len(view.free) > 1 else ():
         if view.work.spent < deadline and (found := _along(view, start, axis)) is not None:
             yield found

@@ -10,9 +10,9 @@ from bayesfold.integrate.problem import View
 from bayesfold.integrate.sampling.adaptation import Trial, adapt, tried
 from bayesfold.integrate.sampling.conditional import given_a_spread, given_whole_numbers
 from bayesfold.integrate.sampling.importance import Spiked
-from bayesfold.integrate.sampling.modes import Search
+from bayesfold.integrate.sampling.modes import WIDE, Search
 from bayesfold.integrate.sampling.proposal import Proposal
-from bayesfold.integrate.sampling.variational import variational
+from bayesfold.integrate.sampling.variational import recentred, variational
 
 LUCK = 1.5  # in log price: by this much a small trial may flatter a poor proposal
 RIVAL_POINTS = 512  # in the trial of a ridge
@@ -29,14 +29,18 @@ def first_trial(
     if view.target.continuous and len(start) == 1 and not best.suffices(aim):
         nearer = tried(view, variational(view, start, rng), rng, RIVAL_POINTS // 2)
         best = best if nearer.log_price > best.log_price + LUCK else nearer
-    if best.suffices(aim) or best.drawn.empty:
+    if best.suffices(aim) or best.drawn.empty or best.scheme(best.proposal).stein:
         return best
     # The first mode may lie in a funnel's neck, with no mass. Nothing else may be left out.
     drawn = best.drawn.points[:, resample(best.drawn.log_weights, RIVAL_POINTS // 4, rng)]
     for ridge in given_a_spread(view, start, allowed):
         trial = tried(view, ridge, rng, RIVAL_POINTS)
+        if view.target.continuous and not trial.suffices(aim):
+            shifted = tried(view, recentred(view, ridge, rng), rng, RIVAL_POINTS)
+            trial = min(trial, shifted, key=lambda each: each.log_price)
         covers = trial.covers(drawn) and trial.covers(found.modes.points[1:].T)
-        if covers and trial.log_price < best.log_price:
+        # With many axes, a small trial of one Normal does not show how badly it misses a funnel.
+        if covers and trial.log_price < best.log_price + LUCK * (len(view.axes) > WIDE):
             return trial
     return best
 

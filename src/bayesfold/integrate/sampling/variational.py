@@ -3,13 +3,15 @@
 import numpy as np
 
 from bayesfold.integrate.problem import View
-from bayesfold.integrate.sampling.annealing import antithetic
+from bayesfold.integrate.sampling.annealing import Particles, antithetic
 from bayesfold.integrate.sampling.importance import with_gradient
 from bayesfold.integrate.sampling.mixtures import signal
 from bayesfold.integrate.sampling.proposal import PRODUCT_COST, Proposal
+from bayesfold.integrate.sampling.tempering import Ratio
 
 MAX_STEPS = 30
 PAIRS, PAIRS_AN_AXIS = 64, 2
+COMPONENT_POINTS = 32  # to move the centre of each of many
 PRECISIONS = 0.25, 16.0  # the range of one step's change
 SETTLED = 0.3  # a step that takes less variance off the log weights is the last
 
@@ -45,3 +47,13 @@ def variational(view: View, start: Proposal, rng: np.random.Generator) -> Propos
         if shift @ shift + (np.log(precisions) ** 2).sum() / 2 < SETTLED:
             break
     return Proposal.normal(centre, factor)
+
+
+def recentred(view: View, proposal: Proposal, rng: np.random.Generator) -> Proposal:
+    """Each component moved from its peak towards the mean, by the gradient that it leaves over."""
+    size, components = proposal.dimensions, np.arange(len(proposal))
+    picks = components.repeat(COMPONENT_POINTS)
+    particles = Particles.at(antithetic((size, len(picks)), rng), Ratio(view, proposal, picks))
+    shifts = np.clip(particles.gradients.reshape(size, len(proposal), -1).mean(axis=2), -1, 1)
+    masses = proposal.shares * np.exp((shifts**2).sum(axis=0) / 2)
+    return Proposal.of(proposal.place(components, shifts).T, proposal.factors, masses)

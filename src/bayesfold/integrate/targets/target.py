@@ -101,6 +101,7 @@ class ModelTarget(Target):
         self.delicate = self.opaque = structure.opaque
         self.differentiable = not structure.opaque
         self._expansions: dict[tuple[int, ...], Expansion] = {}
+        self._prior_expansions: dict[tuple[int, ...], Expansion] = {}
         priors = (each.distribution for each in model.prior.parameters)
         self.proper = model.likelihood.discrete and all(law.proper for law in priors)
         self.constrained = bool(structure.walls)
@@ -281,6 +282,18 @@ class ModelTarget(Target):
             return None
         values = self._values(members, coordinates)
         return Quadratic(*self._expansion(free).curvature(values, factors))
+
+    def prior_quadratic(
+        self, coordinates: Sequence[Floats], free: tuple[int, ...], factors: Floats
+    ) -> Quadratic:
+        if free not in self._prior_expansions:
+            prior, names = (
+                in_coordinates(self.log_prior, self.axes),
+                [self.axes[n].name for n in free],
+            )
+            self._prior_expansions[free] = Expansion(prior, names)
+        values = {axis.name: u for axis, u in zip(self.axes, coordinates, strict=True)}
+        return Quadratic(*self._prior_expansions[free].curvature(values, factors))
 
     def prior_part(self, coordinates: Sequence[Floats]) -> Floats:
         pairs = list(zip(self.axes, coordinates, strict=True))
