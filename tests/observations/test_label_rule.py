@@ -14,7 +14,7 @@ import pyarrow as pa
 import pytest
 
 import bayesfold as bf
-from bayesfold.observations.label_rule import key, keys
+from bayesfold.observations.label_rule import fold, folded, key, keys
 from bayesfold.observations.ledger import Ledger
 
 COIN = bf.Belief("p ~ Beta(1, 1)", "y ~ Bernoulli(p)").by("g")
@@ -158,3 +158,22 @@ def test_a_belief_that_holds_two_spellings_keeps_both(tmp_path):
     assert [groups.group(label).rows for label in ("1", "1.0", 2)] == [1, 2, 1]
     with pytest.raises(bf.DataError, match="could be"):
         groups.update(rows([1]))
+
+
+TWINS = ["control.", "control ;", "\uff43ontrol", "control\u200b", "'control'", '"Control."']
+
+
+@pytest.mark.parametrize("twin", TWINS)
+def test_labels_that_differ_in_stray_marks_are_refused(twin):
+    compared = bf.Belief("b ~ Normal(0, 1)", 'y ~ Normal(b * (g == "control"), 1)')
+    for start in (COIN, compared):
+        with pytest.raises(bf.DataError, match="differ only in punctuation"):
+            start.update({"g": ["control", twin], "y": [0, 1]})
+        with pytest.raises(bf.DataError, match="differ only in punctuation"):
+            start.update({"g": "control", "y": 0}).update({"g": twin, "y": 1}).summary()
+
+
+def test_signs_that_mean_something_keep_labels_apart():
+    names = ["A", "A+", "A-", "A*", "net", ".net", "5", ".5", "5'", '5"', ",", ";", "a.b", "a_b"]
+    assert len(COIN.update({"g": names, "y": [1] * len(names)}).labels) == len(names)
+    assert folded(pl.Series(names + TWINS)).to_list() == list(map(fold, names + TWINS))

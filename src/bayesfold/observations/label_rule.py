@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import re
-from functools import lru_cache
-from typing import TYPE_CHECKING
+import unicodedata
+from collections.abc import Callable, Hashable
+from functools import lru_cache, wraps
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
@@ -29,7 +31,19 @@ _SPELLINGS = (
     (rf"^({DATE}) 00:00$", r"\1"),
 )
 _ANY_SPELLING = r"(?i)\.0+$|^(-0|true|false)$|\d:\d"
+# What typing and pasting leave behind: unseen characters, quotes, a closing stop, spare spaces.
+_STRAYS = (
+    ("[\u00ad\u200b-\u200f\u202a-\u202e\u2060\ufeff]", ""),
+    ("^[\"'\u2018\u201c](.+)[\"'\u2019\u201d]$", r"\1"),
+    (r"(\w) *[.,;:]+$", r"\1"),
+    (" {2,}", " "),
+)
+_ANY_STRAY = r"""[^ -~]|  |["'.,;:]$"""
+FEW = 32  # distinct labels, for which Polars' cost for each call is most of the work
 EXACT_UP_TO = {"Float32": 2.0**24, "Float64": 2.0**53}  # past these, whole numbers run together
+
+Found = TypeVar("Found")
+Known = TypeVar("Known", bound=Hashable)
 
 
 def is_text(labels: pl.Series) -> bool:
@@ -92,8 +106,12 @@ def keys(labels: pl.Series) -> pl.Series:
     text = as_text(labels)
     if has_spellings(text):
         for pattern, spelling in _SPELLINGS:
-            text = text.str.replace(pattern, re.sub(r"\\(\d)", r"${\1}", spelling))
+            text = text.str.replace(pattern, _for_polars(spelling))
     return text
+
+
+def _for_polars(replacement: str) -> str:
+    return re.sub(r"\\(\d)", r"${\1}", replacement)
 
 
 @lru_cache(maxsize=4096)
@@ -103,6 +121,44 @@ def key(text: str) -> str:
     for pattern, spelling in _SPELLINGS:
         text = re.sub(pattern, spelling, text)
     return text
+
+
+def folded(text: pl.Series) -> pl.Series:
+    """Texts that are equal where labels differ at most in case, width or stray marks."""
+    if text.str.contains(_ANY_STRAY).any():
+        text = text.str.normalize("NFKC")
+        for pattern, rest in _STRAYS:
+            text = text.str.replace_all(pattern, _for_polars(rest))
+    return text.str.to_lowercase()
+
+
+@lru_cache(maxsize=4096)
+def fold(text: str) -> str:
+    """As `folded`, for one label of text."""
+    text = unicodedata.normalize("NFKC", text)
+    for pattern, rest in _STRAYS:
+        text = re.sub(pattern, rest, text)
+    return text.lower()
+
+
+def remembered(
+    function: Callable[[pl.Series, Known], Found],
+) -> Callable[[pl.Series, Known], Found]:
+    """Cache a function of a few distinct texts, since small updates bring the same ones again."""
+
+    @lru_cache(maxsize=256)
+    def of_texts(name: str, texts: tuple[str, ...], known: Known) -> Found:
+        import polars as pl
+
+        return function(pl.Series(name, texts, pl.String), known)
+
+    @wraps(function)
+    def cached(labels: pl.Series, known: Known) -> Found:
+        if len(labels) > FEW or not is_text(labels):
+            return function(labels, known)
+        return of_texts(labels.name, tuple(labels.to_list()), known)
+
+    return cached
 
 
 def _values(labels: pl.Series) -> pl.Series:

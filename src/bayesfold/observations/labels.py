@@ -16,11 +16,14 @@ from bayesfold.observations.label_rule import (
     DATE,
     among,
     as_text,
+    fold,
+    folded,
     has_spellings,
     is_text,
     key,
     keys,
     located,
+    remembered,
 )
 from bayesfold.observations.words import MISSING_LABELS
 
@@ -41,7 +44,7 @@ def number_groups(columns: Mapping[str, pl.Series]) -> tuple[pl.DataFrame, Ints]
     if not (textual := list(filter(is_text, table))):
         return table, codes
     table, merged = _distinct(table.with_columns(map(_as_first_spelt, textual)))
-    _refuse_case_twins(table)
+    _refuse_twins(table)
     return table, merged[codes]
 
 
@@ -67,10 +70,10 @@ def united(old: pl.DataFrame, new: pl.DataFrame) -> tuple[pl.DataFrame, Ints]:
         if len(table) == len(old):
             return table, codes[len(old) :]
         if not any(map(has_spellings, filter(is_text, table))):
-            _refuse_case_twins(table)
+            _refuse_twins(table, len(old))
             return table, codes[len(old) :]
     table, codes = _distinct(pl.DataFrame([joined(each, new[each.name]) for each in old]))
-    _refuse_case_twins(table)
+    _refuse_twins(table, len(old))
     for line in np.flatnonzero(codes[: len(old)] != np.arange(len(old)))[:1]:
         raise DataError(
             f"The belief holds the group {titles(old[int(line)])[0]!r} twice, with different "
@@ -132,17 +135,27 @@ def _refuse_other_dates(old: pl.Series, new: pl.Series) -> None:
 
 
 def positions(labels: pl.Series, known: tuple[str, ...] | pl.Series) -> Floats:
-    """Each label's position in `known`, or -1. One that differs only in case is refused."""
+    """Each label's position in `known`, or -1. One that differs only in form is refused."""
+    table, codes = _distinct(labels.to_frame())
+    distinct = table.to_series()
+    found = _named(distinct, known) if isinstance(known, tuple) else _positions(distinct, known)
+    return found.astype(float)[codes]
+
+
+@remembered
+def _named(distinct: pl.Series, known: tuple[str, ...]) -> Ints:
     import polars as pl
 
-    table, codes = _distinct(labels.to_frame())
-    known = pl.Series(known, dtype=pl.String) if isinstance(known, tuple) else known
-    found = located(table.to_series(), known)
-    new, texts = as_text(table.to_series()).filter(found < 0), as_text(known)
-    folded = texts.str.to_lowercase()
-    for label in new.filter(new.str.to_lowercase().is_in(folded.implode())).head(1):
-        raise _twins(labels.name, label, texts.filter(folded == label.lower())[0])
-    return found.astype(float)[codes]
+    return _positions(distinct, pl.Series(known, dtype=pl.String))
+
+
+def _positions(distinct: pl.Series, known: pl.Series) -> Ints:
+    found = located(distinct, known)
+    new, texts = as_text(distinct).filter(found < 0), as_text(known)
+    ours, theirs = folded(new), folded(texts)
+    for n in ours.is_in(theirs.implode()).arg_true().head(1):
+        raise _twins(distinct.name, new[n], texts.filter(theirs == ours[n])[0])
+    return found
 
 
 def plain_position(label: Any, known: tuple[str, ...]) -> int | None:
@@ -151,7 +164,7 @@ def plain_position(label: Any, known: tuple[str, ...]) -> int | None:
         return None
     if label in known:
         return known.index(label)
-    return None if key(label).lower() in (key(each).lower() for each in known) else -1
+    return None if fold(key(label)) in (fold(key(each)) for each in known) else -1
 
 
 def in_order(table: pl.DataFrame) -> Ints:
@@ -236,19 +249,23 @@ def _distinct_small(numbers: Ints) -> tuple[Ints, Ints]:
     return first, slots[numbers]
 
 
-def _refuse_case_twins(table: pl.DataFrame) -> None:
+def _refuse_twins(table: pl.DataFrame, old: int = 0) -> None:
+    """The first `old` lines may hold twins, as a belief of format 1 can."""
     import polars as pl
 
     for column in filter(is_text, table):
         labels = column.cast(pl.String).unique(maintain_order=True)
-        folded = labels.str.to_lowercase()
-        if folded.n_unique() < len(labels):
-            twins = labels.filter(folded == folded.filter(folded.is_duplicated())[0])
-            raise _twins(column.name, twins[1], twins[0])
+        if (forms := folded(labels)).n_unique() < len(labels):
+            later = (~forms.is_first_distinct()).arg_true()
+            for n in later.filter(later >= column.head(old).n_unique()).head(1):
+                raise _twins(column.name, labels[n], labels.filter(forms == forms[n])[0])
 
 
 def _twins(column: str, one: str, other: str) -> DataError:
+    marks = (
+        "letter case" if one.lower() == other.lower() else "punctuation or the form of characters"
+    )
     return DataError(
-        f"Column {column}: the labels {one!r} and {other!r} differ only in letter case, so they "
+        f"Column {column}: the labels {one!r} and {other!r} differ only in {marks}, so they "
         "may or may not be the same. Spell them alike, or rename one."
     )

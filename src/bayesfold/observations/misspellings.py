@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from bayesfold.errors import DataError, ModelError
-from bayesfold.observations.label_rule import among, as_text, located
+from bayesfold.observations.label_rule import among, as_text, located, remembered
 
 if TYPE_CHECKING:
     import polars as pl
@@ -88,19 +88,11 @@ class Vocabulary:
 
     @classmethod
     def of(cls, named: Mapping[str, tuple[str, ...]], rows: Mapping[str, pl.Series]) -> Vocabulary:
-        import polars as pl
-
         found = cls()
         for column, labels in named.items():
-            distinct, spellings = rows[column].unique().alias(column), Spellings(labels)
-            at = located(distinct, pl.Series(labels))
-            rest = as_text(distinct).filter(at < 0)
-            # Near labels have the same digits, which rules out most identifiers quickly.
-            digits = [re.sub("[^1-9]", "", label) for label in labels]
-            alike = rest.filter(rest.str.replace_all("[^1-9]", "").is_in(digits))
-            close = {labels[n] for n in at[at >= 0]} | set(filter(spellings.near, alike))
-            others = set(rest.head(MAX_LABELS + len(close) + 1)) - close
-            found = found.merged(cls(*(frozenset((column, x) for x in s) for s in (close, others))))
+            found = found.merged(
+                _vocabulary(rows[column].unique(maintain_order=True).alias(column), labels)
+            )
         return found
 
     def merged(self, other: Vocabulary) -> Vocabulary:
@@ -130,6 +122,20 @@ class Vocabulary:
                 f"are different labels, add rows that have {label!r}, or compare {column} with "
                 "both."
             )
+
+
+@remembered
+def _vocabulary(distinct: pl.Series, named: tuple[str, ...]) -> Vocabulary:
+    import polars as pl
+
+    at = located(distinct, pl.Series(named))
+    rest = as_text(distinct).filter(at < 0)
+    # Near labels have the same digits, which rules out most identifiers quickly.
+    digits = [re.sub("[^1-9]", "", label) for label in named]
+    alike = rest.filter(rest.str.replace_all("[^1-9]", "").is_in(digits))
+    close = {named[n] for n in at[at >= 0]} | set(filter(Spellings(named).near, alike))
+    others = set(rest.head(MAX_LABELS + len(close) + 1)) - close
+    return Vocabulary(*(frozenset((distinct.name, x) for x in s) for s in (close, others)))
 
 
 def refuse_new_slips(labels: pl.Series, known: pl.Series) -> None:
