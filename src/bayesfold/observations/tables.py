@@ -89,7 +89,13 @@ def _is_pandas_row(data: Any, wanted: list[str]) -> bool:
     """A Series is a column if it bears the column's name, whatever its index holds."""
     if not hasattr(data, "iloc") or data.ndim != 1 or [data.name] == wanted:
         return False
-    return set(wanted) <= set(data.index) and bool(data.index.is_unique)
+    row = set(wanted) <= set(data.index) and bool(data.index.is_unique)
+    if row and len(wanted) == 1 < len(data) and data.name is None and data.dtype.kind in "biuf":
+        raise DataError(
+            f"This Series has no name, and {wanted[0]} in its index, so it may be one row or a "
+            f"column. For a row pass its to_dict(), and for a column rename({wanted[0]!r})."
+        )
+    return row
 
 
 def refuse_unaligned(columns: Mapping[str, Any]) -> None:
@@ -101,6 +107,14 @@ def refuse_unaligned(columns: Mapping[str, Any]) -> None:
                 f"The columns {indexes[0][0]} and {name.rstrip('=')} have different pandas "
                 "indexes, so it is unclear which values share a row. "
                 "Join them in a DataFrame first."
+            )
+    for name, index in indexes:  # as from value_counts(), whose index holds what was counted
+        given = columns.get(index.name)
+        values = [] if given is None or hasattr(given, "iloc") else np.ravel(given).tolist()
+        if values and values != index.tolist() and index.isin(values).all():
+            raise DataError(
+                f"{name.rstrip('=')} is indexed by {index.name}, but in another order than the "
+                "data's. Call its reset_index(), and pass that frame."
             )
 
 
