@@ -155,3 +155,12 @@ def test_limits(saved, monkeypatch):
             numbers(saved(gzip.compress(f"y\n{'1' * 120}{end}".encode())))
     with pytest.raises(DataError, match="line 1 has more than 20 cells"):
         numbers(saved("y" + ",x" * 30))
+
+
+@pytest.mark.parametrize(
+    "content",
+    ['"y" "x"\n"1" 5 100\n"2" 6 250\n', '"g" "y" "x"\n"a b" 5 100\n"c" 6 250\n'],
+    ids=["row names", "labels"],
+)
+def test_r_parts_numbers_by_one_space(saved, content):
+    assert numbers(saved(content)) == [5, 6]

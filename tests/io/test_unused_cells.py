@@ -98,3 +98,27 @@ def test_unused_columns_of_parquet(tmp_path, capfd, unused):
 def test_unused_keys(tmp_path, unused):
     (tmp_path / "d.jsonl").write_text(f'{{"y": 7, "x": [1]}}\n{{"x": {unused}, "y": 9.5}}\n')
     assert values(tmp_path / "d.jsonl") == [7, 9.5]
+
+
+@pytest.mark.parametrize("formula", ["=SUM(C2:C3)", "=AVERAGE(C$2:C$3)", "=SUBTOTAL(9,C2:C3)"])
+def test_a_formula_over_its_own_column_is_a_summary(book, formula):
+    book.worksheets()[0].write_formula("C4", formula, None, 16)
+    book.close()
+    with pytest.raises(DataError, match="row 4: y is a formula that sums up other rows"):
+        values(book.filename)
+
+
+def test_a_formula_over_other_columns_is_data(book):
+    book.worksheets()[0].write_formula("C4", "=SUM(D4:F4)", None, 3)
+    book.worksheets()[0].write_formula("C5", "=SUM(B2:B5)", None, 4)
+    book.close()
+    assert values(book.filename) == [7, 9, 3, 4]
+
+
+def test_list_views_in_parquet(tmp_path, capfd):
+    views = pa.array([[1], [2, 3]], pa.list_view(pa.int64()))
+    large = pa.array([[1], None], pa.large_list_view(pa.int64()))
+    nested = pa.StructArray.from_arrays([large], ["inner"])
+    pq.write_table(pa.table({"a": views, "y": [7, 9], "b": nested}), tmp_path / "d.parquet")
+    assert values(tmp_path / "d.parquet") == [7, 9]
+    assert capfd.readouterr().err == ""

@@ -12,7 +12,6 @@ from zipfile import BadZipFile
 
 from bayesfold.arrays import Ints
 from bayesfold.errors import DataError, suggestion
-from bayesfold.io.reading.cells import CALCULATE
 from bayesfold.io.reading.files import DataFile
 from bayesfold.io.reading.headers import HEAD_ROWS, RIVAL_ROWS, Row, find_columns, find_header, held
 from bayesfold.io.reading.sheet_xml import survey
@@ -32,14 +31,14 @@ logging.getLogger("fastexcel").addHandler(logging.NullHandler())
 class _Sheet:
     """A sheet that is not empty, with every cell as `text`, from its first row on.
 
-    `text` leaves out `margin` empty columns. `uncalculated` is what `survey` found.
+    `text` leaves out `margin` empty columns. `unfit` is what `survey` found.
     """
 
     name: str
     text: pl.DataFrame
     header: Row
     margin: int
-    uncalculated: Mapping[int, Sequence[int]]
+    unfit: Mapping[int, Sequence[tuple[int, str]]]
 
 
 def excel_tables(file: DataFile, needs: Needs, sheet: str | None) -> Iterator[Table]:
@@ -102,11 +101,9 @@ def _table(book: fastexcel.ExcelReader, sheet: _Sheet, needs: Needs, where: str)
     top = sheet.header.line
     positions = find_columns(sheet.header.cells, names_in(needs), f"{where}, row {top}")
     for name, at in positions.items():
-        if rows := [row for row in sheet.uncalculated.get(sheet.margin + at, ()) if row > top]:
-            raise DataError(
-                f"{where}, row {rows[0]}: {name} is a formula that has not been calculated. "
-                f"{CALCULATE}"
-            )
+        for row, cause in sheet.unfit.get(sheet.margin + at, ()):
+            if row > top:
+                raise DataError(f"{where}, row {row}: {name} is {cause}")
     body = sheet.text.slice(top)
     used = [at for at, cells in enumerate(sheet.text) if cells.null_count() < len(cells)]
     filled = body[:, used].select(pl.any_horizontal(pl.all().str.contains(r"\S"))).to_series()

@@ -22,6 +22,7 @@ MAX_COLUMNS = 50_000  # three times what a spreadsheet holds
 # What a cell is, where columns are aligned: up to a tab, up to two spaces, or up to one.
 QUOTED = r'"(?:[^"\\]|\\.|"")*"'
 TABS, PHRASES, WORDS = r"[^\t]+", rf"{QUOTED}|[^ \t]+(?: [^ \t]+)*", rf"{QUOTED}|[^ \t]+"
+WIDE_GAP = re.compile(r"  |\t")
 ROW_NUMBER = re.compile(r"\d+")
 
 
@@ -89,9 +90,12 @@ def _splittings(lines: Sequence[str], names: Sequence[str]) -> Iterator[Row]:
         bare = re.sub(r'"[^"]*"', "", text)
         if re.search("[,;|]", bare) or len(bare.split(None, MAX_COLUMNS)) > MAX_COLUMNS:
             continue
+        # Where single spaces part the names, they part the values too.
+        narrow = len(re.findall(PHRASES, text)) > 1 and not WIDE_GAP.search(text.strip())
+        ways = (WORDS,) if narrow else (PHRASES, WORDS)
         spaced = [
             Row(_cells(text, TAB, aligned), at + 1, at + 1, TAB, aligned, min(rank, Rank.SPACED))
-            for aligned in (PHRASES, WORDS)
+            for aligned in ways
         ]
         most = max(held(row.cells, names) for row in rows)
         if spaced := [row for row in spaced if held(row.cells, names) > most]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import TYPE_CHECKING
@@ -13,6 +13,7 @@ from bayesfold.arrays import Ints
 from bayesfold.errors import DataError
 from bayesfold.io.reading.files import DataFile
 from bayesfold.io.reading.headers import find_columns
+from bayesfold.io.reading.list_views import without_list_views
 from bayesfold.io.reading.tables import Table, first_line_of
 from bayesfold.observations.columns import without_extension
 
@@ -32,7 +33,7 @@ def parquet_tables(file: DataFile, names: Sequence[str]) -> Iterator[Table]:
         source = stream.content.read() if stream.packed else file.path
     try:
         with _any_time_zone():
-            scan = pl.scan_parquet(source, glob=False, hive_partitioning=False)
+            scan = pl.scan_parquet(without_list_views(source), glob=False, hive_partitioning=False)
             header = scan.collect_schema().names()
             total = scan.select(pl.len()).collect().item()
         positions = find_columns(header, names, file.name)
@@ -40,8 +41,11 @@ def parquet_tables(file: DataFile, names: Sequence[str]) -> Iterator[Table]:
         for start in range(0, total, BATCH_ROWS):
             size = min(BATCH_ROWS, total - start)
             columns = _collected(needed.slice(start, size)).to_dict()
-            place, cells = partial(_place, file.name, start), partial(_cells, scan, header, start)
-            yield Table(columns, size, place, (start + size) / total, cells)
+            read = {positions[name]: column for name, column in columns.items()}
+            cells = partial(_cells, scan, header, read, start)
+            yield Table(
+                columns, size, partial(_place, file.name, start), (start + size) / total, cells
+            )
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
         raise DataError(
             f"{file.name} cannot be read as Parquet: {first_line_of(error)}. If it was cut short, "
@@ -76,13 +80,16 @@ def _collected(query: pl.LazyFrame) -> pl.DataFrame:
 
 
 def _cells(
-    scan: pl.LazyFrame, header: Sequence[str], start: int, rows: Ints
+    scan: pl.LazyFrame, header: Sequence[str], read: Mapping[int, pl.Series], start: int, rows: Ints
 ) -> Iterator[tuple[str, pl.Series]]:
     """One column at a time, so that a wide file takes no more memory than a narrow one."""
     import polars as pl
 
     span = scan.slice(start + int(rows[0]), int(rows[-1] - rows[0]) + 1)
     for at, name in enumerate(header):
+        if at in read:
+            yield name, read[at].gather(rows)
+            continue
         # A column that the model does not read never makes the file unreadable.
         with suppress(pl.exceptions.PolarsError, pl.exceptions.PanicException):
             yield name, _collected(span.select(pl.nth(at))).to_series().gather(rows - rows[0])

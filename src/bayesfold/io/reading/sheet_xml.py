@@ -1,4 +1,4 @@
-"""What the workbook reader does not tell: how far a sheet reaches, and its uncalculated formulas.
+"""What the workbook reader does not tell: how far a sheet reaches, and what its formulas are.
 
 The reader sets memory aside for the whole rectangle around a sheet's cells, and takes a formula
 that has no result for an empty cell. So the sheet's XML is searched first.
@@ -15,6 +15,7 @@ from typing import IO, TYPE_CHECKING
 from xml.etree import ElementTree
 
 from bayesfold.errors import DataError
+from bayesfold.io.reading.cells import CALCULATE
 
 if TYPE_CHECKING:
     import polars as pl
@@ -25,11 +26,14 @@ MAX_SPAN = 3_500_000  # cells, in a sparse sheet: three columns down to Excel's 
 SPARSE = 10  # a sheet is sparse if fewer than one cell in so many holds anything
 TAG = r"<(?:\w+:)?"
 CELL = rf"""{TAG}c\s(?:[^>]*\s)?r=["']([A-Z]+)(\d+)["']([^>/]*)>\s*{TAG}"""
-FORMULA = re.compile(rf"{CELL}f\b(?:[^>]*/>|[^>]*>[^<]*<[^>]*>)\s*(?:{TAG}v\b[^>/]*>([^<]*))?")
+FORMULA = re.compile(rf"{CELL}f\b(?:[^>]*/>|[^>]*>([^<]*)<[^>]*>)\s*(?:{TAG}v\b[^>/]*>([^<]*))?")
+SUMMARY = re.compile(r"(?:SUM|SUBTOTAL|AVERAGE|MEDIAN)\((?:\d+,)?\$?([A-Z]+)\$?\d+:\$?\1\$?\d+\)")
+UNCALCULATED = f"a formula that has not been calculated. {CALCULATE}"
+SUMS_UP = "a formula that sums up other rows, which would count twice. Delete its row."
 
 
-def survey(content: bytes, sheet: str, where: str) -> dict[int, list[int]]:
-    """Return the rows, from 1, of the formulas without a result in each column, from 0.
+def survey(content: bytes, sheet: str, where: str) -> dict[int, list[tuple[int, str]]]:
+    """Return, for each column from 0, the rows from 1 whose formulas are no data, and why.
 
     Raise if a stray cell makes the sheet too large. Only .xlsx and .xlsm files have such XML.
     """
@@ -41,7 +45,7 @@ def survey(content: bytes, sheet: str, where: str) -> dict[int, list[int]]:
         book = ElementTree.fromstring(archive.read(WORKBOOK))
         # Libraries that write formulas ask for a calculation, and may put 0 for every result.
         stale = any(each.get("fullCalcOnLoad") in ("1", "true") for each in book.iter())
-        empty, zero, calculated = defaultdict(list), defaultdict(list), set()
+        unfit, zero, calculated = defaultdict(list), defaultdict(list), set()
         corners, filled = [], 0
         with archive.open(_part(archive, book, sheet)) as part:
             for xml in _chunks(part):
@@ -49,19 +53,21 @@ def survey(content: bytes, sheet: str, where: str) -> dict[int, list[int]]:
                 filled += len(places)
                 if len(places):
                     corners += [places.row(places[by].arg_max() or 0) for by in places.columns]
-                for letters, row, rest, value in (
+                for letters, row, rest, formula, value in (
                     FORMULA.findall(xml) if "<f" in xml or ":f" in xml else ()
                 ):
-                    if stale and value == "0":
-                        zero[letters].append(int(row))
+                    if (summary := SUMMARY.fullmatch(formula)) and summary[1] == letters:
+                        unfit[letters].append((int(row), SUMS_UP))
+                    elif stale and value == "0":
+                        zero[letters].append((int(row), UNCALCULATED))
                     elif value or (not stale and re.search("t=.str", rest)):
                         calculated.add(letters)
                     else:
-                        empty[letters].append(int(row))
+                        unfit[letters].append((int(row), UNCALCULATED))
     _refuse_stray_cell(corners, filled, where)
     for letters in zero.keys() - calculated:
-        empty[letters] += zero[letters]
-    return {_number(letters) - 1: sorted(rows) for letters, rows in empty.items()}
+        unfit[letters] += zero[letters]
+    return {_number(letters) - 1: sorted(rows) for letters, rows in unfit.items()}
 
 
 def _part(archive: zipfile.ZipFile, book: ElementTree.Element, sheet: str) -> str:
