@@ -5,6 +5,7 @@ import gzip
 import io
 import itertools
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -14,6 +15,7 @@ from saved_cases import SAVED
 import bayesfold as bf
 from bayesfold.io import screening
 from bayesfold.io.reading import text, traces
+from bayesfold.io.sources import sources_of, with_sources
 
 MEAN = bf.Belief("m ~ Normal(0, 100)", "y ~ Normal(m, 1)")
 RNG = np.random.default_rng
@@ -265,3 +267,64 @@ def test_saved_beliefs_still_know_their_files(version, tmp_path):
     assert (belief.rows, grown.rows) == (9, 109)
     pl.read_csv(path, try_parse_dates=True)[::-1].write_parquet(path := tmp_path / "later")
     assert (grown if version == "v1" else belief).update(bf.read(path, new_rows=True)).rows == 109
+
+
+def visits(ids, size=10):
+    return pl.DataFrame({"id": ids, "y": [1, 0, 0, 1, 0, 1, 1, 0, 0, 1]})[:size]
+
+
+@pytest.mark.parametrize("ids", [range(1, 11), [f"u{7 * n % 11}" for n in range(10)]])
+def test_ids_tell_even_a_few_yes_or_no_rows(put, ids):
+    belief, edited = MEAN.update(put(visits(ids, 8))), visits(ids, 8)
+    edited[2, "y"] = 1
+    for export in (edited, visits(ids, 7), visits(ids)[7:8], shuffled(visits(ids))):
+        with pytest.raises(bf.DataError, match="already been taken in"):
+            belief.update(put(export))
+    with pytest.raises(bf.DataError, match="changed or gone"):
+        belief.update(put(edited, new_rows=True))
+    assert_holds(belief.update(put(shuffled(visits(ids)), new_rows=True)), visits(ids))
+
+
+@pytest.mark.parametrize("new_rows", [False, True])
+@pytest.mark.parametrize(
+    "table",
+    [sales(6), pl.DataFrame(LOOK_ALIKES["numbered"](RNG(0), 40)), sales(30).select(y="heat")],
+    ids=["dates", "ids", "readings"],
+)
+def test_a_time_of_export_does_not_hide_old_rows(put, table, new_rows, tmp_path):
+    def exported(rows, day):
+        return rows.with_columns(exported=pl.lit(f"2025-06-0{day} 04:00:12"))
+
+    MEAN.update(put(exported(table[:-2], 1))).save(tmp_path / "saved")
+    belief = bf.load(tmp_path / "saved")
+    with pytest.raises(bf.DataError, match="time of export"):
+        belief.update(put(exported(table, 2), new_rows=new_rows))
+    assert_holds(belief.update(put(exported(table[-2:], 2), new_rows=new_rows)), table)
+
+
+def test_the_same_subjects_on_another_day_or_site_are_new(put):
+    status, rng = RNG(0).integers(2, size=300), RNG(1)
+    panels = [
+        [
+            {"id": range(300), "day": day, "y": status ^ (rng.random(300) < 0.03)}
+            for day in dates(3)
+        ],
+        [{"id": range(300), "day": day, "y": 0} for day in dates(3)],
+        [{"day": dates(8), "site": site, "y": range(8)} for site in "abc"],
+    ]
+    for files in panels:
+        belief = MEAN
+        for columns in files:
+            belief = belief.update(put(columns))
+        assert_holds(belief, pl.concat(map(pl.DataFrame, files)))
+
+
+def test_format_1_knows_the_rows_of_its_latest_file_where_that_still_lies(tmp_path):
+    belief = bf.load(SAVED / "v1" / "with-file.belief")
+    sources = sources_of(belief)
+    moved = replace(sources.files[-1], path=str(SAVED / "days.csv"))
+    belief = with_sources(belief, replace(sources, files=(moved,)))
+    pl.read_csv(SAVED / "days.csv")[::-1].write_ndjson(path := tmp_path / "later")
+    with pytest.raises(bf.DataError, match="already been taken in"):
+        belief.update(bf.read(path))
+    assert belief.update(bf.read(path, new_rows=True)).rows == 9

@@ -14,11 +14,12 @@ import numpy as np
 from scipy import special
 
 from bayesfold.arrays import Flags, Floats, Ints
-from bayesfold.io.reading.traces import Reading, Trace
+from bayesfold.io.reading.traces import Key, Reading, Trace
 from bayesfold.observations.digests import Digests, mixed
 
 EDITED = 0.1  # the share of its rows that a second export may have revised
 DEPENDENCE = 16  # how much likelier than it seems a match may be, where only a few rows match
+ID_BITS = 8.0  # what it says that ids come again: enough, unless the outcomes speak against it
 MISMATCH_BITS = 6.0  # what an edited row costs a run
 MAX_WINDOW = 128  # rows; no longer than a sample's stretches
 
@@ -69,10 +70,13 @@ class Overlap:
 
 
 class Comparison:
-    """A new file, indexed once, so that comparing an old one costs only as much as the old one."""
+    """A new file, indexed once, so that comparing an old one costs only as much as the old one.
 
-    def __init__(self, reading: Reading) -> None:
-        self.reading, self.trace = reading, reading.trace
+    If the traces leave out some columns, as `partial` says, then dates and ids settle nothing.
+    """
+
+    def __init__(self, reading: Reading, partial: bool = False) -> None:
+        self.reading, self.trace, self.partial = reading, reading.trace, partial
         self.rows = self.trace.rows
         self.tally = Tally(self.rows)
 
@@ -83,6 +87,14 @@ class Comparison:
     @cached_property
     def _outcomes(self) -> Tally:
         return Tally(self.trace.outcomes)
+
+    @cached_property
+    def _keys(self) -> Tally:
+        return Tally(self.trace.keys)
+
+    def _sharing_keys(self, old: Trace) -> int:
+        theirs = Tally(old.keys)
+        return int(np.minimum(self._keys.of(theirs.keys), theirs.counts).sum())
 
     def against(self, old: Trace) -> Overlap:
         theirs = Tally(old.rows)
@@ -115,19 +127,21 @@ class Comparison:
         misses = others.sum()
         spans, dated = (old.span, self.trace.span), self.reading.dated
         moved = spans[0] is not None and spans[1] is not None and spans[0][0] != spans[1][0]
-        if all(spans) and not moved and not dated:  # rows numbered afresh: any that differs counts
-            misses = max(misses, min(size, len(old.outcomes)) - shared)
+        keyed = self.reading.key is Key.ID and not self.partial
+        if keyed or (all(spans) and not moved and not dated):  # they may be numbered afresh
+            misses = max(misses, self._sharing_keys(old) - shared)
         agree = dated and bits(1 - EDITED, chance, misses) >= 0
         named = len(contexts) == len(old.contexts) and len(self._contexts.keys) == size
         same = shared == old.size == self.trace.size > 1 and contexts.any()
-        if named and (same or agree or ((moved or self.reading.keyed) and not misses)):
+        if named and not self.partial and (same or agree or ((moved or keyed) and not misses)):
             return math.inf
         share = min(found.sum() / (found.sum() + misses), 1 - EDITED)
         # A context with one row, such as a shop or an hour, may settle half an outcome's digits.
         power = np.where((np.bincount(group, twins) == 1) & (contexts != 0), 0.5, 1)
         cautious = (DEPENDENCE * chance).clip(max=1)
         likely = np.maximum(chance, chance**power / 2)  # a yes or no keeps its one bit
-        return max(bits(1 - EDITED, likely, misses), bits(share, cautious**power, misses))
+        edited = bits(1 - EDITED, likely, misses) + ID_BITS * (named and keyed)
+        return max(edited, bits(share, cautious**power, misses))
 
     def _counted_bits(self, old: Trace, theirs: Ints, ours: Ints) -> float:
         """Is it surprising that one file has each of the other's rows, and at least as often?"""
@@ -135,6 +149,8 @@ class Comparison:
         if not (old.complete and self.trace.complete):
             # Even among 0s and 1s, the totals of so many rows seldom agree.
             return math.inf if (old.size, old.digest) == (self.trace.size, self.trace.digest) else 0
+        if self.partial and old.contexts.any():
+            return -math.inf  # the same keys may well come in every file
         if size == held and (ours == theirs).all():  # the multinomial's chance of these counts
             orders = special.gammaln(size + 1) - special.gammaln(ours + 1).sum()
             return float(-(orders + ours @ np.log(ours / size)) / math.log(2))

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 
@@ -14,11 +15,12 @@ from bayesfold.io.overlap import Comparison, Overlap, matched
 from bayesfold.io.reading import traces
 from bayesfold.io.reading.files import DataFile
 from bayesfold.io.reading.fingerprints import Fingerprint
-from bayesfold.io.reading.traces import Reading, Trace
+from bayesfold.io.reading.traces import Key, Reading, Trace
 
 # Evidence, beyond what the number of earlier files accounts for.
 SURE_BITS = 8.0  # that rows are the same: chance gives this to fewer than 1 file in 256
 DOUBT_BITS = 3.0  # that they may be, where the user has said that a file holds old rows
+CHANGED_BITS = 24.0  # more, to overrule a column that says they are of another site or day
 OLDER_ROWS = 1_024  # kept of each file that newer ones have pushed beyond MAX_ROWS
 CHECKED_ROWS = 256  # at the end of a huge file, to see whether the old rows lie there
 
@@ -65,25 +67,47 @@ def refuse_overlap(file: DataFile, reading: Reading, known: Known) -> None:
 def _refuse_same_outcomes(
     file: DataFile, reading: Reading, known: Known, sure: float, remedy: str
 ) -> None:
-    """Where a column was added, renamed or written anew, only the outcomes can be compared."""
+    """Where a column was added, renamed or written anew, only the others can be compared."""
 
-    def bare(trace: Trace) -> Trace:
-        return replace(trace, contexts=np.zeros_like(trace.contexts), span=None)
+    @cache
+    def new(part: Callable[[Trace], Trace]) -> Comparison:
+        return Comparison(replace(reading, trace=part(reading.trace)), partial=True)
 
-    new = None
-    for old in reversed(known):
-        if old.trace and old.trace.layout != reading.trace.layout and len(old.trace.outcomes):
-            new = new or Comparison(
-                replace(reading, trace=bare(reading.trace), dated=False, keyed=False)
+    def repeats(old: Trace) -> bool:
+        if old.layout != reading.trace.layout:
+            starts = {trace.span and trace.span[0] for trace in (old, reading.trace)}
+            marked = {_keyed: old.keys.any(), _bare: len(starts) == 1 and None not in starts}
+            return any(
+                (marked[part] and _begins(new(part).trace, part(old)))
+                or new(part).against(part(old)).strength >= sure
+                for part in marked
             )
-            starts = {trace.span and trace.span[0] for trace in (old.trace, reading.trace)}
-            grown = len(starts) == 1 and None not in starts and _begins(new.trace, bare(old.trace))
-            if grown or new.against(bare(old.trace)).strength >= sure:
-                raise DataError(
-                    f"{file.name} repeats values that have already been taken in"
-                    f"{alias(file, old)}, but its other columns are named or written differently, "
-                    f"so its new rows cannot be told from the old. {remedy}"
-                )
+        if np.array_equal(reading.trace.keys, reading.trace.contexts):
+            return False  # there is no other column
+        overlap = new(_keyed).against(_keyed(old))
+        if reading.stamped and reading.key is Key.DATE:
+            return overlap.strength >= sure - SURE_BITS + DOUBT_BITS
+        # The same subjects often do much the same on another day, so only a full match counts.
+        whole = overlap.shared == min(len(old.outcomes), len(reading.clock))
+        run = overlap.run.bits if overlap.run and overlap.run.exact else 0
+        bar = sure if reading.stamped else sure + CHANGED_BITS
+        return max(run, overlap.bits if whole else 0) >= bar
+
+    for old in reversed(known):
+        if old.trace and len(old.trace.outcomes) and repeats(old.trace):
+            raise DataError(
+                f"{file.name} repeats values that have already been taken in{alias(file, old)}, "
+                "but its other columns are named or written differently, as when a time of export "
+                f"changes, so its new rows cannot be told from the old. {remedy}"
+            )
+
+
+def _keyed(trace: Trace) -> Trace:
+    return replace(trace, contexts=trace.keys, span=None)
+
+
+def _bare(trace: Trace) -> Trace:
+    return replace(trace, contexts=np.zeros_like(trace.contexts), span=None)
 
 
 def _begins(new: Trace, old: Trace) -> bool:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from os.path import isfile
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -117,7 +118,8 @@ def take_in(belief: Kind, files: Files, counts: Any, missing: str) -> Kind:
             watched = _Watched(part)
             after = belief.update(watched, counts=column, missing=missing)
         if reading := watched.readings[-1]:
-            known = _admitted(part, reading, sources.files, Needs())[1]
+            needs = with_counts(_columns(belief)[0], column)
+            known = _admitted(part, reading, sources.files, needs)[1]
             belief = with_sources(after, replace(sources, files=known))
     return belief
 
@@ -216,8 +218,9 @@ def _admitted(
     """The part of a file to take in, if there is any, and the records with the file's."""
     file, files = part.file, part.files
     assert file.fingerprint is not None
+    known = known if files.again else _traced_again(part, known, needs)
     if files.new_rows:
-        chosen, known = unseen_rows(file, reading, _traced_again(part, known, needs))
+        chosen, known = unseen_rows(file, reading, known)
         if not (chosen.start < chosen.stop if isinstance(chosen, Stretch) else chosen.any()):
             return None, known
         part = replace(part, chosen=chosen)
@@ -227,8 +230,19 @@ def _admitted(
 
 
 def _traced_again(part: Part, known: Known, needs: Needs) -> Known:
-    """Format 1 knew a file only by its bytes. Where they begin this one, its rows are at hand."""
-    file, old = part.file, part.file.begins_with
+    """Format 1 knew a file only by its bytes, and did not note its sheet.
+
+    Its rows are at hand where those begin this file or, for the latest, still lie at their path.
+    """
+    path = known[-1].path if known and not known[-1].trace else None
+    if path and isfile(path) and not part.file.begins_with and part.files.sheet is None:
+        with suppress(DataError):
+            return _traced_from(part, DataFile.at(path).pinned(known[-1:]), known, needs)
+    return _traced_from(part, part.file, known, needs)
+
+
+def _traced_from(part: Part, file: DataFile, known: Known, needs: Needs) -> Known:
+    old = file.begins_with
     if old is None or old.trace or old not in known:
         return known
     # Matching only an older version of itself, it would bring the rows since then a second time.

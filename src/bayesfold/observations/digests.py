@@ -20,6 +20,7 @@ from bayesfold.observations.segments import Segments
 Digests = NDArray[np.uint64]
 
 MIXER = np.uint64(0x9E3779B97F4A7C15)  # 2 ** 64 over the golden ratio: odd, with well-mixed bits
+TILE = 16_384  # values hashed at a time, so that the temporaries stay in the cache
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,12 @@ def hashes_of(values: Floats) -> Digests:
     return mixed((values + 0.0).view(np.uint64))
 
 
+def hash_sum(values: Floats) -> int:
+    """The sum of `hashes_of`, which wraps around."""
+    tiles = (values[at : at + TILE] for at in range(0, len(values), TILE))
+    return sum(int(hashes_of(tile).sum()) for tile in tiles) % 2**64
+
+
 def digests_of(
     observed: Program,
     given: Sequence[str],
@@ -82,6 +89,9 @@ def digests_of(
             np.add.at(digests, segments.codes, hashes)
         return digests
 
-    rows = reduce(np.add, map(hashes_of, observed(values)))
+    outcomes = observed(values)
+    if counts is None and segments.codes is None and not given:
+        return np.array([sum(map(hash_sum, outcomes)) % 2**64], np.uint64), {}
+    rows = reduce(np.add, map(hashes_of, outcomes))
     beside = {name: summed(mixed(rows + (values[name] + 0.0).view(np.uint64))) for name in given}
     return summed(rows), beside

@@ -1,10 +1,12 @@
-"""What is remembered of a file's rows: two hashes for each or, in a huge file, for a sample."""
+"""What is remembered of a file's rows: three hashes for each or, in a huge file, for a sample."""
 
 from __future__ import annotations
 
+import re
 from collections import deque
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
+from enum import Enum
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -19,23 +21,28 @@ from bayesfold.io.reading.cell_hashes import (
 )
 from bayesfold.io.reading.tables import Table
 from bayesfold.observations.batches import Batch, Needs
-from bayesfold.observations.digests import Digests, hashes_of
+from bayesfold.observations.digests import Digests, hash_sum
 
 if TYPE_CHECKING:
     import polars as pl
 
-MAX_ROWS = 500_000  # remembered one by one, which takes 8 MB
+MAX_ROWS = 500_000  # remembered one by one, which takes 12 MB
 # A larger file keeps END_ROWS at each end, and a STRETCH in every END_ROWS between. Where two
 # exports overlap, an end of one lies in the other, and so it meets one of the other's stretches.
 END_ROWS, STRETCH = 32_768, 128
 HASHED_CELLS = 1 << 17  # at a time
 MAX_WAITING = 8  # tables held back because they may be a file's end: some 32 MB of text
+ID_NAME = re.compile(r"(^|[ _.-])(uu|gu)?id($|[ _.-])|(user|order|session|customer)id$")
+
+
+Key = Enum("Key", "NONE SERIAL ID DATE")  # what the column of keys holds
 
 
 @dataclass(frozen=True, eq=False)
 class Trace:
     """A row's `outcomes` hash is of the columns that the model observes, and its `contexts` hash
-    is of all the others. They are in the file's order, and are a sample unless `complete`.
+    is of all the others. Its `keys` hash is of the first column of dates or ids, and is 0 if there
+    is none. They are in the file's order, and are a sample unless `complete`.
 
     `size` counts the file's rows, and `digest` sums the hashes of all their observed values.
     `layout` hashes the columns' names. `span` is the range of the column that tells the time or
@@ -46,6 +53,7 @@ class Trace:
     digest: int
     layout: int
     contexts: Digests
+    keys: Digests
     outcomes: Digests
     complete: bool
     span: tuple[float, float] | None
@@ -55,7 +63,9 @@ class Trace:
         return self.contexts + self.outcomes
 
     def only(self, kept: Flags) -> Trace:
-        return replace(self, contexts=self.contexts[kept], outcomes=self.outcomes[kept])
+        return replace(
+            self, contexts=self.contexts[kept], keys=self.keys[kept], outcomes=self.outcomes[kept]
+        )
 
     def thinned(self, size: int) -> Trace:
         """About `size` of its rows: a quarter at each end, and stretches in between."""
@@ -72,15 +82,16 @@ class Reading:
     """A trace, and what is known only while the file is at hand.
 
     `places` has each traced row's position, and `clock` its time or serial number, or NaN. `dated`
-    says that a column holds dates, and `keyed` that one holds ids, and the only numbers are
-    outcomes. `variety` is roughly how many outcomes a row could have.
+    says that a column holds dates, and `stamped` that there are dates besides the keys, which may
+    tell when the file was made. `variety` is roughly how many outcomes a row could have.
     """
 
     trace: Trace
     places: Ints
     clock: Floats
     dated: bool
-    keyed: bool
+    key: Key
+    stamped: bool
     variety: float
 
     def only(self, kept: Flags) -> Reading:
@@ -94,7 +105,7 @@ def digest_of(batch: Batch, observed: Collection[str]) -> int:
     total = 0
     for name in observed:
         if name in batch.numbers:
-            total += int(hashes_of(batch.numbers[name]).sum())
+            total += hash_sum(batch.numbers[name])
         else:
             labels = batch.labels[name].cast(str).drop_nulls().alias("label").value_counts()
             counts = labels["count"].to_numpy().astype(np.uint64)
@@ -113,11 +124,13 @@ class Tracer:
     _expected: float = 0.0
     _waiting: deque[tuple[int, Table, Batch]] = field(default_factory=deque)
     _gathered: list[tuple[Ints, list[pl.Series]]] = field(default_factory=list)
-    _parts: list[tuple[Ints, Digests, Digests, Floats]] = field(default_factory=list)
+    _parts: list[tuple[Ints, Digests, Digests, Digests, Floats]] = field(default_factory=list)
     _layout: set[str] = field(default_factory=set)
     _clock: str | None = None
+    _key: str | None = None
     _dated: bool = False
-    _keyed: bool = False
+    _kind: Key = Key.NONE
+    _stamped: bool = False
     _variety: float = 1.0
 
     def add(self, table: Table, batch: Batch) -> None:
@@ -139,13 +152,13 @@ class Tracer:
             self._hash()
         if not self.size:
             return None
-        rows, contexts, outcomes, clock = map(np.concatenate, zip(*self._parts, strict=True))
+        rows, contexts, keys, outcomes, clock = map(np.concatenate, zip(*self._parts, strict=True))
         times = clock[np.isfinite(clock)]
         span = (float(times.min()), float(times.max())) if len(times) else None
         layout = text_hash("\n".join(sorted(self._layout)))
-        complete = len(rows) == self.size
-        trace = Trace(self.size, self.digest % 2**64, layout, contexts, outcomes, complete, span)
-        return Reading(trace, rows, clock, self._dated, self._keyed, self._variety)
+        digest, complete = self.digest % 2**64, len(rows) == self.size
+        trace = Trace(self.size, digest, layout, contexts, keys, outcomes, complete, span)
+        return Reading(trace, rows, clock, self._dated, self._kind, self._stamped, self._variety)
 
     def _chosen(self, start: int, size: int) -> Ints:
         if self.size <= MAX_ROWS and self._expected <= 2 * MAX_ROWS:
@@ -175,11 +188,9 @@ class Tracer:
         places, tables = zip(*self._gathered, strict=True)
         rows, self._gathered = np.concatenate(places), []
         observed, first = set(map(plain_name, self.observed)), not self._parts
-        contexts, outcomes = np.zeros((2, len(rows)), np.uint64)
-        clock, timed, measured = np.full(len(rows), np.nan), False, False
-        numbers, labels = (
-            set(map(plain_name, each)) for each in (self.needs.numbers, self.needs.labels)
-        )
+        contexts, keys, outcomes = np.zeros((3, len(rows)), np.uint64)
+        clock, timed = np.full(len(rows), np.nan), False
+        numbers = set(map(plain_name, self.needs.numbers))
         for pieces in zip(*tables, strict=True):
             name = pieces[0].name
             column = hashed_column(name, pl.concat(pieces))
@@ -190,24 +201,37 @@ class Tracer:
                 self._variety *= _variety(column) if first else 1
                 continue
             contexts += column.hashes
+            if first and name not in numbers:
+                serial = not self._clock and _is_serial(column.numbers)
+                if not timed and (column.timed or serial):
+                    self._clock, timed = name, column.timed
+                self._consider_key(name, column, serial)
             self._dated |= column.dated
-            measured |= not column.timed and bool(np.isfinite(column.numbers).any())
-            if first and column.coded and name not in labels:
-                self._keyed |= len(np.unique(column.hashes)) == len(rows)
-            if first and not timed and (column.timed or self._serial(name, column, numbers)):
-                self._clock, timed = name, column.timed
-            if name == self._clock:
-                clock = column.numbers
-        self._keyed &= not measured
-        self._parts.append((rows, contexts, outcomes, clock))
+            clock = column.numbers if name == self._clock else clock
+            keys = column.hashes if name == self._key else keys
+        self._parts.append((rows, contexts, keys, outcomes, clock))
 
-    def _serial(self, name: str, column: HashedColumn, read: Collection[str]) -> bool:
-        """Whether this is the first column to count up in ones, as an id or a week does."""
-        if self._clock or name in read:
-            return False
-        distinct, steps = np.unique(column.numbers), np.diff(column.numbers)
-        orderly = len(distinct) > len(steps) or (steps >= 0).all() or (steps <= 0).all()
-        return bool(len(distinct) > 1 and orderly and np.median(np.diff(distinct)) == 1)
+    def _consider_key(self, name: str, column: HashedColumn, serial: bool) -> None:
+        """The key is the first column whose dates, ids or serial numbers tell rows apart."""
+        if self._key:
+            self._stamped |= column.dated
+            return
+        distinct = len(np.unique(column.hashes))
+        own = distinct == len(column.hashes) and name not in map(plain_name, self.needs.labels)
+        if column.dated and distinct > 1:
+            self._kind, self._stamped = Key.DATE, self._dated
+        elif own and not column.dated and (column.coded or ID_NAME.search(name)):
+            self._kind = Key.ID
+        elif serial:
+            self._kind = Key.SERIAL
+        self._key = None if self._kind is Key.NONE else name
+
+
+def _is_serial(numbers: Floats) -> bool:
+    """Whether they count up in ones, as an id or a week does."""
+    distinct, steps = np.unique(numbers), np.diff(numbers)
+    orderly = len(distinct) > len(steps) or (steps >= 0).all() or (steps <= 0).all()
+    return bool(len(distinct) > 1 and orderly and np.median(np.diff(distinct)) == 1)
 
 
 def _cells(table: Table, batch: Batch, rows: Ints) -> list[pl.Series]:

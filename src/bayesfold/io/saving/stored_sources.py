@@ -25,6 +25,7 @@ def _store_trace(trace: Trace) -> dict[str, Any]:
         "sums": np.array([trace.digest, trace.layout], np.uint64),
         "held": len(trace.outcomes),
         "contexts": trace.contexts,
+        **({} if np.array_equal(trace.keys, trace.contexts) else {"keys": trace.keys}),
         "outcomes": trace.outcomes,
         "complete": trace.complete,
         "span": trace.span and np.array(trace.span),
@@ -54,4 +55,6 @@ def _restore_trace(stored: Any) -> Trace:
         span = low, high
     digest, layout = hashes(stored, "sums", 2).tolist()
     contexts, outcomes = hashes(stored, "contexts", held), hashes(stored, "outcomes", held)
-    return Trace(size, digest, layout, contexts, outcomes, field(stored, "complete", bool), span)
+    keys = hashes(stored, "keys", held) if "keys" in stored else contexts
+    complete = field(stored, "complete", bool)
+    return Trace(size, digest, layout, contexts, keys, outcomes, complete, span)
