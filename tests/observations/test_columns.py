@@ -74,12 +74,6 @@ def test_counts_must_share_the_index(before, data):
         before.update(data, counts=pd.Series([3, 4], index=[1, 0]))
 
 
-def test_a_nameless_series_that_may_be_a_row_or_a_column():
-    with pytest.raises(bf.DataError, match="one row or a column"):
-        COIN.update(pd.Series([1, 0, 1], index=list("xyz")))
-    assert COIN.update(pd.DataFrame({"x": [5], "y": [1]}).iloc[0]).rows == 1
-
-
 def test_value_counts_are_never_paired_with_other_values():
     counts = pd.Series([1, 1, 1, 0], name="y").value_counts()
     with pytest.raises(bf.DataError, match="in another order"):

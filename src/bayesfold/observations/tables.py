@@ -89,13 +89,7 @@ def _is_pandas_row(data: Any, wanted: list[str]) -> bool:
     """A Series is a column if it bears the column's name, whatever its index holds."""
     if not hasattr(data, "iloc") or data.ndim != 1 or [data.name] == wanted:
         return False
-    row = set(wanted) <= set(data.index) and bool(data.index.is_unique)
-    if row and len(wanted) == 1 < len(data) and data.name is None and data.dtype.kind in "biuf":
-        raise DataError(
-            f"This Series has no name, and {wanted[0]} in its index, so it may be one row or a "
-            f"column. For a row pass its to_dict(), and for a column rename({wanted[0]!r})."
-        )
-    return row
+    return set(wanted) <= set(data.index) and bool(data.index.is_unique)
 
 
 def refuse_unaligned(columns: Mapping[str, Any]) -> None:
