@@ -14,7 +14,7 @@ from saved_cases import SAVED
 
 import bayesfold as bf
 from bayesfold.io import screening
-from bayesfold.io.reading import text, traces
+from bayesfold.io.reading import regular, text, traces
 from bayesfold.io.sources import sources_of, with_sources
 
 MEAN = bf.Belief("m ~ Normal(0, 100)", "y ~ Normal(m, 1)")
@@ -179,6 +179,7 @@ def _small_limits(monkeypatch):
     monkeypatch.setattr(traces, "MAX_ROWS", 3000)
     monkeypatch.setattr(traces, "END_ROWS", 1024)
     monkeypatch.setattr(text, "BLOCK_CHARACTERS", 5000)
+    monkeypatch.setattr(regular, "PIECE_BYTES", 100)
 
 
 @pytest.mark.usefixtures("_small_limits")

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     import polars as pl
 
 QUOTE = ord('"')
+PIECE_BYTES = 1 << 16  # small enough to stay in the cache
 HEADER_START = 100  # characters that tell a repeated header from nearly any row
 
 
@@ -46,11 +47,24 @@ def regular_cells(
     """`Table.cells` for a regular block. Only the lines at `rows` are parsed any further."""
     columns = {at: column.gather(rows) for at, column in parsed.items()}
     if others := set(range(len(header.cells))) - set(parsed):
-        ends = np.flatnonzero(np.frombuffer(data, np.uint8) == NEWLINE)
-        runs = np.split(rows, np.flatnonzero(np.diff(rows) > 1) + 1)
-        lines = [data[ends[r[0] - 1] + 1 if r[0] else 0 : ends[r[-1]] + 1] for r in runs]
-        columns |= _parse(b"".join(lines), header, others, ()) or {}
+        columns |= _parse(_lines_at(data, rows), header, others, ()) or {}
     return [(header.cells[at], columns[at]) for at in sorted(columns)]
+
+
+def _lines_at(data: bytes, rows: Ints) -> bytes:
+    """Counting newlines is far quicker than listing them, so only a few pieces are listed."""
+    codes = np.frombuffer(data, np.uint8)
+    pieces = [codes[at : at + PIECE_BYTES] for at in range(0, len(data), PIECE_BYTES)]
+    before = np.cumsum([0, *(np.count_nonzero(piece == NEWLINE) for piece in pieces)])
+
+    def start(row: int) -> int:
+        if not row:
+            return 0
+        n = int(before.searchsorted(row)) - 1
+        return n * PIECE_BYTES + int(np.flatnonzero(pieces[n] == NEWLINE)[row - 1 - before[n]]) + 1
+
+    runs = np.split(rows, np.flatnonzero(np.diff(rows) > 1) + 1)
+    return b"".join(data[start(run[0]) : start(run[-1] + 1)] for run in runs)
 
 
 def _is_rectangle(data: bytes, separator: int, width: int) -> bool:
