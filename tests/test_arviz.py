@@ -18,7 +18,7 @@ def regression():
 
 def test_arviz_summary_agrees_with_the_belief():
     belief = regression()
-    assert belief.accuracy.method == "sampling"
+    assert belief.accuracy.method == "quadrature"
     tree = belief.to_arviz()
     summary = arviz.summary(arviz.from_datatree(tree) if OLD_ARVIZ else tree, round_to=6)
     assert sorted(summary.index) == sorted(belief.parameters)

@@ -226,17 +226,17 @@ def test_a_definition_is_indexed_like_its_parameter():
     assert belief["p[a]"].mean() == pytest.approx(integral(1) / integral(0), abs=1e-5)
 
 
-def assert_sampled(belief, exact, evidence):
+def assert_exact(belief, exact, evidence):
     error, sd = belief.accuracy.error, np.sqrt(np.diag(exact.cov))
-    assert belief.accuracy.method == "sampling"
-    assert abs(belief.log_evidence - evidence) <= error <= 0.03
+    assert belief.accuracy.method == "exact"
+    assert abs(belief.log_evidence - evidence) <= error <= 1e-9
     truth = np.column_stack(
         [exact.mean, sd, stats.norm.ppf([[0.5, 0.05, 0.95]], exact.mean[:, None], sd[:, None])]
     )
     assert (error * sd >= np.abs(belief.summary(0.9).drop("parameter").to_numpy() - truth).T).all()
 
 
-def test_many_shared_parameters_are_sampled():
+def test_many_shared_coefficients_are_integrated_out():
     rng = np.random.default_rng(0)
     x, g, y = rng.normal(size=(5, 40)), np.arange(40) % 6, rng.normal(size=40)
     prior = "; ".join(f"b{n} ~ Normal(0, 1)" for n in range(5)) + "; a[g] ~ Normal(0, 2)"
@@ -245,7 +245,7 @@ def test_many_shared_parameters_are_sampled():
         {"g": g, "y": y} | {f"x{n}": x[n] for n in range(5)}
     )
     design = np.hstack([x.T, np.eye(6)[g]])
-    assert_sampled(belief, *gaussian(design, y, np.ones(40), np.diag([1] * 5 + [4] * 6)))
+    assert_exact(belief, *gaussian(design, y, np.ones(40), np.diag([1] * 5 + [4] * 6)))
 
 
 def crossed_rows(size):
@@ -258,12 +258,12 @@ def test_crossed_indexes():
     belief = bf.Belief(prior, "y ~ Normal(a[g] + b[h], 1)").update(rows)
     design = np.hstack([np.eye(4)[rows["g"]], np.eye(3)[rows["h"]]])
     exact, evidence = gaussian(design, rows["y"], np.ones(24), np.diag([1] * 4 + [4] * 3))
-    assert_sampled(belief, exact, evidence)
+    assert_exact(belief, exact, evidence)
     found = belief.predict({"g": [1, 9], "h": [2, 2]})
-    assert found.mean() == pytest.approx([exact.mean[[1, 6]].sum(), exact.mean[6]], abs=0.04)
-    assert found.std()[1] == pytest.approx(np.sqrt(exact.cov[6, 6] + 2), rel=0.03)
+    assert found.mean() == pytest.approx([exact.mean[[1, 6]].sum(), exact.mean[6]])
+    assert found.std()[1] == pytest.approx(np.sqrt(exact.cov[6, 6] + 2))
     wins = np.bincount(exact.rvs(100_000, random_state=0)[:, 4:].argmax(axis=1)) / 100_000
-    assert belief.best("b")["probability"].to_numpy() == pytest.approx(wins, abs=0.03)
+    assert belief.best("b")["probability"].to_numpy() == pytest.approx(wins, abs=0.006)
 
 
 def test_crossed_indexes_with_a_spread_near_zero():
@@ -271,13 +271,14 @@ def test_crossed_indexes_with_a_spread_near_zero():
     prior = "s ~ HalfNormal(1); a[g] ~ Normal(0, s); b[h] ~ Normal(0, 2)"
     belief = bf.Belief(prior, "y ~ Normal(a[g] + b[h], 1)").update(rows)
     design = np.hstack([np.eye(4)[rows["g"]], np.eye(3)[rows["h"]]])
-    spreads, step = np.arange(0.01, 5, 0.02), 0.02
+    spreads = np.exp(np.arange(-14, 2, 0.1))  # the median lies in a spike at 0
+    step = 0.1 * spreads
     priors = [np.diag([s**2] * 4 + [4] * 3) for s in spreads]
     fits, logs = zip(*(gaussian(design, rows["y"], np.ones(24), c) for c in priors), strict=True)
     logs = np.array(logs) + stats.halfnorm.logpdf(spreads) + np.log(step)
     first = stats.norm([fit.mean[0] for fit in fits], [fit.cov[0, 0] ** 0.5 for fit in fits])
     truth, found, error = Blend(first, logs), belief["a[0]"], belief.accuracy.error
-    assert belief.accuracy.method == "sampling"
+    assert belief.accuracy.method == "quadrature"
     assert belief.log_evidence == pytest.approx(truth.log_mass, abs=error)
     ours, true = ([x.mean(), x.std(), *x.ppf(LEVELS[1:-1])] for x in (found, truth))
     assert ours == pytest.approx(true, abs=error * truth.std())
@@ -289,7 +290,7 @@ def test_one_index_within_another():
     lineage = np.eye(2)[[0, 1, 0, 1, 0, 1]]
     covariance = 4 * lineage @ lineage.T + np.diag([0, 0, 1, 1, 1, 1])
     design = np.eye(6)[2 + rows["g"]]
-    assert_sampled(prior.update(rows), *gaussian(design, rows["y"], np.ones(24), covariance))
+    assert_exact(prior.update(rows), *gaussian(design, rows["y"], np.ones(24), covariance))
     with pytest.raises(bf.DataError, match="g 0 occurs with more than one h"):
         prior.update(crossed_rows(3)).summary()
 

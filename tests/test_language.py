@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from scipy import special, stats
 
 import bayesfold as bf
+from bayesfold.beliefs.methods import MAX_COEFFICIENTS
 from bayesfold.integrate.sampling.solve import MAX_PARAMETERS
 from bayesfold.model import builder, reader, syntax
 from bayesfold.model.distributions import FAMILIES
@@ -271,7 +272,7 @@ PAST_THE_LIMITS = {
     "conjunctions": "b = " + " and ".join(f"a0>{n}" for n in range(5000)),
     "definitions": CHAIN,
     "modifiers": "b ~ " + "Truncated(" * 30 + "Normal(0, 1)" + ", -1, 1)" * 30,
-    "parameters": f"b{{x1...x{MAX_PARAMETERS}}} ~ Normal(0, 1)",
+    "parameters": f"b{{x1...x{MAX_PARAMETERS}}} ~ Laplace(0, 1)",
     "slices": f"b ~ Sliced(Beta(1, 1), 0, 1, {builder.MAX_CELLS + 1})",
     "components": f"b ~ Mixture([{'1 / 51, ' * 51}], [{'Normal(0, 1), ' * 51}])",
 }
@@ -424,4 +425,5 @@ def test_the_reference_lists_every_family_function_and_limit():
         builder.MAX_PARTS,
         builder.MAX_CELLS,
         MAX_PARAMETERS,
+        MAX_COEFFICIENTS,
     ]

@@ -23,6 +23,10 @@ class InferenceError(BayesfoldError):
     """The posterior is improper or impossible, or could not be computed accurately."""
 
 
+class Unsuited(Exception):
+    """A method does not suit this model, and another is to be tried. Users never see it."""
+
+
 class AccuracyWarning(UserWarning):
     """A derived figure fell short of its target. The message says what it did reach."""
 

@@ -7,6 +7,7 @@ import pytest
 from scipy import stats
 
 import bayesfold as bf
+from bayesfold.beliefs import choice
 
 LEVELS = [0.001, 0.05, 0.5, 0.9]
 CLOSED = {
@@ -166,7 +167,8 @@ def test_series_with_different_indexes_are_refused():
         bf.Belief("b ~ Normal(0, 1)", "y ~ Normal(b * x, 1)").update({"x": x, "y": x[::-1]})
 
 
-def test_a_sampled_belief_answers_for_rows_whose_tails_are_tiny():
+def test_a_sampled_belief_answers_for_rows_whose_tails_are_tiny(monkeypatch):
+    monkeypatch.setattr(choice, "QUICK_AXES", 5)
     x = np.random.default_rng(1).normal(size=(30, 5))
     rows, y = {f"x{n + 1}": x[:, n] for n in range(5)}, x.sum(axis=1)
     belief = bf.Belief("b{x1...x5} ~ Normal(0, 1)", "y ~ Normal(dot(b), 1)").update(rows | {"y": y})

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from bayesfold.beliefs import questions, revisions
+from bayesfold.beliefs.choice import inference_for
 from bayesfold.beliefs.inference import Inference
 from bayesfold.beliefs.marginal import Marginal, Seed, checked_count, checked_level
 from bayesfold.beliefs.methods import Accuracy, rounded_up, within_limits
@@ -91,14 +92,9 @@ class Belief(Reported):
     @cached_property
     def inference(self) -> Inference:
         self.ledger.intake.rules.check_labels(self.ledger.summary)
-        kind: type[Inference] = Inference
-        if self.model.indexes:
-            from bayesfold.beliefs.hierarchy.collapsed import Collapsed
-            from bayesfold.beliefs.hierarchy.crossed import Crossed
-
-            several = sum(bool(each.index) for each in self.model.prior.parameters) > 1
-            kind = Crossed if several else Collapsed
-        inference = kind(self.model, self.ledger.intake.plan, self.ledger.summary, self.tol)
+        inference = inference_for(
+            self.model, self.ledger.intake.plan, self.ledger.summary, self.tol
+        )
         inference.margin = STREAM_MARGIN if self._trail and self.rows >= REUSED_FROM else 1.0
         return inference
 
@@ -243,9 +239,7 @@ class Belief(Reported):
         """`n` joint draws, as a Polars frame with one column for each parameter."""
         import polars as pl
 
-        return pl.DataFrame(
-            self.inference.averager.draw(checked_count(n), np.random.default_rng(rng))
-        )
+        return pl.DataFrame(self.inference.draw(checked_count(n), np.random.default_rng(rng)))
 
     def discretize(self, /, **slices: int | tuple[float, float, int]) -> Belief:
         """The belief over the centres of equal slices: ``theta=4`` or ``mu=(low, high, n)``."""

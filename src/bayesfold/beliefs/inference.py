@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Set
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import replace
 from functools import cached_property
 from typing import TypeVar
@@ -54,13 +54,13 @@ Answer = TypeVar("Answer")
 
 
 class Inference:
-    """Computes nothing until it is asked. `names` are the posterior's axes."""
+    """Computes nothing until it is asked. Of the parameters' `names`, the posterior has `axes`."""
 
     margin = 1.0  # the share of the usual error to aim for
 
     def __init__(self, model: Model, plan: Plan, summary: Summary, tol: float | None) -> None:
         self.model, self.plan, self.summary, self.tol = model, plan, summary, tol
-        self.names = model.names
+        self.names = self.axes = model.names
         self._marginals: dict[str, Law] = {}
 
     @cached_property
@@ -124,22 +124,33 @@ class Inference:
         """The log evidence, if the prior is proper."""
         return float(self.posterior.log_mass[0] + self._constant)
 
-    def moments(self, name: str) -> Moments | None:
+    def moments(self, name: str) -> Moments:
         """A parameter's moments, which may come more cheaply than its whole marginal."""
-        return self.posterior.moments(self.names.index(name))
+        return self.posterior.moments(self.axes.index(name))
 
     def marginal(self, name: str) -> Law:
         if name not in self._marginals:
-            law = self._persisting(lambda: self.posterior.marginal(self.names.index(name)))
+            law = self._persisting(lambda: self.posterior.marginal(self.axes.index(name)))
             self._judge(getattr(law, "error", np.zeros(1)))
             self._marginals[name] = law
         return self._marginals[name]
 
-    def figures(self, levels: Floats, most: int | None = None) -> Floats:
-        """For the first `most` parameters: a line with the mean, the sd and these quantiles."""
-        first, laws = np.zeros(len(levels), dtype=int), map(self.marginal, self.names[:most])
+    def figures(self, names: Sequence[str], levels: Floats) -> Floats:
+        """For each of these parameters: a line with the mean, the sd and these quantiles."""
+        first, laws = np.zeros(len(levels), dtype=int), map(self.marginal, names)
         lines = [[law.mean()[0], law.sd()[0], *law.quantile(first, levels)] for law in laws]
         return np.array(lines).reshape(-1, 2 + len(levels))
+
+    def means(self, names: Sequence[str]) -> Floats:
+        return np.array([self.moments(name).mean[0] for name in names])
+
+    def ranked(self) -> dict[str, list[str]]:
+        """For each indexed parameter's title, its names by falling mean."""
+        return {}
+
+    def draw(self, count: int, rng: np.random.Generator) -> dict[str, Floats]:
+        """Joint draws of all the parameters."""
+        return self.averager.draw(count, rng)
 
     def tolerance(self, parameters: int) -> float:
         """The target for a figure that involves this many parameters."""

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
+from bayesfold.eliminate.block.members import exact_members
 from bayesfold.errors import ModelError
 from bayesfold.integrate.enumerated import Enumerated, cell_count
 from bayesfold.integrate.posterior import Posterior
@@ -22,6 +23,8 @@ from bayesfold.questions.averages import WORST_ERROR
 
 TARGETS = {"exact": 1e-9, "quadrature": 1e-4, "sampling": 0.03}
 JOINT_TARGET = 1e-3  # for events, predictions and expressions that involve several parameters
+MAX_COEFFICIENTS = 1_500  # that are integrated out exactly, which then takes several seconds
+MOST_LEFT = 12  # beside a block; with more, a sampler does better with the whole density's gradient
 LISTED_CELLS = 2_000_000  # a longer range of one whole number is summed faster in panels
 # Quadrature's allowance, in nanoseconds by the integrators' own clock, which runs a little fast.
 QUADRATURE_COST = 1.1e9
@@ -54,11 +57,14 @@ def rounded_up(error: float) -> float:
 def within_limits(model: Model) -> Model:
     shared = [each for each in model.prior.parameters if not each.index]
     if len(shared) > MAX_PARAMETERS and not model.prior.simplex:
-        raise ModelError(
-            f"{shared[MAX_PARAMETERS].place}: the prior has {len(shared)} parameters, and the "
-            f"limit is {MAX_PARAMETERS}. For one a group, write theta[group] or use by(). "
-            "For more, use a sampler such as PyMC, NumPyro or Stan."
-        )
+        left = len(model.names) - len(exact_members(model))
+        if left > MOST_LEFT or len(shared) > MAX_COEFFICIENTS:
+            raise ModelError(
+                f"{shared[MAX_PARAMETERS].place}: the prior has {len(shared):,} parameters, and "
+                f"the limit is {MAX_PARAMETERS}, or {MAX_COEFFICIENTS:,} for coefficients with "
+                "Normal priors and Normal rows. For one a group, write theta[group] or use by(). "
+                "For more, use a sampler such as PyMC, NumPyro or Stan."
+            )
     return model
 
 

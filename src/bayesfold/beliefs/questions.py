@@ -76,11 +76,13 @@ def joint_density(inference: Inference, values: Mapping[str, Any]) -> Any:
     return found if found.ndim else float(found)
 
 
-def figures(inference: Inference, level: float, most: int | None = None) -> dict[str, list[Any]]:
-    """The columns of a summary, for the first `most` parameters."""
-    names = inference.names[:most]
+def figures(
+    inference: Inference, level: float, names: Sequence[str] | None = None
+) -> dict[str, list[Any]]:
+    """The columns of a summary, for these parameters or for all."""
+    names = inference.names if names is None else names
     levels = np.array([0.5, (1 - level) / 2, (1 + level) / 2])
-    columns = inference.figures(levels, most).T.tolist()
+    columns = inference.figures(names, levels).T.tolist()
     return {"parameter": list(names)} | dict(zip(FIGURES, columns, strict=True))
 
 
@@ -100,7 +102,8 @@ def observed_named(intake: Intake, name: str | None) -> Observed:
 
 def given_needs(intake: Intake, name: str | None) -> Needs:
     """The columns that a prediction of `name` reads."""
-    law, codings = observed_named(intake, name).distribution, intake.model.likelihood.codings
+    observed, codings = observed_named(intake, name), intake.model.likelihood.codings
+    law = observed.alone or observed.distribution
     keys = (law.base if isinstance(law, Censored) else law).log_density(VALUE).columns
     labels = dict.fromkeys([*intake.keys, *(codings[k].column for k in codings if k in keys)])
     return Needs(tuple(name for name in intake.needs.numbers if name in keys), tuple(labels))
@@ -145,7 +148,7 @@ def prediction(inference: Inference, intake: Intake, given: Any, name: str | Non
     if len(intake.model.likelihood.observed) > 1:
         given = reusable(given)
         _refuse_evidence(intake.model, observed, also_observed(intake, name, needs, given))
-    law = observed.distribution
+    law = observed.alone or observed.distribution
     law = law.base if isinstance(law, Censored) else law
     rows, many = intake.given(given, needs, observed.name, inference.summary)
     found = inference.predictive(law, rows)

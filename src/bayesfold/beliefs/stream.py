@@ -61,7 +61,11 @@ class Followed:
     @quietly
     def of(cls, inference: Inference) -> Followed | None:
         posterior, model = inference.posterior, inference.model
-        if model.indexes or not isinstance(posterior, Quadrature) or len(posterior.core.hard):
+        if (
+            inference.axes != model.names
+            or not isinstance(posterior, Quadrature)
+            or len(posterior.core.hard)
+        ):
             return None
         rivals = len(posterior.core.survey.rivalled)
         if rivals or not inference.target.simple or inference.target.constrained:

@@ -1,4 +1,4 @@
-"""Each group's posterior, given the shared parameters.
+"""What has been integrated out, given the shared parameters.
 
 Methods take (k,) `kinds` and (shared, n) natural `points`. They answer for every pair, in arrays
 shaped (k, n) or in a law whose member for a pair is its position in such an array.
@@ -19,6 +19,7 @@ from bayesfold.eliminate.conjugate import Conjugate
 from bayesfold.eliminate.distinct_groups import DistinctGroups
 from bayesfold.integrate.family_moments import moments_of
 from bayesfold.integrate.targets.target import ModelTarget
+from bayesfold.laws.axes import Axis
 from bayesfold.laws.known import VALUE, Known, axis_for
 from bayesfold.laws.law import Law, Moments
 from bayesfold.model.distributions import Plain
@@ -28,24 +29,83 @@ from bayesfold.model.model import Model
 from bayesfold.model.program import Program
 from bayesfold.observations.loglik import GROUP, LogLikelihood
 from bayesfold.observations.plan import Plan
+from bayesfold.threads import quietly
 
 LEVELS = np.array([0.5, 0.001, 0.999, 0.84])  # a middle, two ends, and a shoulder one width out
 ROUNDINGS = 32 * EPSILON  # a log evidence is a difference of terms some 30 times larger
 
 
 class Conditionals(ABC):
-    """`tile` pairs are handled at once. Costs are nanoseconds for a pair's evidence and its law."""
+    """`size` quantities, with values on `axis`, given the parameters that are `shared`.
 
+    `tile` pairs are handled at once, and `law_cost` is nanoseconds for the law of one.
+    """
+
+    shared: tuple[str, ...]
+    size: int
+    axis: Axis
     tile: int
-    cost: float
     law_cost: float
     law_error = 0.0  # what is allowed in a law, in sds
     lowest_score = -7.5  # a law's quantiles are right down to this normal score
+
+    @property
+    def counts(self) -> Floats:
+        """How many equal quantities each stands for."""
+        return np.ones(self.size)
+
+    def tiles(self, kinds: int, points: int) -> Iterator[tuple[slice, slice]]:
+        """Cut that many kinds by that many points into pieces."""
+        step = max(1, self.tile // max(points, 1))
+        for first in range(0, kinds, step):
+            for start in range(0, points, self.tile):
+                yield slice(first, first + step), slice(start, start + self.tile)
+
+    @abstractmethod
+    def moments(self, kinds: Ints, points: Floats) -> tuple[Moments, Floats]:
+        """With a bound on their error in sds."""
+
+    @abstractmethod
+    def law(self, kinds: Ints, points: Floats) -> Law: ...
+
+    @quietly
+    def quantiles(self, kinds: Ints, points: Floats, levels: Floats) -> Floats:
+        """From (k, n) uniform `levels` to the quantities' joint values. Here they are
+        independent."""
+        found, (points, position) = np.empty(levels.shape), runs(points)
+        for rows, part in self.tiles(len(kinds), points.shape[1]):
+            law = self.law(kinds[rows], points[:, part])
+            some, members = members_in(part, position, len(kinds[rows]))
+            values = law.quantile(members.ravel(), levels[rows, some].ravel())
+            found[rows, some] = values.reshape(members.shape)
+        return found
+
+
+def runs(points: Floats) -> tuple[Floats, Ints]:
+    """The (axes, n) points without their immediate repeats, and each one's position there."""
+    fresh = np.append(True, (points[:, 1:] != points[:, :-1]).any(axis=0))
+    return points[:, fresh], np.cumsum(fresh) - 1
+
+
+def members_in(part: slice, position: Ints, kinds: int) -> tuple[slice, Ints]:
+    """The repeated points that a `part` of their runs covers, and their members in its law."""
+    some = slice(*np.searchsorted(position, [part.start, part.stop]))
+    columns = position[some] - part.start
+    return some, np.arange(kinds)[:, None] * (columns[-1] + 1) + columns
+
+
+class GroupConditionals(Conditionals):
+    """One scalar for each kind of group. `cost` is nanoseconds for all their evidence at a
+    point."""
+
+    pair_cost: float
+    exact = False
 
     def __init__(
         self, model: Model, plan: Plan, kinds: DistinctGroups, likelihood: LogLikelihood
     ) -> None:
         self.model, self.plan, self.kinds, self.likelihood = model, plan, kinds, likelihood
+        self.size = kinds.unseen
         [self.parameter] = [each for each in model.prior.parameters if each.index]
         self.shared = tuple(name for name in model.names if name != self.parameter.name)
         self.axis = axis_for(self.parameter.distribution, model.prior.ranges, self.parameter.name)
@@ -68,23 +128,17 @@ class Conditionals(ABC):
         values = dict(zip(self.shared, points, strict=True)) | {VALUE.value: LEVELS[:, None]}
         return np.broadcast_to(self._guess(values)[0], (len(LEVELS), points.shape[1]))
 
-    def tiles(self, kinds: int, points: int) -> Iterator[tuple[slice, slice]]:
-        """Cut that many kinds by that many points into pieces."""
-        step = max(1, self.tile // max(points, 1))
-        for first in range(0, kinds, step):
-            for start in range(0, points, self.tile):
-                yield slice(first, first + step), slice(start, start + self.tile)
+    @property
+    def counts(self) -> Floats:
+        return self.kinds.counts
+
+    @property
+    def cost(self) -> float:
+        return self.pair_cost * self.size
 
     @abstractmethod
     def log_evidence(self, kinds: Ints, points: Floats) -> tuple[Floats, Floats]:
         """Without the rows' constants, and with a bound on its error."""
-
-    @abstractmethod
-    def moments(self, kinds: Ints, points: Floats) -> tuple[Moments, Floats]:
-        """With a bound on their error in sds."""
-
-    @abstractmethod
-    def law(self, kinds: Ints, points: Floats) -> Law: ...
 
     def total(self, points: Floats) -> tuple[Floats, Floats]:
         """The log evidence of all the groups at each point, and its error."""
@@ -99,10 +153,11 @@ class Conditionals(ABC):
         return [(x + zeros).ravel() for x in program(self.values(kinds, points))]
 
 
-class Closed(Conditionals):
+class Closed(GroupConditionals):
     """A conjugate pair: everything is a formula in the shared parameters."""
 
-    tile, cost, law_cost, lowest_score = 32_768, 60.0, 100.0, -10.0
+    exact = True
+    tile, pair_cost, law_cost, lowest_score = 32_768, 60.0, 100.0, -10.0
 
     def __init__(
         self,

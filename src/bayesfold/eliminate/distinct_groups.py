@@ -25,7 +25,7 @@ class DistinctGroups:
 
     @classmethod
     def of(cls, summary: Summary, index: Index) -> DistinctGroups:
-        size, first = summary.size, np.argsort(index.codes)
+        size, first = summary.size, np.argsort(next(iter(index.codes.values())))
         of_label = np.arange(size)
         if size and not summary.blocks:
             parts = [summary.sums[:, :1], summary.sums[:, 2:], summary.maxima]
@@ -34,7 +34,7 @@ class DistinctGroups:
             keys = np.hstack([part.reshape(size, -1) for part in parts])
             picks, of_label = distinct_rows(keys[first].T)
             first = first[picks]
-        padded = summary.placed(np.arange(size), index.labels.clear(size + 1).to_frame())
+        padded = summary.placed(np.arange(size), index.labels.clear(size + 1))
         return cls(padded.part(np.append(first, size)), np.bincount(of_label) * 1.0, of_label)
 
     @property

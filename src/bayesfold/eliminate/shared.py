@@ -1,20 +1,21 @@
-"""The density of the shared parameters, with every group integrated out."""
+"""The density of the shared parameters, with all the others integrated out."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from typing import Protocol
 
 import numpy as np
 
 from bayesfold.arrays import Floats, Ints
-from bayesfold.eliminate.conditionals import Closed, Conditionals
 from bayesfold.integrate.modes.newton import Modes, newton
 from bayesfold.integrate.modes.search import first_widths
 from bayesfold.integrate.problem import Breaks, Shape, Target, View, Work
-from bayesfold.integrate.targets.target import in_coordinates, log_prior_of
+from bayesfold.integrate.targets.target import ModelTarget, in_coordinates, log_prior_of
 from bayesfold.model.expression import parameter
+from bayesfold.model.model import Model
 from bayesfold.model.program import Program
 from bayesfold.threads import quietly
 
@@ -23,17 +24,40 @@ FIRST_STARTS = 8  # from the best of these, a dear density is climbed first
 AXIS_STARTS = 6  # along each bounded axis through that mode
 
 
-class SharedTarget(Target):
-    """`few` is `groups` itself, or a sample of them that is quicker to search with."""
+class Elimination(Protocol):
+    """What integrates some of a model's parameters out, given the `shared` ones.
 
-    def __init__(self, groups: Conditionals, few: Conditionals) -> None:
-        self.groups, self.few, self._joint = groups, few, few.joint
-        joint, model, own = few.joint, groups.model, groups.parameter.name
-        self._kept = [n for n, name in enumerate(model.names) if name != own]
+    `cost` is nanoseconds for one point. Unless it is `exact`, it is slow or poor very far out.
+    """
+
+    model: Model
+    shared: tuple[str, ...]
+    exact: bool
+
+    @property
+    def cost(self) -> float: ...
+
+    def total(self, points: Floats) -> tuple[Floats, Floats]:
+        """The log mass at (shared, n) points, without the rows' constants, and its error."""
+
+
+class SharedTarget(Target):
+    """`joint` is a density of the shared parameters and one other, which shows where to search.
+
+    `few` is the same density on a sample of the groups, which is quicker to search.
+    """
+
+    def __init__(
+        self, groups: Elimination, joint: ModelTarget, few: SharedTarget | None = None
+    ) -> None:
+        self.groups, self._joint, model = groups, joint, joint.model
+        self._subsample = self if few is None or joint.constrained else few
+        self._kept = [n for n, name in enumerate(model.names) if name in groups.shared]
+        [own] = [axis for axis in joint.axes if axis.name not in groups.shared]
         # Integrating over a group smooths away the kinks and jumps in which it takes part.
         structure = joint.structure
         features = (*structure.switches, *structure.marks, *structure.phases)
-        lasting = [e for e in features if own not in e.parameters or groups.axis.discrete]
+        lasting = [e for e in features if own.name not in e.parameters or own.discrete]
         rough = {name for each in lasting for name in each.parameters}
         axes = [joint.axes[n] for n in self._kept]
         self.axes = tuple(replace(axis, rough=axis.rough and axis.name in rough) for axis in axes)
@@ -46,8 +70,8 @@ class SharedTarget(Target):
         )
         self.constrained, self.opaque = joint.constrained, joint.opaque
         self.profiled = tuple(self._kept.index(n) for n in joint.profiled if n in self._kept)
-        self.delicate = joint.delicate or not isinstance(groups, Closed)
-        self.cost = joint.cost + groups.cost * groups.kinds.unseen
+        self.delicate = joint.delicate or not groups.exact
+        self.cost = joint.cost + groups.cost
         log_prior = log_prior_of([model.prior.parameters[n] for n in self._kept])
         self._program = Program(
             in_coordinates(log_prior, axes), *(axis.value_of(parameter(axis.name)) for axis in axes)
@@ -88,11 +112,11 @@ class SharedTarget(Target):
     def _starts(self) -> Floats:
         if self._subsample is not self:
             return self._subsample._starts
-        each = self._joint.starts(np.arange(max(self.few.kinds.unseen, 1)))[:, self._kept]
+        each = self._joint.starts(np.arange(self._joint.size))[:, self._kept]
         # The last two are the ends of the prior. Each of the others comes from another group.
         turns = np.append(np.arange(STARTS - 2), [-2, -1])
         starts: Floats = each[turns // 2 % len(each), :, turns].T
-        if not self.simple or isinstance(self.groups, Closed) or not self.groups.kinds.unseen:
+        if not self.simple or self.groups.exact or not self.groups.cost:
             return starts
         # Far from the data the inner integrals are slow. Where one mode is to be expected, it is
         # enough to find it and to look from there along each axis.
@@ -116,11 +140,3 @@ class SharedTarget(Target):
 
     def subsample(self) -> Target:
         return self._subsample
-
-    @cached_property
-    def _subsample(self) -> SharedTarget:
-        return (
-            self
-            if self.few is self.groups or self.constrained
-            else SharedTarget(self.few, self.few)
-        )

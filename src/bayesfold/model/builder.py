@@ -30,6 +30,8 @@ SIGNATURES = {
     "Choice": "values | weights",
     "Categorical": "p |",
     "Dirichlet": "weights |",
+    "MvNormal": "means sds corr |",
+    "LKJ": "eta |",
     "Density": "expression | low high",
     "Sliced": "dist low high n |",
 }
@@ -95,6 +97,11 @@ class Builder:
             hint = suggestion(name, [*FAMILIES, *SIGNATURES]) or " To define a value, use = for ~."
             raise self._error(f"there is no family {name[:80]}.{hint}")
         given = self.arguments(node)
+        if name in ("MvNormal", "LKJ"):
+            raise self._error(
+                f"{name} is for several names at once. Write R ~ LKJ(2) in the prior, and then "
+                "u, v ~ MvNormal([0, 0], [sd_u, sd_v], R)."
+            )
         if name in FAMILIES:
             values = {key: self.reader.expression(value) for key, value in given.items()}
             if name in _TAKES_SCALE and "scale" in values:
@@ -143,7 +150,7 @@ class Builder:
         return Censored(self.distribution(given["dist"]), right, left)
 
     def _mixture(self, given: Arguments) -> Distribution:
-        weights, nodes = self._expressions(given["weights"]), self._items(given["dists"])
+        weights, nodes = self.expressions(given["weights"]), self._items(given["dists"])
         if not len(weights) == len(nodes) <= MAX_PARTS:
             raise self._error(f"Mixture takes one weight a distribution, and up to {MAX_PARTS}.")
         mixture = Mixture(tuple(weights), tuple(self.distribution(node) for node in nodes))
@@ -161,7 +168,7 @@ class Builder:
         distinct, position = np.unique(values, return_inverse=True)
         weights: Floats = np.ones(len(values))
         if isinstance(node := given.get("weights"), ast.List | ast.Tuple):
-            listed = self._expressions(node)
+            listed = self.expressions(node)
             if not all(weight.is_number for weight in listed):
                 if not len(listed) == len(distinct) == len(values):
                     raise self._error("Choice needs distinct values, and one weight for each.")
@@ -248,7 +255,7 @@ class Builder:
             raise self._error(f"expected a list in [brackets], not {self.name_of(node)[:80]}.")
         return node.elts
 
-    def _expressions(self, node: ast.expr) -> list[Expr]:
+    def expressions(self, node: ast.expr) -> list[Expr]:
         return [self.reader.expression(item) for item in self._items(node)]
 
     def _number(self, node: ast.expr) -> float:

@@ -4,15 +4,26 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
+from typing import Any
 
 from scipy import special
 
 from bayesfold.errors import ModelError
 from bayesfold.model.continuous import CONTINUOUS
 from bayesfold.model.counts import COUNTS
-from bayesfold.model.expression import INFINITY, MINUS_INFINITY, ONE, ZERO, Expr, call, number
+from bayesfold.model.expression import (
+    INFINITY,
+    MINUS_INFINITY,
+    ONE,
+    ZERO,
+    Expr,
+    call,
+    number,
+    substitute,
+)
 from bayesfold.model.family import Family
 from bayesfold.model.functions import floor, maximum, minimum, sqrt, where
 from bayesfold.model.supports import NON_NEGATIVE, POSITIVE, Condition, Support
@@ -164,3 +175,19 @@ def ordered_ends(distribution: Distribution) -> Requirement:
     unbounded = support.low is MINUS_INFINITY or support.high is INFINITY
     width = ONE if unbounded else support.high - support.low
     return Requirement(width, allowed, f"the width of {distribution.name}'s range")
+
+
+def rewritten(part: Any, leaves: Mapping[Expr, Expr]) -> Any:
+    """A distribution, or a part of one, with these leaves replaced."""
+    if isinstance(part, Expr):
+        return substitute(part, leaves)
+    if isinstance(part, tuple):
+        return tuple(rewritten(each, leaves) for each in part)
+    if isinstance(part, dict):
+        return {key: rewritten(each, leaves) for key, each in part.items()}
+    if not isinstance(part, Distribution):
+        return part
+    whole: Any = part  # every distribution is a dataclass
+    return replace(
+        whole, **{f.name: rewritten(getattr(whole, f.name), leaves) for f in fields(whole)}
+    )

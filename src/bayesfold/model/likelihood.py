@@ -7,21 +7,22 @@ stays the same, and so do summaries of rows, when only the prior changes.
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from bayesfold.errors import ModelError, suggestion
 from bayesfold.model.builder import Builder
+from bayesfold.model.correlated import chain
 from bayesfold.model.density import Normaliser
 from bayesfold.model.distributions import Distribution
 from bayesfold.model.expression import Expr, call, column, parameter, total
 from bayesfold.model.external import UserFunction
 from bayesfold.model.finite import Weighted
 from bayesfold.model.functions import equal
-from bayesfold.model.prior import Prior
+from bayesfold.model.prior import Prior, copy_name
 from bayesfold.model.reader import Reader, Scope
-from bayesfold.model.syntax import Phrase, Word, statements
+from bayesfold.model.syntax import Phrase, Statement, Word, statements
 
 
 @dataclass(frozen=True)
@@ -34,19 +35,24 @@ class Coding:
 
 @dataclass(frozen=True)
 class Observed:
-    """The column `name`, which expressions know as `value`."""
+    """The column `name`, which expressions know as `value`.
+
+    In an MvNormal, `distribution` is given the columns before it, and `alone` is not.
+    """
 
     name: str
     value: Expr
     distribution: Distribution
     place: str
+    alone: Distribution | None = None
 
 
 @dataclass(frozen=True)
 class Likelihood:
     """`log_density` is one row's, and is right where the observed values meet their conditions.
 
-    Its column leaves are the names in `numbers` and the keys of `codings`.
+    Its column leaves are the names in `numbers` and the keys of `codings`. `readings` pairs an
+    index with other columns through which it is read, as "team" with ("home",).
     """
 
     text: str | None
@@ -58,6 +64,7 @@ class Likelihood:
     definitions: Mapping[str, Expr]
     lines: tuple[str, ...]
     constants: frozenset[str] = frozenset()
+    readings: tuple[tuple[str, tuple[str, ...]], ...] = ()
 
     @property
     def discrete(self) -> bool:
@@ -70,9 +77,16 @@ class Likelihood:
 class _LikelihoodScope(Scope):
     numbers: dict[str, None] = field(default_factory=dict)
     codings: dict[str, Coding] = field(default_factory=dict)
+    indexes: dict[str, int] = field(default_factory=dict)  # how many columns each has
+    readings: dict[tuple[str, tuple[str, ...]], None] = field(default_factory=dict)
 
     def free(self, word: Word, phrase: Phrase) -> Expr:
         indexed = [name for name in self.known if name.partition("[")[0] == word.value]
+        for name in indexed:
+            index, leaf = name.partition("[")[2][:-1], self.known[name]
+            if self.indexes.get(index) == len(word.parts) and leaf.parameters:
+                self.readings[index, word.parts] = None
+                return parameter(copy_name(leaf.value, word.parts))
         if indexed or word.label is not None:
             hint = suggestion(word.full, indexed or self.known)
             raise phrase.error(f"the prior does not declare {word.spelling}.{hint}")
@@ -101,6 +115,7 @@ def read_likelihood(
     text: str, prior: Prior, using: Mapping[str, Any], normaliser: Normaliser
 ) -> Likelihood:
     scope = _LikelihoodScope(using, _stand_ins(prior), dict(prior.vectors))
+    scope.indexes = {each.index: len(each.columns) for each in prior.parameters if each.columns}
     observed: list[Observed] = []
     definitions, lines = {}, []
     for statement in statements(text, "likelihood"):
@@ -121,6 +136,11 @@ def read_likelihood(
                 "Rename it, or put this line first."
             )
         builder = Builder(Reader(phrase, scope), name, normaliser, observed=True)
+        if statement.others:
+            observed += _jointly_observed(statement, builder, scope)
+            names = ", ".join(each.spelling for each in statement.targets)
+            lines.append(f"{names} ~ {builder.spelled(phrase.tree)}")
+            continue
         if not statement.is_random:
             scope.known[name] = definitions[name] = builder.reader.expression(phrase.tree)
             lines.append(f"{target.spelling} = {phrase.spelling(phrase.tree)}")
@@ -150,7 +170,19 @@ def read_likelihood(
         definitions,
         tuple(lines),
         frozenset(scope.constants),
+        tuple(scope.readings),
     )
+
+
+def _jointly_observed(
+    statement: Statement, builder: Builder, scope: _LikelihoodScope
+) -> Iterator[Observed]:
+    targets, phrase = statement.targets, statement.phrase
+    laws = chain(statement, builder, [column(each.value) for each in targets])
+    for target, (law, alone) in zip(targets, laws, strict=True):
+        if target.label is not None or target.value in [*scope.known, *scope.numbers]:
+            raise phrase.error(f"{target.spelling} must be a column that nothing has used before.")
+        yield Observed(target.value, scope.free(target, phrase), law, phrase.place, alone)
 
 
 def wrap_function(function: Callable[..., Any], prior: Prior) -> Likelihood:

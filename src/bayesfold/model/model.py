@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Any
 
 from bayesfold.errors import ModelError
+from bayesfold.model.correlated import correlated_names
 from bayesfold.model.density import Normaliser
 from bayesfold.model.distributions import Requirement, ordered_ends
 from bayesfold.model.expression import Expr, parameter, substitute, total, walk
@@ -39,7 +40,13 @@ class Model:
     @cached_property
     def indexes(self) -> tuple[str, ...]:
         """The columns whose labels index parameters."""
-        return tuple(dict.fromkeys(each.index for each in self.prior.parameters if each.index))
+        indexed = [each for each in self.prior.parameters if each.columns]
+        if copied := {each.original for each in indexed} - {None}:
+            # An index such as `team` need not be a column, if it is only read through others.
+            read = self.inline(self.likelihood.log_density).parameters
+            read = read.union(*(p.parents for p in indexed if p.name in read))
+            indexed = [each for each in indexed if each.name not in copied - read]
+        return tuple(dict.fromkeys(name for each in indexed for name in each.columns))
 
     @cached_property
     def _definitions(self) -> dict[Expr, Expr]:
@@ -83,14 +90,18 @@ def build_model(
 ) -> Model:
     if likelihood_text is not None and function is not None:
         raise ModelError("Give a likelihood text or a log_likelihood function, not both.")
-    prior = read_prior(prior_text, using, normaliser)
+    text = "" if likelihood_text is None else likelihood_text
+    correlated = correlated_names((prior_text, "prior"), (text, "likelihood"))
+    prior = read_prior(prior_text, using, normaliser, correlated)
     for each in prior.parameters:
         for requirement in [*each.distribution.requirements(), ordered_ends(each.distribution)]:
             _check(requirement, prior, each.place)
     if function is not None:
         return Model(prior, wrap_function(function, prior), using)
-    text = "" if likelihood_text is None else likelihood_text
-    model = Model(prior, read_likelihood(text, prior, using, normaliser), using)
+    likelihood = read_likelihood(text, prior, using, normaliser)
+    for index, columns in likelihood.readings:
+        prior = prior.read_through(index, columns)
+    model = Model(prior, likelihood, using)
     _check_simplex(model)
     return _check_likelihood(model)
 

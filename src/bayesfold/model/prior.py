@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-from bayesfold.errors import suggestion
+from bayesfold.errors import ModelError, suggestion
 from bayesfold.model.builder import Builder
+from bayesfold.model.correlated import chain, correlations, partial_correlations
 from bayesfold.model.density import Normaliser
-from bayesfold.model.distributions import Distribution, plain
-from bayesfold.model.expression import Expr, number, parameter
+from bayesfold.model.distributions import Distribution, plain, rewritten
+from bayesfold.model.expression import Expr, number, parameter, substitute
 from bayesfold.model.ranges import Range, range_of
 from bayesfold.model.reader import Reader, Scope
 from bayesfold.model.syntax import Phrase, Statement, Word, quoted, statements
@@ -19,14 +20,28 @@ from bayesfold.model.syntax import Phrase, Statement, Word, quoted, statements
 
 @dataclass(frozen=True)
 class Parameter:
-    """`range` holds every value that it can take. `index` is the column in `theta[school]`."""
+    """`range` holds every value that it can take. `columns` index it, as in `theta[school]`.
+
+    Where the likelihood reads `skill[team]` as `skill[home]`, that is a copy whose `original` is
+    named. The integrators see only the originals.
+    """
 
     name: str
     distribution: Distribution
     range: Range
-    index: str | None
+    columns: tuple[str, ...]
     place: str
     spelled: str  # the distribution, with every argument's name
+    original: str | None = None
+
+    @property
+    def index(self) -> str:
+        return ", ".join(self.columns)
+
+    @cached_property
+    def parents(self) -> frozenset[str]:
+        """The parameters that its distribution reads."""
+        return self.distribution.log_density(parameter(self.name)).parameters - {self.name}
 
     @property
     def title(self) -> str:
@@ -68,10 +83,46 @@ class Prior:
     def improper(self) -> list[Parameter]:
         return [each for each in self.parameters if not each.distribution.proper]
 
+    def read_through(self, index: str, columns: tuple[str, ...]) -> Prior:
+        """With a copy of each name that has this `index`, to be looked up in other `columns`."""
+        own = [each for each in self.parameters if each.index == index and not each.original]
+        leaves = {parameter(p.name): parameter(copy_name(p.name, columns)) for p in own}
+        others = {each.name for each in self.parameters if each.columns and each not in own}
+        for each in own:
+            if each.parents & others:
+                raise ModelError(
+                    f"{each.place}: {each.title} depends on a parameter with another index, so it "
+                    f"cannot be read as {each.name}[{', '.join(columns)}]. Add that parameter in "
+                    "the likelihood instead."
+                )
+        copies = [
+            replace(
+                each,
+                name=copy_name(each.name, columns),
+                distribution=rewritten(each.distribution, leaves),
+                columns=columns,
+                original=each.name,
+            )
+            for each in own
+        ]
+        defined = {
+            copy_name(name, columns): substitute(meaning, leaves)
+            for name, meaning in self.names.items()
+            if meaning.args and name.endswith(f"[{index}]")
+        }
+        return replace(
+            self, parameters=(*self.parameters, *copies), names={**self.names, **defined}
+        )
+
+
+def copy_name(name: str, columns: tuple[str, ...]) -> str:
+    return f"{name}@{', '.join(columns)}"
+
 
 @dataclass
 class _PriorScope(Scope):
     parameters: list[Parameter] = field(default_factory=list)
+    ranges: dict[str, Range] = field(default_factory=dict)
 
     def free(self, word: Word, phrase: Phrase) -> Expr:
         hint = suggestion(word.full, self.known)
@@ -86,15 +137,22 @@ class _PriorScope(Scope):
             raise phrase.error(f"{name} is already defined. Give one of them another name.")
 
     def add(
-        self, name: str, index: str | None, law: Distribution, spelled: str, at: Phrase
+        self, name: str, columns: tuple[str, ...], law: Distribution, spelled: str, at: Phrase
     ) -> None:
-        ranges = {each.name: each.range for each in self.parameters}
+        ranges = self.ranges
         span = Range(range_of(law.support.low, ranges).low, range_of(law.support.high, ranges).high)
-        self.parameters.append(Parameter(name, law, span, index, at.place, spelled))
-        self.known[f"{name}[{index}]" if index else name] = parameter(name)
+        self.parameters.append(Parameter(name, law, span, columns, at.place, spelled))
+        ranges[name] = span
+        self.known[f"{name}[{', '.join(columns)}]" if columns else name] = parameter(name)
 
 
-def read_prior(text: str, using: Mapping[str, Any], normaliser: Normaliser) -> Prior:
+def read_prior(
+    text: str,
+    using: Mapping[str, Any],
+    normaliser: Normaliser,
+    correlated: Mapping[str, tuple[str, ...]],
+) -> Prior:
+    """`correlated` has the variables of each name that an MvNormal takes for its correlations."""
     scope, lines, simplex = _PriorScope(using), {}, None
     for statement in statements(text, "prior"):
         target, phrase = statement.target, statement.phrase
@@ -104,7 +162,11 @@ def read_prior(text: str, using: Mapping[str, Any], normaliser: Normaliser) -> P
             raise phrase.error("braces declare coefficients, as in b{x1, x2} ~ Normal(0, 1).")
         if target.label == "":
             raise phrase.error(f"name a column in the brackets, as in {target.value}[group].")
-        if not statement.is_random:
+        if statement.others:
+            lines[target.value] = _declare_correlated(statement, builder, scope)
+        elif statement.is_random and builder.name_of(phrase.tree) == "LKJ":
+            lines[target.value] = _declare_matrix(statement, builder, scope, correlated)
+        elif not statement.is_random:
             scope.known[target.full] = builder.reader.expression(phrase.tree)
             lines[target.value] = f"{target.spelling} = {phrase.spelling(phrase.tree)}"
         elif builder.name_of(phrase.tree) == "Dirichlet":
@@ -124,14 +186,48 @@ def _declare(statement: Statement, builder: Builder, scope: _PriorScope) -> str:
     target, phrase = statement.target, statement.phrase
     law, spelled = builder.distribution(phrase.tree), builder.spelled(phrase.tree)
     if not statement.members:
-        scope.add(target.value, target.label, law, spelled, phrase)
+        scope.add(target.value, target.parts, law, spelled, phrase)
         return f"{target.spelling} ~ {spelled}"
     if len(set(statement.members)) < len(statement.members):
         raise phrase.error("a column is listed twice in the braces. Remove one.")
     for member in statement.members:
-        scope.add(f"{target.value}[{member}]", None, law, spelled, phrase)
+        scope.add(f"{target.value}[{member}]", (), law, spelled, phrase)
     scope.vectors[target.value] = statement.members
     return f"{target.spelling}{{{', '.join(map(quoted, statement.members))}}} ~ {spelled}"
+
+
+def _declare_correlated(statement: Statement, builder: Builder, scope: _PriorScope) -> str:
+    targets, phrase = statement.targets, statement.phrase
+    laws = chain(statement, builder, [parameter(each.value) for each in targets])
+    if statement.members or len({each.label for each in targets}) > 1:
+        raise phrase.error("MvNormal's names share one index or have none, as in u[g], v[g].")
+    spelled = builder.spelled(phrase.tree)
+    for target, (law, _) in zip(targets, laws, strict=True):
+        scope.claim(target.value, phrase)
+        scope.add(target.value, target.parts, law, spelled, phrase)
+    return f"{', '.join(each.spelling for each in targets)} ~ {spelled}"
+
+
+def _declare_matrix(
+    statement: Statement,
+    builder: Builder,
+    scope: _PriorScope,
+    correlated: Mapping[str, tuple[str, ...]],
+) -> str:
+    name, phrase = statement.target.full, statement.phrase
+    if statement.members or statement.target.label or name not in correlated:
+        raise phrase.error(
+            "LKJ is a prior for the correlations of an MvNormal. Give it a plain name, and use "
+            "that, as in R ~ LKJ(2); u[g], v[g] ~ MvNormal([0, 0], [sd_u, sd_v], R)."
+        )
+    eta = builder.reader.expression(builder.arguments(phrase.tree)["eta"])
+    if not (eta.is_number and 0 < eta.value < float("inf")):
+        raise phrase.error("LKJ's eta must be a fixed, positive number, such as 2.")
+    spelled = builder.spelled(phrase.tree)
+    for partial, law in partial_correlations(name, correlated[name], eta).items():
+        scope.add(partial, (), law, spelled, phrase)
+    scope.known |= correlations(name, correlated[name])
+    return f"{statement.target.spelling} ~ {spelled}"
 
 
 def _declare_simplex(statement: Statement, builder: Builder, scope: _PriorScope) -> Simplex:
@@ -144,6 +240,6 @@ def _declare_simplex(statement: Statement, builder: Builder, scope: _PriorScope)
     weights = [float(weight.value) for weight in given.values()]
     for label, weight in zip(given, weights, strict=True):
         share = plain("Beta", number(weight), number(sum(weights) - weight))
-        scope.add(f"{name}[{label}]", None, share, builder.spelled(phrase.tree), phrase)
+        scope.add(f"{name}[{label}]", (), share, builder.spelled(phrase.tree), phrase)
     scope.vectors[name] = tuple(given)
     return Simplex(name, tuple(given), tuple(weights))

@@ -61,8 +61,9 @@ class Scope:
         return ", ".join(list(self.known)[:12]) or "none yet"
 
     def resolve(self, word: Word, phrase: Phrase) -> Expr:
-        if word.full in self.known:
-            return self.known[word.full]
+        for name in (word.full, word.tidy.full):
+            if name in self.known:
+                return self.known[name]
         if word.value in self.vectors:
             members = [f"{word.value}[{label}]" for label in self.vectors[word.value]]
             hint = suggestion(word.full, members) or f" Write {members[0]}, for example."

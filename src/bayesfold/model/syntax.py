@@ -4,11 +4,13 @@ Every name, number and label is swapped for a placeholder before `ast` sees the 
 is an ordinary name and a label in brackets may hold anything.
 """
 
+from __future__ import annotations
+
 import ast
 import re
 import unicodedata
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from bayesfold.errors import ModelError
@@ -27,7 +29,9 @@ _TOKEN = re.compile(
     re.VERBOSE,
 )
 _SYMBOLS = frozenset("+-*/^()[]{},:<>=!~.")
-_STATEMENT = re.compile(r"\s*_(\d+)\s*(?:\{([^{}]*)\})?\s*(~|=(?!=))(.*)", re.DOTALL)
+_STATEMENT = re.compile(
+    r"\s*(_\d+(?:\s*,\s*_\d+)*)\s*(?:\{([^{}]*)\})?\s*(~|=(?!=))(.*)", re.DOTALL
+)
 _PLACEHOLDER = re.compile(r"_(\d+)")
 
 
@@ -43,6 +47,18 @@ class Word:
     @property
     def full(self) -> str:
         return self.value if self.label is None else f"{self.value}[{self.label}]"
+
+    @property
+    def parts(self) -> tuple[str, ...]:
+        """What commas separate in the brackets, outside backticks."""
+        inside = "" if self.label is None else self.spelling[:-1].partition(self.value)[2]
+        found = re.findall(r"(?:`[^`]*`|[^,])+", inside.partition("[")[2])
+        return tuple(clean_label(part.strip().strip("`")) for part in found)
+
+    @property
+    def tidy(self) -> Word:
+        """With one space after each comma in the brackets."""
+        return self if self.label is None else replace(self, label=", ".join(self.parts))
 
 
 @dataclass(frozen=True)
@@ -69,12 +85,20 @@ class Phrase:
 
 @dataclass(frozen=True)
 class Statement:
-    """`target ~ phrase` or `target = phrase`. `members` lists the names in `b{x1, x2}`."""
+    """`target ~ phrase` or `target = phrase`. `members` lists the names in `b{x1, x2}`.
+
+    In `u, v ~ phrase`, the names after the first are `others`.
+    """
 
     target: Word
     members: tuple[str, ...]
     is_random: bool
     phrase: Phrase
+    others: tuple[Word, ...] = ()
+
+    @property
+    def targets(self) -> tuple[Word, ...]:
+        return self.target, *self.others
 
 
 def clean_label(text: str) -> str:
@@ -91,11 +115,12 @@ def quoted(name: str) -> str:
 def statements(text: str, section: str) -> Iterator[Statement]:
     for place, source, words in _lines(text, section):
         found = _STATEMENT.fullmatch(source)
-        if not found or words[int(found[1])].kind != "name":
+        names = [words[int(n)].tidy for n in _PLACEHOLDER.findall(found[1] if found else "")]
+        if not found or any(each.kind != "name" for each in names):
             raise ModelError(f"{place}: expected `name ~ Family(...)` or `name = expression`.")
         members = () if found[2] is None else _members(found[2], words, place)
         phrase = _parse(place, found[4], words)
-        yield Statement(words[int(found[1])], members, found[3] == "~", phrase)
+        yield Statement(names[0], members, found[3] == "~", phrase, tuple(names[1:]))
 
 
 def phrase(text: str) -> Phrase:
@@ -171,7 +196,7 @@ def _members(source: str, words: list[Word], place: str) -> tuple[str, ...]:
     for item in source.split(","):
         found = re.fullmatch(r"\s*_(\d+)\s*(?:\.\.\.?\s*_(\d+)\s*)?", item)
         ends = [words[int(group)] for group in found.groups() if group] if found else []
-        numbered = [re.fullmatch(r"(.*?)([0-9]{1,3})", end.value) for end in ends]
+        numbered = [re.fullmatch(r"(.*?)([0-9]{1,4})", end.value) for end in ends]
         match [end.kind for end in ends], numbered:
             case ["name"], _:
                 names.append(ends[0].value)

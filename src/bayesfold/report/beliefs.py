@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterable, Sequence
 
@@ -16,6 +17,8 @@ ENDLESS_LOSS = "Note: a loss of inf comes from a tail with no mean. Read the pro
 _NO_MEAN = "a mean of none comes from heavy tails on both sides, or a divisor that may be 0"
 _ENDLESS_MEAN = "a mean of inf comes from a heavy tail, which the prior and the rows leave open"
 _NO_SD = "an sd of inf comes from a heavy tail, which the prior and the rows leave open"
+
+RANKED = 3  # labels shown from each end of an effect, where there are too many to show all
 
 
 def model_facts(ledger: Ledger) -> list[tuple[str, Sequence[str]]]:
@@ -66,11 +69,17 @@ def describe(belief: Belief, level: float = 0.95) -> Page:
     facts = model_facts(belief.ledger)
     try:
         names = belief.parameters
-        columns = questions.figures(belief.inference, level, MAX_LINES)
+        ranked = belief.inference.ranked() if len(names) > MAX_LINES else {}
+        plain = names[: len(names) - sum(map(len, ranked.values()))]
+        ends = {
+            title: x if len(x) <= 2 * RANKED else x[:RANKED] + x[-RANKED:]
+            for title, x in ranked.items()
+        }
+        shown = [*plain[:MAX_LINES], *itertools.chain(*ends.values())]
+        columns = questions.figures(belief.inference, level, shown)
         accuracy = belief.accuracy
     except InferenceError as error:
         return [Facts(facts), str(error)]
-    shown = names[:MAX_LINES]
     forms = [f"{n} ~ {form}" for n in shown if (form := belief[n].closed_form)]
     lines = [
         [name, *figure_cells(*figures)] for name, *figures in zip(*columns.values(), strict=True)
@@ -81,10 +90,15 @@ def describe(belief: Belief, level: float = 0.95) -> Page:
         reason = "the prior is improper" if belief.model.prior.improper else "rows were discounted"
         evidence = f"none, as {reason}"
     opening = Facts([*facts, ("posterior", forms if belief.rows else [])])
-    table = Grid(["parameter", *interval_header(level)], lines, more=len(names) - len(shown))
+    header, rest = interval_header(level), iter(lines)
+    first = list(itertools.islice(rest, min(len(plain), MAX_LINES)))
+    tables = [Grid(["parameter", *header], first, more=len(plain) - len(first))] * bool(first)
+    for title, some in ends.items():
+        own = list(itertools.islice(rest, len(some)))
+        tables.append(Grid([f"{title}, ranked", *header], own, more=len(ranked[title]) - len(own)))
     closing = Facts([("log evidence", [evidence]), accuracy_fact(accuracy)])
     notes = moments_notes(zip(columns["mean"], columns["sd"], strict=True))
-    return [opening, table, *notes, closing] if lines else [opening, closing]
+    return [opening, *tables, *notes, closing]
 
 
 def evidence_cell(log_evidence: float, accuracy: Accuracy) -> str:

@@ -15,6 +15,7 @@ from bayesfold.beliefs.belief import Belief, Missing
 from bayesfold.beliefs.groups.across import Across, across
 from bayesfold.beliefs.groups.best import best_group
 from bayesfold.beliefs.groups.chunks import Figures, chunks, figures
+from bayesfold.beliefs.inference import Inference
 from bayesfold.beliefs.marginal import Marginal, checked_level
 from bayesfold.beliefs.methods import Accuracy
 from bayesfold.beliefs.reported import Reported
@@ -139,7 +140,15 @@ class Groups(Reported):
         return self._beliefs[position]
 
     def _across(self, text: str) -> Across:
-        return across(text, self.model, self._labels, lambda n: self._belief(n).inference)
+        return across(text, self.model, self._labels, self._inference)
+
+    def _inference(self, position: int) -> Inference:
+        """One whose posterior has all the parameters for its axes."""
+        found = self._belief(position).inference
+        if found.axes != found.names:
+            found = Inference(found.model, found.plan, found.summary, found.tol)
+            self._belief(position).inference = found
+        return found
 
     def __getitem__(self, expression: str) -> Marginal:
         """The distribution of ``"p[A]"``, or of an expression such as ``"p[B] / p[A] - 1"``.

@@ -14,8 +14,8 @@ from bayesfold.arrays import Floats
 from bayesfold.beliefs.hierarchy.indexed import Hierarchy
 from bayesfold.beliefs.hierarchy.standard import Restored, standardised
 from bayesfold.beliefs.methods import integrate_target
-from bayesfold.eliminate.names import written_out
-from bayesfold.errors import DataError, InferenceError
+from bayesfold.eliminate.names import Indexes, written_out
+from bayesfold.errors import InferenceError
 from bayesfold.integrate.modes.search import locate
 from bayesfold.integrate.posterior import Posterior
 from bayesfold.integrate.problem import CALL_POINTS, MAX_AXES, View, Work
@@ -27,7 +27,6 @@ from bayesfold.model.expression import ZERO, Expr, call, column, parameter, subs
 from bayesfold.model.functions import equal, where
 from bayesfold.model.model import Model
 from bayesfold.model.program import Program
-from bayesfold.observations.labels import positions
 from bayesfold.observations.loglik import GROUP, log_likelihood
 from bayesfold.observations.plan import Plan
 from bayesfold.observations.summary import Rows, Summary
@@ -49,24 +48,27 @@ class Crossed(Hierarchy):
         if len(self.names) > MAX_BLACK_BOX:
             titles = " and ".join(each.title for each in self.indexed.values())
             raise InferenceError(
-                f"{titles} make {len(self.names):,} parameters with the shared ones, and with "
-                f"several indexed parameters the limit is {MAX_BLACK_BOX}. Keep one of them, "
-                "which may have any number of labels, or merge labels."
+                f"{titles} make {len(self.names):,} parameters with the shared ones, and the limit "
+                f"for this model is {MAX_BLACK_BOX}. There is none for effects with Normal or "
+                "StudentT priors that add up to one linear predictor, under rows without heavy "
+                "tails, and whose spreads the rows pin down. Otherwise use PyMC, NumPyro or Stan."
             )
         scalars = [
             written_out(each, leaves)
             for stem, each in self.indexed.items()
             for leaves in self._lineages(stem)
         ]
+        self.read = [each for each in model.prior.parameters if each.columns]
         picks = {
-            parameter(stem): total(
-                equal(_position(stem), n) * each for n, each in enumerate(self.members(stem))
+            parameter(each.name): total(
+                equal(_position(each.name), n) * member
+                for n, member in enumerate(self.members(each.original or each.name))
             )
-            for stem in self.indexed
+            for each in self.read
         }
         names = {name: substitute(value, picks) for name, value in model.prior.names.items()}
         names |= {leaf.value: pick for leaf, pick in picks.items()}
-        prior = replace(model.prior, parameters=(*self.shared, *scalars), names=names)
+        prior = replace(model.prior, parameters=(*self.plain, *scalars), names=names)
         self.model = replace(model, prior=prior)
 
     def members(self, stem: str) -> list[Expr]:
@@ -74,23 +76,12 @@ class Crossed(Hierarchy):
 
     def _lineages(self, stem: str) -> list[dict[Expr, Expr]]:
         """For each label: from this leaf and those that its prior reads, to their scalars."""
-        each, index = self.indexed[stem], self.index_of(stem)
-        found = [{parameter(stem): member} for member in self.members(stem)]
-        for parent in sorted(self.parents(each)):
-            pairs, members = (
-                np.unique([index.codes, self.index_of(parent).codes], axis=1),
-                self.members(parent),
-            )
-            if pairs.shape[1] > len(found):
-                label = index.labels[int(pairs[0, (np.diff(pairs[0]) == 0).argmax()])]
-                raise DataError(
-                    f"{each.place}: {each.title} depends on {self.indexed[parent].title}, but "
-                    f"{each.index} {label!r} occurs with more than one "
-                    f"{self.indexed[parent].index}. Give each a label of its own."
-                )
-            for leaves, position in zip(found, pairs[1], strict=True):
-                leaves[parameter(parent)] = members[position]
-        return found
+        lineage = self.indexes.lineage(self.indexed[stem])
+        members = {name: self.members(name) for name in lineage}
+        return [
+            {parameter(name): members[name][labels[n]] for name, labels in lineage.items()}
+            for n in range(len(members[stem]))
+        ]
 
     @cached_property
     def target(self) -> ModelTarget:
@@ -98,12 +89,12 @@ class Crossed(Hierarchy):
 
     def solve(self) -> Posterior:
         """Scores suit groups with little data each. Where they fail, natural values may do."""
-        prior, values = standardised(self.model.prior, len(self.shared), np.zeros(len(self.names)))
+        prior, values = standardised(self.model.prior, len(self.plain), np.zeros(len(self.names)))
         limit = HEADROOM * min(self.tol or WORST_ERROR, WORST_ERROR)
         with progress("Integrating") as report:
             if values and len(self.names) > MAX_AXES:
                 pilot = _CellsTarget(self, replace(self.model, prior=prior), values)
-                prior, values = standardised(self.model.prior, len(self.shared), pilot.precisions())
+                prior, values = standardised(self.model.prior, len(self.plain), pilot.precisions())
                 target = _CellsTarget(self, replace(self.model, prior=prior), values)
                 scores = integrate_target(target, self.tol, report)
                 if not scores.failures and scores.first_error[0] <= limit:
@@ -117,20 +108,11 @@ class Crossed(Hierarchy):
         return posterior.averager if isinstance(posterior, Restored) else super().averager
 
     def predictive(self, law: Distribution, rows: Rows) -> Law:
-        assert rows.labels is not None
-        assert rows.groups is not None
-        codes = {
-            name: positions(rows.labels[name], index.labels)[rows.groups]
-            for name, index in self.indexes.items()
-        }
-        if new := [each for each in self.indexed.values() if (codes[each.index or ""] < 0).any()]:
-            for each in new:
-                self.refuse_improper(each)
-            wider = self.summary.merged(Summary.empty(self.plan, rows.labels))
+        wider, cells = self.widened(rows)
+        indexes = Indexes(self.declared, wider.labels)
+        if any(indexes.size(index) > self.indexes.size(index) for index in indexes):
             return Crossed(self.declared, self.plan, wider, self.tol).predictive(law, rows)
-        picks = {
-            _position(stem).value: codes[each.index or ""] for stem, each in self.indexed.items()
-        }
+        picks = {_position(each.name).value: indexes.codes(each)[cells] * 1.0 for each in self.read}
         return super().predictive(law, replace(rows, values={**rows.values, **picks}))
 
 
@@ -178,11 +160,12 @@ class _CellsTarget(ModelTarget):
         points, step = table.reshape(len(table), -1), max(1, CALL_POINTS // size)
         found = np.empty(points.shape[1])
         for start in range(0, len(found), step):
-            part, line = points[:, start : start + step], len(crossed.shared)
+            part, line = points[:, start : start + step], len(crossed.plain)
             values: dict[str, Any] = dict(zip(crossed.names[:line], part[:line, None], strict=True))
-            for stem in crossed.indexed:
-                index = crossed.index_of(stem)
-                values[stem], line = part[line + index.codes], line + len(index.labels)
+            for each in crossed.read:
+                stem = each.original or each.name
+                first = crossed.names.index(crossed.members(stem)[0].value)
+                values[each.name] = part[first + crossed.indexes.codes(each)]
             [cells] = self._cell(values | {GROUP.value: np.arange(size)[:, None]})
             found[start : start + step] = np.broadcast_to(cells, (size, part.shape[1])).sum(axis=0)
         return found.reshape(table.shape[1:])

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from bayesfold.arrays import Flags, Floats, Ints
-from bayesfold.eliminate.conditionals import Conditionals
+from bayesfold.eliminate.conditionals import GroupConditionals
 from bayesfold.eliminate.distinct_groups import DistinctGroups
 from bayesfold.eliminate.scalar.grids import grids
 from bayesfold.eliminate.scalar.pairs import Pairs
@@ -41,7 +41,7 @@ SHALLOWER = -16.0  # e-folds less of each law's tails, where the tolerance is a 
 SHARE = 0.2  # of the tolerance, for the errors of these integrals
 
 
-class Integrated(Conditionals):
+class Integrated(GroupConditionals):
     """`tolerance` is the hierarchy's.
 
     A `regular` group is expected to have one smooth mode. A `separate` likelihood reads no shared
@@ -63,8 +63,10 @@ class Integrated(Conditionals):
         linear = self.joint.shape((self.position,)) >= Shape.LINEAR
         self.regular = linear and not (rough or self.joint.constrained)
         self.tile, self.law_error = TILE if self.regular else TILE // 2, self.tolerance / 2
-        self.cost = EVALUATIONS * self.joint.cost / 2 + LINE_COST * rough
-        self.law_cost = self.cost + TABLE_COST if self.regular else 2 * self.cost + CURVE_COST
+        self.pair_cost = EVALUATIONS * self.joint.cost / 2 + LINE_COST * rough
+        self.law_cost = (
+            self.pair_cost + TABLE_COST if self.regular else 2 * self.pair_cost + CURVE_COST
+        )
         self.separate = self.log_likelihood.parameters.isdisjoint(self.shared)
         prior, rows = (
             substitute(part, {own: self.axis.value_of(own)})

@@ -7,14 +7,14 @@ thousands of shared points.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import special
 
 from bayesfold.arrays import Floats, Ints
-from bayesfold.eliminate.conditionals import Conditionals
+from bayesfold.eliminate.conditionals import Conditionals, members_in, runs
 from bayesfold.errors import InferenceError
 from bayesfold.integrate.weighted_points import WeightedPoints
 from bayesfold.laws.inversion import invert
@@ -24,8 +24,7 @@ from bayesfold.model.program import Program
 from bayesfold.questions.best.contenders import losses
 from bayesfold.questions.best.independent import MEDIANS
 from bayesfold.questions.best.points import MOST_CELLS, Outcomes, averaged, endless
-from bayesfold.questions.conditional.levels import members_in, runs, with_levels
-from bayesfold.questions.conditional.refinement import SPARE, Refinement, pruned
+from bayesfold.questions.conditional.refinement import SPARE, pruned
 from bayesfold.threads import quietly
 
 CELLS = 100_000  # kinds times points handled at once
@@ -40,7 +39,7 @@ TIE_NODES = 24  # of the Gauss-Legendre rule that shares out ties
 @quietly
 def contest(
     groups: Conditionals,
-    ladder: Refinement,
+    point_sets: Iterable[WeightedPoints],
     moments: Moments,
     lowest: bool,
     tolerance: float,
@@ -49,23 +48,21 @@ def contest(
     """For a group of each kind: its chance of being best, ties split, and its expected loss.
 
     The loss is in the parameter, or in a `worth` that rises with it, given the shared ones.
+    Unless the groups are discrete, the points have a last axis of uniform levels.
     """
-    means, counts = -moments.mean if lowest else moments.mean, groups.kinds.counts
+    means, counts = -moments.mean if lowest else moments.mean, groups.counts
     leader, heavy = int(np.argmax(means)), not np.isfinite(moments.sd).all()
     # Other losses differ from the leader's as the means do, where those are known.
     losers = np.array([leader]) if worth is None else np.arange(len(counts))
-    value = Program(worth or parameter(groups.parameter.name))
+    value = Program(worth or parameter(groups.axis.name))
 
     def attempts() -> Iterator[Outcomes]:
-        rungs = ladder.rungs(moments=True)
-        for turn, whole in enumerate(
-            rungs if groups.axis.discrete else with_levels(rungs, 1, groups)
-        ):
+        for turn, whole in enumerate(point_sets):
             weighted = whole if heavy else pruned(whole, SPARE * tolerance)
             if not turn or len(weighted.weights) * len(counts) <= MOST_CELLS:
                 values, chances = _given(groups, weighted, lowest, losers, heavy)
                 shared = dict(zip(groups.shared, weighted.points, strict=False))
-                [values] = value(shared | {groups.parameter.name: values})
+                [values] = value(shared | {groups.axis.name: values})
                 yield Outcomes(
                     weighted, values[0], chances, (values[0] - values[1:]) * (1 - 2 * lowest)
                 )
@@ -85,13 +82,13 @@ def _given(
 
     The values are quantiles at one level, so in a loss one's own tail cancels, however `heavy`.
     """
-    kinds, size = np.arange(groups.kinds.unseen), len(weighted.weights)
+    kinds, size = np.arange(groups.size), len(weighted.weights)
     points, position = runs(weighted.points[: len(groups.shared)])
     table, own = np.zeros((1 + len(kinds), size)), np.empty((len(losers), size))
     step = max(1, min(groups.tile, CELLS * points.shape[1] // size) // len(kinds))
     for start in range(0, points.shape[1], step):
         some, members = members_in(part := slice(start, start + step), position, len(kinds))
-        law, counts = groups.law(kinds, points[:, part]), groups.kinds.counts
+        law, counts = groups.law(kinds, points[:, part]), groups.counts
         distinct = members[:, np.unique(members[0], return_index=True)[1]]
         kept = kinds if heavy else _Field(law, distinct, counts, lowest).contenders()
         field, lines = _Field(law, members[kept], counts[kept], lowest), np.append(0, 1 + kept)

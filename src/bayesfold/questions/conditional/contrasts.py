@@ -15,7 +15,7 @@ import numpy as np
 from scipy import special
 
 from bayesfold.arrays import Floats, Ints
-from bayesfold.eliminate.conditionals import Conditionals
+from bayesfold.eliminate.conditionals import Conditionals, members_in, runs
 from bayesfold.integrate.posterior import resample
 from bayesfold.integrate.weighted_points import WeightedPoints
 from bayesfold.laws.axes import Axis
@@ -23,7 +23,7 @@ from bayesfold.laws.inversion import invert
 from bayesfold.laws.law import Law
 from bayesfold.model.program import Program
 from bayesfold.questions.averages import Averager, fell_short
-from bayesfold.questions.conditional.levels import members_in, runs, with_levels
+from bayesfold.questions.conditional.levels import with_levels
 from bayesfold.questions.conditional.refinement import SPARE, pruned
 from bayesfold.questions.features import Features
 from bayesfold.questions.joint import GAP_FACTOR, Joint

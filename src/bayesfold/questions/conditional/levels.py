@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 from scipy import special
@@ -14,15 +15,16 @@ from scipy import special
 from bayesfold.arrays import Floats, Ints, sums_by
 from bayesfold.eliminate.conditionals import Conditionals
 from bayesfold.integrate.posterior import Posterior
+from bayesfold.integrate.quadrature.lattice import Nodes, ball
 from bayesfold.integrate.weighted_points import REPLICATES, WeightedPoints, quasi_uniforms
 from bayesfold.laws.law import Law
-from bayesfold.threads import quietly
 
 SCORE_STEP = 0.25  # at most. Each of a rule's two grids takes every other normal score
 RIM = 0.3  # in normal scores: what lies this near an end shows what may lie beyond it
 HIGHEST_SCORE = 7.5  # past this, a level is too near 1 for a double
 # A replicate has 2 ** power levels: where nothing is shared, and over a rule.
-POWERS, RULE_POWERS = (10, 13, 16, 18), (12, 15)
+POWERS, RULE_POWERS = (10, 13, 16, 18), (9, 12, 15)
+SPACINGS, LATTICE_DEPTH = {2: 0.8, 3: 0.9}, 24  # of a lattice over two or three levels
 MOST_POINTS = 2**21  # in a cloud
 BUDGETS = (0, 2**14, 2**18, MOST_POINTS)  # points that the first rules may be refined to, in turn
 # Levels for each shared point, whose conditional laws are the dear part. An event in groups
@@ -66,6 +68,31 @@ def _with_scores(rule: WeightedPoints, scores: Floats) -> WeightedPoints:
     )
 
 
+def on_lattices(rules: Iterable[WeightedPoints], count: int) -> Iterator[WeightedPoints]:
+    """As `with_levels`, for smooth averages over two or three continuous quantities."""
+    nodes = ball(count, SPACINGS[count], LATTICE_DEPTH)
+    small = (rule for rule in rules if len(rule.weights) * len(nodes.keys) < MOST_POINTS)
+    return (_with_lattice(rule, nodes) for rule in small)
+
+
+def _with_lattice(rule: WeightedPoints, nodes: Nodes) -> WeightedPoints:
+    """The product of a rule and a lattice over several levels' normal scores."""
+    scores, log_slopes = nodes.placed
+    inside = np.flatnonzero((scores**2).sum(axis=0) < HIGHEST_SCORE**2)
+    own, node = np.indices((len(rule.weights), len(inside))).reshape(2, -1)
+    squares, node = (scores**2).sum(axis=0)[inside[node]], inside[node]
+    boundary = (squares > (HIGHEST_SCORE - 1) ** 2) | (
+        rule.boundary is not None and rule.boundary[own]
+    )
+    return WeightedPoints(
+        np.vstack([rule.points[:, own], special.ndtr(scores[:, node])]),
+        rule.log_weights[own] + log_slopes[node] - squares / 2,
+        2 * rule.replicate[own] + nodes.k[0, node] % 2,
+        2 * rule.replicates,
+        boundary,
+    )
+
+
 def _scattered(rule: WeightedPoints, count: int, power: int) -> WeightedPoints:
     """Quasi-random levels, dealt out to a rule's nodes. The replicates take its grids in turn."""
     uniforms, replicate = quasi_uniforms(count + 1, power)
@@ -98,35 +125,11 @@ def _repeated(sample: WeightedPoints, count: int, repeats: int) -> WeightedPoint
     return WeightedPoints(points, sample.log_weights[own], replicate, sample.replicates)
 
 
-def runs(points: Floats) -> tuple[Floats, Ints]:
-    """The (axes, n) points without their immediate repeats, and each one's position there."""
-    fresh = np.append(True, (points[:, 1:] != points[:, :-1]).any(axis=0))
-    return points[:, fresh], np.cumsum(fresh) - 1
-
-
-def members_in(part: slice, position: Ints, kinds: int) -> tuple[slice, Ints]:
-    """The repeated points that a `part` of their runs covers, and their members in its law."""
-    some = slice(*np.searchsorted(position, [part.start, part.stop]))
-    columns = position[some] - part.start
-    return some, np.arange(kinds)[:, None] * (columns[-1] + 1) + columns
-
-
-@quietly
-def quantiles(groups: Conditionals, kinds: Ints, points: Floats, levels: Floats) -> Floats:
-    """From (k,) kinds, (shared, n) points and (k, n) levels to the groups' (k, n) values."""
-    found, (points, position) = np.empty(levels.shape), runs(points)
-    for rows, part in groups.tiles(len(kinds), points.shape[1]):
-        law = groups.law(kinds[rows], points[:, part])
-        some, members = members_in(part, position, len(kinds[rows]))
-        values = law.quantile(members.ravel(), levels[rows, some].ravel())
-        found[rows, some] = values.reshape(members.shape)
-    return found
-
-
 class Joint(Posterior):
     """The shared axes, then one for each of `kinds`; or with None, one axis of uniform levels.
 
-    Its clouds are built, once, on these `rungs` of the shared parameters.
+    Its clouds are built, once, on these `rungs` of the shared parameters. Those that come `first`
+    have their levels already.
     """
 
     def __init__(
@@ -135,8 +138,10 @@ class Joint(Posterior):
         rungs: Iterable[WeightedPoints],
         groups: Conditionals,
         kinds: Ints | None,
+        first: Iterable[WeightedPoints] = (),
     ) -> None:
         self.shared, self.rungs, self.groups, self.kinds = shared, rungs, groups, kinds
+        self.first = first
         self.count = 1 if kinds is None else len(kinds)
         self.method, self.log_mass = shared.method, shared.log_mass
         self.dimensions = shared.dimensions + self.count
@@ -155,12 +160,12 @@ class Joint(Posterior):
         if self.kinds is None:
             return points
         shared, levels = np.split(points, [self.shared.dimensions])
-        return np.vstack([shared, quantiles(self.groups, self.kinds, shared, levels)])
+        return np.vstack([shared, self.groups.quantiles(self.kinds, shared, levels)])
 
     def point_sets(self) -> Iterator[WeightedPoints]:
         repeats = REPEATS if self.kinds is None or self.method == "sampling" else MANY_REPEATS
         ruled = False
-        for cloud in with_levels(self.rungs, self.count, self.groups, repeats):
+        for cloud in chain(self.first, with_levels(self.rungs, self.count, self.groups, repeats)):
             if ruled and self.kinds is None and not cloud.smooth_only:
                 return  # a sample would miss a prediction's far tail, and show no error
             ruled = cloud.smooth_only

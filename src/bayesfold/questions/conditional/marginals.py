@@ -3,27 +3,32 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 from scipy import special
 
 from bayesfold.arrays import EPSILON, Flags, Floats, Ints
+from bayesfold.eliminate.block.normals import Normals
 from bayesfold.eliminate.scalar.grids import FINE
 from bayesfold.integrate.quadrature.lattice import stretched
 from bayesfold.integrate.quadrature.tabled import Tabled, misfits, slopes_of
 from bayesfold.integrate.weighted_points import WeightedPoints
 from bayesfold.laws.law import Law, Moments
-from bayesfold.questions.averages import fell_short
-from bayesfold.questions.conditional.mixture import Attempt, Climbed, Mixtures
+from bayesfold.model.distributions import plain
+from bayesfold.model.functions import square
+from bayesfold.questions.averages import Averager, fell_short
+from bayesfold.questions.conditional.mixture import KIND, Attempt, Climbed, Mixtures, given_moments
 from bayesfold.questions.conditional.refinement import SPARE, pruned
-from bayesfold.questions.predictive import BODY_TAIL, SMALLEST_TAIL, TAIL_SHARE
+from bayesfold.questions.moments import TotalMoments
+from bayesfold.questions.predictive import BODY_TAIL, SMALLEST_TAIL, TAIL_SHARE, Predictive
 from bayesfold.threads import quietly
 
 LANDMARKS = np.array([0.025, 0.05, 0.35, 0.5, 0.95, 0.975])  # the quantiles that vouch for a cloud
 MEDIAN = 3  # its position among them
 FAINT = 1e-15  # the least tail that a table holds
+FAR_TAIL = 1e-4  # a tail smaller than this may come from beyond the rules' points
 CENTRAL = 0.0499  # a quantile with more than this on each side is judged in sds
 GAP_FACTOR = 100.0  # a quantile that moves more sds than this for a unit of probability is in a gap
 DENSITY_SHARE = 10.0  # a density is a derivative, so it is allowed this many times the tolerance
@@ -36,17 +41,32 @@ class Shrunken(Law):
     The height on the ladder at which they all settle is where its other central figures start.
     """
 
-    def __init__(self, mixtures: Mixtures, tolerance: float) -> None:
+    def __init__(self, mixtures: Mixtures, tolerance: float, shared: Averager) -> None:
+        self.shared = shared
         self.mixtures, self.tolerance, self.axis = mixtures, tolerance, mixtures.axis
-        self.size = size = mixtures.groups.kinds.unseen
+        self.size = size = mixtures.groups.size
         self._heights, self._widths, self._errors = np.full(size, -1), *np.zeros((2, size))
         self._landmarks = np.zeros((size, len(LANDMARKS)))
 
     @cached_property
     def moments(self) -> Climbed:
-        """Each kind's mean and sd."""
+        """Each kind's mean and sd. One that may rest on the shared parameters' tails follows
+        those."""
         kinds, mixtures = np.arange(self.size), self.mixtures
-        return mixtures.climb(kinds, mixtures.moments, self.tolerance, 0 * kinds, moments=True)
+        found = mixtures.climb(kinds, mixtures.moments, self.tolerance, 0 * kinds, moments=True)
+        if len(far := np.flatnonzero(~(found.errors <= self.tolerance) | mixtures.far_reaching)):
+            groups, averager = mixtures.groups, replace(self.shared, tolerance=self.tolerance)
+            middle, width = mixtures.guesses(far)
+            middle, spread = self.axis.natural(middle), width * np.exp(self.axis.log_slope(middle))
+            mean, sd = given_moments(groups)
+            total = TotalMoments(
+                self.axis.name, averager, mean, square(sd), {KIND.value: far * 1.0}, middle, spread
+            )
+            found.values[far], found.errors[far] = (
+                np.column_stack([total.mean, total.sd]),
+                self.tolerance,
+            )
+        return found
 
     def mean(self) -> Floats:
         return self.moments.values[:, 0]
@@ -124,7 +144,9 @@ class Shrunken(Law):
 
     def _scaled(self, cloud: WeightedPoints, errors: Floats, tails: Floats) -> Floats:
         """Errors in probability, enlarged where the tail is small and must keep its digits."""
-        if cloud in self.mixtures.ladder.compact:  # far out, its two rules may agree by chance
+        if (
+            cloud.boundary is not None and not cloud.boundary.any()
+        ):  # far out, two Gauss rules may agree by chance
             errors = np.where(tails < BODY_TAIL, np.inf, errors)
         share = max(TAIL_SHARE, self.tolerance / CENTRAL / 4)
         allowed = share * np.maximum(tails, SMALLEST_TAIL)
@@ -141,8 +163,26 @@ class Shrunken(Law):
             fell_short(f"{what} of {self.axis.name}", found.errors[short].max(), self.tolerance)
         return found.values
 
-    @quietly
+    @cached_property
+    def _far(self) -> Law | None:
+        """Normal conditionals have a formula, whose far tails can be integrated afresh."""
+        groups = self.mixtures.groups
+        if not (isinstance(groups, Normals) and self.shared.integrable):
+            return None
+        law, kinds = plain("Normal", *given_moments(groups)), np.arange(self.size) * 1.0
+        return Predictive(
+            law, lambda part: part, self.axis, self.shared, {KIND.value: kinds}, self.size
+        )
+
     def quantile(self, members: Ints, q: Floats) -> Floats:
+        found, far = np.empty(len(q)), (np.minimum(q, 1 - q) < FAR_TAIL) & bool(self._far)
+        if self._far and far.any():
+            found[far] = self._far.quantile(members[far], q[far])
+        found[~far] = self._quantile(members[~far], q[~far])
+        return found
+
+    @quietly
+    def _quantile(self, members: Ints, q: Floats) -> Floats:
         self._survey(members)
         nearest = np.abs(q[:, None] - LANDMARKS).argmin(axis=1)
         u = self._landmarks[members, nearest]
@@ -163,9 +203,13 @@ class Shrunken(Law):
         def attempt(cloud: WeightedPoints, rows: Ints) -> tuple[Floats, Floats]:
             sides = np.full(len(rows), upper)
             found, errors = self.mixtures.tails(cloud, members[rows], x[rows], sides)
-            return np.minimum(found, 1), self._scaled(cloud, errors, found)
+            least = FAR_TAIL if self._far else 0
+            return np.minimum(found, 1), self._scaled(cloud, errors, np.maximum(found, least))
 
-        return self._settled("A probability", members, attempt) if len(x) else x
+        found = self._settled("A probability", members, attempt) if len(x) else x
+        if self._far and (far := found < FAR_TAIL).any():
+            found[far] = self._far.tail(members[far], x[far], upper)
+        return found
 
     def density(self, members: Ints, x: Floats) -> Floats:
         def attempt(cloud: WeightedPoints, rows: Ints) -> tuple[Floats, Floats]:

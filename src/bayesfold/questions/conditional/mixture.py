@@ -8,7 +8,9 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import partial
+from operator import itemgetter
+from typing import Any
 
 import numpy as np
 from scipy import special
@@ -20,10 +22,11 @@ from bayesfold.integrate.problem import CALL_POINTS
 from bayesfold.integrate.weighted_points import WeightedPoints
 from bayesfold.laws.inversion import invert, sided
 from bayesfold.laws.law import Law
-from bayesfold.questions.conditional.inherited import endless_moments
+from bayesfold.model.expression import Expr, call, column, parameter
 from bayesfold.questions.conditional.refinement import Refinement
 from bayesfold.threads import quietly
 
+KIND = column("#kind")
 RUNG_COST = 2e10  # nanoseconds: past a figure's first, a rung that would cost more is not climbed
 QUERY_COST = 1_500.0  # nanoseconds to solve for one quantile, for each point
 LEAP = 1.7  # a sample that misses by this factor will not do at twice the size either
@@ -35,6 +38,26 @@ PASSES = 6  # of Newton's method, before a bracket is used instead
 Figure = Callable[[Law, Ints, Ints, Floats], Floats]
 # From a cloud and the positions of some queries, to their figures and the error of each.
 Attempt = Callable[[WeightedPoints, Ints], tuple[Floats, Floats]]
+
+
+def given_moments(groups: Conditionals) -> tuple[Expr, Expr]:
+    """A member's mean and sd, as expressions in KIND and the shared parameters."""
+    both = call(partial(_moments_at, groups), KIND, *map(parameter, groups.shared))
+    return call(itemgetter(0), both), call(itemgetter(1), both)
+
+
+def _moments_at(groups: Conditionals, kind: Any, *shared: Any) -> Floats:
+    """The mean and the sd, along a first axis, for arrays that broadcast."""
+    arrays = np.array(np.broadcast_arrays(0.0, *shared))
+    kinds, line = np.unique(np.asarray(kind, dtype=int), return_inverse=True)
+    points = arrays.reshape(len(arrays), -1)[1:]
+    table = np.empty((2, len(kinds), points.shape[1]))
+    for rows, part in groups.tiles(*table.shape[1:]):
+        found = groups.moments(kinds[rows], points[:, part])[0]
+        table[:, rows, part] = np.reshape([found.mean, found.sd], (2, len(kinds[rows]), -1))
+    return table[
+        :, line.reshape(np.shape(kind)), np.arange(arrays[0].size).reshape(arrays.shape[1:])
+    ]
 
 
 @dataclass(frozen=True)
@@ -51,6 +74,12 @@ class Mixtures:
 
     def __init__(self, groups: Conditionals, ladder: Refinement) -> None:
         self.groups, self.ladder, self.axis = groups, ladder, groups.axis
+        # A member may inherit a tail so long that no points show it.
+        posterior = ladder.posterior
+        heavy = not all(
+            np.isfinite(posterior.moments(n).sd[0]) for n in range(posterior.dimensions)
+        )
+        self.far_reaching = np.full(groups.size, heavy)
         self._last: tuple[object, Law] | None = None
 
     @quietly
@@ -143,10 +172,6 @@ class Mixtures:
     def densities(self, cloud: WeightedPoints, kinds: Ints, x: Floats) -> tuple[Floats, Floats]:
         return self.average(cloud, kinds, x, lambda law, members, _, at: law.density(members, at))
 
-    @cached_property
-    def _endless(self) -> Floats:
-        return endless_moments(self.groups, self.ladder.posterior)
-
     @quietly
     def moments(self, cloud: WeightedPoints, kinds: Ints) -> tuple[Floats, Floats]:
         """For one batch of distinct kinds: (kinds, 2) means and sds, and their error in sds."""
@@ -159,7 +184,6 @@ class Mixtures:
         mean = means @ cloud.weights
         offsets = means - mean[:, None]
         variance, error = cloud.average(sds**2 + offsets**2)
-        mean, variance = np.array([mean, variance]) + self._endless[kinds].T
         sd = np.where(np.isfinite(mean), np.sqrt(variance), np.inf)
         unit = np.where(np.isfinite(sd), sd, np.abs(offsets) @ cloud.weights)
         error = np.fmax(

@@ -9,19 +9,25 @@ from typing import Any
 import numpy as np
 
 from bayesfold.arrays import Floats, Ints
-from bayesfold.eliminate.conditionals import Conditionals
+from bayesfold.eliminate.block.normals import Normals
+from bayesfold.eliminate.conditionals import Conditionals, GroupConditionals
+from bayesfold.integrate.posterior import Posterior
 from bayesfold.laws.known import axis_for
 from bayesfold.laws.law import Law
-from bayesfold.model.distributions import Distribution
-from bayesfold.model.expression import Expr, call, column, parameter, substitute
+from bayesfold.model.distributions import Distribution, Plain
+from bayesfold.model.expression import Expr, call, parameter, substitute
+from bayesfold.model.functions import sqrt, square
+from bayesfold.model.program import evaluate
 from bayesfold.model.ranges import Range
 from bayesfold.observations.summary import Rows
 from bayesfold.questions.averages import Allowance, Averager
-from bayesfold.questions.conditional.levels import Joint, quantiles
-from bayesfold.questions.conditional.refinement import Refinement
+from bayesfold.questions.conditional.levels import Joint
+from bayesfold.questions.conditional.mixture import KIND, given_moments
+from bayesfold.questions.conditional.refinement import Refined, Refinement
 from bayesfold.questions.predictive import BODY_TAIL, Predictive
 
-KIND, LEVEL = column("#kind"), parameter("#level")
+LEVEL = parameter("#level")
+CENTRE, SPREAD = parameter("#centre"), parameter("#spread")
 KEPT_CELLS = 8_000_000  # quantiles that are remembered
 
 
@@ -29,7 +35,7 @@ def predicted(
     law: Distribution,
     rows: Rows,
     kinds: Ints,
-    groups: Conditionals,
+    groups: GroupConditionals,
     ladder: Refinement,
     tolerance: float,
 ) -> Law:
@@ -58,7 +64,7 @@ def predicted(
 class _ByLabel(Predictive):
     """In a draw, the rows that have one of the `labels` share its value, even if it is new."""
 
-    groups: Conditionals
+    groups: GroupConditionals
     labels: Ints
 
     def unknowns(self, members: Ints, rng: np.random.Generator) -> dict[str, Floats]:
@@ -113,9 +119,56 @@ class _GroupValue:
         if sum(map(len, self._kept.values())) > KEPT_CELLS:
             self._kept.clear()
         new = [each for each in kinds.tolist() if (cloud, each) not in self._kept]
-        found = quantiles(
-            self.groups, np.array(new, dtype=int), points, np.tile(level, (len(new), 1))
+        found = self.groups.quantiles(
+            np.array(new, dtype=int), points, np.tile(level, (len(new), 1))
         )
         self._kept |= {(cloud, each): values for each, values in zip(new, found, strict=True)}
         table = np.array([self._kept[cloud, each] for each in kinds.tolist()])
         return table[position.reshape(np.shape(kind)), np.arange(len(level))]
+
+
+def normal_rows(
+    law: Plain,
+    noise: Expr,
+    rows: Rows,
+    centres: Normals,
+    averager: Averager,
+    refinement: Refinement,
+) -> Law:
+    """For a Normal or LogNormal `law`, whose centre's own spread just adds to its `noise`."""
+    mean, sd = given_moments(centres)
+    meanings = {CENTRE: mean, SPREAD: sqrt(square(sd) + square(noise))}
+    careful = replace(averager, posterior=Refined(replace(refinement, compact=())))
+    quick = _Hasty(
+        averager.names,
+        Refined(refinement),
+        averager.tolerance,
+        averager.target,
+        averager.integrable,
+        careful=careful,
+    )
+    found = _AboutCentres(
+        Plain(law.family, (CENTRE, SPREAD)),
+        lambda part: substitute(part, meanings),
+        axis_for(law, {}),
+        quick if refinement.compact else careful,
+        {**rows.values, KIND.value: np.arange(rows.size) * 1.0},
+        rows.size,
+    )
+    found.centres, found.noise, found.shared = centres, noise, averager.posterior
+    return found
+
+
+class _AboutCentres(Predictive):
+    """In a draw, the rows share their centres' parameters, and only their noise is their own."""
+
+    centres: Normals
+    noise: Expr
+    shared: Posterior
+
+    def unknowns(self, members: Ints, rng: np.random.Generator) -> dict[str, Floats]:
+        shared, centres = self.centres.draw(self.shared, len(members), rng)
+        values = dict(zip(self.centres.shared, shared[..., None], strict=True))
+        values |= {name: x[members] for name, x in self.rows.items()}
+        own = np.take_along_axis(centres.T, members, axis=1)
+        return {CENTRE.value: own, SPREAD.value: evaluate(self.noise, values)}

@@ -8,21 +8,20 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from numpy.polynomial import hermite_e
 
 from bayesfold.arrays import Floats
 from bayesfold.integrate.posterior import Posterior
 from bayesfold.integrate.problem import Exhausted, Work
+from bayesfold.integrate.quadrature.compact import compact_rules
 from bayesfold.integrate.quadrature.draws import line_points, nested_rules
 from bayesfold.integrate.quadrature.lattice import ball, flood, stretched
 from bayesfold.integrate.quadrature.marginals import Marginals
 from bayesfold.integrate.quadrature.solve import Quadrature
 from bayesfold.integrate.weighted_points import WeightedPoints, quasi_points
 from bayesfold.laws.axes import Axis
+from bayesfold.laws.law import Law
 from bayesfold.threads import quietly
 
-ORDERS = (3, 4)  # nodes along each axis, in the two rules that check one another
-NEAR_NORMAL = 0.3  # such a rule is offered only if no weight is further than this from a Normal's
 POWERS = (8, 10, 12, 14, 16)  # each quasi-random replicate has 2 ** power points
 # Each further lattice's spacing, relative to the first's, and its copies.
 FINER = ((1.0, 1), (0.9, 3), (0.8, 9), (0.7, 19), (0.55, 41))
@@ -41,7 +40,8 @@ SLIGHT, NEGLIGIBLE = 1e-6, 1e-20  # the weight that a sample may lose, and that 
 SPARE = 0.003  # of the tolerance: what a rule may lose if no far tail is asked for
 
 
-# From (shared, n) natural values to the (n,) middles of the groups' distribution.
+# From (shared, n) natural values to the (n,) middles of the groups' distribution. Without one,
+# no shared parameter moves the groups, so there are no steps to line a lattice up with.
 Place = Callable[[Floats], Floats]
 
 
@@ -73,7 +73,7 @@ class Refinement:
     deep: Iterable[WeightedPoints] = ()
 
     @classmethod
-    def of(cls, posterior: Posterior, place: Place) -> Refinement:
+    def of(cls, posterior: Posterior, place: Place | None) -> Refinement:
         if not isinstance(posterior, Quadrature):
             return cls(posterior, Rungs(posterior.point_sets()))
         core, size = posterior.core, posterior.dimensions
@@ -90,19 +90,52 @@ class Refinement:
         if not lattice and size in NESTED and not any(axis.discrete for axis in core.view.axes):
             *usual, last = (_nested(posterior, *plan) for plan in NESTED[size])
             return cls(posterior, samples, turned=Rungs(itertools.chain(*usual)), deep=Rungs(last))
+        plans = FINER[place is None :] if lattice else ()
+        finer = (rule for each in plans for rule in _finer(core, place, *each, depth))
         return cls(
             posterior,
             samples,
-            _compact(askew[0], core.view.axes) if lattice else [],
-            askew,
-            Rungs(rule for each in FINER if lattice for rule in _finer(core, place, *each, depth)),
+            Rungs(compact_rules(askew[0], core.view.axes)) if lattice else [],
+            askew if place else [],
+            Rungs(itertools.chain([] if place else askew, finer)),
             Rungs(deep()),
         )
+
+    def for_averages(self) -> Iterator[WeightedPoints]:
+        """Compact rules, the lattice that came free or else the first rule, and then the deep
+        one."""
+        first = self.askew or itertools.islice(self.turned, 1)
+        return itertools.chain(self.compact, first, self.deep)
 
     def rungs(self, moments: bool = False) -> Iterator[WeightedPoints]:
         finer = iter(self.turned)  # the last of these are dearer than the deep one
         first = itertools.chain(self.askew if moments else (), itertools.islice(finer, DEEP + 1))
         return itertools.chain(self.compact, first, self.deep, finer, self.samples)
+
+
+class Refined(Posterior):
+    """The shared parameters' posterior, with the refinement's points in place of its own."""
+
+    def __init__(self, refinement: Refinement) -> None:
+        self.refinement, self.whole = refinement, refinement.posterior
+        self.method, self.log_mass = self.whole.method, self.whole.log_mass
+        self.dimensions = self.whole.dimensions
+
+    @property
+    def evaluations(self) -> int:
+        return self.whole.evaluations
+
+    def error(self) -> Floats:
+        return self.whole.error()
+
+    def marginal(self, axis: int) -> Law:
+        return self.whole.marginal(axis)
+
+    def point_sets(self) -> Iterator[WeightedPoints]:
+        return self.refinement.rungs(moments=True)
+
+    def draw(self, count: int, rng: np.random.Generator) -> Floats:
+        return self.whole.draw(count, rng)
 
 
 def _nested(posterior: Quadrature, *plan: Any) -> Iterator[WeightedPoints]:
@@ -114,7 +147,7 @@ def _nested(posterior: Quadrature, *plan: Any) -> Iterator[WeightedPoints]:
 
 @quietly
 def _finer(
-    core: Marginals, place: Place, shrink: float, copies: int, depth: int
+    core: Marginals, place: Place | None, shrink: float, copies: int, depth: int
 ) -> list[WeightedPoints]:
     """A lattice that is `copies` times denser along the direction that moves the groups.
 
@@ -122,8 +155,10 @@ def _finer(
     """
     view, mode = replace(core.view, work=Work(LATTICE_COST)), core.survey.best
     [frame], centre, axes = mode.factors, mode.points.T, view.axes
-    ahead, behind = (place(_natural(axes, centre + side * frame / 10)) for side in (1, -1))
-    slopes = np.nan_to_num(ahead - behind, posinf=0, neginf=0)
+    ahead, behind = (
+        place(_natural(axes, centre + side * frame / 10)) if place else 0 for side in (1, -1)
+    )
+    slopes = np.nan_to_num(np.subtract(ahead, behind), posinf=0, neginf=0)
     if slopes.any():
         frame = frame @ np.linalg.qr(np.column_stack([slopes, np.eye(len(axes))]))[0]
     else:
@@ -153,36 +188,6 @@ def _finer(
 
 def _natural(axes: Sequence[Axis], u: Floats) -> Floats:
     return np.array([axis.natural(x) for axis, x in zip(axes, u, strict=True)])
-
-
-@quietly
-def _compact(cloud: WeightedPoints, axes: Sequence[Axis]) -> list[WeightedPoints]:
-    """Two Gauss-Hermite grids, weighted to match the cloud's own moments.
-
-    With many groups the shared posterior is narrow, and each group is near a polynomial in it.
-    """
-    u = np.array([axis.coordinate(x) for axis, x in zip(axes, cloud.points, strict=True)])
-    weights = cloud.weights
-    if not np.isfinite(u).all():
-        return []
-    centre = (u @ weights)[:, None]
-    factor = np.linalg.cholesky(((u - centre) * weights) @ (u - centre).T)
-    scores, grids, shares = np.linalg.solve(factor, u - centre), [], []
-    for order in ORDERS:
-        nodes, normal = hermite_e.hermegauss(order)
-        to_nodes = np.linalg.inv(np.vander(nodes, increasing=True)).T
-        table, expected = weights[None], np.ones(1)
-        for along in scores:  # each node's Lagrange polynomial, averaged over the cloud
-            lagrange = to_nodes @ np.vander(along, order, increasing=True).T
-            table = (table[:, None] * lagrange).reshape(-1, len(weights))
-            expected = np.kron(expected, normal / normal.sum())
-        shares.append(table.sum(axis=1))
-        if shares[-1].min() <= 0 or np.abs(shares[-1] - expected).sum() > NEAR_NORMAL:
-            return []
-        grids.append(np.array(list(itertools.product(nodes, repeat=len(axes)))).T)
-    points = _natural(axes, centre + factor @ np.hstack(grids))
-    replicate = np.repeat([0, 1], [len(each) for each in shares])
-    return [WeightedPoints(points, np.log(np.concatenate(shares)), replicate, 2, replicate < 0)]
 
 
 def pruned(cloud: WeightedPoints, spare: float = NEGLIGIBLE) -> WeightedPoints:

@@ -1,0 +1,46 @@
+"""Which parameters are integrated out, and how. `methods` then deals with those that are left."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+
+from bayesfold.beliefs.inference import Inference
+from bayesfold.beliefs.methods import MOST_LEFT
+from bayesfold.eliminate.block.members import effect_members, exact_members
+from bayesfold.eliminate.exact import closed_form
+from bayesfold.errors import Unsuited
+from bayesfold.integrate.problem import MAX_AXES
+from bayesfold.model.model import Model
+from bayesfold.observations.plan import Plan
+from bayesfold.observations.summary import Summary
+
+QUICK_AXES = 3  # quadrature over this many takes no longer than setting up a block
+
+
+def inference_for(model: Model, plan: Plan, summary: Summary, tol: float | None) -> Inference:
+    """The first kind that suits the model."""
+    given = model, plan, summary, tol
+    if not model.indexes and (len(model.names) <= QUICK_AXES or closed_form(model, plan, summary)):
+        return Inference(*given)
+    # These need SciPy's sparse matrices, which small models are spared.
+    from bayesfold.beliefs.hierarchy.collapsed import Collapsed
+    from bayesfold.beliefs.hierarchy.crossed import Crossed
+    from bayesfold.beliefs.hierarchy.linear import Linear
+    from bayesfold.beliefs.hierarchy.mixed import Mixed
+
+    indexed = {each.name for each in model.prior.parameters if each.columns}
+    members = exact_members(model)
+    left = len(model.names) - len(members)
+    few = left <= MAX_AXES or (left <= MOST_LEFT and (indexed or left < len(members)))
+    scalar = len(indexed) == 1  # and if it is all that could be integrated out, that is quicker
+    read = indexed or members & model.inline(model.likelihood.log_density).parameters
+    if len(members) > scalar and indexed <= members and few and read:
+        with suppress(Unsuited):
+            return Linear(*given, members)
+    if not indexed:
+        return Inference(*given)
+    if summary.size and not (scalar and len(model.names) <= 1 + MAX_AXES):
+        with suppress(Unsuited):
+            if indexed <= (members := effect_members(model)):
+                return Mixed(*given, members)
+    return Collapsed(*given) if scalar else Crossed(*given)

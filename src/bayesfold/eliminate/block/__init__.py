@@ -1,0 +1,1 @@
+"""Coefficients and effects that enter linearly, integrated out together. Start at `block`."""

@@ -1,0 +1,151 @@
+"""The Cholesky factor of a block's precision, at many points at once.
+
+The main effect's part is block diagonal, so it is eliminated first, and only the rest is dense.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from bayesfold.arrays import EPSILON, Floats
+from bayesfold.eliminate.block.design import Design, Layout
+
+SMALL = 16  # up to this size, loops of array operations beat one call of LAPACK for each point
+
+
+def inverse_factors(matrices: Floats, sizes: Floats) -> tuple[Floats, Floats]:
+    """For (k, k, ...) matrices: the inverses of their lower Cholesky factors, and the pivots.
+
+    The diagonal was had by subtracting from `sizes`. A pivot that this left no digits is raised.
+    """
+    size = len(matrices)
+    if size > SMALL and matrices.ndim == 3:
+        each = [_by_lapack(matrices[..., n], sizes[..., n]) for n in range(matrices.shape[2])]
+        inverses = np.moveaxis(np.array(each), 0, -1)
+        return inverses, np.einsum("kk...->k...", inverses) ** -2.0
+    lower, inverses = np.zeros((2, *matrices.shape))
+    pivots = np.empty(sizes.shape)
+    for n in range(size):
+        rest = matrices[n:, n] - np.einsum("ij...,j...->i...", lower[n:, :n], lower[n, :n])
+        pivots[n] = np.maximum(rest[0], EPSILON * sizes[n])
+        inverses[n, n] = pivots[n] ** -0.5
+        lower[n:, n] = rest * inverses[n, n]
+        earlier = np.einsum("j...,jk...->k...", lower[n, :n], inverses[:n, :n])
+        inverses[n, :n] = -earlier * inverses[n, n]
+    return inverses, pivots
+
+
+def _by_lapack(matrix: Floats, sizes: Floats) -> Floats:
+    from scipy.linalg import lapack
+
+    for raised in EPSILON * 100.0 ** np.arange(9):
+        work = np.array(matrix.T, order="F")
+        np.einsum("kk->k", work)[:] += raised * sizes
+        lower, failed = lapack.dpotrf(work, lower=True, overwrite_a=True)
+        if not failed:
+            return np.asarray(lapack.dtrtri(lower, lower=True, overwrite_c=True)[0])
+    return np.full(matrix.shape, np.nan)
+
+
+@dataclass(frozen=True)
+class SparseStack:
+    """One sparse matrix for each point, multiplied as a NumPy stack of matrices is."""
+
+    matrices: Sequence[Any]
+
+    @property
+    def mT(self) -> SparseStack:
+        return SparseStack([each.T for each in self.matrices])
+
+    def __matmul__(self, other: Floats | SparseStack) -> Floats:
+        if isinstance(other, SparseStack):
+            pairs = zip(self.matrices, other.matrices, strict=True)
+            return np.array([(a @ b).toarray() for a, b in pairs])
+        return np.array([a @ b for a, b in zip(self.matrices, other, strict=True)])
+
+
+def _by_point(matrices: Floats | SparseStack, columns: Floats) -> Floats:
+    """(points, a, b) matrices times (b, points, any) columns, as (a, points, any)."""
+    return np.asarray(matrices @ np.ascontiguousarray(columns.swapaxes(0, 1))).swapaxes(0, 1)
+
+
+@dataclass(frozen=True)
+class Factor:
+    """L, where the precision is L @ L.T with the main effect first.
+
+    `own` holds the inverses of its diagonal blocks there, (width, width, groups, points), and
+    `coupling` its (points, main, dense) part below them, transposed. `dense` is the inverse of the
+    rest, (points, dense, dense). Rounding may have moved `log_determinant` by `rounding`.
+    The `last_bits` of the observed values may have moved the log mass by that much more.
+    """
+
+    layout: Layout
+    own: Floats
+    coupling: Floats | SparseStack
+    dense: Floats
+    log_determinant: Floats
+    rounding: Floats
+    last_bits: Floats | float = 0.0
+
+    def _own(self, formula: str, main: Floats) -> Floats:
+        shape = self.layout.width, self.layout.groups, *main.shape[1:]
+        return np.asarray(np.einsum(formula, self.own, main.reshape(shape)).reshape(main.shape))
+
+    def whiten(self, slopes: Floats) -> Floats:
+        """L^-1 times (scores, points, any)."""
+        dense, main = slopes[: self.layout.dense], slopes[self.layout.dense :]
+        if self.layout.width:
+            main = self._own("abgp,bgps->agps", main)
+            dense = dense - _by_point(self.coupling.mT, main)
+        return np.concatenate([_by_point(self.dense, dense), main])
+
+    def colour(self, noise: Floats) -> Floats:
+        """L^-T times (scores, points, any): from standard Normal noise to the block's own."""
+        dense, main = (
+            _by_point(self.dense.mT, noise[: self.layout.dense]),
+            noise[self.layout.dense :],
+        )
+        return self._completed(dense, main)
+
+    def _completed(self, dense: Floats, noise: Floats | float) -> Floats:
+        if not self.layout.width:
+            return dense
+        main = self._own("bagp,bgps->agps", noise - _by_point(self.coupling, dense))
+        return np.concatenate([dense, main])
+
+    def whitened(self, design: Design) -> Floats:
+        """(scores, points, forms), whose inner products are the forms' covariances."""
+        return self.whiten(design.transposed(np.eye(design.forms.rows)[:, None]))
+
+    @cached_property
+    def loadings(self) -> Floats:
+        """(scores, points, dense): how each score moves with the dense scores' noise."""
+        return self._completed(self.dense.transpose(2, 0, 1), 0.0)
+
+    def own_variances(self, design: Design) -> Floats:
+        """(forms, points): what the main effect's own noise adds."""
+        layout, found = self.layout, np.zeros((design.forms.rows, len(self.dense)))
+        within = np.einsum("cagp,cbgp->abgp", self.own, self.own)
+        slopes = zip(design.forms.positions, design.values, design.scales, strict=True)
+        main = [
+            (*np.divmod(at - layout.dense, layout.groups), x * scale)
+            for at, x, scale in slopes
+            if at[0] >= layout.dense
+        ]
+        for (one, group, slope), (other, same, more) in product(main, repeat=2):
+            found += slope * more * within[one, other, group] * (group == same)[:, None]
+        return found
+
+    def variances(self, designs: Sequence[Design]) -> Floats:
+        """(forms, points), for all the forms of these designs."""
+        if sum(each.forms.rows for each in designs) < self.layout.dense:
+            return np.vstack([(self.whitened(each) ** 2).sum(axis=0).T for each in designs])
+        common = (each.times(self.loadings) for each in designs)
+        pairs = zip(common, designs, strict=True)
+        return np.vstack([np.einsum("rpk,rpk->rp", x, x) + self.own_variances(d) for x, d in pairs])

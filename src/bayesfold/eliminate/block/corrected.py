@@ -1,0 +1,274 @@
+"""The posterior of a block whose rows are not Normal, by importance sampling.
+
+Sobol points of the shared parameters each get some particles of the block. Independent replicates
+give the error, and the points double until it is small enough.
+"""
+
+from __future__ import annotations
+
+import copy
+import itertools
+from collections.abc import Callable, Iterator
+from functools import cached_property, partial
+
+import numpy as np
+from scipy import special
+
+from bayesfold.arrays import Floats
+from bayesfold.eliminate.block.block import TILE_CELLS, Block, Given
+from bayesfold.eliminate.block.copula import Copula
+from bayesfold.eliminate.block.design import Design, Forms
+from bayesfold.eliminate.block.particles import Particles
+from bayesfold.eliminate.block.tallies import KNOTS, SCORES, Batch, Tallies, quantile_error
+from bayesfold.eliminate.shared import SharedTarget
+from bayesfold.integrate.finite import log_sum
+from bayesfold.integrate.posterior import Posterior, resample
+from bayesfold.integrate.problem import View, Work
+from bayesfold.integrate.weighted_points import REPLICATES, WeightedPoints, quasi_uniforms
+from bayesfold.laws.axes import Axis
+from bayesfold.laws.law import Law, Moments
+from bayesfold.laws.tabulated import Tabulated
+from bayesfold.threads import quietly
+
+TRIALS, TRIAL_POWER = 2, 4  # rounds that fit the proposal, each of REPLICATES * 2 ** power points
+FIRST_POWER = 5  # a replicate then starts with 2 ** power values of the shared parameters
+CENTRAL_PASSES = 3  # of the variational Normal at the centre; elsewhere two go on from there
+TRIAL_PAIRS = 3
+PAIRS_FOR_VARIANCE, MOST_PAIRS = 40, 64  # at a point, for each unit of weight variance
+KEPT_CELLS = 30_000_000  # values of parameters that are kept for joint questions
+LEAST_TAIL = 1e-12  # noise may take a cdf past 0 or 1
+CELL_COST = 6.0  # nanoseconds for a row or a score at one node of one particle
+
+
+class Corrected(Posterior):
+    """Its axes are the block's shared parameters, and then the rows of `forms`."""
+
+    method = "sampling"
+
+    @quietly
+    def __init__(
+        self,
+        block: Block,
+        target: SharedTarget | None,
+        copula: Copula,
+        forms: list[Forms],
+        tolerance: float,
+        work: Work,
+    ) -> None:
+        self.block, self.target, self.work = block, target, work
+        self.tolerance, self.particles = tolerance, Particles(block)
+        self.copula = copula
+        self.shared_axes = target.axes if target else ()
+        self._fit_proposal()
+        self._start(forms, 0)
+
+    def _start(self, forms: list[Forms], first: int) -> None:
+        """Tally these forms. Only the errors of the axes from the `first` on are to be refined."""
+        self.forms, self._first = forms, first
+        self.dimensions = len(self.block.shared) + sum(each.rows for each in forms)
+        self._kept: list[WeightedPoints] = []
+        self._tallies, self._power = Tallies(), FIRST_POWER - 1
+        self._first_error = self._refined(lambda: self._tallies.moments(first)[1])
+        self._moments, self._rounds = self._tallies.moments(first)[0], len(self._kept)
+        self.log_mass = np.array([self._log_scale + np.log(self._tallies.mass())])
+
+    @quietly
+    def about(self, forms: list[Forms]) -> Corrected:
+        """A run from the same proposal, for other forms."""
+        other = copy.copy(self)
+        for name in ("_knots", "_cdfs"):
+            vars(other).pop(name, None)
+        other.work, other._pairs = Work(self.work.limit), self._first_pairs
+        other._start(forms, len(self.shared_axes))
+        return other
+
+    def _fit_proposal(self) -> None:
+        centre = self._natural(self.copula.margins(np.zeros(1)))
+        self._sites = self.block.sites(self.block.given(centre))
+        for _ in range(CENTRAL_PASSES):
+            self._sites = self.block.sites(self.block.averaged(centre, self._sites))
+        for trial in range(TRIALS if self.target else 1):
+            self._try(trial)
+        self._first_pairs = self._pairs
+
+    def _try(self, trial: int) -> None:
+        """Refit the proposal, and decide how many particles a point deserves."""
+        scores, points, logs = self._shared(TRIAL_POWER, 0, seed=1 + trial)
+        rng, parts = np.random.default_rng(trial), []
+        for part in self._tiles(logs, TRIAL_PAIRS):
+            drawn = self.particles(given := self._given(points[:, part]), TRIAL_PAIRS, rng)
+            parts.append((drawn.log_weights - np.log(drawn.ratios), given.log_mass))
+        each, approximate = map(np.concatenate, zip(*parts, strict=True))
+        pairs = np.logaddexp(each[:, ::2], each[:, 1::2])
+        logs = np.fmax(logs + log_sum(each) - np.log(2 * TRIAL_PAIRS), -np.inf)
+        usual = np.argsort(logs)[len(logs) // 4 :]
+        self._allow_for(np.expm1(pairs[usual].var(axis=1, ddof=1).mean()))
+        self._gain = np.median((log_sum(each) - approximate)[usual]) - np.log(2 * TRIAL_PAIRS)
+        self._log_scale = logs[usual].mean()
+        self.copula = self.copula.refitted(scores, logs) if self.target else self.copula
+
+    def _allow_for(self, variance: float) -> None:
+        """Of a pair's weight, relative to the square of its mean."""
+        self._pairs = int(np.fmin(max(PAIRS_FOR_VARIANCE * variance, 2), MOST_PAIRS))
+
+    def _natural(self, u: Floats) -> Floats:
+        return np.reshape(
+            [axis.natural(x) for axis, x in zip(self.shared_axes, u, strict=True)], u.shape
+        )
+
+    def _shared(self, power: int, skipped: int, seed: int = 0) -> tuple[Floats, Floats, Floats]:
+        """Each replicate's next points: scores, natural values, and log prior over proposal."""
+        size = len(self.shared_axes)
+        uniforms = quasi_uniforms(size + 1, power, seed)[0].reshape(size + 1, REPLICATES, -1)
+        scores, logs = self.copula.draw(uniforms[..., skipped:].reshape(size + 1, -1)[:size])
+        u = self.copula.margins(scores)
+        u = View.of(self.target, self.work).clip(u[None])[0] if self.target else u
+        prior = self.target.prior_part(list(u)) if self.target else 0.0
+        return scores, self._natural(u), prior - logs
+
+    def _tiles(self, points: Floats, pairs: int) -> list[slice]:
+        cells = (self.block.rows + self.block.layout.size) * 2 * pairs
+        self.work.charge(
+            len(points), self.block.cost / 2 + CELL_COST * cells * (3 + self.particles.nodes)
+        )
+        step = max(1, min(self.block.tile, TILE_CELLS // cells))
+        return [slice(start, start + step) for start in range(0, len(points), step)]
+
+    def _given(self, points: Floats) -> Given:
+        return self.block.averaged(
+            points, self.block.sites(self.block.averaged(points, self._sites))
+        )
+
+    def _double(self) -> None:
+        """Twice as many points in each replicate."""
+        scores, points, logs = self._shared(self._power + 1, 2**self._power if self._kept else 0)
+        self._power, rng = self._power + 1, np.random.default_rng(self._power)
+        replicate = np.arange(len(logs)) * REPLICATES // len(logs)
+        room = (
+            KEPT_CELLS // self.dimensions - sum(len(each.replicate) for each in self._kept)
+        ) // len(logs)
+        kept, log_weights, noise = [], [], []
+        for part in self._tiles(logs, self._pairs):
+            given = self._given(points[:, part])
+            drawn, scale = self.particles(given, self._pairs, rng), logs[part] - self._log_scale
+            own = np.exp(
+                np.where(scale[:, None] > -np.inf, scale[:, None] + drawn.log_weights, -np.inf)
+            )
+            masses = own.mean(axis=1)
+            # What the proposal's longer tails add to the noise is known, and can be taken off.
+            control = np.nan_to_num(np.exp(scale + given.log_mass + self._gain))
+            steadier = masses - control * (drawn.ratios.mean(axis=1) - 1)
+            designs = [each.at(given.point, len(masses)) for each in self.forms]
+            values = np.vstack([design(drawn.scores) for design in designs])
+            kept.append(values[..., :: -(-values.shape[2] // room)] if room else values[..., :0])
+            log_weights.append(np.log(masses))
+            noise.append(
+                (own - control[:, None] * drawn.ratios)
+                .reshape(len(own), -1, 2)
+                .mean(axis=2)
+                .var(axis=1, ddof=1)
+            )
+            if "_cdfs" not in vars(self):
+                figures = self._against_normal(given, designs, drawn.scores, values, masses)
+                self._tallies.add(
+                    Batch(replicate[part], scores[:, part], points[:, part], steadier, *figures)
+                )
+        self._allow_for(
+            np.concatenate(noise).mean() / np.exp(np.concatenate(log_weights)).mean() ** 2
+        )
+        values, count = np.hstack(kept), kept[0].shape[2]
+        every = np.vstack([points.repeat(count, axis=1), values.reshape(len(values), -1)])
+        self._kept.append(
+            WeightedPoints(
+                every,
+                np.concatenate(log_weights).repeat(count),
+                replicate.repeat(count),
+                REPLICATES,
+            )
+        )
+
+    def _against_normal(
+        self, given: Given, designs: list[Design], drawn: Floats, values: Floats, masses: Floats
+    ) -> tuple[Floats, Floats, Floats, Floats]:
+        """The last four fields of a `Batch`."""
+        factor = given.factor
+        means = np.vstack([design(given.mode) for design in designs])
+        sds = np.sqrt(factor.variances(designs))[..., None]
+        excess = (
+            factor.colour(factor.whiten(self.block.gradient(given, drawn))) + drawn - given.mode
+        )
+        d = np.vstack([design.times(excess) for design in designs]) / sds
+        weighted = np.where(masses[:, None] > 0, d * masses[:, None] / drawn.shape[2], 0)
+        f = (values - means) / sds
+        return means[..., 0], sds[..., 0], f.astype(np.float32), weighted.astype(np.float32)
+
+    def _refined(self, error_of: Callable[[], float]) -> float:
+        """Double the points until the error is small enough, or the work is used up."""
+        error = error_of() if self._kept else np.inf
+        while not self._kept or (error > self.tolerance and self.work.spent < self.work.limit / 2):
+            self._double()
+            error = error_of()
+        return error
+
+    @cached_property
+    def _knots(self) -> Floats:
+        """(axes, knots) coordinates."""
+        mean, sd = (
+            x[len(self.shared_axes) :, None] for x in (self._moments.mean, self._moments.sd)
+        )
+        return np.vstack([self.copula.margins(SCORES), mean + sd * KNOTS])
+
+    @cached_property
+    @quietly
+    def _cdfs(self) -> tuple[Floats, float]:
+        """At the knots, with the error of the quantiles."""
+        shared, moments, first = len(self.shared_axes), self._moments, self._first
+        values = np.vstack([self._natural(self._knots[:shared]), self._knots[shared:]])
+        cdfs = partial(self._tallies.cdfs, moments.mean[shared:], moments.sd[shared:])
+        error = self._refined(
+            lambda: quantile_error((values / moments.sd[:, None])[first:], cdfs()[:, first:])
+        )
+        return cdfs().mean(axis=0), error
+
+    @property
+    def evaluations(self) -> int:
+        return self.work.evaluations
+
+    @property
+    def first_error(self) -> Floats:
+        return np.array([self._first_error])
+
+    def error(self) -> Floats:
+        return np.maximum(self.first_error, self._cdfs[1])
+
+    def moments(self, axis: int) -> Moments:
+        return Moments(self._moments.mean[[axis]], self._moments.sd[[axis]])
+
+    @quietly
+    def marginal(self, axis: int) -> Law:
+        own = self.shared_axes[axis] if axis < len(self.shared_axes) else Axis("")
+        cdf, u = np.maximum.accumulate(self._cdfs[0][axis]), self._knots[axis]
+        scores = special.ndtri(np.clip(cdf, LEAST_TAIL, 1 - LEAST_TAIL))
+        return Tabulated(own, self.moments(axis), u, scores, np.gradient(scores, u))
+
+    def point_sets(self) -> Iterator[WeightedPoints]:
+        for rounds in itertools.count(first := self._rounds):
+            while len(self._kept) < rounds and self.work.spent < self.work.limit / 2:
+                self.error()  # its figures must not depend on how many points came first
+                if len(self._kept) < rounds:
+                    self._pairs = MOST_PAIRS  # now it is the draws that count
+                    quietly(self._double)()
+            parts = self._kept[:rounds]
+            if rounds > first and (len(parts) < rounds or not len(parts[-1].replicate)):
+                return
+            fields = zip(
+                *((each.points, each.log_weights, each.replicate) for each in parts), strict=True
+            )
+            points, log_weights, replicate = (np.concatenate(each, axis=-1) for each in fields)
+            yield WeightedPoints(points, log_weights, replicate, REPLICATES)
+
+    def draw(self, count: int, rng: np.random.Generator) -> Floats:
+        for found in self.point_sets():
+            if count * (found.weights @ found.weights) < 1:
+                break
+        return np.asarray(found.points[:, resample(found.log_weights, count, rng)])

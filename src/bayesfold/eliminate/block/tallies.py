@@ -1,0 +1,137 @@
+"""Moments and cdfs of a corrected block, by replicate, with Stein's identity as control variate.
+
+Given the shared parameters, let f be a member's score under the Normal approximation, and d the
+amount by which the log density's slope along it exceeds the Normal's, -f. Then E f = E d,
+E f^2 = 1 + E f d, and P(f <= t) = Phi(t) - E d h(f), where h(f) is Phi(min(f, t)) times
+Phi(-max(f, t)) over phi(f). These are exact, and their noise is only as large as d is.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from bayesfold.arrays import Floats, Ints
+from bayesfold.integrate.weighted_points import REPLICATES, STANDARD_ERRORS
+from bayesfold.laws.law import Moments
+
+STEP, HALF, INNER = 0.2, 20, 0.5  # knots lie at INNER * sinh(k * STEP) sds, for |k| up to HALF
+KNOTS = INNER * np.sinh(STEP * np.arange(-HALF, HALF + 1))
+SCORES = np.linspace(-5.0, 5.0, len(KNOTS))  # a shared parameter's knots, as the proposal's scores
+LEVELS = np.array([[0.025, 0.05, 0.25, 0.45], [0.975, 0.95, 0.75, 0.55]])  # those that are checked
+LENIENCE = np.array([2, 1, 1, 1])  # sampled quantiles beyond 5-95% may err twice as much
+FARTHEST = 8.0  # a score past this counts as this, where h is about 0
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Some (points,) values of the shared parameters, and their `masses`.
+
+    `means` and `sds` are the members' (members, points) under the Normal approximation. `f` is
+    (members, points, particles), and `weighted_d` is d times the particle's part of the mass.
+    """
+
+    replicate: Ints
+    scores: Floats
+    points: Floats
+    masses: Floats
+    means: Floats
+    sds: Floats
+    f: Floats
+    weighted_d: Floats
+
+
+def _spread(each: Floats) -> Floats:
+    """The error bound of a figure, from its values in the replicates, along the first axis."""
+    return np.asarray(STANDARD_ERRORS * each.std(axis=0, ddof=1) / np.sqrt(REPLICATES))
+
+
+class Tallies:
+    """The shared parameters come first, and then the members."""
+
+    def __init__(self) -> None:
+        self._batches: list[tuple[Ints, Floats, Floats, Floats]] = []
+        self._waiting: list[Batch] = []
+        self._origin: Floats | None = None
+        self._sums: Floats | float = 0.0  # (replicates, axes, 3): of the powers 0, 1 and 2
+        self._below: Floats | float = 0.0  # (replicates, members, knots)
+
+    def add(self, batch: Batch) -> None:
+        places = np.vstack([batch.points, batch.means])
+        if self._origin is None:
+            self._origin = places[:, batch.masses.argmax()]
+        gaps, blank = places - self._origin[:, None], np.zeros_like(batch.points)
+        first = np.vstack([blank, batch.sds * batch.weighted_d.sum(axis=2)])
+        second = batch.sds**2 * (batch.masses + np.einsum("mps,mps->mp", batch.f, batch.weighted_d))
+        powers = [
+            batch.masses + 0 * gaps,
+            batch.masses * gaps + first,
+            batch.masses * gaps**2 + 2 * gaps * first + np.vstack([blank, second]),
+        ]
+        self._sums += np.dstack([np.eye(REPLICATES)[:, batch.replicate] @ x.T for x in powers])
+        self._batches.append((batch.replicate, batch.scores, batch.points, batch.masses))
+        self._waiting.append(batch)
+
+    def mass(self) -> float:
+        return float(np.concatenate([masses for *_, masses in self._batches]).mean())
+
+    def moments(self, first: int) -> tuple[Moments, float]:
+        """With a bound on their error in sds from the `first` axis on, and for 0 on the mass's."""
+        sums = np.asarray(self._sums)
+        each, (total, mean, second) = sums / sums[..., :1], sums.sum(axis=0).T
+        mean, sd = mean / total, np.sqrt(second / total - (mean / total) ** 2)
+        of_sds = _spread(each[..., 2] - 2 * mean * each[..., 1]) / (2 * sd**2)
+        errors = np.maximum(_spread(each[..., 1]) / sd, of_sds)[first:]
+        of_mass = 0 if first else _spread(sums[:, 0, 0]) * REPLICATES / total[0]
+        return Moments(self._origin + mean, sd), float(np.append(errors, of_mass).max())
+
+    def _tally(self, batch: Batch, centres: Floats, units: Floats) -> None:
+        """Add the members' mass below each knot."""
+        means, sds = (batch.means - centres[:, None]) / units[:, None], batch.sds / units[:, None]
+        t = (KNOTS - means[..., None]) / sds[..., None]
+        upper = special.ndtr(-np.abs(t))
+        lower, upper = np.where(t < 0, upper, 1 - upper), np.where(t < 0, 1 - upper, upper)
+        f = np.clip(batch.f, -FARTHEST, FARTHEST).astype(float)
+        bins = np.searchsorted(KNOTS, means[..., None] + sds[..., None] * f)
+        bins += np.arange(means.size).reshape(*means.shape, 1) * (len(KNOTS) + 1)
+        terms = batch.weighted_d * np.sqrt(2 * np.pi) * np.exp(f**2 / 2)
+        left, right = (
+            np.bincount(
+                bins.ravel(),
+                (terms * special.ndtr(side * f)).ravel(),
+                means.size * (len(KNOTS) + 1),
+            ).reshape(*means.shape, -1)
+            for side in (1, -1)
+        )
+        below = lower * (batch.masses[:, None] - right[..., :0:-1].cumsum(axis=2)[..., ::-1])
+        below -= upper * left[..., :-1].cumsum(axis=2)
+        self._below += (np.eye(REPLICATES)[:, batch.replicate] @ below).swapaxes(0, 1)
+
+    def cdfs(self, centres: Floats, units: Floats) -> Floats:
+        """(replicates, axes, knots), for members' knots at these `centres` and `units`."""
+        while self._waiting:
+            self._tally(self._waiting.pop(), centres, units)
+        replicate, scores, _, masses = (
+            np.concatenate(each, axis=-1) for each in zip(*self._batches, strict=True)
+        )
+        members = np.eye(REPLICATES)[:, replicate]
+        totals = (members @ masses)[:, None]
+        # The proposal's own cdf is known, so only the weights' departures from their mean count.
+        signed = members * (masses / totals - 1 / members.sum(axis=1, keepdims=True))
+        shared = special.ndtr(SCORES) + np.tensordot(signed, scores.T[..., None] <= SCORES, 1)
+        return np.concatenate([shared, self._below / totals[..., None]], axis=1)
+
+
+def quantile_error(knots: Floats, cdfs: Floats) -> float:
+    """From (axes, knots) values in sds, and each replicate's cdfs there.
+
+    A level and its mirror image have errors of one size, which is known better from both.
+    """
+    rising, worst = np.maximum.accumulate(cdfs.mean(axis=0), axis=1), 0.0
+    for x, cdf, error in zip(knots, rising, _spread(cdfs), strict=True):
+        slack = np.interp(np.interp(LEVELS, cdf, x), x, error)
+        moved = (np.interp(LEVELS + slack, cdf, x) - np.interp(LEVELS - slack, cdf, x)) / 2
+        worst = np.maximum(worst, (np.sqrt((moved**2).mean(axis=0)) / LENIENCE).max())
+    return float(worst)

@@ -1,0 +1,163 @@
+"""Normal rows under Normal effects. The oracle is the dense joint Normal."""
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import bayesfold as bf
+from bayesfold.eliminate.block import precision
+
+N = 90
+RNG = np.random.default_rng(0)
+G, H = RNG.integers(0, 20, N), RNG.integers(0, 4, N)
+G[:20], H[:4] = range(20), range(4)
+ROWS = {
+    "g": G,
+    "h": H,
+    "rival": (G + 1 + RNG.integers(0, 19, N)) % 20,
+    "room": np.arange(N) // 4 % 2,
+    "x": (X := RNG.normal(size=N)),
+    "se": RNG.uniform(0.5, 2, N),
+    "y": np.round(1024 * RNG.normal(1, 2, N)) / 1024,  # so that adding 1e9 is exact
+}
+ONES, BY_G, BY_H = np.ones((N, 1)), np.eye(20)[G], np.eye(4)[H]
+PAIRED = np.kron([[4, 0.6], [0.6, 0.25]], np.eye(20))
+
+
+def diagonal(*pairs):
+    return np.diag(np.concatenate([np.full(count, sd**2.0) for count, sd in pairs]))
+
+
+MODELS = {
+    "crossed": (
+        "a ~ Normal(0, 3); u[g] ~ Normal(0, 2); w[h] ~ Normal(0, 0.5)",
+        "a + u[g] + w[h]",
+        np.hstack([ONES, BY_G, BY_H]),
+        diagonal((1, 3), (20, 2), (4, 0.5)),
+    ),
+    "centred": (
+        "a ~ Normal(0, 3); u[g] ~ Normal(a, 2); w[h] ~ Normal(0, 0.5)",
+        "u[g] - w[h] * x",
+        np.hstack([0 * ONES, BY_G, -BY_H * X[:, None]]),
+        diagonal((1, 0), (20, 2), (4, 0.5)) + 9 * np.pad(np.ones((21, 21)), (0, 4)),
+    ),
+    "slopes": (
+        "a ~ Normal(0, 3); u[g], v[g] ~ MvNormal([0, 0], [2, 0.5], 0.6)",
+        "a + u[g] + v[g] * x",
+        np.hstack([ONES, BY_G, BY_G * X[:, None]]),
+        diagonal((1, 3), (40, 0)) + np.pad(PAIRED, (1, 0)),
+    ),
+    "contests": (
+        "a ~ Normal(0, 3); u[player] ~ Normal(0, 2)",
+        "a + u[g] - u[rival]",
+        np.hstack([ONES, BY_G - np.eye(20)[ROWS["rival"]]]),
+        diagonal((1, 3), (20, 2)),
+    ),
+    "nested": (
+        "a ~ Normal(0, 3); w[h] ~ Normal(0, 2); u[h, room] ~ Normal(0, 1)",
+        "a * x + w[h] + u[h,room]",
+        np.hstack([X[:, None], BY_H, np.eye(8)[2 * H + ROWS["room"]]]),
+        diagonal((1, 3), (4, 2), (8, 1)),
+    ),
+}
+
+
+def oracle(design, prior, noise):
+    covariance = design @ prior @ design.T + np.diag(noise**2 + np.zeros(N))
+    gain = prior @ design.T @ np.linalg.inv(covariance)
+    evidence = stats.multivariate_normal(cov=covariance).logpdf(ROWS["y"])
+    return gain @ ROWS["y"], prior - gain @ design @ prior, evidence
+
+
+@pytest.mark.parametrize("sparse", [False, True])
+@pytest.mark.parametrize("noise", ["1.5", "se"])
+@pytest.mark.parametrize("name", MODELS)
+def test_every_layout_is_the_joint_normal(name, noise, sparse, monkeypatch):
+    monkeypatch.setattr(precision, "SPARSE_CALLS", -np.inf if sparse else np.inf)
+    prior, centre, design, covariance = MODELS[name]
+    sds = ROWS.get(noise, 1.5)
+    mean, covariance, evidence = oracle(design, covariance, sds)
+    belief = bf.Belief(prior, f"y ~ Normal({centre}, {noise})")
+    for part in (slice(50, None), slice(50)):
+        belief = belief.update({key: x[part] for key, x in ROWS.items()})
+    summary, (*_, one, other) = belief.summary(), belief.parameters
+    assert belief.accuracy.method == "exact"
+    assert belief.log_evidence == pytest.approx(evidence, abs=1e-9)
+    assert summary["mean"].to_numpy() == pytest.approx(mean, abs=1e-9)
+    assert summary["sd"].to_numpy() == pytest.approx(np.diag(covariance) ** 0.5, abs=1e-9)
+    contrast = np.append(np.zeros(len(mean) - 2), [2, -1])
+    exact = stats.norm(contrast @ mean, np.sqrt(contrast @ covariance @ contrast))
+    assert belief[f"2 * {one} - {other}"].interval(0.95) == pytest.approx(exact.interval(0.95))
+    assert belief.prob(f"2 * {one} > {other}") == pytest.approx(exact.sf(0), abs=1e-9)
+    spread = np.sqrt(np.diag(design @ covariance @ design.T) + sds**2)
+    assert belief.predict(ROWS).cdf(0) == pytest.approx(stats.norm.cdf(0, design @ mean, spread))
+    point = dict(zip(belief.parameters, mean, strict=True))
+    assert belief.pdf(**point) == pytest.approx(stats.multivariate_normal(cov=covariance).pdf(0))
+
+
+@pytest.mark.parametrize(("name", "labels"), [("crossed", 20), ("contests", 20), ("slopes", 20)])
+def test_best_allows_for_the_effects_correlations(name, labels):
+    prior, centre, design, covariance = MODELS[name]
+    mean, covariance, _ = oracle(design, covariance, 1.5)
+    draws = np.random.default_rng(1).multivariate_normal(mean, covariance, 200_000)[
+        :, 1 : 1 + labels
+    ]
+    found = bf.Belief(prior, f"y ~ Normal({centre}, 1.5)").update(ROWS).best("u")
+    wins = np.bincount(draws.argmax(axis=1), minlength=labels) / len(draws)
+    assert found["probability"].to_numpy() == pytest.approx(wins, abs=0.005)
+    losses = (draws.max(axis=1, keepdims=True) - draws).mean(axis=0)
+    assert found["expected_loss"].to_numpy() == pytest.approx(losses, abs=0.015)
+
+
+def test_rows_of_one_new_label_share_its_effect():
+    prior, centre, design, covariance = MODELS["crossed"]
+    _, covariance, _ = oracle(design, covariance, 1.5)
+    belief = bf.Belief(prior, f"y ~ Normal({centre}, 1.5)").update(ROWS)
+    found = belief.predict({"g": [77, 77, 88], "h": [0, 0, 0]})
+    common = covariance[np.ix_([0, 21], [0, 21])].sum()
+    exact = common + 4 * np.array([[1, 1, 0], [1, 1, 0], [0, 0, 1]]) + 2.25 * np.eye(3)
+    assert found.var() == pytest.approx(np.diag(exact))
+    assert np.cov(found.sample(40_000, rng=0).T) == pytest.approx(exact, abs=0.2)
+
+
+def test_a_wide_regression_keeps_the_quadrature_target():
+    rng = np.random.default_rng(2)
+    x, y = rng.normal(size=(N, 60)), ROWS["y"]
+    sigmas = np.linspace(0.8, 3.5, 136)
+    means, _, logs = zip(*(oracle(x, 0.04 * np.eye(60), s) for s in sigmas), strict=True)
+    weights = np.exp(logs) * stats.halfnorm.pdf(sigmas, scale=2) * 0.02
+    model = bf.Belief("b{x1...x60} ~ Normal(0, 0.2); s ~ HalfNormal(2)", "y ~ Normal(dot(b), s)")
+    belief = model.update({"y": y} | {f"x{n + 1}": x[:, n] for n in range(60)})
+    assert (belief.accuracy.method, belief.accuracy.error <= 1e-4) == ("quadrature", True)
+    assert belief.log_evidence == pytest.approx(np.log(weights.sum()), abs=1e-4)
+    exact = weights @ np.array(means) / weights.sum()
+    assert belief.summary()["mean"].to_numpy()[:60] == pytest.approx(exact, abs=1e-5)
+
+
+def test_a_huge_location_loses_no_digits():
+    prior, centre, design, covariance = MODELS["crossed"]
+    mean, _, evidence = oracle(design, covariance, 1.5)
+    shifted = bf.Belief(
+        prior.replace("Normal(0, 3)", "Normal(1e9, 3)"), f"y ~ Normal({centre}, 1.5)"
+    )
+    belief = shifted.update(ROWS | {"y": ROWS["y"] + 1e9})
+    assert belief.log_evidence == pytest.approx(evidence, abs=belief.accuracy.error)
+    assert belief["u[3]"].mean() == pytest.approx(mean[4], abs=belief.accuracy.error)
+    assert belief.accuracy.error < 1e-4
+
+
+def test_a_flat_factor_beside_a_flat_intercept_is_refused():
+    many = ROWS | {"g": np.arange(N) % 45}
+    belief = bf.Belief(
+        "a ~ Flat(); w[h] ~ Flat(); u[g] ~ Normal(0, 1)", "y ~ Normal(a + w[h] + u[g], 1)"
+    )
+    with pytest.raises(bf.InferenceError, match="improper"):
+        belief.update(many).summary()
+
+
+def test_a_report_ranks_each_long_effect():
+    belief = bf.Belief(MODELS["slopes"][0], "y ~ Normal(a + u[g] + v[g] * x, 1)").update(ROWS)
+    names = belief.summary().sort("mean", descending=True)["parameter"]
+    ranked = [name for name in names if name.startswith("u[")]
+    shown = [line.split()[0] for line in str(belief).splitlines() if line.startswith("u[")]
+    assert shown == ["u[g],", *ranked[:3], *ranked[-3:]]

@@ -1,0 +1,109 @@
+"""Effects under rows that are not Normal. The oracle is a grid, with one more axis for a group."""
+
+import numpy as np
+import pytest
+from scipy import special, stats
+
+import bayesfold as bf
+
+TRIALS, WINS = np.array([6, 9, 4, 12, 7, 8, 5]), np.array([0, 3, 4, 5, 1, 6, 2])
+ROWS = {"g": np.arange(7), "site": ["one"] * 7, "n": TRIALS, "k": WINS}
+LEVELS = np.array([0.05, 0.5, 0.95])
+SPELLINGS = {
+    "centred": ("u[g] ~ Normal(0, tau)", "u[g]", "u[{}]"),
+    "not centred": ("z[g] ~ Normal(0, 1)", "tau * z[g]", "tau * z[{}]"),
+}
+
+
+def quantiles(values, weights):
+    order = np.argsort(values.ravel())
+    weights = np.broadcast_to(weights, values.shape).ravel()[order]
+    return np.interp(
+        LEVELS, (weights.cumsum() - weights / 2) / weights.sum(), values.ravel()[order]
+    )
+
+
+@pytest.fixture(scope="module")
+def grid():
+    a, tau, z = np.ix_(np.arange(-5, 5, 0.05), np.arange(0.01, 6, 0.02), np.arange(-6, 6, 0.2))
+    chances = special.expit(a + tau * z)
+    each = [
+        stats.binom.pmf(k, n, chances) * stats.norm.pdf(z) * 0.2
+        for k, n in zip(WINS, TRIALS, strict=True)
+    ]
+    masses = [x.sum(axis=2, keepdims=True) for x in each]
+    shared = np.prod(masses, axis=0) * stats.norm.pdf(a) * stats.halfnorm.pdf(tau) * 0.05 * 0.02
+    first = shared * each[0] / masses[0] / shared.sum()
+    return np.log(shared.sum()), a + 0 * first, tau + 0 * first, tau * z + 0 * first, first
+
+
+@pytest.fixture(scope="module", params=SPELLINGS)
+def fitted(request):
+    """An index with one label is an intercept, but keeps the model from being a plain hierarchy."""
+    prior, effect, name = SPELLINGS[request.param]
+    likelihood = f"k ~ Binomial(n, logistic(a[site] + {effect}))"
+    return bf.Belief(f"tau ~ HalfNormal(1); a[site] ~ Normal(0, 1); {prior}", likelihood).update(
+        ROWS
+    ), name
+
+
+def test_figures_are_within_the_stated_error(fitted, grid):
+    (belief, name), (evidence, a, tau, u, weights) = fitted, grid
+    error = belief.accuracy.error
+    assert (belief.accuracy.method, error <= 0.03) == ("sampling", True)
+    assert belief.log_evidence == pytest.approx(evidence, abs=error)
+    for text, values, allowed in (
+        ("tau", tau, error),
+        ("a[one]", a, error),
+        (name.format(0), u, 0.03),
+        (f"a[one] + {name.format(0)}", a + u, 0.03),
+    ):
+        mean = (values * weights).sum()
+        sd, found = np.sqrt(((values - mean) ** 2 * weights).sum()), belief[text]
+        distinct, position = np.unique(values.round(9), return_inverse=True)
+        exact = quantiles(distinct, np.bincount(position.ravel(), weights.ravel()))
+        ours = [found.mean(), found.std(), *found.ppf(LEVELS)]
+        assert ours == pytest.approx([mean, sd, *exact], abs=allowed * sd)
+
+
+def test_predictions_for_a_known_label_and_a_new_one(fitted, grid):
+    (belief, _), (_, a, tau, u, weights) = fitted, grid
+    fresh = stats.norm.pdf(u / tau) * 0.2 * weights.sum(axis=2, keepdims=True)
+    exact = [(special.expit(a + u) * each).sum() for each in (weights, fresh)]
+    found = belief.predict({"g": [0, 50], "site": ["one"] * 2, "n": [1, 1]})
+    assert found.mean() == pytest.approx(exact, abs=0.012)
+    twice = belief.predict({"g": [50, 50, 60], "site": ["one"] * 3, "n": [1000] * 3})
+    [_, same, other], *_ = np.corrcoef(twice.sample(2000, rng=0).T)
+    assert same > 0.98 > 0.5 > other
+
+
+def test_figures_do_not_depend_on_the_order_of_asking(fitted):
+    belief, _ = fitted
+    again = belief.discount(1)
+    again.sample(20_000)
+    assert again.summary().equals(belief.summary())
+
+
+def test_paired_contests_rank_their_players():
+    games = {"home": list("ABCA"), "away": list("BCAC"), "won": [1, 1, 0, 1]}
+    model = bf.Belief(
+        "skill[team] ~ Normal(0, 1)", "won ~ Bernoulli(logistic(skill[home] - skill[away]))"
+    )
+    belief = model.update(games)
+    a, b, c = np.ix_(*[np.arange(-6, 6, 0.1)] * 3)
+    weights = special.expit(a - b) * special.expit(b - c) * special.expit(a - c) ** 2
+    weights = weights * np.exp(-(a**2 + b**2 + c**2) / 2) * (0.1 / np.sqrt(2 * np.pi)) ** 3
+    assert belief.parameters == ("skill[A]", "skill[B]", "skill[C]")
+    assert belief.log_evidence == pytest.approx(np.log(weights.sum()), abs=belief.accuracy.error)
+    assert belief["skill[A]"].mean() == pytest.approx((a * weights).sum() / weights.sum(), abs=0.02)
+    assert belief.best("skill").sort("probability")["team"].to_list() == ["C", "B", "A"]
+    assert model.parameters == ()
+
+
+def test_too_many_effects_that_are_no_block_are_refused_with_the_cause():
+    rows = {"g": np.arange(60), "h": np.arange(60) % 3, "y": np.sin(np.arange(60))}
+    model = bf.Belief(
+        "u[g] ~ Normal(0, 1); w[h] ~ Normal(0, 1)", "y ~ StudentT(3, u[g] + w[h], 0.1)"
+    )
+    with pytest.raises(bf.InferenceError, match="heavy tails"):
+        model.update(rows).summary()
