@@ -10,7 +10,9 @@ from bayesfold.eliminate.block.members import effect_members, exact_members
 from bayesfold.eliminate.exact import closed_form
 from bayesfold.errors import Unsuited
 from bayesfold.integrate.problem import MAX_AXES
+from bayesfold.model.expression import walk
 from bayesfold.model.model import Model
+from bayesfold.model.operations import COMPARISONS
 from bayesfold.observations.plan import Plan
 from bayesfold.observations.summary import Summary
 
@@ -33,8 +35,13 @@ def inference_for(model: Model, plan: Plan, summary: Summary, tol: float | None)
     left = len(model.names) - len(members)
     few = left <= MAX_AXES or (left <= MOST_LEFT and (indexed or left < len(members)))
     scalar = len(indexed) == 1  # and if it is all that could be integrated out, that is quicker
-    read = indexed or members & model.inline(model.likelihood.log_density).parameters
-    if len(members) > scalar and indexed <= members and few and read:
+    density = model.inline(model.likelihood.log_density)
+    # A change point has its running sums, and a block would visit the rows instead.
+    stepped = any(node.op in COMPARISONS and node.is_mixed for node in walk(density))
+    worthwhile = indexed or (
+        members & density.parameters and not (stepped and len(model.names) <= MAX_AXES)
+    )
+    if len(members) > scalar and indexed <= members and few and worthwhile:
         with suppress(Unsuited):
             return Linear(*given, members)
     if not indexed:
