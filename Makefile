@@ -1,8 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-BENCH_PYTHON ?= python3.12
-
 .PHONY: demo test test-lowest bench calibrate
 
 demo: .venv/installed
@@ -24,13 +22,13 @@ bench: .venv-bench/installed
 calibrate: .venv/installed-dev
 	$(BIN)/python -m benchmarks.calibration
 
-# The peers need Python 3.12 or later, so they get an environment of their own.
+# The peers are large and hold NumPy back, so they get an environment of their own.
 .venv-bench/installed: pyproject.toml
-	$(BENCH_PYTHON) -m venv .venv-bench
+	$(PYTHON) -m venv .venv-bench
 	.venv-bench/bin/pip install --quiet --editable ".[bench]"
 	touch $@
 
-# Each "name>=version" in pyproject.toml is held at that version. Some have wheels only up to 3.12.
+# Each "name>=version" in pyproject.toml is held at that version.
 .venv-lowest/installed: pyproject.toml
 	$(PYTHON) -m venv --clear .venv-lowest
 	sed -nE 's/.*"([a-z-]+)(\[[a-z,]+\])?>=([0-9.]+)".*/\1==\3/p' $< > .venv-lowest/lowest.txt

@@ -5,13 +5,9 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, wraps
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import numpy as np
-
-Given = ParamSpec("Given")
-Job = TypeVar("Job")
-Result = TypeVar("Result")
 
 MAX_THREADS = 8  # past this, the threads mostly wait for the interpreter's lock
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -45,7 +41,7 @@ def _one_blas_thread() -> Iterator[None]:
         _limiting.release()
 
 
-def quietly(function: Callable[Given, Result]) -> Callable[Given, Result]:
+def quietly[**Given, Result](function: Callable[Given, Result]) -> Callable[Given, Result]:
     """Run numerical work with NumPy's warnings off, and with one BLAS thread.
 
     Infinities and NaNs are data to the integrators, which look for them where they matter. Our
@@ -67,7 +63,7 @@ def quietly(function: Callable[Given, Result]) -> Callable[Given, Result]:
 
 
 @quietly
-def in_threads(work: Callable[[Job], Result], jobs: Sequence[Job]) -> list[Result]:
+def in_threads[Job, Result](work: Callable[[Job], Result], jobs: Sequence[Job]) -> list[Result]:
     """Map `work` over `jobs`, in order. An interrupt stops it after the jobs under way."""
     from concurrent.futures import ThreadPoolExecutor
 

@@ -1,7 +1,5 @@
 """`Belief`: a model together with a summary of the rows that it has seen."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property

@@ -1,7 +1,5 @@
 """Which parameters are integrated out, and how. `methods` then deals with those that are left."""
 
-from __future__ import annotations
-
 from contextlib import suppress
 
 from bayesfold.beliefs.inference import Inference

@@ -1,12 +1,9 @@
 """One belief's posterior, and the answers to questions about it."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import replace
 from functools import cached_property
-from typing import TypeVar
 
 import numpy as np
 
@@ -50,8 +47,6 @@ from bayesfold.questions.transformed import Transformed
 
 CONSTANT_ROUNDING = 32 * EPSILON  # a row's constant is a difference of terms some 30 times larger
 
-Answer = TypeVar("Answer")
-
 
 class Inference:
     """Computes nothing until it is asked. Of the parameters' `names`, the posterior has `axes`."""
@@ -89,7 +84,7 @@ class Inference:
         self._judge(posterior.first_error, posterior.method)
         return posterior
 
-    def _persisting(self, ask: Callable[[], Answer]) -> Answer:
+    def _persisting[Answer](self, ask: Callable[[], Answer]) -> Answer:
         """Quadrature may run out of work only once it is asked for marginals. Then sample."""
         try:
             return ask()

@@ -1,7 +1,5 @@
 """The distribution of one quantity, with methods named and broadcast as in SciPy."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any

@@ -1,7 +1,5 @@
 """The choice of method, and the accuracy that each one aims for."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress

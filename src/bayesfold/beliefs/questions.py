@@ -1,7 +1,5 @@
 """Read a user's question, and put it to the posterior."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 

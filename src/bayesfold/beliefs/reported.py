@@ -1,7 +1,5 @@
 """What `Belief`, `Groups` and `Hypotheses` do alike: print, take in files, and save."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator
 from typing import Any, Self

@@ -1,7 +1,5 @@
 """The same rows under another prior, sliced priors, and update tables."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
@@ -68,7 +66,7 @@ def sliced_prior(prior: Prior, slices: Mapping[str, Any]) -> str:
         each = continuous[name]
         try:
             low, high, count = map(float, (*each.range, how) if np.ndim(how) == 0 else how)
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             raise ModelError(f"Give {name} a number of slices, or (low, high, n).") from None
         if not math.isfinite(high - low):
             raise ModelError(

@@ -4,8 +4,6 @@ This is only for models built to have one mode. The search for modes runs again 
 lattice no longer fits, the rows have grown by a quarter, or they have been surprising.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace

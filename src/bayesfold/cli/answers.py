@@ -1,7 +1,5 @@
 """A belief's report, with the answers to --show, --prob and --best, as text or as JSON."""
 
-from __future__ import annotations
-
 import json
 import math
 from typing import TYPE_CHECKING, Any

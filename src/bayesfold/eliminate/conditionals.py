@@ -4,8 +4,6 @@ Methods take (k,) `kinds` and (shared, n) natural `points`. They answer for ever
 shaped (k, n) or in a law whose member for a pair is its position in such an array.
 """
 
-from __future__ import annotations
-
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator

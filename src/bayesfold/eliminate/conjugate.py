@@ -1,7 +1,5 @@
 """Closed-form posteriors, read off the terms of the log prior and the log-likelihood."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from dataclasses import dataclass

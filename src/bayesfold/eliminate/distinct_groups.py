@@ -1,7 +1,5 @@
 """Groups whose summaries are the same have the same posterior, so each kind is computed once."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

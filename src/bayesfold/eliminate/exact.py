@@ -1,7 +1,5 @@
 """Posteriors that need no integration: conjugate ones, and Dirichlets."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Sequence, Set
 

@@ -1,7 +1,5 @@
 """From `theta[school]` to one parameter a label: `theta[A]`, `theta[B]` and so on."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property

@@ -1,7 +1,5 @@
 """The density of the shared parameters, with all the others integrated out."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property

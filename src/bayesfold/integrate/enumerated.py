@@ -1,7 +1,5 @@
 """Posteriors over parameters that are all discrete, by listing every combination."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Sequence
 from functools import cached_property

@@ -1,7 +1,5 @@
 """What formulas cannot give about a distribution: some moments, and a Density's normalisation."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from operator import itemgetter
 from typing import Any

@@ -1,7 +1,5 @@
 """Bayes' rule over a finite set of hypotheses, in logs."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 

@@ -1,7 +1,5 @@
 """What every method of integration hands back."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 

@@ -1,7 +1,5 @@
 """What the integrators see: a batch of log densities over the same axes."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -293,7 +291,6 @@ class Goal:
 
     def allowed(self, log_mass: Floats) -> Floats:
         room = np.minimum(np.nan_to_num(self.slack - log_mass, nan=-np.inf), 50)
-        tails = np.maximum(
-            np.minimum(np.exp(room), self.TAIL_TOLERANCE), np.exp(room - self.tail_depth)
-        )
+        capped = np.minimum(np.exp(room), self.TAIL_TOLERANCE)
+        tails = np.maximum(capped, np.exp(room - self.tail_depth))
         return np.asarray(np.maximum(tails, self.tolerance))

@@ -5,8 +5,6 @@ beyond such a gap is left out. With no gap it is followed to a cutoff, far beyon
 data. Past that, doubles are not to be trusted, and the density keeps the power law that it has.
 """
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass, replace
 

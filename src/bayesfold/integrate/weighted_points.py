@@ -1,7 +1,5 @@
 """Weighted points that stand for a posterior, in replicates whose disagreement shows the error."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, cached_property

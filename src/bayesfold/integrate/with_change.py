@@ -1,7 +1,5 @@
 """A posterior whose change point was summed out, with that axis put back."""
 
-from __future__ import annotations
-
 import numpy as np
 from scipy import special
 

@@ -1,7 +1,5 @@
 """Dask: summarise each partition on a worker, merge in a tree, and leave kept rows there."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
@@ -193,7 +191,7 @@ def _tree(combine: Callable[[Any], Any], parts: Sequence[Any]) -> Any:
 def _explained() -> Iterator[None]:
     try:
         yield
-    except (CancelledError, ClosedClientError):
+    except CancelledError, ClosedClientError:
         raise DataError(
             "The Dask cluster that holds the rows has been closed or restarted. Update again, and "
             "read or save the belief while the cluster is running."

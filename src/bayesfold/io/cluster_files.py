@@ -1,7 +1,5 @@
 """Data files on a cluster: each is read by one worker, by the same code as at home."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass

@@ -4,8 +4,6 @@ Fresh rows often equal old ones, as 0s and 1s do. So each test weighs what is sh
 chance would give, as a log likelihood ratio in bits. Chance gives b bits at most once in 2 ** b.
 """
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from functools import cached_property

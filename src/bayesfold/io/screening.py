@@ -1,7 +1,5 @@
 """Which of a file's rows to take in, given the files before it. In doubt, it is refused."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace

@@ -1,12 +1,10 @@
 """Take files into a belief, remembering each, so that no row is counted twice."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from os.path import isfile
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -32,15 +30,13 @@ from bayesfold.observations.gaps import only_rows
 from bayesfold.observations.sifting import with_counts
 from bayesfold.observations.sources import Sources
 
-Kind = TypeVar("Kind", bound=Any)  # a Belief, Groups or Hypotheses
-
 
 def sources_of(belief: Any) -> Sources:
     sources: Sources = (belief if isinstance(belief, Hypotheses) else belief.ledger).sources
     return sources
 
 
-def with_sources(belief: Kind, sources: Sources) -> Kind:
+def with_sources[Kind: Any](belief: Kind, sources: Sources) -> Kind:
     if isinstance(belief, Hypotheses):
         return cast(Kind, belief.of(belief.prior, belief.state, sources))
     one: Any = belief
@@ -105,7 +101,7 @@ class Joined(Source):
             yield from part.batches(needs)
 
 
-def take_in(belief: Kind, files: Files, counts: Any, missing: str) -> Kind:
+def take_in[Kind: Any](belief: Kind, files: Files, counts: Any, missing: str) -> Kind:
     """The belief after the files. If they have no new rows, it is the very same object."""
     if files.new_rows:
         with counted(belief, files, counts) as (column, sources):

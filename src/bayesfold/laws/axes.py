@@ -1,7 +1,5 @@
 """One unknown, and the unbounded coordinate in which it is integrated."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from functools import cached_property, lru_cache

@@ -1,7 +1,5 @@
 """Distributions whose arguments are known numbers."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import cached_property

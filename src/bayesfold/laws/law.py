@@ -1,7 +1,5 @@
 """What every one-dimensional distribution offers."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 

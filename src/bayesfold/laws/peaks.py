@@ -1,7 +1,5 @@
 """The mode and the highest-density region of one member of a law."""
 
-from __future__ import annotations
-
 import numpy as np
 from scipy import special
 

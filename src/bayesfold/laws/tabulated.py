@@ -1,7 +1,5 @@
 """One distribution as a fine table of its cdf, in normal scores, where it is nearly straight."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

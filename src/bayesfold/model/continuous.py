@@ -124,7 +124,8 @@ def _log1mexp_exp(x: Expr) -> Expr:
 
 @with_partial(lambda _, x: exp(x - exp(x) - _log1mexp_exp(x)))
 def _log_cloglog(x: Any) -> Any:
-    return np.where(x < -40, x, np.log(-np.expm1(-np.exp(x))))
+    chance = -np.expm1(-np.exp(x))
+    return np.where(x < -40, x, np.log(chance))
 
 
 def _student_variance(nu: Expr, sigma: Expr) -> Expr:

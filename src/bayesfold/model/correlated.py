@@ -1,7 +1,5 @@
 """MvNormal as a chain of Normals, each given those before it, and LKJ as partial correlations."""
 
-from __future__ import annotations
-
 import ast
 import math
 from collections.abc import Mapping, Sequence

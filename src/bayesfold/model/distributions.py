@@ -1,7 +1,5 @@
 """Distributions whose arguments are expressions: the common interface, and plain families."""
 
-from __future__ import annotations
-
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping

@@ -4,8 +4,6 @@ The simplifications keep logarithms exact far into the tails: log(logistic(x)) n
 through a probability that has rounded to 0 or 1.
 """
 
-from __future__ import annotations
-
 import math
 import operator
 import threading

@@ -1,7 +1,5 @@
 """Functions that come from Python, not from the model text."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any

@@ -1,7 +1,5 @@
 """Distributions over a listed set of numbers or labels."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 

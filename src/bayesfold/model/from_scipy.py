@@ -1,7 +1,5 @@
 """SciPy's distributions, as they come in `using`."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property

@@ -4,8 +4,6 @@ It is written in terms of the prior's names, whether those are parameters or def
 stays the same, and so do summaries of rows, when only the prior changes.
 """
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -189,7 +187,7 @@ def wrap_function(function: Callable[..., Any], prior: Prior) -> Likelihood:
     """A likelihood whose log density is a function of parameters and columns, matched by name."""
     try:
         signature = inspect.signature(getattr(function, "pyfunc", function)).parameters.values()
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise ModelError("log_likelihood must be a function with named arguments.") from None
     members = {b: [f"{b}[{label}]" for label in labels] for b, labels in prior.vectors.items()}
     known = {

@@ -1,7 +1,5 @@
 """A checked model: a prior and a likelihood that fit together."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """Distributions made from other distributions."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property, partial, reduce
@@ -242,7 +240,11 @@ class Mixture(Distribution):
 
     def _average(self, values: list[Expr | None]) -> Expr | None:
         known = [value for value in values if value is not None]
-        return total(map(times, self.weights, known)) if len(known) == len(values) else None
+        return (
+            total(map(times, self.weights, known, strict=True))
+            if len(known) == len(values)
+            else None
+        )
 
     def mean(self) -> Expr | None:
         return self._average([part.mean() for part in self.components])

@@ -18,18 +18,21 @@ def softplus(x: Any) -> Any:
     if np.ndim(x) and x.size and x.max() < EXP_LIMIT:
         powers = np.exp(x)
         return np.log1p(powers, out=powers)
-    return np.maximum(x, 0) + np.log1p(np.exp(-np.minimum(np.abs(x), EXP_LIMIT)))
+    size = np.minimum(abs(x), EXP_LIMIT)
+    return np.maximum(x, 0) + np.log1p(np.exp(-size))
 
 
 def log1mexp(x: Any) -> Any:
     """log(1 - exp(x)), accurate at both ends."""
-    return np.where(x > -0.7, np.log(-np.expm1(x)), np.log1p(-np.exp(x)))
+    near, far = np.log(-np.expm1(x)), np.log1p(-np.exp(x))
+    return np.where(x > -0.7, near, far)
 
 
 def logaddexp(a: Any, b: Any) -> Any:
     """As NumPy's, from functions that NumPy vectorises."""
-    larger = np.maximum(a, b)
-    return larger + np.log1p(np.exp(np.fmin(np.minimum(a, b) - larger, 0)))
+    larger, smaller = np.maximum(a, b), np.minimum(a, b)
+    gap = np.fmin(smaller - larger, 0)
+    return larger + np.log1p(np.exp(gap))
 
 
 def log_rising(a: Any, k: Any) -> Any:

@@ -1,7 +1,5 @@
 """The prior: parameters with their distributions, and names defined from them."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property

@@ -4,8 +4,6 @@ The rules are those of disciplined convex programming, with the log-convexity of
 programming beside them. They are sound but not complete: what they cannot prove may still hold.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import reduce
 from operator import and_

@@ -1,7 +1,5 @@
 """Sets of allowed values: a support gives the check and the words for a message."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -4,8 +4,6 @@ Every name, number and label is swapped for a placeholder before `ast` sees the 
 is an ordinary name and a label in brackets may hold anything.
 """
 
-from __future__ import annotations
-
 import ast
 import re
 import unicodedata
@@ -215,7 +213,7 @@ def _parse(place: str, source: str, words: list[Word]) -> Phrase:
     source = source.strip()
     try:
         return Phrase(place, source, ast.parse(source, mode="eval").body, words)
-    except (RecursionError, MemoryError):
+    except RecursionError, MemoryError:
         raise ModelError(f"{place}: the expression is too long. Split it over lines.") from None
     except SyntaxError:
         typed = _PLACEHOLDER.sub(lambda found: words[int(found[1])].spelling, source)

@@ -1,7 +1,5 @@
 """Small updates to very many groups, held aside so that each does not visit every group."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 

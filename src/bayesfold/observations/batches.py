@@ -1,7 +1,5 @@
 """The border between sources of data and the rest: named columns, a batch of rows at a time."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass

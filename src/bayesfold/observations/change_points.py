@@ -4,8 +4,6 @@ With `where(t < t0, a, b)` the rows must be kept, but a point then costs the sam
 there are, if each side alone would reduce to statistics.
 """
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """One column that is already in memory, in whatever container, as numbers or as labels."""
 
-from __future__ import annotations
-
 import datetime
 import decimal
 import enum

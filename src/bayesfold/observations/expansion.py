@@ -1,7 +1,5 @@
 """The gradient and the curvature of an expression that holds sums over rows."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property

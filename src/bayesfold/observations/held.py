@@ -1,12 +1,10 @@
 """Kept rows that are held elsewhere. Work goes to them, and only its results come back."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +12,6 @@ from bayesfold.arrays import Ints
 from bayesfold.errors import DataError
 from bayesfold.observations.kept import Block, joined, regrouped, sampled
 
-Answer = TypeVar("Answer")
 Blocks = tuple[Block, ...]
 
 SAMPLE_ROWS = 2_048  # come home for the search for modes, which wants no more
@@ -25,7 +22,7 @@ class Holder(ABC):
     """Blocks of rows in several shares, such as one for each partition on a cluster."""
 
     @abstractmethod
-    def fold(
+    def fold[Answer](
         self, work: Callable[[Blocks], Answer], combine: Callable[[list[Answer]], Answer]
     ) -> Answer:
         """Do `work` where each share is, and `combine` the answers, always in the same order."""
@@ -62,7 +59,7 @@ class Held:
     def scaled(self, factor: float) -> Held:
         return replace(self, factor=self.factor * factor)
 
-    def fold(
+    def fold[Answer](
         self, work: Callable[[Blocks], Answer], combine: Callable[[list[Answer]], Answer]
     ) -> Answer:
         """As the holder's, with the rows grouped and weighted as the summary has them."""
@@ -76,7 +73,7 @@ class Held:
         return self.fold(partial(sampled, share=SAMPLE_ROWS / self.size), chained)
 
 
-def _as_summarised(
+def _as_summarised[Answer](
     work: Callable[[Blocks], Answer],
     moved: Ints | None,
     grouped: bool,

@@ -1,7 +1,5 @@
 """From whatever the user gives to a summary of checked rows."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace

@@ -1,10 +1,8 @@
 """Rows that no statistic can replace, stored in blocks that beliefs share."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,7 +11,6 @@ from bayesfold.arrays import Floats, Ints
 if TYPE_CHECKING:
     from bayesfold.observations.held import Held
 
-Kept = TypeVar("Kept", "Block", "Block | Held")
 
 FULL_BLOCK = 65_536  # rows; a block this large is never copied again
 SAMPLE = 2_048  # rows looked at to see whether sorting out repeats would pay
@@ -88,7 +85,9 @@ def joined(blocks: Sequence[Block]) -> Block:
     )
 
 
-def appended(blocks: tuple[Kept, ...], more: tuple[Kept, ...]) -> tuple[Kept, ...]:
+def appended[Kept: (Block, Block | Held)](
+    blocks: tuple[Kept, ...], more: tuple[Kept, ...]
+) -> tuple[Kept, ...]:
     """Join small blocks of like size, so that few are left and no row is copied often."""
     result = list(blocks)
     for block in more:
@@ -101,7 +100,9 @@ def appended(blocks: tuple[Kept, ...], more: tuple[Kept, ...]) -> tuple[Kept, ..
     return tuple(result)
 
 
-def regrouped(blocks: Iterable[Kept], moved: Ints, grouped: bool = True) -> tuple[Kept, ...]:
+def regrouped[Kept: (Block, Block | Held)](
+    blocks: Iterable[Kept], moved: Ints, grouped: bool = True
+) -> tuple[Kept, ...]:
     """Each block regrouped, without those that this leaves empty."""
     return tuple(found for block in blocks if (found := block.regrouped(moved, grouped)).size)
 

@@ -1,7 +1,5 @@
 """The sum over kept rows of a function of point and row, on tiles that fit the cache."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,12 +1,10 @@
 """When two labels are the same, whatever their types. It is stated for users in data-files.md."""
 
-from __future__ import annotations
-
 import re
 import unicodedata
 from collections.abc import Callable, Hashable
 from functools import lru_cache, wraps
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -41,9 +39,6 @@ _STRAYS = (
 _ANY_STRAY = r"""[^ -~]|  |["'.,;:]$"""
 FEW = 32  # distinct labels, for which Polars' cost for each call is most of the work
 EXACT_UP_TO = {"Float32": 2.0**24, "Float64": 2.0**53}  # past these, whole numbers run together
-
-Found = TypeVar("Found")
-Known = TypeVar("Known", bound=Hashable)
 
 
 def is_text(labels: pl.Series) -> bool:
@@ -141,7 +136,7 @@ def fold(text: str) -> str:
     return text.lower()
 
 
-def remembered(
+def remembered[Known: Hashable, Found](
     function: Callable[[pl.Series, Known], Found],
 ) -> Callable[[pl.Series, Known], Found]:
     """Cache a function of a few distinct texts, since small updates bring the same ones again."""

@@ -1,7 +1,5 @@
 """Tables of labels: numbering them, uniting them, and finding a line."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -202,7 +200,7 @@ def find(table: pl.DataFrame, label: Sequence[Any]) -> int:
         lines = np.flatnonzero(spelt.to_numpy())
         parts = [] if len(lines) else [pl.Series([x]) for x in title.split(",")]
     if len(parts) == table.width:
-        lines = np.flatnonzero(np.all(list(map(_is_label, table, parts)), axis=0))
+        lines = np.flatnonzero(np.all(list(map(_is_label, table, parts, strict=True)), axis=0))
     columns = ", ".join(table.columns)
     if len(lines) > 1:
         raise DataError(f"{title!r} could be several groups of {columns}. Rename one's label.")

@@ -1,7 +1,5 @@
 """A summary with the last few single rows held aside, so that each costs microseconds."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

@@ -1,7 +1,5 @@
 """A summary as a log-likelihood: one expression in the parameters."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import partial
 from operator import itemgetter
@@ -75,7 +73,7 @@ def log_likelihood(plan: Plan, summary: Summary) -> LogLikelihood:
         if kept is None:
             holds.append(each[0] <= 0)
         else:
-            terms += map(times, each, (scale.coefficient for scale in kept.scales))
+            terms += map(times, each, (scale.coefficient for scale in kept.scales), strict=True)
     cost = visited / max(summary.size, 1)
     return LogLikelihood(total(terms), every(holds), summary.sums[:, 1], cost)
 

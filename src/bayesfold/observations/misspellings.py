@@ -4,8 +4,6 @@ A comparison is simply false for any other label, so only the labels that rows h
 reveal a slip. A label that has not come yet is no slip unless one that has is nearly the same.
 """
 
-from __future__ import annotations
-
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping

@@ -1,7 +1,5 @@
 """What to keep of the rows, worked out once from the likelihood's expression."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from functools import cached_property

@@ -1,7 +1,5 @@
 """Refuse any row that the model cannot have made, naming its place and the cause."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass

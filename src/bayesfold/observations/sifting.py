@@ -1,7 +1,5 @@
 """One pass over whatever the user gives, with missing values and counts dealt with."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any

@@ -1,7 +1,5 @@
 """Where a belief's rows came from. It goes with the belief, in Python and into saved files."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any

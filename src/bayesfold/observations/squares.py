@@ -1,7 +1,5 @@
 """Sums of squares of any linear combination of columns, kept without cancellation."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any

@@ -1,7 +1,5 @@
 """All that a belief keeps of its rows. Summaries merge, so order and batching do not matter."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
@@ -131,7 +129,7 @@ class Summary:
             first.rows + other.rows,
             first.sums + other.sums,
             np.maximum(first.maxima, other.maxima),
-            tuple(map(Squares.merged, first.squares, other.squares)),
+            tuple(map(Squares.merged, first.squares, other.squares, strict=True)),
             first.digests + other.digests,
             appended(first.blocks, other.blocks),
             first.labels,

@@ -1,7 +1,5 @@
 """Data that are already in memory, in whatever shape the user holds them, as batches."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any

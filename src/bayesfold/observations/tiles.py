@@ -1,7 +1,5 @@
 """Cut a kept term into work for each point, work for each row, and work for each pair."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cache, cached_property
 

@@ -1,7 +1,5 @@
 """Posterior averages of expressions, each computed until it is accurate enough."""
 
-from __future__ import annotations
-
 import itertools
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -319,4 +317,4 @@ def _between_nodes(weighted: WeightedPoints, logs: Floats, found: Floats, errors
     sharp = ~weighted.resolves(chances * np.maximum(1 - chances, 0))  # a spike, or a tail's ramp
     lost = (errors >= UNTOUCHED * found - UNDERFLOW) | (sharp & (found < 0.5))
     hidden = np.where(lost & (top > -np.inf), GAP_NODES * weighted.weights[nearest], 0.0)
-    return np.asarray(hidden + sharp * np.minimum(found, np.abs(1 - found)))
+    return np.asarray(hidden + sharp * np.minimum(found, abs(1 - found)))

@@ -1,7 +1,5 @@
 """What the distributions of expressions in the parameters share."""
 
-from __future__ import annotations
-
 from abc import abstractmethod
 from collections.abc import Sequence
 from functools import cached_property

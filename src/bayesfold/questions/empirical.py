@@ -4,8 +4,6 @@ A cdf counts points on either side of a step, which converges slowly. A smoothed
 average of a smooth function, for which far fewer points will do.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cache, cached_property
 

@@ -3,8 +3,6 @@
 The average is followed outward by the rule of `beyond_gap`, as a parameter's own moments are.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace

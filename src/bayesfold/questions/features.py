@@ -1,7 +1,5 @@
 """Steps, bumps and waves in an expression, which may fall between the points of a point set."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property

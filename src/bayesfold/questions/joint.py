@@ -1,7 +1,5 @@
 """The distribution of an expression in several parameters."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property

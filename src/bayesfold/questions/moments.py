@@ -1,7 +1,5 @@
 """The mean and the sd of an expression or a prediction, from its own given the parameters."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property

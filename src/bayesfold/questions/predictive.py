@@ -1,7 +1,5 @@
 """The distribution of the next observation: the likelihood, averaged over the belief."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Callable, Mapping
 from functools import cached_property

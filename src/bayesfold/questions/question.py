@@ -1,7 +1,5 @@
 """An expression that a user asks about, and what its form shows of its values."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass

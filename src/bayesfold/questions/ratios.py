@@ -1,7 +1,5 @@
 """An average as a ratio of two integrals, for what no set of points can settle."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 

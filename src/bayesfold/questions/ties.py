@@ -41,7 +41,8 @@ def with_ties(root: Expr, discrete: Set[str]) -> Expr:
 
 def just_past(x: Floats, side: float) -> Floats:
     """Beyond everything that ties with x, on that side."""
-    return np.asarray(np.nextafter(x + side * np.minimum(TIE * np.abs(x), 0.25), side * np.inf))
+    edge = x + side * np.minimum(TIE * abs(x), 0.25)
+    return np.asarray(np.nextafter(edge, side * np.inf))
 
 
 def merged(values: Floats) -> Floats:

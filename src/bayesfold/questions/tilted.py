@@ -1,7 +1,5 @@
 """A posterior times a factor, whose integral is the factor's average."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """The distribution of an expression in one parameter, as accurate as that parameter's own."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from functools import cached_property
 

@@ -1,7 +1,5 @@
 """Plots that take rows: a belief as they arrive, and its predictions beside them."""
 
-from __future__ import annotations
-
 import itertools
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Hand a belief's draws to ArviZ."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING, Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The report on a belief: the model as it was understood, the rows, and the figures."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Iterable, Sequence

@@ -1,7 +1,5 @@
 """Figures and panels, made without pyplot, so that they need no display and change no setting."""
 
-from __future__ import annotations
-
 import io
 import math
 from typing import Any

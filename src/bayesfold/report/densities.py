@@ -1,7 +1,5 @@
 """Plots of one quantity at a time: prior against posterior, and its slices."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

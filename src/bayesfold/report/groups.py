@@ -1,7 +1,5 @@
 """The report on groups: the model, the first groups' figures, and why any have none."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING
 
 from bayesfold.beliefs.groups.groups import OK, Groups

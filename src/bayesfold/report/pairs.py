@@ -1,7 +1,5 @@
 """Joint contours for pairs of parameters."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Sequence
 

@@ -1,7 +1,5 @@
 """What the `plot` methods call, with the plots of labelled lines: forests and bars."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any

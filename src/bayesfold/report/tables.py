@@ -1,7 +1,5 @@
 """Update tables as they are printed, and the report on hypotheses."""
 
-from __future__ import annotations
-
 import math
 from typing import TYPE_CHECKING, Any
 

@@ -20,7 +20,7 @@ def test_any_density_over_its_own_averages_one(width):
 
 def test_the_core_and_its_gradient():
     def exact(points):
-        laws = map(stats.multivariate_normal, CENTRES, FACTORS @ FACTORS.mT)
+        laws = map(stats.multivariate_normal, CENTRES, FACTORS @ FACTORS.mT, strict=True)
         return np.log([0.25, 0.75] @ np.array([law.pdf(points.T) for law in laws]))
 
     points = np.random.default_rng(0).normal(size=(3, 20))

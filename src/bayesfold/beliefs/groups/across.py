@@ -1,7 +1,5 @@
 """Questions that name groups, such as `p[B] / p[A] - 1`."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property

@@ -1,7 +1,5 @@
 """Each group's chance of having the best value of a parameter, and the cost of choosing it."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass

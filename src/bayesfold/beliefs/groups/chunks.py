@@ -1,7 +1,5 @@
 """Many groups' posteriors, a chunk at a time, so that memory stays bounded."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
@@ -69,7 +67,7 @@ def chunks(ledger: Ledger, tol: float | None, positions: Ints) -> Iterator[Chunk
             else:
                 try:
                     chunk = _together(ledger, tol, some, work)
-                except (Exhausted, InferenceError):
+                except Exhausted, InferenceError:
                     size = max(1, len(some) // STEP)
                     continue
                 yield chunk

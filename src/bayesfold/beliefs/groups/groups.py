@@ -1,7 +1,5 @@
 """`Groups`: one independent belief for each label."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property

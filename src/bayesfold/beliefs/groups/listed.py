@@ -1,7 +1,5 @@
 """Many groups' posteriors over the same finite set of hypotheses."""
 
-from __future__ import annotations
-
 from functools import cached_property
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The joint posterior of a few independent groups, and its density."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """One indexed parameter: integrate each group out, then the shared parameters."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import cached_property, partial
 

@@ -1,7 +1,5 @@
 """Several indexed parameters: one scalar parameter a label, and then the ordinary methods."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from dataclasses import replace

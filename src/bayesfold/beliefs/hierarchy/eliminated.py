@@ -1,7 +1,5 @@
 """A posterior in two parts: the shared parameters, and the others given those."""
 
-from __future__ import annotations
-
 import math
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence

@@ -1,7 +1,5 @@
 """What every posterior with indexed parameters shares: their names, and their joint density."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Normal rows: every parameter that enters linearly is integrated out exactly."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property, partial

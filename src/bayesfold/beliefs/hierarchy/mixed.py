@@ -1,7 +1,5 @@
 """Effects under rows that are not Normal: a block's Normal approximation, corrected by sampling."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import replace
 from functools import cached_property, partial

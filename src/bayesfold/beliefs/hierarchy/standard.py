@@ -1,7 +1,5 @@
 """Normal groups sampled as standard scores, which leaves no funnel where their spread nears 0."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """Predictions averaged over hypotheses: the law of total probability."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn
 

@@ -1,7 +1,5 @@
 """`Hypotheses`: Bayes' rule over named, exclusive and exhaustive models."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property

@@ -1,7 +1,5 @@
 """Hypotheses that give each outcome a probability outright, by a table or by a function."""
 
-from __future__ import annotations
-
 import math
 import numbers
 import re

@@ -1,7 +1,5 @@
 """Hypotheses that are whole models of the same rows."""
 
-from __future__ import annotations
-
 import json
 import math
 from collections.abc import Iterator, Mapping

@@ -1,7 +1,5 @@
 """Correlated Normal forms as independent ones, given a common part that is drawn."""
 
-from __future__ import annotations
-
 import numpy as np
 from scipy import special
 

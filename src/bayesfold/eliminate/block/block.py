@@ -5,8 +5,6 @@ no special case. With Normal rows the scores are exactly Normal. Otherwise this 
 approximation, which `corrected` mends.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Mapping, Set
 from dataclasses import dataclass, replace

@@ -3,8 +3,6 @@
 The main effect's part is block diagonal, so it is eliminated first, and only the rest is dense.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property

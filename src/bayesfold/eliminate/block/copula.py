@@ -3,8 +3,6 @@
 Each margin is a rising function of one standard score, so its cdf is known exactly.
 """
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 

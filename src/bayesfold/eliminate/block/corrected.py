@@ -4,8 +4,6 @@ Sobol points of the shared parameters each get some particles of the block. Inde
 give the error, and the points double until it is small enough.
 """
 
-from __future__ import annotations
-
 import copy
 import itertools
 from collections.abc import Callable, Iterator

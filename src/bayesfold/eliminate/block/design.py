@@ -3,8 +3,6 @@
 Arrays have the rows or the scores first, then the points, and then any columns to be worked on.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property

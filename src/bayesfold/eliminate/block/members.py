@@ -1,7 +1,5 @@
 """Which parameters form a block: Normal or flat before the rows, and linear within them."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Set
 from dataclasses import dataclass
 

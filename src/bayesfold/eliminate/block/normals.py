@@ -1,7 +1,5 @@
 """Linear forms in a block, which are Normal given the other parameters."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

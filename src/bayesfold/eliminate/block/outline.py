@@ -1,7 +1,5 @@
 """A small model with the same shared parameters, from which to learn where to search."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

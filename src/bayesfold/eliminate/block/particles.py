@@ -4,8 +4,6 @@ The dense scores are drawn from the Normal approximation. Given those, the main 
 independent, so each is summed over a small, randomly shifted rule. Every weight is unbiased.
 """
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """A block's precision: its prior's, plus a weighted outer product for each row."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations_with_replacement

@@ -1,7 +1,5 @@
 """What users ask about, as linear forms in a block's scores."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 import numpy as np

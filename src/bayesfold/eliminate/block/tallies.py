@@ -6,8 +6,6 @@ E f^2 = 1 + E f d, and P(f <= t) = Phi(t) - E d h(f), where h(f) is Phi(min(f, t
 Phi(-max(f, t)) over phi(f). These are exact, and their noise is only as large as d is.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -1,7 +1,5 @@
 """A summary's log-likelihood as sums over rows, each of a function of one linear predictor."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Set
 from dataclasses import dataclass, replace
 

@@ -6,8 +6,6 @@ that mode serves the whole cell, wherever the grid's own sums show that it still
 resolves the density. A likelihood that reads no shared parameter is computed on it only once.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
 

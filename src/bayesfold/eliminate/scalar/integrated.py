@@ -1,7 +1,5 @@
 """Groups of any family, given the shared parameters: each pair is a member of one batch."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace

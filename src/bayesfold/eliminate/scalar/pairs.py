@@ -1,7 +1,5 @@
 """Some kinds of group at some values of the shared parameters, as one batch of densities."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property

@@ -3,8 +3,6 @@
 Steps are measured in the density's own widths, so its scale and correlations do not matter.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 
 import numpy as np

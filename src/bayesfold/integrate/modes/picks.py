@@ -1,7 +1,5 @@
 """Which starts are worth following. Points are (members, axes, any), and values (members, any)."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from bayesfold.arrays import Flags, Floats

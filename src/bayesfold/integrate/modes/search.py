@@ -1,7 +1,5 @@
 """Find every mode that may matter, for each member of a batch."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -163,10 +161,8 @@ def noise_at(view: View, points: Floats, held: int) -> Floats:
     ahead, behind = np.split(values[:, :-1] - values[:, -1:], 2, axis=1)
     bends = np.abs(ahead + behind).sum(axis=1)
     noise = view.rounding(points)
-    bends = np.fmax(
-        np.where(view.target.constrained & np.isinf(bends), 0, bends) - 4 * len(view.free) * noise,
-        0,
-    )
+    bends = np.where(view.target.constrained & np.isinf(bends), 0, bends)
+    bends = np.fmax(bends - 4 * len(view.free) * noise, 0)
     return np.asarray(noise + np.maximum(np.sqrt(bends) / BITS, bends / BITS**2))
 
 

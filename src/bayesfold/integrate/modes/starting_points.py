@@ -1,7 +1,5 @@
 """Where one mode suggests that there is another, which may be far from every start."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Iterator, Sequence

@@ -4,8 +4,6 @@ That is far cheaper than integrating again with each axis outermost. It fails ac
 where neighbouring conditionals do not overlap, and then says so.
 """
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Rules of few points that have the same low moments as a lattice."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterator, Sequence
 

@@ -3,8 +3,6 @@
 The conditionals are found at some knots and interpolated. The weights make up for that.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 

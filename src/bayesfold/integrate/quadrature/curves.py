@@ -1,7 +1,5 @@
 """One-dimensional densities as polynomials on panels, for a batch of members."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -139,9 +137,8 @@ class Curves:
                 self.coordinate(members, t)
                 for t in (self.low[self._first[members]], self.high[self._first[members + 1] - 1])
             ]
-            u = np.where(
-                (x == self.axis.low) | (x == self.axis.high), np.clip(u, *np.clip(ends, -25, 25)), u
-            )
+            low, high = np.clip(ends, -25, 25)
+            u = np.where((x == self.axis.low) | (x == self.axis.high), np.clip(u, low, high), u)
         t = self._t(members, u)
         panel, place = self._locate(members, t)
         height = _series(self._unit_heights[panel] @ TO_SERIES, np.clip(place, -1, 1))

@@ -1,7 +1,5 @@
 """Weighted points from a posterior that quadrature has found."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 

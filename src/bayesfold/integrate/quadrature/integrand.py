@@ -1,7 +1,5 @@
 """A density along one axis, with the axes inside it integrated out."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace

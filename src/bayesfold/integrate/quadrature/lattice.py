@@ -5,8 +5,6 @@ to z = STRETCH * sinh(t / STRETCH) and placed at mode + factor @ z. On a smooth 
 such a grid converges exponentially, and the two grids err in opposite directions.
 """
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass

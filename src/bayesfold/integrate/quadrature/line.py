@@ -1,7 +1,5 @@
 """Adaptive integration along one axis, for a batch: cut panels until each member is accurate."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np
@@ -127,7 +125,7 @@ class Line(Stations):
         errors = self.panel_errors / np.where(self.resolved, QUANTILE_FACTOR, 1)
         error = self.total(errors + self.inherited) + self.noise / 2 + f.goal.tolerance / 100
         if not f.axis.discrete:
-            error = np.fmax(error, np.spacing(np.abs(self.moments.mean)) / 2 / self.moments.sd)
+            error = np.fmax(error, np.spacing(abs(self.moments.mean)) / 2 / self.moments.sd)
         return Integral(
             log_mass, error, panels.peak[best], np.where(log_mass == -np.inf, INNOCENT, blame)
         )

@@ -1,7 +1,5 @@
 """The marginal density along any free axis, for each member of a view."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 

@@ -1,7 +1,5 @@
 """A weighted mixture of curves along one axis, as one curve."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property

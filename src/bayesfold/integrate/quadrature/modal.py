@@ -1,7 +1,5 @@
 """Several separate smooth modes: share the density out among them, and give each a lattice."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 

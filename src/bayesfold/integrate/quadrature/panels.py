@@ -1,7 +1,5 @@
 """Panels along one axis: where their nodes lie, how wrong they may be, and where to cut them."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, fields
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Look outside a lattice for anything that it missed."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Marginal densities on the fast path: sum a lattice slice by slice, and interpolate the logs."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cache
 

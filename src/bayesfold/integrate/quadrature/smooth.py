@@ -1,7 +1,5 @@
 """The fast path: mass and moments of densities with one smooth mode, on lattices."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Posteriors of up to four axes: the lattice where it fits, and nested lines where it does not."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property

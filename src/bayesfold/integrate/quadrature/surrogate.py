@@ -4,8 +4,6 @@ With many rows the log density is nearly quadratic, so a low degree matches it t
 hundred passes over the rows then serve for the lattice, the marginals and every later question.
 """
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """Laws read off tables of log odds, which are nearly straight and keep the digits of both tails."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np
@@ -109,7 +107,8 @@ def misfits(
 def slopes_of(odds: Floats) -> Floats:
     """By fourth-order differences, for a table that has no densities to hand."""
     slopes = np.gradient(odds, axis=1)
-    return np.maximum(slopes - np.gradient(np.gradient(slopes, axis=1), axis=1) / 6, 0)
+    bends = np.gradient(slopes, axis=1)
+    return np.maximum(slopes - np.gradient(bends, axis=1) / 6, 0)
 
 
 def _summed(logs: Floats) -> tuple[Floats, Floats]:

@@ -1,7 +1,5 @@
 """Lay panels along an integrand's axis: the first cuts, and the heights on each panel."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

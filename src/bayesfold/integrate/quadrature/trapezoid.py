@@ -4,8 +4,6 @@ Each node costs a whole inner integral, and this needs a tenth as many as panels
 lattices follow the density as it bends or narrows, so funnels and bananas are no obstacle.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -139,7 +137,7 @@ class TrapezoidRule(Stations):
             )
             error = np.fmax(
                 error + np.nan_to_num(misses, nan=np.inf),
-                np.spacing(np.abs(moments.mean)) / 2 / moments.sd,
+                np.spacing(abs(moments.mean)) / 2 / moments.sd,
             )
         peak = table.peak[np.arange(len(self.rows)), self.weights.argmax(axis=1)]
         return Integral(self.log_mass, error, peak, np.full(len(self.rows), INNOCENT)), curves

@@ -1,7 +1,5 @@
 """A lattice's sums, and the error that they show when the nodes are given alternating signs."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Improve a proposal by trial, for as long as that is cheaper than drawing more points."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from functools import cached_property
 

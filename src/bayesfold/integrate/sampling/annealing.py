@@ -5,8 +5,6 @@ rotates the Normal part exactly, so only the target's departure from it limits t
 2j and 2j + 1 get opposite momenta. If they start opposite too, skewness cancels between them.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 

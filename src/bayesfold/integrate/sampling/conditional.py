@@ -4,8 +4,6 @@ A discrete parameter is such an axis, and so is the spread of some effects. With
 others are nearly Normal, even in a funnel's neck, which no fit to points and no move would reach.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from itertools import product
 
@@ -113,5 +111,6 @@ def _ends(axis: Axis, u: Floats, log_masses: Floats) -> tuple[float, float]:
     ends = u[np.clip(matter[[0, -1]] + [-1, 1], 0, len(u) - 1)]
     # An end that still matters moves out to where its slope leads, by at most the whole range.
     last, falls = heights[[0, -1]], (heights[[1, -2]] - heights[[0, -1]]) / np.diff(u)[[0, -1]]
-    beyond = np.where(last > 0, np.fmin(last / np.maximum(falls, 0), np.ptp(u)), 0)
+    reach = last / np.maximum(falls, 0)
+    beyond = np.where(last > 0, np.fmin(reach, np.ptp(u)), 0)
     return ends[0] - beyond[0], ends[1] + beyond[1]

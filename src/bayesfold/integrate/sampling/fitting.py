@@ -1,7 +1,5 @@
 """Find a scheme that covers all of a posterior's mass, or the reason why there is none."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Points from a proposal, weighted to stand for the target."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 

@@ -1,7 +1,5 @@
 """Fit a mixture of Normals to weighted points, by expectation-maximisation."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 
 import numpy as np

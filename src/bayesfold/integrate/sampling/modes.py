@@ -1,7 +1,5 @@
 """In many dimensions, run Newton's method until no new mode turns up."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property

@@ -1,7 +1,5 @@
 """A mixture of Normals that resembles a posterior, with heavier tails to draw from."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -200,4 +198,5 @@ class Proposal:
 def log_total(parts: Floats) -> Floats:
     """The log of the sum down the first axis."""
     top = parts.max(axis=0)
-    return np.asarray(top + np.log(np.exp(np.fmax(parts - top, LOG_NEGLIGIBLE)).sum(axis=0)))
+    shares = np.exp(np.fmax(parts - top, LOG_NEGLIGIBLE))
+    return np.asarray(top + np.log(shares.sum(axis=0)))

@@ -1,7 +1,5 @@
 """Draw fresh points until an error is small enough, and start again if the scheme fails."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property

@@ -1,7 +1,5 @@
 """One axis's marginal, as a smooth curve through estimates of its cdf."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from itertools import pairwise
 
@@ -37,7 +35,7 @@ class SampledLaw(Tabulated):
         """Nothing is measured between knots. This is how unevenly the curve bulges there."""
         scores = self._score(knots)
         bulges = self._score((knots[1:] + knots[:-1]) / 2) - (scores[1:] + scores[:-1]) / 2
-        return np.asarray(np.pad(np.abs(np.diff(bulges)), 1) * normal_density(scores))
+        return np.asarray(np.pad(abs(np.diff(bulges)), 1) * normal_density(scores))
 
     def quantile_error(self, knots: Floats, below: Estimate) -> float:
         """In sds, or in probability where the law is discrete or has a gap."""

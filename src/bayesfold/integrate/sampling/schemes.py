@@ -1,7 +1,5 @@
 """How the final points are drawn from a proposal: weighted as they fall, or annealed first."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace

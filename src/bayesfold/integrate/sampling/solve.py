@@ -5,8 +5,6 @@ from fresh points, annealed if their weights would be too uneven. They are kept 
 sets, whose disagreement is the error.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property

@@ -1,7 +1,5 @@
 """Whether the mass and the moments are finite, where the other axes cannot be integrated out."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 
 import numpy as np

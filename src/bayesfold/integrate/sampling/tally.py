@@ -4,8 +4,6 @@ The moments and marginals of the proposal's core are known. The points need only
 target differs from it, by their weights or by its gradient, and that takes far fewer of them.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 
@@ -133,7 +131,7 @@ class Tally:
             masses = masses[[0, 1, 0]]
         means = sums.sum(axis=2) / masses.sum(axis=2)
         slips = (sums - means[..., None] * masses) / masses.mean(axis=2, keepdims=True)
-        plain, core, *more = map(Estimate, means, slips)
+        plain, core, *more = map(Estimate, means, slips, strict=True)
         # A core whose own average the points get wrong can correct nothing.
         luck = np.where(np.abs(core.value - known) < 2 * core.error, core.value - known, np.nan)
         corrected = Estimate(plain.value - luck, plain.slips - core.slips)

@@ -3,8 +3,6 @@
 No answer is read off its particles. They show where the mass lies, and how to anneal to it.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 
 import numpy as np

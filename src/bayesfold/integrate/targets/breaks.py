@@ -1,7 +1,5 @@
 """Turn a model's switches, marks and phases into coordinates along one axis."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -108,7 +106,8 @@ class BreakFinder:
             np.nanmax(np.abs(np.diff(self._at(p, axis, x[:, None], typical), axis=0)), axis=1)
             for p in phases
         ]
-        turned = np.append(0, np.cumsum(np.nan_to_num(np.max(steps, axis=0), posinf=0)))
+        largest = np.nan_to_num(np.max(steps, axis=0), posinf=0)
+        turned = np.append(0, largest.cumsum())
         levels = np.linspace(0, turned[-1], int(min(periods, MAX_PERIODS)) + 2)
         return np.asarray(axis.coordinate(np.interp(levels, turned, x)))
 

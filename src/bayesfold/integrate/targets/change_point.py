@@ -4,8 +4,6 @@ Where the rows must be visited, two visits and running sums give the likelihood 
 for the change at once. What is left is smooth.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property

@@ -1,7 +1,5 @@
 """One-dimensional densities that come with no data: a prior's shape, or a family's moments."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """Where to start looking for modes: all over the prior, and at the data's own values."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import cache
 

@@ -1,7 +1,5 @@
 """What the expression graph says about the shape of a posterior, before anything is computed."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass

@@ -4,8 +4,6 @@ Heavy-tailed noise or a mixture lets a curve ignore some rows, so there may be a
 of rows that agree. Such a mode is narrow, and a start reaches it only if it already fits them.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 
 import numpy as np

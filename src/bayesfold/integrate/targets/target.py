@@ -1,7 +1,5 @@
 """A model and a summary as a density that the integrators can work on."""
 
-from __future__ import annotations
-
 import copy
 import math
 from collections.abc import Mapping, Sequence

@@ -4,8 +4,6 @@ Saved beliefs hold these hashes. So they rest only on BLAKE2 and on arithmetic, 
 own hash, and a change here is a change of the file format.
 """
 
-from __future__ import annotations
-
 import hashlib
 import unicodedata
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Cells as they are stored, to numbers and labels."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable
 from dataclasses import dataclass

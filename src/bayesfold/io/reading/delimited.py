@@ -1,7 +1,5 @@
 """CSV and its relatives: find the header, then split each block into rows."""
 
-from __future__ import annotations
-
 import csv
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence

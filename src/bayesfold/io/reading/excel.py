@@ -1,7 +1,5 @@
 """Workbooks: the one sheet that has the model's columns, read whole."""
 
-from __future__ import annotations
-
 import logging
 import zlib
 from collections.abc import Iterator, Mapping, Sequence

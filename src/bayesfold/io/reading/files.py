@@ -1,7 +1,5 @@
 """One data file as bytes: where they are, which of them count, and whether they changed."""
 
-from __future__ import annotations
-
 import gzip
 import io
 import os

@@ -1,7 +1,5 @@
 """JSON Lines: one object a line, whose keys are the columns."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -72,7 +70,7 @@ def _line_by_line(name: str, block: Block) -> _Parsed:
     for line, text in _filled_lines(block):
         try:
             objects.append(json.loads(text))
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             objects.append(None)
         if not isinstance(objects[-1], dict):
             raise DataError(

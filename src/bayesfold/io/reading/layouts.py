@@ -1,7 +1,5 @@
 """How a text file is laid out: its header, and what parts one cell from the next."""
 
-from __future__ import annotations
-
 import csv
 import re
 from collections.abc import Iterator, Sequence

@@ -1,7 +1,5 @@
 """Parquet: the needed columns, a slice of rows at a time."""
 
-from __future__ import annotations
-
 import os
 import threading
 from collections.abc import Iterator, Mapping, Sequence

@@ -37,7 +37,7 @@ def read(
     sheet: str | None = None,
     new_rows: bool = False,
     again: bool = False,
-) -> "Files":
+) -> Files:
     """Name data files for `update`, which reads the columns that its model needs, in batches.
 
     Parameters

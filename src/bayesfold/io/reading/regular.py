@@ -4,8 +4,6 @@ Asked for only some columns, Polars overlooks surplus cells and can lose rows be
 So a block's shape is checked first, which also makes a row's line number a plain sum.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING

@@ -4,8 +4,6 @@ The reader sets memory aside for the whole rectangle around a sheet's cells, and
 that has no result for an empty cell. So the sheet's XML is searched first.
 """
 
-from __future__ import annotations
-
 import io
 import re
 import zipfile

@@ -6,8 +6,6 @@ was to hit it, the more. A plain row needs a great deal. One that is marked, by 
 together, so a label that is merely a category gathers evidence against.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -228,7 +226,8 @@ class _Rows:
         fractional = self.steps * (self.steps < 1)
         allowed = np.maximum(fractional * (1 + rounding) / 2, 1e-9 * abs(total))
         size = np.clip(total**2 / squares - 1, 0, MOST_TERMS)
-        digits = np.log2(np.maximum(abs(total) / np.maximum(self.steps, 2 * allowed), 1))
+        steps = abs(total) / np.maximum(self.steps, 2 * allowed)
+        digits = np.log2(np.maximum(steps, 1))
         bits = np.where(count > 1, digits + size, np.minimum(digits, len(self.values) == 2))
         towers = loose & (size > MOST_TERMS / 2) & (x / total > 0.75)
         bits = np.where(abs(x - total) <= allowed, bits, np.where(towers, size, -np.inf))
@@ -241,7 +240,8 @@ class _Rows:
         miss, least = abs(x - statistic), 1e-9 * abs(statistic)
         shown = np.minimum(_steps(x.reshape(1, -1)).reshape(x.shape), 1)
         width = np.where(miss <= least, np.minimum(self.steps / 2, shown), shown)
-        bits = np.log2(np.maximum(spread / np.maximum(width, least), 1))
+        widths = spread / np.maximum(width, least)
+        bits = np.log2(np.maximum(widths, 1))
         bits = np.where(miss <= shown / 2 + least, bits, -np.inf)
         return np.where(np.isnan(miss) | (count < 2), np.nan, bits)
 

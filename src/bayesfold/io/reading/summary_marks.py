@@ -1,7 +1,5 @@
 """What sets a summary row apart to the eye: its wording, or a cell unlike the rest of a column."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass

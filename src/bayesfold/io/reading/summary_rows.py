@@ -3,8 +3,6 @@
 This file picks the stretches of rows to look at, and `summary_evidence.py` judges them.
 """
 
-from __future__ import annotations
-
 from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass

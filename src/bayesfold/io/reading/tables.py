@@ -1,7 +1,5 @@
 """What each file format hands on: the needed columns as they are stored."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING

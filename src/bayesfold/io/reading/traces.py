@@ -1,7 +1,5 @@
 """What is remembered of a file's rows: three hashes for each or, in a huge file, for a sample."""
 
-from __future__ import annotations
-
 import re
 from collections import deque
 from collections.abc import Collection

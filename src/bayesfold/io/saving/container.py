@@ -84,7 +84,7 @@ def unpacked(data: bytes, name: str) -> tuple[dict[str, Any], int]:
 
     try:
         document = json.loads(data[first.end() : start].decode(), object_hook=with_array)
-    except (ValueError, OverflowError, RecursionError):
+    except ValueError, OverflowError, RecursionError:
         raise Malformed("its description cannot be read, or does not fit its arrays") from None
     require(isinstance(document, dict) and position == len(body), "it has surplus content")
     return dict(document), int(first[1])

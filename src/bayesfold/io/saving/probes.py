@@ -1,7 +1,5 @@
 """Functions cannot be saved, but their values can: enough to tell that one has been changed."""
 
-from __future__ import annotations
-
 import math
 import warnings
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """Each kind of belief as plain data, and back."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """A summary of rows as plain data, and back."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING, Any
 
 import numpy as np

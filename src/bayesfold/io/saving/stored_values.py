@@ -1,7 +1,5 @@
 """Labels, names and plain numbers as JSON's types, and back, with their own types kept."""
 
-from __future__ import annotations
-
 import math
 import re
 from typing import TYPE_CHECKING, Any

@@ -5,8 +5,6 @@ The integral in `independent.py` fits one grid to one set of groups, and cannot 
 thousands of shared points.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 

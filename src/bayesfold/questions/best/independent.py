@@ -5,8 +5,6 @@ and its expected loss that of (F - G) dx. The grid follows G, so that neither th
 quantities nor their widths matter.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 

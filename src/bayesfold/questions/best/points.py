@@ -1,7 +1,5 @@
 """Which quantity is best, as an average over weighted points, finer until it is accurate."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 

@@ -4,8 +4,6 @@ If the expression is monotone in that group, then given all else its cdf is the 
 a threshold. That is smooth, so rules can average it, where counting samples would take millions.
 """
 
-from __future__ import annotations
-
 import copy
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping

@@ -3,8 +3,6 @@
 Given the shared parameters a group is its conditional quantile at a uniform level.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import chain

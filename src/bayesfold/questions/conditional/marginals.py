@@ -1,7 +1,5 @@
 """The groups' marginals as a law with one member for each kind, accurate to a tolerance."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property

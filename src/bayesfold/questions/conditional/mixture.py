@@ -4,8 +4,6 @@ Where the groups' spread may be near 0, the conditionals are spikes, and a few h
 a ragged average. So each figure climbs the ladder of clouds until its replicates agree.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial

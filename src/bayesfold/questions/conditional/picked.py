@@ -1,7 +1,5 @@
 """Predictions from points that hold every label's effect: each new row picks out its own."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any

@@ -1,7 +1,5 @@
 """The next observation of some groups, as an average over the shared parameters and one level."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any

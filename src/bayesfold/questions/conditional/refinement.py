@@ -1,7 +1,5 @@
 """Ever better sets of weighted points for the shared parameters, the cheapest first."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
