@@ -7,7 +7,7 @@ demo: .venv/installed
 	$(BIN)/bayesfold update examples/challenger.toml examples/challenger.csv --prob "b < 0"
 	$(BIN)/python examples/challenger.py
 
-test: .venv/installed-dev
+test: .venv/installed-dev .venv/stubs
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -34,6 +34,11 @@ calibrate: .venv/installed-dev
 	sed -nE 's/.*"([a-z-]+)(\[[a-z,]+\])?>=([0-9.]+)".*/\1==\3/p' $< > .venv-lowest/lowest.txt
 	.venv-lowest/bin/pip install --quiet --constraint .venv-lowest/lowest.txt --editable ".[dev]"
 	touch $@
+
+# The tests run on the latest NumPy, but mypy reads the types of 2.5. From 2.6 a ufunc has up to
+# 79 overloads, nested calls multiply them, and the check takes ten minutes.
+.venv/stubs: | $(BIN)/python
+	$(BIN)/pip install --quiet --no-deps --target $@ "numpy==2.5.*"
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -15,7 +15,7 @@ from distributed.client import ClosedClientError
 
 from bayesfold.arrays import Ints
 from bayesfold.errors import BayesfoldError, DataError
-from bayesfold.observations.held import Answer, Blocks, Held, Holder, apart
+from bayesfold.observations.held import Blocks, Held, Holder, apart
 from bayesfold.observations.intake import Intake, Spread
 from bayesfold.observations.kept import regrouped
 from bayesfold.observations.labels import united
@@ -146,7 +146,7 @@ class _Workers(Holder):
     scheduler: Any
     check: int = 0
 
-    def fold(
+    def fold[Answer](
         self, work: Callable[[Blocks], Answer], combine: Callable[[list[Answer]], Answer]
     ) -> Answer:
         answer, check = self.ask(work, combine)

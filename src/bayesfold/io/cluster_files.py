@@ -10,7 +10,7 @@ from bayesfold.beliefs.hypotheses.hypotheses import Hypotheses
 from bayesfold.errors import BayesfoldError, DataError, ModelError
 from bayesfold.io.reading.read import Files
 from bayesfold.io.reading.traces import Reading
-from bayesfold.io.sources import Kind, Part, counted, screened, with_sources
+from bayesfold.io.sources import Part, counted, screened, with_sources
 from bayesfold.observations.batches import Needs
 from bayesfold.observations.intake import Intake, Spread
 from bayesfold.observations.summary import Summary
@@ -38,7 +38,7 @@ def connected(address: str) -> Iterator[None]:
         yield
 
 
-def take_in_on_workers(belief: Kind, files: Files, counts: Any, missing: str) -> Kind:
+def take_in_on_workers[Kind: Any](belief: Kind, files: Files, counts: Any, missing: str) -> Kind:
     """As `sources.take_in`. The workers trace all the files, and then summarise the new rows."""
     if isinstance(belief, Hypotheses):
         raise ModelError("Hypotheses are updated on one machine. Leave out --scheduler.")
