@@ -33,7 +33,9 @@ class DistinctGroups:
             picks, of_label = distinct_rows(keys[first].T)
             first = first[picks]
         padded = summary.placed(np.arange(size), index.labels.clear(size + 1))
-        return cls(padded.part(np.append(first, size)), np.bincount(of_label) * 1.0, of_label)
+        return cls(
+            padded.part(np.append(first, size)), np.bincount(of_label).astype(float), of_label
+        )
 
     @property
     def unseen(self) -> int:

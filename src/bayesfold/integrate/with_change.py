@@ -35,7 +35,7 @@ class WithChange(Posterior):
             chances = sums.sum(axis=0) / sums.sum()
             # The moments are judged by those of the place's rank, and quantiles in probability.
             ranks = np.arange(len(chances)) - chances @ np.arange(len(chances))
-            scores = ranks / max(np.sqrt(chances @ ranks**2), EPSILON)
+            scores = ranks / np.maximum(np.sqrt(chances @ ranks**2), EPSILON)
             figures = np.column_stack([each.cumsum(axis=1), each @ scores, each @ scores**2 / 2])
             error = float(points.spread(figures.T).max())
             if error <= tolerance:

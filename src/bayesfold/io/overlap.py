@@ -122,7 +122,7 @@ class Comparison:
             gain = found @ np.log2(1 + copied * (1 / chance - 1))
             return float(gain + misses * math.log2(1 - copied))
 
-        misses = others.sum()
+        misses = float(others.sum())
         spans, dated = (old.span, self.trace.span), self.reading.dated
         moved = spans[0] is not None and spans[1] is not None and spans[0][0] != spans[1][0]
         keyed = self.reading.key is Key.ID and not self.partial

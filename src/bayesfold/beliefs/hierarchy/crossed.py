@@ -110,7 +110,10 @@ class Crossed(Hierarchy):
         indexes = Indexes(self.declared, wider.labels)
         if any(indexes.size(index) > self.indexes.size(index) for index in indexes):
             return Crossed(self.declared, self.plan, wider, self.tol).predictive(law, rows)
-        picks = {_position(each.name).value: indexes.codes(each)[cells] * 1.0 for each in self.read}
+        picks = {
+            _position(each.name).value: indexes.codes(each)[cells].astype(float)
+            for each in self.read
+        }
         return super().predictive(law, replace(rows, values={**rows.values, **picks}))
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bayesfold.arrays import Floats, Ints
+from bayesfold.arrays import Flags, Floats, Ints
 from bayesfold.eliminate.block.members import linear, linear_parts
 from bayesfold.errors import Unsuited
 from bayesfold.model.expression import ONE, ZERO, Expr, apply, column, parameter, substitute, total
@@ -32,7 +32,7 @@ class Term:
     columns: Mapping[str, Floats]
     cells: Ints
 
-    def where(self, kept: Floats) -> Term:
+    def where(self, kept: Floats | Flags) -> Term:
         """Without the rows where `kept` is zero."""
         rows = np.flatnonzero(kept + np.zeros((len(self.cells), 1)))
         used = self.density.columns | self.predictor.columns

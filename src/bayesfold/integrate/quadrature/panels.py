@@ -73,7 +73,7 @@ class PanelRule:
         """(panels, 2): at the most central of its `edges`, or closely round a spike, or midway."""
         low, high, each = panels.low, panels.high, np.arange(len(panels.low))
         middle, top = (low + high) / 2, panels.logs.argmax(axis=1)
-        around = np.clip(top[:, None] + [-2, 2], 0, ORDER - 1)
+        around = np.clip(top[:, None] + np.array([-2, 2]), 0, ORDER - 1)
         beside = np.where(np.abs(_STEPS - top[:, None]) < 2, -np.inf, panels.logs).max(axis=1)
         spiked = (beside < panels.logs[each, top] - 5) & (beside > -np.inf)
         ends = middle[:, None] + ((high - low) / 2)[:, None] * NODES[around]
@@ -85,7 +85,8 @@ class PanelRule:
             # Complex numbers sort by their real part first.
             keys = np.arange(len(edges))[:, None] + 1j * np.nan_to_num(edges, nan=1e300)
             keys, wanted = np.sort(keys.ravel()), panels.owner + 1j * middle
-            near = keys[np.clip(np.searchsorted(keys, wanted)[:, None] + [-1, 0], 0, len(keys) - 1)]
+            after = np.searchsorted(keys, wanted)
+            near = keys.take(np.column_stack([after - 1, after]), mode="clip")
             offsets = np.abs(near.imag - middle[:, None])
             offsets[near.real != panels.owner[:, None]] = np.inf
             inside = offsets.min(axis=1) < NUDGE * (high - low) / 2

@@ -149,7 +149,7 @@ class Quadrature(Posterior):
                 pieces.append(piece_of(each, self.log_mass[each.rows]))
                 if turn == 0 and len(view) == 1 and not self.failures and each.stations:
                     self._learn_from(each.stations)
-                    if view.hold(axis, rows * 0.0).smooth:
+                    if view.hold(axis, np.zeros(len(rows))).smooth:
                         self._allow_marginals()
                     laws = blend(each.stations, self.tolerance / 4) if cheap_ways else {}
             self._pieces[axis] += pieces

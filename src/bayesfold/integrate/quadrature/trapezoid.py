@@ -73,7 +73,8 @@ class TrapezoidRule(Stations):
     @cached_property
     def scored(self) -> tuple[Moments, Floats]:
         if not self.f.moments:
-            return Moments(self.rows * np.nan, self.rows * np.nan), np.zeros_like(self.weights)
+            unknown = np.full((2, len(self.rows)), np.nan)
+            return Moments(*unknown), np.zeros_like(self.weights)
         return self.f.scores(self.rows, self.coordinates, self.weights, lambda each: each)
 
     @cached_property
@@ -184,7 +185,10 @@ def integrate_by_trapezoids(f: Integrand, noise: Floats) -> list[Pass]:
         f.estimate(rows, f.centre[rows, None]).log_mass[:, 0], -np.inf
     ) + np.log(f.scale[rows])
     rule = TrapezoidRule(
-        f, rows, STEP * nodes, Integral.blank((len(rows), len(nodes)), len(f.view.free))
+        f,
+        rows,
+        STEP * nodes.astype(float),
+        Integral.blank((len(rows), len(nodes)), len(f.view.free)),
     )
     known = wanted = np.tile(np.abs(nodes) <= FIRST, (len(rows), 1))
     while wanted.any():

@@ -108,7 +108,7 @@ def _ends(axis: Axis, u: Floats, log_masses: Floats) -> tuple[float, float]:
     squares = (x - shares @ x) ** 2
     heights = DEPTH + logs + np.log1p(squares / (shares @ squares + 1e-300))
     matter = np.flatnonzero(~(heights < 0))  # NaN matters, until it is known not to
-    ends = u[np.clip(matter[[0, -1]] + [-1, 1], 0, len(u) - 1)]
+    ends = u.take([matter[0] - 1, matter[-1] + 1], mode="clip")
     # An end that still matters moves out to where its slope leads, by at most the whole range.
     last, falls = heights[[0, -1]], (heights[[1, -2]] - heights[[0, -1]]) / np.diff(u)[[0, -1]]
     reach = last / np.maximum(falls, 0)

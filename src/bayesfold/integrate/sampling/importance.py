@@ -149,7 +149,7 @@ def check_defined(view: View, undefined: Floats) -> None:
 
 def effective_size(weights: Floats) -> float:
     """How many unweighted points they are worth."""
-    return float(weights.sum() ** 2 / max(weights @ weights, 1e-300))
+    return float(weights.sum() ** 2 / max(float(weights @ weights), 1e-300))
 
 
 def tempering_power(log_weights: Floats, size: float, most: float = 1.0) -> float:

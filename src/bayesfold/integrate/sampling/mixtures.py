@@ -49,12 +49,12 @@ class Sample:
         if not weights.sum() > 0:
             return centre, factor
         scores, weights = proposal.whiten(k, self.points.compress(own, 1)), weights / weights.sum()
-        noise, mean = weights @ weights, scores @ weights
+        noise, mean = float(weights @ weights), scores @ weights
         scores -= mean[:, None]
         variances, directions = np.linalg.eigh((scores * weights) @ scores.T)
         variances += noise  # as if one point more had come from the present shape
         scale = variances.mean()
-        mean *= signal(mean @ mean, noise * size * scale)
+        mean *= signal(float(mean @ mean), noise * size * scale)
         shape = signal(((variances - scale) ** 2).sum(), noise * size * (size + 1) * scale**2)
         variances = np.maximum(scale + shape * (variances - scale), LEAST_VARIANCE)
         return centre + factor @ mean, factor @ directions * np.sqrt(variances)

@@ -188,8 +188,8 @@ class Sampled(Posterior):
             for n, drawn in enumerate(scheme.points(paired[:, part], rng)):
                 found[:size, n, part] = natural(self.view, drawn.points)
                 found[size, n, part] = drawn.log_weights - self.log_mass
-        found = found[..., :count].reshape(size + 1, -1)
-        return found[:size], found[size]
+        flat = found[..., :count].reshape(size + 1, -1)
+        return flat[:size], flat[size]
 
     def transport(self, uniforms: Floats) -> tuple[Floats, Floats]:
         # The proposal takes one uniform more, which the last one's late digits supply.

@@ -68,7 +68,8 @@ class BreakFinder:
     ) -> Floats:
         if self.rows and expression.columns:
             values = {**values, **self.rows.of(sorted(expression.columns), values.get(GROUP.value))}
-        return np.atleast_2d(evaluate(expression, {**values, axis.name: x}))
+        found: Floats = evaluate(expression, {**values, axis.name: x})
+        return np.atleast_2d(found)
 
     def periods(self, axis: Axis, values: Mapping[str, Floats]) -> float:
         """How many times the fastest phase turns between the ends of the axis's span."""

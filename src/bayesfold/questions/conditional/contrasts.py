@@ -117,8 +117,9 @@ class Contrast(Joint):
             rises = np.diff(heights, axis=0)
             monotone = (rises >= 0).all(axis=0) | (rises <= 0).all(axis=0)
             tied = np.diff(LEVELS) @ ~(np.diff(np.hstack([t.marks for t in tiles]), axis=0) > 0)
-            doubt, sway = (~monotone + tied) @ cloud.weights, np.ptp(heights[QUARTILES], axis=0)
-            if doubt < self.averager.tolerance / 20 and (sway := sway @ cloud.weights) > most:
+            doubt = (~monotone + tied) @ cloud.weights
+            sway = float(np.ptp(heights[QUARTILES], axis=0) @ cloud.weights)
+            if doubt < self.averager.tolerance / 20 and sway > most:
                 best, most = _Rung(cloud, list(tiles), self._program, name, self.groups.axis), sway
         return best
 

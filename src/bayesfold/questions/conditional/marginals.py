@@ -58,7 +58,13 @@ class Shrunken(Law):
             middle, spread = self.axis.natural(middle), width * np.exp(self.axis.log_slope(middle))
             mean, sd = given_moments(groups)
             total = TotalMoments(
-                self.axis.name, averager, mean, square(sd), {KIND.value: far * 1.0}, middle, spread
+                self.axis.name,
+                averager,
+                mean,
+                square(sd),
+                {KIND.value: far.astype(float)},
+                middle,
+                spread,
             )
             found.values[far], found.errors[far] = (
                 np.column_stack([total.mean, total.sd]),
@@ -167,7 +173,7 @@ class Shrunken(Law):
         groups = self.mixtures.groups
         if not (isinstance(groups, Normals) and self.shared.integrable):
             return None
-        law, kinds = plain("Normal", *given_moments(groups)), np.arange(self.size) * 1.0
+        law, kinds = plain("Normal", *given_moments(groups)), np.arange(self.size, dtype=float)
         return Predictive(
             law, lambda part: part, self.axis, self.shared, {KIND.value: kinds}, self.size
         )

@@ -47,7 +47,7 @@ def picked_rows(
         lambda part: substitute(model.inline(part), leaves),
         axis_for(law, known),
         averager,
-        {**rows.values} | {f"#axis of {name}": x * 1.0 for name, x in axes.items()},
+        {**rows.values} | {f"#axis of {name}": x.astype(float) for name, x in axes.items()},
         rows.size,
     )
 

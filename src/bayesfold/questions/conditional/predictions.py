@@ -51,7 +51,7 @@ def predicted(
         lambda part: substitute(model.inline(part), {parameter(groups.parameter.name): value}),
         axis_for(law, known),
         _Hasty(axes, quick, tolerance, careful=averager) if ladder.compact else averager,
-        {**rows.values, KIND.value: kinds * 1.0},
+        {**rows.values, KIND.value: kinds.astype(float)},
         rows.size,
     )
     assert rows.groups is not None
@@ -150,7 +150,7 @@ def normal_rows(
         lambda part: substitute(part, meanings),
         axis_for(law, {}),
         quick if refinement.compact else careful,
-        {**rows.values, KIND.value: np.arange(rows.size) * 1.0},
+        {**rows.values, KIND.value: np.arange(rows.size, dtype=float)},
         rows.size,
     )
     found.centres, found.noise, found.shared = centres, noise, averager.posterior
