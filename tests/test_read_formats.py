@@ -75,7 +75,7 @@ def test_no_rows(kind):
         ({"day": ["Mon", "Total"], "y": [12, 12]}, "labelled 'Total'"),
         ({"yy": [1]}, "no column y. Did you mean yy"),
         ({"y": ["1", "many"]}, "y is 'many'"),
-        ({"y": [datetime.date(2024, 3, 9)]}, "y is '2024-03-09"),
+        ({"y": [datetime.time(9, 30)]}, "y is '09:30"),
     ],
 )
 def test_refusals(kind, columns, message):

@@ -8,6 +8,7 @@ from typing import Any
 
 from bayesfold.errors import ModelError
 from bayesfold.model.correlated import correlated_names
+from bayesfold.model.dates import dated_names
 from bayesfold.model.density import Normaliser
 from bayesfold.model.distributions import Requirement, ordered_ends
 from bayesfold.model.expression import Expr, parameter, substitute, total, walk
@@ -45,6 +46,11 @@ class Model:
             read = read.union(*(p.parents for p in indexed if p.name in read))
             indexed = [each for each in indexed if each.name not in copied - read]
         return tuple(dict.fromkeys(name for each in indexed for name in each.columns))
+
+    @cached_property
+    def dates(self) -> frozenset[str]:
+        """The parameters, definitions and columns that the text shows to be dates."""
+        return dated_names(self.prior.text, self.likelihood.text or "", self.using)
 
     @cached_property
     def _definitions(self) -> dict[Expr, Expr]:

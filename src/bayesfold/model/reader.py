@@ -1,6 +1,7 @@
 """Syntax trees to expressions, against a list of what is allowed."""
 
 import ast
+import datetime
 import math
 import numbers
 from collections.abc import Mapping
@@ -11,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from bayesfold.errors import suggestion
+from bayesfold.model.dates import days_of, read_date
 from bayesfold.model.expression import Expr, apply, call, every, number, total
 from bayesfold.model.external import UserFunction
 from bayesfold.model.syntax import Phrase, Word
@@ -74,6 +76,8 @@ class Scope:
         value = self.using.get(word.full)
         if value is None:
             return self.free(word, phrase)
+        if isinstance(value, datetime.date):
+            return number(days_of(value))
         if not isinstance(value, numbers.Real | np.bool_):
             raise phrase.error(
                 f"{word.full} stands for a number here, but `using` gives no number."
@@ -166,6 +170,8 @@ class Reader:
             return call(
                 UserFunction(name, self.scope.using[name], spelled), *self._each(args, depth)
             )
+        if name == "date":
+            return number(read_date(args, self.phrase))
         if name == "dot":
             return self._dot(args)
         if name in _RECIPES:

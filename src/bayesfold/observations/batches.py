@@ -15,12 +15,19 @@ if TYPE_CHECKING:
 class Needs:
     """The columns to fetch, by their names in the model. A column may be wanted both ways.
 
-    `whole` names the numbers that count something, which tells 1,234 from a decimal.
+    `whole` names the numbers that count something, which tells 1,234 from a decimal. `times`
+    names the labels that stand for moments, which come as dates or as numbers, never as text.
     """
 
     numbers: tuple[str, ...] = ()
     labels: tuple[str, ...] = ()
     whole: tuple[str, ...] = ()
+    times: tuple[str, ...] = ()
+
+    @property
+    def measured(self) -> tuple[str, ...]:
+        """The columns whose cells must be numbers or dates."""
+        return tuple(dict.fromkeys(self.numbers + self.times))
 
 
 @dataclass(frozen=True)
@@ -28,12 +35,14 @@ class Batch:
     """Columns of equal length. A missing number is NaN and a missing label is null.
 
     `place` turns a row's position in the batch into words such as "visits.csv, line 14".
+    `dated` names the numbers and times that were given as dates. Such numbers are days since 1970.
     """
 
     numbers: Mapping[str, Floats]
     labels: Mapping[str, pl.Series]
     size: int
     place: Callable[[int], str]
+    dated: frozenset[str] = frozenset()
 
 
 class Source(ABC):

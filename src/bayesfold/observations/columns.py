@@ -13,6 +13,7 @@ import numpy as np
 
 from bayesfold.arrays import Floats
 from bayesfold.errors import DataError
+from bayesfold.observations.dates import DateColumn, as_days, is_dated, looks_dated
 from bayesfold.observations.label_rule import EXACT_UP_TO, cleaned
 from bayesfold.observations.words import WORDS
 
@@ -79,14 +80,38 @@ def _array(name: str, column: Any) -> np.ndarray:
 
 
 def as_numbers(name: str, column: Any) -> Floats:
-    """With NaN for what is missing. Words such as yes and no are read as in files."""
-    array = _array(name, _unwrapped(column))
+    """With NaN for what is missing. Dates, and words such as yes and no, are read as in files."""
+    return numbers_or_days(name, column)[0]
+
+
+def numbers_or_days(name: str, column: Any) -> tuple[Floats, bool]:
+    """As `as_numbers`, and whether the column held dates."""
+    column = list(column) if isinstance(column, Iterator) else _unwrapped(column)
+    if getattr(getattr(column, "dtype", None), "tz", None):  # pandas would make an object of each
+        column = getattr(column, "array", column).tz_convert(None)
+    array = _array(name, column)
     if array.dtype.kind in "biuf":
-        return array.astype(np.float64, copy=False)
+        return array.astype(np.float64, copy=False), False
+    if array.dtype.kind == "M":
+        return as_days(array), True
+    if not _starts_with_date(array):
+        return _numbers(name, column, array), False
+    cells = as_labels(name, column if len(array) > 1 else array)
+    if is_dated(cells):
+        return as_days(cells), True
+    return DateColumn(name).read(cells, lambda row: f"row {row + 1}"), True
+
+
+def _starts_with_date(array: np.ndarray) -> bool:
+    filled = (str(cell) for cell in array if not is_missing(cell))
+    return looks_dated(next((text for text in filled if text.strip().lower() not in WORDS), ""))
+
+
+def _numbers(name: str, column: Any, array: np.ndarray) -> Floats:
     cells = list(column) if isinstance(column, list | tuple) else list(array)
     cells = [WORDS.get(c.strip().lower(), c) if isinstance(c, str) else c for c in cells]
     for row, cell in enumerate(cells):
-        numeric = isinstance(cell, numbers.Number | np.bool_) and array.dtype.kind not in "cmM"
+        numeric = isinstance(cell, numbers.Number | np.bool_) and array.dtype.kind not in "cm"
         if not numeric and not is_missing(cell):
             raise DataError(
                 f"row {row + 1}: {name} is {str(cell)[:80]!r}, but a number is needed. "

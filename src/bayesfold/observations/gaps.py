@@ -52,6 +52,7 @@ def only_rows(batch: Batch, rows: Ints) -> Batch:
         {name: column.gather(rows) for name, column in batch.labels.items()},
         len(rows),
         lambda row: batch.place(int(rows[row])),
+        batch.dated,
     )
 
 
@@ -74,4 +75,6 @@ def concatenated(batches: list[Batch]) -> Batch:
     numbers = {
         name: np.concatenate([b.numbers[name] for b in batches]) for name in batches[0].numbers
     }
-    return Batch(numbers, labels, starts[-1], place)
+    return Batch(
+        numbers, labels, starts[-1], place, frozenset.intersection(*(b.dated for b in batches))
+    )

@@ -12,6 +12,7 @@ from bayesfold.arrays import Floats
 from bayesfold.errors import DataError, ModelError
 from bayesfold.model.model import Model
 from bayesfold.observations.batches import Batch, Needs, Source
+from bayesfold.observations.dates import as_dates, check_dates
 from bayesfold.observations.gaps import complete, concatenated
 from bayesfold.observations.given import also_holds, reusable
 from bayesfold.observations.labels import number_groups, plain_position, positions
@@ -92,6 +93,8 @@ class Intake:
             self.rules.check_sums(part, rows, batch.place)
             if rows.size and (named := self.rules.named):
                 part = replace(part, vocabulary=Vocabulary.of(named, batch.labels))
+            if rows.size and (dated := batch.dated | self.model.dates):
+                part = replace(part, dated=dated.intersection(self.needs.numbers))
             yield replace(part, skipped=skipped) if skipped else part
 
     def rows(
@@ -115,6 +118,7 @@ class Intake:
         """Yield each checked row as a mapping, with its count and a share of the rows skipped."""
         for batch, rows, skipped in self.rows(data, counts, missing):
             columns: dict[str, Any] = {**batch.numbers, **batch.labels}
+            columns |= {n: as_dates(x) for n, x in batch.numbers.items() if n in batch.dated}
             for n in range(batch.size):
                 row = {name: column[n] for name, column in columns.items()}
                 count = None if rows.counts is None else rows.counts[n]
@@ -137,6 +141,7 @@ class Intake:
         if not batch.size:
             raise DataError(f"There are no rows to predict {target} for. Give at least one.")
         rows = self._checked(batch, None)
+        check_dates(batch, seen.dated, set() if not seen.rows.any() else {*numbers} - seen.dated)
         self.rules.check_new_labels(batch, seen)
         cells = (
             [data[name] for name in (*numbers, *labels)] if isinstance(data, Mapping) else [data]
@@ -158,6 +163,7 @@ class Intake:
     def _checked(self, batch: Batch, counted: str | None) -> Rows:
         if not batch.size:
             return Rows({}, 0)
+        check_dates(batch, self.model.dates, {*self.needs.whole, counted} - self.model.dates)
         values = self.values(batch)
         self.rules.check(batch, values)
         counts = batch.numbers[counted].copy() if counted else None

@@ -10,6 +10,7 @@ from bayesfold.arrays import Flags, Floats, Ints
 from bayesfold.errors import DataError, suggestion
 from bayesfold.model.syntax import clean_label
 from bayesfold.observations.columns import as_labels
+from bayesfold.observations.dates import is_dated
 from bayesfold.observations.label_rule import (
     DATE,
     among,
@@ -86,8 +87,10 @@ def joined(old: pl.Series, new: pl.Series) -> pl.Series:
 
     if old.dtype == new.dtype and not is_text(old):
         return pl.concat([old, new])
-    if any(each.dtype in (pl.Date, pl.Datetime) for each in (old, new)):
+    if is_dated(old) or is_dated(new):
         _refuse_other_dates(old, new)
+        if pl.Date in (old.dtype, new.dtype) and is_dated(old) and is_dated(new):
+            return pl.concat([old.cast(pl.Datetime), new.cast(pl.Datetime)])
     # Text keeps its spelling, since more of it may come.
     turned = is_text(new) and not is_text(old)
     kept, other = (new, old) if turned else (old, new)

@@ -46,7 +46,8 @@ class Ledger:
 
     def single(self, data: Any) -> dict[str, float] | None:
         """As `Intake.single`."""
-        return self.intake.single(data, self._base.vocabulary)
+        dated = self._base.dated or self.intake.model.dates
+        return None if dated else self.intake.single(data, self._base.vocabulary)
 
     @property
     def summary(self) -> Summary:
@@ -65,6 +66,7 @@ class Ledger:
         return Ledger(self.intake, self.summary, self.sources, (row,))
 
     def with_summary(self, more: Summary) -> Ledger:
+        self._base.refuse_other_dates(more)
         if backlog := deferred(self._base, self._backlog, more):
             return Ledger(self.intake, self._base, self.sources, backlog=backlog)
         return Ledger(self.intake, self.summary.merged(more), self.sources)

@@ -32,6 +32,7 @@ def joint_needs(needs: Iterable[Needs]) -> Needs:
         tuple(dict.fromkeys(name for one in each for name in one.numbers)),
         tuple(dict.fromkeys(name for one in each for name in one.labels)),
         tuple(dict.fromkeys(name for one in each for name in one.whole)),
+        tuple(dict.fromkeys(name for one in each for name in one.times)),
     )
 
 

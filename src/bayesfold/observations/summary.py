@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from bayesfold.arrays import Floats, Ints
+from bayesfold.errors import DataError
 from bayesfold.observations.digests import Digests, digests_of
 from bayesfold.observations.held import Held
 from bayesfold.observations.kept import GROUP_TYPE, Block, appended, regrouped
@@ -45,6 +46,7 @@ class Summary:
     `digests` are equal where the observed values were, in whatever order they came, and
     `given` has the like for each of `Plan.given`, unless some rows were saved without it.
     `examples`, (columns, rows), are a few rows of `Plan.exemplified`, from any of the groups.
+    `dated` names the columns of numbers that are dates.
     """
 
     rows: Floats
@@ -59,6 +61,7 @@ class Summary:
     given: Mapping[str, Digests] = field(default_factory=dict)
     examples: Floats | None = None
     vocabulary: Vocabulary = field(default_factory=Vocabulary)
+    dated: frozenset[str] = frozenset()
 
     @classmethod
     def empty(cls, plan: Plan, labels: pl.DataFrame | None = None) -> Summary:
@@ -115,6 +118,7 @@ class Summary:
         """Groups keep their positions here, and new ones follow."""
         if not other.size:  # it has no labels, so their type must not count
             return replace(self, skipped=self.skipped + other.skipped)
+        self.refuse_other_dates(other)
         first = self
         if self.labels is not None and other.labels is not None:
             labels, position = (
@@ -138,7 +142,15 @@ class Summary:
             {name: x + other.given[name] for name, x in first.given.items() if name in other.given},
             _examples(np.hstack(examples)) if examples else None,
             first.vocabulary.merged(other.vocabulary),
+            first.dated | other.dated,
         )
+
+    def refuse_other_dates(self, other: Summary) -> None:
+        if self.dated != other.dated and self.rows.any() and other.rows.any():
+            raise DataError(
+                f"Column {min(self.dated ^ other.dated)} has dates in some rows and plain numbers "
+                "in others, as when a spreadsheet loses a format. Give dates throughout."
+            )
 
     def placed(self, position: Ints, labels: pl.DataFrame) -> Summary:
         """Move each group to its `position` among `labels`. The other groups have no rows."""

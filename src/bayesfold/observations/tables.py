@@ -8,7 +8,8 @@ import numpy as np
 
 from bayesfold.errors import DataError, suggestion
 from bayesfold.observations.batches import Batch, Needs, Source
-from bayesfold.observations.columns import as_labels, as_numbers
+from bayesfold.observations.columns import as_labels, numbers_or_days
+from bayesfold.observations.dates import as_times
 
 BATCH_ROWS = 65_536  # 512 KiB a column: the passes over one batch stay in the cache
 LABELLED_BATCH_ROWS = 4_194_304  # matching labels costs most for each batch, so take more at once
@@ -32,8 +33,15 @@ class Table(Source):
             self.extra
         )
         refuse_unaligned(columns)
-        numbers = {name: as_numbers(name, columns[name]) for name in needs.numbers}
-        labels = {name: as_labels(name, columns[name]) for name in needs.labels}
+        columns = {n: list(x) if isinstance(x, Iterator) else x for n, x in columns.items()}
+        read = {name: numbers_or_days(name, columns[name]) for name in needs.measured}
+        numbers = {name: read[name][0] for name in needs.numbers}
+        labels = {
+            name: as_times(name, *read[name])
+            if name in needs.times
+            else as_labels(name, columns[name])
+            for name in needs.labels
+        }
         lengths = {n: len(x) for n, x in numbers.items()} | {n: len(x) for n, x in labels.items()}
         if len(set(lengths.values())) > 1:
             listed = ", ".join(f"{name} has {length}" for name, length in lengths.items())
@@ -48,6 +56,7 @@ class Table(Source):
                 {name: column[rows] for name, column in labels.items()},
                 min(step, size - start),
                 _places(start),
+                frozenset(name for name, (_, dated) in read.items() if dated),
             )
 
     def _columns(self, wanted: list[str]) -> dict[str, Any]:

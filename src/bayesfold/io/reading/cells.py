@@ -9,8 +9,9 @@ import numpy as np
 
 from bayesfold.arrays import Flags, Floats
 from bayesfold.errors import DataError
+from bayesfold.observations.dates import DateColumn, as_days, is_dated, looks_dated
 from bayesfold.observations.label_rule import cleaned
-from bayesfold.observations.words import WORDS
+from bayesfold.observations.words import MISSING_WORDS, WORDS
 
 if TYPE_CHECKING:
     import polars as pl
@@ -37,13 +38,16 @@ class NumberColumn:
 
     `custom` is the mark that such files usually have. It counts only where no cell shows the mark.
     `whole` says that the model expects whole numbers, and `percent` whether cells have had a %.
+    The first filled cell says whether the column is `dated`, and `dates` reads the texts if so.
     """
 
     name: str
+    dates: DateColumn
     custom: str | None
     whole: bool = False
     mark: str | None = None
     percent: bool | None = None
+    dated: bool | None = None
 
     def read(self, cells: pl.Series, place: Callable[[int], str]) -> Floats:
         """Return the next cells as finite numbers, with NaN for the missing ones."""
@@ -55,6 +59,10 @@ class NumberColumn:
                 value = str(cells[row : row + 1].to_list()[0]).strip()[:60]
                 raise DataError(f"{place(row)}: {self.name} is {value!r}, {reason}")
 
+        if self.dated is None:
+            self.dated = _starts_with_date(cells)
+        if self.dated:
+            return as_days(cells) if is_dated(cells) else self.dates.read(cells, place)
         if cells.dtype in (pl.String, pl.Categorical, pl.Enum):
             values = self._from_text(cells.cast(pl.String), refuse)
         elif cells.dtype.is_numeric() or cells.dtype in (pl.Boolean, pl.Null):
@@ -142,9 +150,17 @@ class NumberColumn:
             )
 
 
+def _starts_with_date(cells: pl.Series) -> bool | None:
+    """None if no cell is filled."""
+    texts = (str(cell).strip().lower() for cell in cells.drop_nulls())
+    first = next((text for text in texts if text not in MISSING_WORDS), None)
+    return first if first is None else not cells.dtype.is_nested() and looks_dated(first)
+
+
 def may_be_number(cell: str) -> bool:
     """Tell at a glance whether a cell is a number or stands for one, and is no remark."""
-    return cell.strip().lower() in WORDS or re.fullmatch(r"[^\w#]*\d[\d\WeE]*", cell) is not None
+    plain = re.fullmatch(r"[^\w#]*\d([\d\WeE]|(?<=\d)[TZ])*", cell)
+    return cell.strip().lower() in WORDS or plain is not None
 
 
 def spelled(text: pl.Series, decimal: str) -> Floats:

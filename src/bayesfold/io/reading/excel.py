@@ -15,11 +15,13 @@ from bayesfold.io.reading.headers import HEAD_ROWS, RIVAL_ROWS, Row, find_column
 from bayesfold.io.reading.sheet_xml import survey
 from bayesfold.io.reading.tables import Table, first_line_of, names_in
 from bayesfold.observations.batches import Needs
+from bayesfold.observations.dates import is_dated
 
 if TYPE_CHECKING:
     import fastexcel
     import polars as pl
 
+DAYS_ZERO = ("1899-12-30", "1899-12-31", "1904-01-01")
 
 # The reader logs a warning for each empty column, which Python would print.
 logging.getLogger("fastexcel").addHandler(logging.NullHandler())
@@ -133,13 +135,15 @@ def _table(book: fastexcel.ExcelReader, sheet: _Sheet, needs: Needs, where: str)
     stored, columns = dict(zip(used, typed(used), strict=True)), {}
     for name, at in positions.items():
         cells = stored[at]
-        if cells.dtype == pl.String and name not in needs.labels:
+        if cells.dtype == pl.String and name in needs.measured:
             # Asked for booleans, the reader gives null for text and a value for a true number.
             floats, flags = load("float", [at]), load("boolean", [at])
             cells = _unrounded(cells, floats.to_series(), flags.to_series().is_not_null())
         elif cells.dtype.is_float() and name in needs.labels:
             whole = cells.cast(pl.Int64, strict=False)  # a workbook has no integers
             cells = whole if whole.eq_missing(cells).all() else cells
+        elif name in needs.measured and _is_clock(cells):
+            cells = cells.cast(pl.Datetime).dt.time()
         columns[name] = cells
 
     def place(row: int) -> str:
@@ -149,6 +153,11 @@ def _table(book: fastexcel.ExcelReader, sheet: _Sheet, needs: Needs, where: str)
         return ((sheet.header.cells[at], cells.gather(rows)) for at, cells in stored.items())
 
     return Table(columns, len(kept), place, 1.0, every, custom=None)
+
+
+def _is_clock(cells: pl.Series) -> bool:
+    """A time of day, or a duration, comes as a moment on the day that workbooks count from."""
+    return is_dated(cells) and cells.dt.date().cast(str).is_in(DAYS_ZERO).any()
 
 
 def _unrounded(text: pl.Series, floats: pl.Series, is_number: pl.Series) -> pl.Series:

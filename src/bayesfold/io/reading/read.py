@@ -4,23 +4,24 @@ import io
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import PurePath
 
 from bayesfold.errors import DataError
-from bayesfold.io.reading.cells import to_labels
 from bayesfold.io.reading.delimited import delimited_tables
 from bayesfold.io.reading.excel import excel_tables
 from bayesfold.io.reading.files import DataFile
 from bayesfold.io.reading.jsonl import jsonl_tables
 from bayesfold.io.reading.parquet import parquet_tables
 from bayesfold.io.reading.summary_rows import without_summaries
-from bayesfold.io.reading.tables import Table, names_in, with_numbers
+from bayesfold.io.reading.tables import Table, names_in, with_batches
 from bayesfold.io.reading.text import (
     from_line,
     refuse_half_written_line,
     text_blocks,
 )
 from bayesfold.observations.batches import Batch, Needs
+from bayesfold.observations.dates import ORDERS
 from bayesfold.observations.sources import Recorded
 from bayesfold.progress import progress
 
@@ -37,6 +38,7 @@ def read(
     sheet: str | None = None,
     new_rows: bool = False,
     again: bool = False,
+    date_order: str | None = None,
 ) -> Files:
     """Name data files for `update`, which reads the columns that its model needs, in batches.
 
@@ -52,6 +54,8 @@ def read(
     new_rows, again
         By default, `update` refuses a file with rows that the belief has taken in from a file
         before. `new_rows` takes just the others, and `again` takes them all.
+    date_order : {"dmy", "mdy", "ymd"}, optional
+        How to read dates such as 03/04/2025, where their column leaves that open.
 
     Examples
     --------
@@ -74,7 +78,7 @@ def read(
             names.append(path)
     if not names:
         raise DataError("read was given no files. Name at least one.")
-    return Files(tuple(map(DataFile.at, names)), encoding, sheet, new_rows, again)
+    return Files(tuple(map(DataFile.at, names)), encoding, sheet, new_rows, again, date_order)
 
 
 @dataclass(frozen=True)
@@ -86,10 +90,13 @@ class Files(Recorded):
     sheet: str | None = None
     new_rows: bool = False
     again: bool = False
+    date_order: str | None = None
 
     def __post_init__(self) -> None:
         if self.new_rows and self.again:
             raise DataError("again takes a whole file and new_rows only its unseen rows. Give one.")
+        if self.date_order not in (None, *ORDERS):
+            raise DataError(f"The order of dates is dmy, mdy or ymd, not {self.date_order!r}.")
         try:
             io.TextIOWrapper(io.BytesIO(), self.encoding)
         except LookupError:
@@ -110,10 +117,9 @@ class Files(Recorded):
     def tables_of(self, file: DataFile, needs: Needs) -> Iterator[tuple[Table, Batch]]:
         """Yield one file's rows, as they are stored and as the model reads them."""
         with progress(f"Reading {file.name}") as report:
-            for table, numbers in without_summaries(with_numbers(self._tables(file, needs), needs)):
-                columns, place = table.columns, table.place
-                labels = {name: to_labels(columns[name], name, place) for name in needs.labels}
-                yield table, Batch(numbers, labels, table.size, place)
+            tables = partial(self._tables, file, needs)
+            for table, batch in without_summaries(with_batches(tables, needs, self.date_order)):
+                yield table, batch
                 report(table.done)
 
     def _tables(self, file: DataFile, needs: Needs) -> Iterator[Table]:

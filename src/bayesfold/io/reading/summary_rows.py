@@ -38,17 +38,15 @@ def without_summaries(tables: Iterable[Numbered]) -> Iterator[Numbered]:
     recent: deque[_Part] = deque()
     windows: list[Window] = []
     held, size = None, 0
-    for table, numbers in tables:
-        if not table.size:
-            continue
+    for table, batch in tables:
         if held:
             yield held
         else:
-            totals = np.zeros((3, len(numbers)))
-        held = table, numbers
+            totals = np.zeros((3, len(batch.numbers)))
+        held = table, batch
         while len(recent) > 1 and recent[1].start <= size - WINDOW_ROWS:
             recent.popleft()
-        part = _Part(table, list(numbers.values()), size, totals)
+        part = _Part(table, list(batch.numbers.values()), size, totals)
         recent.append(part)
         if size < WINDOW_ROWS <= size + table.size:
             windows.append(_window(recent, WINDOW_ROWS))

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING
 
-from bayesfold.arrays import Floats, Ints
-from bayesfold.io.reading.cells import NumberColumn
-from bayesfold.observations.batches import Needs
+from bayesfold.arrays import Ints
+from bayesfold.io.reading.cells import NumberColumn, to_labels
+from bayesfold.observations.batches import Batch, Needs
+from bayesfold.observations.dates import DateColumn, Place, as_times
 
 if TYPE_CHECKING:
     import polars as pl
@@ -32,7 +34,7 @@ class Table:
     custom: str | None = "."
 
 
-Numbered = tuple[Table, Mapping[str, Floats]]
+Numbered = tuple[Table, Batch]
 
 
 def cells_of(frame: pl.DataFrame, rows: Ints) -> Iterable[tuple[str, pl.Series]]:
@@ -45,17 +47,32 @@ def names_in(needs: Needs) -> list[str]:
     return list(dict.fromkeys(needs.numbers + needs.labels))
 
 
-def with_numbers(tables: Iterable[Table], needs: Needs) -> Iterator[Numbered]:
-    """Yield each of one file's tables along with its needed numbers."""
+def with_batches(
+    tables: Callable[[], Iterable[Table]], needs: Needs, date_order: str | None
+) -> Iterator[Numbered]:
+    """Yield each of one file's tables along with its rows as the model reads them."""
+
+    def whole(name: str) -> Iterator[tuple[pl.Series, Place]]:
+        return ((table.columns[name], table.place) for table in tables())
+
     readers: list[NumberColumn] = []
-    for table in tables:
+    for table in filter(lambda table: table.size, tables()):
+        columns, place = table.columns, table.place
         readers = readers or [
-            NumberColumn(n, table.custom, n in needs.whole) for n in needs.numbers
+            NumberColumn(
+                n, DateColumn(n, partial(whole, n), date_order), table.custom, n in needs.whole
+            )
+            for n in needs.measured
         ]
-        yield (
-            table,
-            {each.name: each.read(table.columns[each.name], table.place) for each in readers},
-        )
+        read = {each.name: each.read(columns[each.name], place) for each in readers}
+        dated = frozenset(each.name for each in readers if each.dated)
+        labels = {
+            n: as_times(n, read[n], n in dated)
+            if n in needs.times
+            else to_labels(columns[n], n, place)
+            for n in needs.labels
+        }
+        yield table, Batch({n: read[n] for n in needs.numbers}, labels, table.size, place, dated)
 
 
 def first_line_of(error: Exception) -> str:

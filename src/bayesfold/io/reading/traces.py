@@ -233,14 +233,17 @@ def _is_serial(numbers: Floats) -> bool:
 
 
 def _cells(table: Table, batch: Batch, rows: Ints) -> list[pl.Series]:
-    """The model's numbers count as it has read them, whatever their spelling."""
+    """The model's numbers and times count as it has read them, whatever their spelling."""
     import polars as pl
 
     read, found = {plain_name(name): values for name, values in batch.numbers.items()}, []
+    dates = {plain_name(name): x for name, x in batch.labels.items() if name in batch.dated}
     for spelled, cells in table.cells(rows):
         name = plain_name(spelled)
         if name in read and cells.dtype != pl.Float32:  # whose digits show only as text
             cells = pl.Series(read.pop(name)[rows])
+        elif name in dates:
+            cells = dates.pop(name).gather(rows)
         if name:
             found.append(cells.alias(name))
     return found

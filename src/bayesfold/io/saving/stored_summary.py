@@ -68,6 +68,7 @@ def store_summary(summary: Summary, plan: Plan) -> dict[str, Any]:
         "given": [{"of": name, "digests": x} for name, x in summary.given.items()],
         "examples": [{"of": name, "values": x} for name, x in examples],
         "vocabulary": store_vocabulary(summary.vocabulary),
+        "dated": sorted(summary.dated),
         **named,
         "kept": list(plan.kept_columns),
         "blocks": blocks,
@@ -101,6 +102,7 @@ def restore_summary(stored: Any, intake: Intake) -> Summary:
         given=given,
         examples=_examples(stored, plan),
         vocabulary=restore_vocabulary(stored.get("vocabulary")),
+        dated=frozenset(texts(stored, "dated") if "dated" in stored else ()),
     )
 
 
