@@ -245,7 +245,7 @@ def test_a_full_disk_leaves_the_old_file(path):
 STALLED_SAVE = """
 import sys, time, bayesfold as bf, bayesfold.io.saving.store as store
 def stalled(document):
-    yield bytes(100_000)
+    yield bytes(1_000_000)  # more than the write buffer holds
     time.sleep(60)
 store.packed = stalled
 bf.load(sys.argv[1]).update([1]).save(sys.argv[1])
