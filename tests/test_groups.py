@@ -209,3 +209,13 @@ def test_hard_groups_of_three_parameters_match_their_own_beliefs_and_fail_alone(
         for figure in ("mean", "sd", "low", "high"):
             gaps = (table.filter(site=label)[figure] - alone[figure]) / alone["sd"]
             assert gaps.abs().max() < 2e-4
+
+
+def test_a_group_with_one_reading_has_a_posterior():
+    """Oracle: with the mean integrated out, the reading is Normal(0, sqrt(100 + s^2))."""
+    prior = bf.Belief("s ~ HalfNormal(2); m ~ Normal(0, 10)", "y ~ Normal(m, s)")
+    groups = prior.by("g").update({"y": [3.1, 3.4, -6.44782546], "g": list("AAB")})
+    s = np.linspace(0, 20, 20_001)
+    weights = stats.halfnorm.pdf(s, 0, 2) * stats.norm.pdf(-6.44782546, 0, np.hypot(10, s))
+    mean = np.trapezoid(weights * s) / np.trapezoid(weights)
+    assert groups.summary()["mean"][2] == pytest.approx(mean, abs=1e-4)

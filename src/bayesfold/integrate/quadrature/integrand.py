@@ -1,5 +1,6 @@
 """A density along one axis, with the axes inside it integrated out."""
 
+import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -11,12 +12,12 @@ from bayesfold.arrays import Flags, Floats, Ints
 from bayesfold.integrate.modes.search import Survey, first_widths, noise_at
 from bayesfold.integrate.problem import Goal, Target, View
 from bayesfold.integrate.quadrature.curves import Curves
-from bayesfold.integrate.tail_cutoff import TailCutoff, Tails
+from bayesfold.integrate.tail_cutoff import FAR_LOG, TailCutoff, Tails
 from bayesfold.laws.axes import LARGEST_LOG
 from bayesfold.laws.law import Moments
 
 INNOCENT = -1
-RETREATS = 5  # times that a cutoff may be moved in
+RETREATS = 5  # times that a cutoff may be moved in, and more while it is still remote
 SLOPE_NOISE = 1e-3  # rounding noise in a log density, past which its slope cannot be measured
 LOST_DEPTH = 1e4  # e-folds below the peak, which no slice's volume can make up
 FAULT_DEPTH = 30.0  # a fault met this many e-folds below the peak cannot matter
@@ -145,7 +146,7 @@ class Integrand:
     def far(self) -> Floats:
         """The log density at the cutoff, once that is near enough for rounding not to hide it."""
         far, rows = np.empty((len(self.view), 2, 3)), self.everyone
-        for turn in range(RETREATS, -1, -1):
+        for turn in itertools.count():
             floor = self.survey.best.values[rows] - (LOST_DEPTH if self.hasty else np.inf)
             goal = Goal(0.1, np.repeat(floor, 6), estimate=True, hasty=self.hasty)
             found = self._inner(rows, self.cutoff.points[rows].reshape(-1, 6), goal)
@@ -155,8 +156,11 @@ class Integrand:
             size = np.fmax(1e-9 * np.abs(far[rows, :, 0]), 1)  # a huge value may be noisier
             blurred = np.zeros((len(self.view), 2), dtype=bool)
             blurred[rows] = (noise.reshape(-1, 2) > SLOPE_NOISE * size) | np.isnan(far[rows, :, 0])
+            if turn >= RETREATS:  # a flat top has a vast width, which sets the cutoff far out
+                remote = np.abs(self.cutoff.points[..., 0] - self.centre[:, None]) > FAR_LOG
+                blurred &= remote & (not self.axis.linear)
             rows = np.flatnonzero(blurred.any(axis=1))
-            if not len(rows) or not turn or self.axis.discrete:
+            if not len(rows) or self.axis.discrete:
                 break
             self.cutoff = self.cutoff.nearer(blurred)
         members, sides = np.nonzero(self.cutoff.tails(far).borderline)
