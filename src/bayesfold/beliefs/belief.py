@@ -226,6 +226,31 @@ class Belief(Reported):
         """
         return questions.prediction(self.inference, self.ledger.intake, given, name)
 
+    def at(self, given: Any, expression: str) -> Marginal:
+        """The distribution of an expression in parameters and columns, for one row or many.
+
+        It may name the likelihood's definitions, and an indexed parameter of a new label.
+
+        Examples
+        --------
+        >>> rate = Belief("r ~ Gamma(4, 2)", "k ~ Poisson(r * weeks)")
+        >>> rate.at({"weeks": [1, 52]}, "r * weeks").mean().round(3).tolist()
+        [2.0, 104.0]
+        """
+        from bayesfold.beliefs.curves import at
+
+        return at(self.inference, self.ledger.intake, given, expression)
+
+    def simulate(self, given: Any, draws: int = 1000, rng: Seed = None) -> pl.DataFrame:
+        """Whole data sets, each from one draw of the parameters, before or after data.
+
+        `given` holds the other columns, or is a number of rows. The frame has `draw`, the given
+        columns and the observed ones.
+        """
+        from bayesfold.beliefs.simulation import simulate
+
+        return simulate(self.inference, self.ledger.intake, given, draws, rng)
+
     def summary(self, level: float = 0.95) -> pl.DataFrame:
         """Each parameter's mean, sd, median and central interval, as a Polars frame."""
         import polars as pl

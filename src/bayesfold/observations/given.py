@@ -5,7 +5,8 @@ from contextlib import suppress
 from typing import Any
 
 from bayesfold.errors import DataError
-from bayesfold.observations.batches import Needs, Source
+from bayesfold.observations.batches import Batch, Needs, Source
+from bayesfold.observations.gaps import complete, concatenated
 from bayesfold.observations.sifting import Fetched, joint_needs
 from bayesfold.observations.tables import Table
 
@@ -15,6 +16,25 @@ def reusable(data: Any) -> Any:
     if isinstance(data, Mapping):
         return {name: reusable(column) for name, column in data.items()}
     return list(data) if isinstance(data, Iterator) else data
+
+
+def fetched(
+    data: Any, needs: Needs, target: str, parameters: tuple[str, ...]
+) -> tuple[Batch, bool]:
+    """New rows with the columns that `target` needs, and whether they are several."""
+    names = (*needs.numbers, *needs.labels)
+    if data is None:
+        example = ", ".join(f"{name!r}: ..." for name in names)
+        raise DataError(
+            f"A prediction of {target} needs its other columns. Pass given={{{example}}}."
+        )
+    source = data if isinstance(data, Source) else Table(data, {}, parameters)
+    batch = concatenated([complete(each, False, "Fill it in.") for each in source.batches(needs)])
+    if not batch.size:
+        raise DataError(f"There are no rows to predict {target} for. Give at least one.")
+    cells = [data[name] for name in names] if isinstance(data, Mapping) else [data]
+    lone = all(isinstance(cell, str) or not hasattr(cell, "__len__") for cell in cells)
+    return batch, batch.size > 1 or isinstance(data, Source) or not lone
 
 
 def also_holds(given: Any, needs: Needs, column: str) -> bool:

@@ -1,7 +1,7 @@
 """An expression that a user asks about, and what its form shows of its values."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -14,7 +14,7 @@ from bayesfold.model.expression import Expr, every, walk
 from bayesfold.model.functions import equal, where
 from bayesfold.model.operations import COMPARISONS
 from bayesfold.model.prior import Prior
-from bayesfold.model.ranges import range_of
+from bayesfold.model.ranges import Range, range_of
 from bayesfold.model.validity import may_be_undefined
 
 _WHOLE = frozenset(["<", "<=", "==", "!=", "and", "or", "not"])
@@ -38,6 +38,9 @@ class Question:
 
     @cached_property
     def axis(self) -> Axis:
+        return self.axis_within(self.prior.ranges)
+
+    def axis_within(self, ranges: Mapping[str, Range]) -> Axis:
         discrete = {each.name for each in self.prior.parameters if each.discrete}
         stepped: set[Expr] = set()
         for node in walk(self.expression):
@@ -48,7 +51,6 @@ class Question:
                 or (inner and stepped.issuperset(inner))
             ):
                 stepped.add(node)
-        ranges = self.prior.ranges
         return Axis(self.text, *range_of(self.expression, ranges), self.expression in stepped)
 
     @cached_property

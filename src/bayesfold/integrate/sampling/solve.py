@@ -18,6 +18,7 @@ from bayesfold.integrate.posterior import Posterior, resample
 from bayesfold.integrate.problem import MAX_AXES, Target, View, Work
 from bayesfold.integrate.refusals import some_names
 from bayesfold.integrate.sampling.importance import chunks, natural
+from bayesfold.integrate.sampling.projections import projections
 from bayesfold.integrate.sampling.run import Run
 from bayesfold.integrate.sampling.sampled_law import SampledLaw, sampled_law
 from bayesfold.integrate.sampling.schemes import MOMENT_POINTS, QUANTILE_POINTS, Scheme
@@ -175,6 +176,13 @@ class Sampled(Posterior):
     def marginal(self, axis: int) -> Law:
         laws, error = self._marginals
         return replace(laws[axis], error=np.array([error]))
+
+    def projections(self, slopes: Floats, offsets: Floats) -> list[Law] | None:
+        """The marginals of (forms, axes) linear combinations, if they can be had all at once."""
+        plain = np.array([axis.linear and not axis.discrete for axis in self.view.axes])
+        if slopes[:, ~(plain & np.isfinite(self._first.sd))].any():
+            return None
+        return projections(self._scheme, slopes, offsets, self.log_mass[0], self._required)
 
     @quietly
     def _weighted(

@@ -1,0 +1,225 @@
+"""`at`: the distribution of an expression in parameters and columns, for each of some rows."""
+
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache
+from typing import Any
+
+import numpy as np
+
+from bayesfold.arrays import Floats
+from bayesfold.beliefs.hierarchy.indexed import rises_with
+from bayesfold.beliefs.hierarchy.linear import Linear
+from bayesfold.beliefs.hierarchy.mixed import Mixed
+from bayesfold.beliefs.inference import Inference
+from bayesfold.beliefs.marginal import Marginal, Seed, checked_count
+from bayesfold.beliefs.placed import Placed
+from bayesfold.beliefs.questions import marginal
+from bayesfold.eliminate.block.block import Block
+from bayesfold.eliminate.block.corrected import Corrected
+from bayesfold.eliminate.block.members import exact_members, linear, linear_parts
+from bayesfold.eliminate.block.normals import Normals
+from bayesfold.eliminate.block.quantities import in_rows
+from bayesfold.errors import InferenceError, ModelError, Unsuited
+from bayesfold.integrate.sampling.solve import Sampled
+from bayesfold.laws.law import Law
+from bayesfold.model.expression import ONE, ZERO, Expr, column, number, parameter, substitute
+from bayesfold.model.functions import equal
+from bayesfold.model.likelihood import Coding
+from bayesfold.model.model import Model, read_expression
+from bayesfold.model.prior import copy_name
+from bayesfold.model.program import evaluate
+from bayesfold.model.ranges import Range
+from bayesfold.model.reader import Scope
+from bayesfold.model.syntax import Phrase, Word
+from bayesfold.model.validity import may_be_undefined
+from bayesfold.observations.batches import Batch, Needs
+from bayesfold.observations.given import fetched
+from bayesfold.observations.intake import Intake
+from bayesfold.observations.kept import distinct_rows
+from bayesfold.observations.label_rule import as_text
+from bayesfold.observations.labels import number_groups, positions
+from bayesfold.observations.summary import Rows
+from bayesfold.questions.question import Question
+from bayesfold.questions.rowwise import FORM, Monotone, Stacked, stacked
+
+KEPT_LAWS = 8  # one row's law may hold ten megabytes of sorted points
+UNNAMED = "(a new label)"  # stands in for the labels that a row need not give
+
+
+@dataclass(kw_only=True)
+class _RowScope(Scope):
+    """As in the likelihood, a name that nothing declares is a column."""
+
+    model: Model
+    inference: Inference
+    codings: dict[str, Coding] = field(default_factory=dict)
+
+    def free(self, word: Word, phrase: Phrase) -> Expr:
+        own = [name for name in self.known if name.partition("[")[0] == word.value]
+        if not own and word.label is None:
+            return column(word.value)
+        for name in own:
+            if (through := copy_name(name, word.parts)) in self.known:
+                return self.known[through]
+        if (through := copy_name(word.value, word.parts)) in self.model.names:
+            return parameter(through)
+        return self.inference.scope().resolve(word, phrase)
+
+    def has_label(self, word: Word, label: str, phrase: Phrase) -> Expr:
+        if word.full in self.known or word.label is not None:
+            return super().has_label(word, label, phrase)
+        self.codings[key := f"{word.value} is {label!r}"] = Coding(word.value, (label,))
+        return equal(column(key), 0)
+
+
+def at(inference: Inference, intake: Intake, given: Any, text: str) -> Marginal:
+    model, likelihood = intake.model, intake.model.likelihood
+    known = {**likelihood.definitions, **model.prior.names}
+    scope = _RowScope(
+        model.using, known, dict(model.prior.vectors), model=model, inference=inference
+    )
+    expression, sources = _through_keys(intake, model.inline(read_expression(text, scope)))
+    if not sources and not expression.columns:
+        return marginal(inference, text)
+    codings = {**likelihood.codings, **scope.codings}
+    codings = {key: each for key, each in codings.items() if key in expression.columns}
+    labels = dict.fromkeys([*sources.values(), *(each.column for each in codings.values())])
+    needs = Needs(tuple(sorted(expression.columns - codings.keys())), tuple(labels))
+    batch, many = fetched(given, needs, text, model.names)
+    batch = replace(
+        batch, labels={**batch.labels} | {k: batch.labels[n] for k, n in sources.items()}
+    )
+    intake.rules.check_new_labels(batch, inference.summary)
+    values = dict(batch.numbers) | {
+        key: positions(batch.labels[c.column].alias(c.column), c.labels)
+        for key, c in codings.items()
+    }
+    rows = Rows(values, batch.size)
+    if sources:
+        rows = Rows(values, batch.size, None, *number_groups(_keys(inference, batch, [*sources])))
+    return Curve(text, expression, Placed(inference, model, rows), (rows.size,) if many else ())
+
+
+def _through_keys(intake: Intake, expression: Expr) -> tuple[Expr, dict[str, str]]:
+    """The expression, and for each of the belief's index columns that it reads, the given one.
+
+    They differ for `skill[team]` where the rows had only `home` and `away`.
+    """
+    parameters, sources = intake.model.prior.parameters, dict[str, str]()
+    for each in [each for each in parameters if each.name in expression.parameters]:
+        own = (p for p in parameters if each.name in (p.name, p.original))
+        read = next(p for p in own if {*p.columns} <= {*intake.keys})
+        expression = substitute(expression, {parameter(each.name): parameter(read.name)})
+        for key, name in zip(read.columns, each.columns, strict=True):
+            if sources.setdefault(key, name) != name:
+                raise ModelError(
+                    f"{each.title} cannot stand beside the same index read through "
+                    f"{sources[key]}. Use the columns that the likelihood uses."
+                )
+    return expression, sources
+
+
+def _keys(inference: Inference, batch: Batch, given: list[str]) -> dict[str, Any]:
+    """Every index column. Those not `given` are as in a row that was seen, or else are new."""
+    import polars as pl
+
+    seen = inference.summary.labels
+    assert seen is not None
+    keys = {name: batch.labels[name].alias(name) for name in given}
+    if missing := [name for name in seen.columns if name not in given]:
+        ours = [positions(keys[name], seen[name].unique(maintain_order=True)) for name in given]
+        theirs = [positions(seen[name], seen[name].unique(maintain_order=True)) for name in given]
+        lines = {key: n for n, key in enumerate(zip(*theirs, strict=True))}
+        found = pl.Series([lines.get(key) for key in zip(*ours, strict=True)], dtype=pl.Int64)
+        for name in missing:
+            own = seen[name].gather(found)
+            keys[name] = as_text(own).fill_null(UNNAMED) if own.has_nulls() else own
+    return {name: keys[name] for name in seen.columns}
+
+
+class Curve(Marginal):
+    """In a draw, all the rows share their parameters."""
+
+    def __init__(self, text: str, expression: Expr, placed: Placed, shape: tuple[int, ...]) -> None:
+        super().__init__(text, self._law, shape)
+        self.expression, self.placed = expression, placed
+        self._indexed = [
+            p
+            for p in placed.model.prior.parameters
+            if p.columns and p.name in expression.parameters
+        ]
+
+    @cached_property
+    def _ranges(self) -> dict[str, Range]:
+        columns = self.placed.rows.values.items()
+        return {name: Range(x.min(), x.max()) for name, x in columns} | self.placed.model.ranges
+
+    def _one_by_one(self) -> Stacked:
+        placed, values = self.placed, self.placed.rows.values
+        labels = [placed.labels(each) for each in self._indexed]
+        first, kinds = distinct_rows(np.array([*values.values(), *labels], dtype=float))
+        stems = [each.original or each.name for each in self._indexed]
+        names = [placed.indexes.of(p).names(s) for p, s in zip(self._indexed, stems, strict=True)]
+
+        @lru_cache(KEPT_LAWS)
+        def law(kind: int) -> Law:
+            row = first[kind]
+            leaves = {column(name): number(float(x[row])) for name, x in values.items()}
+            for each, own, at in zip(self._indexed, names, labels, strict=True):
+                leaves[parameter(each.name)] = parameter(own[at[row]])
+            return placed.whole.law(self.name, substitute(self.expression, leaves))
+
+        axis = Question(self.name, self.expression, placed.model.prior).axis_within(self._ranges)
+        return Stacked(law(0).axis if len(first) == 1 else axis, law, kinds)
+
+    def _law(self) -> Law:
+        """Rows are found together where they rise or fall with one linear form."""
+        careful, used = self._one_by_one(), self.expression.parameters
+        forms = linear_parts(self.expression, used)
+        if len(forms) != 1 or careful.axis.discrete or not used <= {*self.placed.model.names}:
+            return careful
+        outer = substitute(self.expression, {forms[0]: FORM})
+        rises = rises_with(outer, FORM, self._ranges)
+        if rises is None or may_be_undefined(outer, self._ranges):
+            return careful
+        base = _form_law(self.placed, forms[0], self.name)
+        return Monotone(base, outer, rises, self.placed.rows.values, careful) if base else careful
+
+    def sample(self, n: int, rng: Seed = None) -> Any:
+        placed, count = self.placed, checked_count(n)
+        found: Floats = np.zeros((count, placed.rows.size))
+        if count:
+            values = placed.draw(self.expression.parameters, count, np.random.default_rng(rng))
+            found += evaluate(self.expression, {**placed.rows.values, **values})
+        Question(self.name, self.expression, placed.model.prior).checked(found)
+        return found if self.shape else found[:, 0]
+
+
+def _form_law(placed: Placed, form: Expr, text: str) -> Law | None:
+    """The law of a linear form in each row, where the method has a way to find them all at once."""
+    inference, model, rows = placed.inference, placed.model, placed.rows
+    used, posterior = form.parameters, inference.posterior
+    if not model.indexes and len(used) > 1 and used <= (members := exact_members(model)):
+        with suppress(Unsuited, InferenceError):  # a small model was not worth a block until now
+            if not isinstance(inference, Linear):
+                inference = Linear(model, inference.plan, inference.summary, inference.tol, members)
+    if isinstance(inference, Linear) and used <= (block := inference.block).names:
+        if placed.wider.size > inference.summary.size:
+            block = Block(model, inference.plan, placed.wider, placed.indexes, block.names)
+        normals = Normals(block, [in_rows(block, form, rows, placed.cells)], text)
+        return inference.mixture(normals, inference.tolerance(2))
+    if isinstance(inference, Mixed) and isinstance(whole := placed.whole, Mixed):
+        if used <= whole.block.names and isinstance(whole.posterior, Corrected):
+            own = whole.posterior.about([in_rows(whole.block, form, rows, placed.cells)])
+            if own.error()[0] <= own.tolerance:
+                return stacked([*map(own.marginal, range(len(whole.block.shared), own.dimensions))])
+    elif not model.indexes and isinstance(posterior, Sampled) and used <= {*inference.axes}:
+        slopes = linear(form, used) or {}
+        leaves = [*map(parameter, inference.axes), ONE]
+        table = [
+            evaluate(slopes.get(each, ZERO), rows.values) + 0.0 * placed.cells for each in leaves
+        ]
+        if laws := posterior.projections(np.array(table[:-1]).T, table[-1]):
+            return stacked(laws)
+    return None

@@ -1,0 +1,125 @@
+"""The distributions of one expression in many rows."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy import special
+
+from bayesfold.arrays import Flags, Floats, Ints
+from bayesfold.bisection import last_before_change
+from bayesfold.laws.axes import LARGEST, Axis
+from bayesfold.laws.known import VALUE
+from bayesfold.laws.law import Law
+from bayesfold.model.derivatives import derivative
+from bayesfold.model.expression import Expr, parameter
+from bayesfold.model.program import evaluate
+from bayesfold.threads import quietly
+
+FORM = parameter(VALUE.value)
+SCORES = np.linspace(-7, 7, 141)  # of the trapezoid rule over a table's quantiles
+
+
+@dataclass
+class Stacked(Law):
+    """Row n has the law `of(kinds[n])`, which is made whenever it is needed."""
+
+    axis: Axis
+    of: Callable[[int], Law]
+    kinds: Ints
+
+    def _each(self, members: Ints, ask: Callable[[Law, Ints, Ints], Floats]) -> Floats:
+        found, kinds = np.empty(len(members)), self.kinds[members]
+        order = np.argsort(kinds, kind="stable")
+        for at in np.split(order, np.flatnonzero(np.diff(kinds[order])) + 1) if len(order) else ():
+            found[at] = ask(self.of(int(kinds[at[0]])), 0 * at, at)
+        return found
+
+    def tail(self, members: Ints, x: Floats, upper: bool) -> Floats:
+        return self._each(members, lambda law, first, at: law.tail(first, x[at], upper))
+
+    def density(self, members: Ints, x: Floats) -> Floats:
+        return self._each(members, lambda law, first, at: law.density(first, x[at]))
+
+    def quantile(self, members: Ints, q: Floats) -> Floats:
+        return self._each(members, lambda law, first, at: law.quantile(first, q[at]))
+
+    def mean(self) -> Floats:
+        return self._each(np.arange(len(self.kinds)), lambda law, *_: law.mean())
+
+    def sd(self) -> Floats:
+        return self._each(np.arange(len(self.kinds)), lambda law, *_: law.sd())
+
+    def closed_form(self, member: int) -> str | None:
+        return self.of(int(self.kinds[member])).closed_form(0)
+
+
+@dataclass
+class Monotone(Law):
+    """`expression`, which `rises` or falls with FORM, and reads the `rows`. `base` is FORM's law.
+
+    Moments that may hang on a far tail are left to the `careful` law of the same quantity.
+    """
+
+    base: Law
+    expression: Expr
+    rises: bool
+    rows: Mapping[str, Floats]
+    careful: Stacked
+
+    def __post_init__(self) -> None:
+        self.axis = self.careful.axis
+
+    def _value(self, expression: Expr, members: Ints, form: Floats) -> Floats:
+        values = {name: x[members] for name, x in self.rows.items()} | {FORM.value: form}
+        return np.asarray(evaluate(expression, values) + np.zeros(form.shape))
+
+    def _inverse(self, members: Ints, x: Floats) -> Floats:
+        def within(form: Floats) -> Flags:
+            return np.equal(self._value(self.expression, members, form) <= x, self.rises)
+
+        ends = np.full(len(x), LARGEST)
+        return np.where(within(-ends), last_before_change(within, -ends, ends), -ends)
+
+    @quietly
+    def tail(self, members: Ints, x: Floats, upper: bool) -> Floats:
+        form = self._inverse(members, x)
+        found, inside = ((form < 0) == (upper == self.rises)) * 1.0, np.abs(form) < LARGEST / 2
+        found[inside] = self.base.tail(members[inside], form[inside], upper == self.rises)
+        return np.asarray(found)
+
+    @quietly
+    def density(self, members: Ints, x: Floats) -> Floats:
+        form, found = self._inverse(members, x), np.zeros(len(x))
+        slopes = np.abs(self._value(derivative(self.expression, FORM), members, form))
+        inside = (np.abs(form) < LARGEST / 2) & (slopes > 0)
+        found[inside] = self.base.density(members[inside], form[inside]) / slopes[inside]
+        return found
+
+    def quantile(self, members: Ints, q: Floats) -> Floats:
+        form = self.base.quantile(members, q if self.rises else 1 - q)
+        return self._value(self.expression, members, form)
+
+    @cached_property
+    def _table(self) -> tuple[Floats, Floats] | None:
+        """Each row's values at the nodes of a rule, and their weights."""
+        if not isinstance(self.base, Stacked) or np.isinf(self.axis.high - self.axis.low):
+            return None
+        forms = np.array([self.base.of(kind).at_scores(SCORES) for kind in self.base.kinds])
+        members = np.arange(len(forms))[:, None]
+        return self._value(self.expression, members, forms), special.softmax(-(SCORES**2) / 2)
+
+    def mean(self) -> Floats:
+        if self._table:
+            return self._table[0] @ self._table[1]
+        return (self.base if self.expression is FORM else self.careful).mean()
+
+    def sd(self) -> Floats:
+        if self._table:
+            return np.sqrt((self._table[0] - self.mean()[:, None]) ** 2 @ self._table[1])
+        return (self.base if self.expression is FORM else self.careful).sd()
+
+
+def stacked(laws: list[Law]) -> Stacked:
+    return Stacked(replace(laws[0].axis, name=""), laws.__getitem__, np.arange(len(laws)))
