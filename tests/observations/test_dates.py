@@ -1,6 +1,7 @@
 """Dates are days since 1970, however they are held or spelt. The oracle is Python's datetime."""
 
 import datetime as dt
+import json
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,7 @@ import pytest
 import xlsxwriter
 
 import bayesfold as bf
+from bayesfold.cli.commands import app
 from bayesfold.io.reading import text
 from bayesfold.model.dates import is_date
 from bayesfold.observations.batches import Needs
@@ -181,3 +183,23 @@ def test_the_text_shows_what_is_a_date():
     for typed in 'date("03/04/2025")', "date(2025)", 'date("2025-02-30")':
         with pytest.raises(bf.ModelError, match="year first"):
             bf.Belief(f"t ~ Normal({typed}, 1)")
+
+
+def test_the_command_line_shows_dates(tmp_path, capsys):
+    model = tmp_path / "m.toml"
+    model.write_text(
+        "prior = 'mu ~ Normal(date(\"2025-03-01\"), 1e6)'\nlikelihood = 'day ~ Normal(mu + y, 0.5)'"
+    )
+    rows = [csv(tmp_path, ["03/04/2025 12:00"]), "--date-order", "dmy"]
+
+    def printed(*arguments):
+        app(list(map(str, arguments)), standalone_mode=False)
+        return capsys.readouterr().out
+
+    report = printed("update", model, *rows, "--show", "mu + 7", "--save", tmp_path / "b")
+    assert "0.5 days  2025-04-02 12:00  2025-04-01 12:28" in report  # 1.96 sd is 23 h 31 min
+    assert "2025-04-08 12:28" in report
+    found = json.loads(printed("show", tmp_path / "b", "--json"))["parameters"]["mu"]
+    assert found["dates"]["median"] == "2025-04-02 12:00:00.000"
+    assert "2025-04-03 12:00" in printed("predict", tmp_path / "b", *rows)
+    assert "2025-04-01 12:28" in printed("update", model, *rows, "--by", "y")

@@ -14,10 +14,11 @@ from bayesfold.beliefs.questions import FIGURES, Probability, expression_of
 from bayesfold.cli.requests import Questions
 from bayesfold.cli.terminal import tell
 from bayesfold.errors import InferenceError, ModelError
+from bayesfold.model.dates import is_date
 from bayesfold.observations.labels import titles
 from bayesfold.report import beliefs, tables
 from bayesfold.report.describe import describe
-from bayesfold.report.page import MAX_LINES, Facts, Grid, as_text, figure
+from bayesfold.report.page import MAX_LINES, Facts, Grid, as_text, figure, moment
 
 if TYPE_CHECKING:
     import polars as pl
@@ -43,8 +44,9 @@ def refuse_unsuited(belief: Belief | Groups | Hypotheses, questions: Questions) 
 def report(belief: Belief | Groups | Hypotheses, questions: Questions, as_json: bool) -> str:
     shown, chances, best = _asked(belief, questions)
     accuracy = belief.accuracy  # a posterior that cannot be computed is refused here
+    dates = dates_of(belief)
     if as_json:
-        found = {
+        found: dict[str, Any] = {
             "rows": belief.rows,
             "skipped": belief.skipped,
             "log_evidence": _log_evidence(belief),
@@ -53,11 +55,16 @@ def report(belief: Belief | Groups | Hypotheses, questions: Questions, as_json: 
         }
         keyed = {text: dict(zip(FIGURES, line, strict=True)) for text, line in shown.items()}
         found |= {"expressions": keyed} if shown else {}
+        for name, figures in [*found["parameters"].items(), *keyed.items()]:
+            figures |= dates_for_json(figures) if is_date(name, dates) else {}
         found |= {"probabilities": chances} if chances else {}
         return json_text(found | ({} if best is None else {"best": best.to_dicts()}))
     page = [*describe(belief, questions.level)]
     if shown:
-        lines = [[text, *beliefs.figure_cells(*line)] for text, line in shown.items()]
+        lines = [
+            [text, *beliefs.figure_cells(*line, dated=is_date(text, dates))]
+            for text, line in shown.items()
+        ]
         page.append(Grid(["expression", *beliefs.interval_header(questions.level)], lines))
         page += beliefs.moments_notes(shown.values())
     if chances:
@@ -81,6 +88,17 @@ def figures_of(law: Marginal, level: float) -> list[Any]:
     except InferenceError as error:
         tell(f"Note: {error}")
     return [*moments, *quantiles]
+
+
+def dates_of(belief: Belief | Groups | Hypotheses) -> frozenset[str]:
+    """The names that are dates. Rival models have them in common."""
+    rivals = getattr(belief.state, "beliefs", ()) if isinstance(belief, Hypotheses) else [belief]
+    return frozenset().union(*(each.ledger.dates for each in rivals))
+
+
+def dates_for_json(figures: dict[str, Any]) -> dict[str, Any]:
+    known = {key: x for key, x in figures.items() if key != "sd" and math.isfinite(x or 0)}
+    return {"dates": {key: moment(x, 0) for key, x in known.items() if x is not None}}
 
 
 def json_text(found: Any) -> str:

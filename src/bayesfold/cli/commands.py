@@ -56,6 +56,7 @@ def update(
     skip_missing: o.SkipMissing = False,
     encoding: o.Encoding = None,
     sheet: o.Sheet = None,
+    date_order: o.DateOrder = None,
     again: o.Again = False,
     new_rows: o.NewRows = False,
     scheduler: o.Scheduler = None,
@@ -64,7 +65,16 @@ def update(
     from bayesfold.cli import jobs
 
     rows = Rows(
-        tuple(data), encoding, sheet, counts, no_counts, skip_missing, again, new_rows, scheduler
+        tuple(data),
+        encoding,
+        sheet,
+        counts,
+        no_counts,
+        skip_missing,
+        again,
+        new_rows,
+        scheduler,
+        date_order,
     )
     questions = Questions(level, tuple(events or ()), best, lowest, tuple(expressions or ()))
     jobs.update(source, by or [], tol, rows, questions, Outputs(as_json, plot, save, overwrite))
@@ -102,11 +112,12 @@ def predict(
     tol: o.Tol = None,
     encoding: o.Encoding = None,
     sheet: o.Sheet = None,
+    date_order: o.DateOrder = None,
 ) -> None:
     """Predict the next observation, or one for each new row."""
     from bayesfold.cli import jobs
 
-    rows = Rows(() if given is None else (given,), encoding, sheet)
+    rows = Rows(() if given is None else (given,), encoding, sheet, date_order=date_order)
     jobs.predict(source, tol, rows, name, Questions(level), Outputs(as_json))
 
 
@@ -122,6 +133,7 @@ def table(
     skip_missing: o.SkipMissing = False,
     encoding: o.Encoding = None,
     sheet: o.Sheet = None,
+    date_order: o.DateOrder = None,
     again: o.Again = False,
     new_rows: o.NewRows = False,
 ) -> None:
@@ -129,7 +141,16 @@ def table(
     from bayesfold.cli import jobs
 
     rows = Rows(
-        tuple(data or ()), encoding, sheet, counts, no_counts, skip_missing, again, new_rows
+        tuple(data or ()),
+        encoding,
+        sheet,
+        counts,
+        no_counts,
+        skip_missing,
+        again,
+        new_rows,
+        None,
+        date_order,
     )
     jobs.table(source, slices or [], rows, Outputs(as_json, plot))
 
@@ -148,6 +169,7 @@ def compare(
     skip_missing: o.SkipMissing = False,
     encoding: o.Encoding = None,
     sheet: o.Sheet = None,
+    date_order: o.DateOrder = None,
     again: o.Again = False,
     new_rows: o.NewRows = False,
 ) -> None:
@@ -155,6 +177,15 @@ def compare(
     from bayesfold.cli import jobs
 
     rows = Rows(
-        tuple(data or ()), encoding, sheet, counts, no_counts, skip_missing, again, new_rows
+        tuple(data or ()),
+        encoding,
+        sheet,
+        counts,
+        no_counts,
+        skip_missing,
+        again,
+        new_rows,
+        None,
+        date_order,
     )
     jobs.compare(models, tol, rows, Outputs(as_json, plot, save, overwrite))

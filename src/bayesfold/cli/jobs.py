@@ -95,6 +95,7 @@ def _files(rows: Rows) -> Files | None:
         sheet=rows.sheet,
         new_rows=rows.new_rows,
         again=rows.again,
+        date_order=rows.date_order,
     )
 
 

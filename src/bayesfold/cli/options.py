@@ -67,6 +67,9 @@ Encoding = Annotated[
     _option("--encoding", "NAME", "Of text data files, if not UTF-8, UTF-16 or Windows-1252."),
 ]
 Sheet = Annotated[str | None, _option("--sheet", "NAME", "The sheet to read from workbooks.")]
+DateOrder = Annotated[
+    str | None, _option("--date-order", "ORDER", "dmy, mdy or ymd, for dates such as 03/04/2025.")
+]
 Again = Annotated[bool, _option("--again", None, "Take every row, even those taken in before.")]
 Scheduler = Annotated[
     str | None, _option("--scheduler", "ADDRESS", "Read the files on this Dask cluster.")

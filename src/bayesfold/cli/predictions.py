@@ -8,9 +8,10 @@ import numpy as np
 
 from bayesfold.beliefs.marginal import Marginal
 from bayesfold.beliefs.questions import FIGURES
-from bayesfold.cli.answers import figures_of, json_text
+from bayesfold.cli.answers import dates_for_json, dates_of, figures_of, json_text
 from bayesfold.errors import DataError, ModelError
 from bayesfold.observations.batches import Batch, Needs, Source
+from bayesfold.observations.dates import as_dates
 from bayesfold.report.beliefs import figure_cells, interval_header, moments_notes
 from bayesfold.report.page import Grid, as_text, figure
 
@@ -30,7 +31,10 @@ class _Echoed(Source):
             )
         self.columns = {}
         for batch in self.source.batches(needs):
-            numbers = {name: column.tolist() for name, column in batch.numbers.items()}
+            numbers = {
+                name: as_dates(x).to_list() if name in batch.dated else x.tolist()
+                for name, x in batch.numbers.items()
+            }
             labels = {name: column.to_list() for name, column in batch.labels.items()}
             for name, values in (labels | numbers).items():
                 self.columns.setdefault(name, []).extend(values)
@@ -47,17 +51,22 @@ def predictions(
         raise ModelError(str(error).replace("with name=", "with --name")) from None
     lines = np.reshape(_columns(law, level), (len(law.labels or FIGURES), -1)).T.tolist()
     rows = list(zip(*given.columns.values(), strict=True)) or [()]
+    dated = law.name in dates_of(belief)
     if as_json:
         keys = list(map(str, law.labels or FIGURES))
         found = [
             {"given": dict(zip(given.columns, row, strict=True))}
-            | _nested(dict(zip(keys, line, strict=True)), law)
+            | _nested(dict(zip(keys, line, strict=True)), law, dated)
             for row, line in zip(rows, lines, strict=True)
         ]
         return json_text({"name": law.name, "predictions": found})
     header = [f"P({label})" for label in law.labels] or interval_header(level)
     cells = [
-        [*map(_cell, row), law.name, *(map(figure, line) if law.labels else figure_cells(*line))]
+        [
+            *map(_cell, row),
+            law.name,
+            *(map(figure, line) if law.labels else figure_cells(*line, dated=dated)),
+        ]
         for row, line in zip(rows, lines, strict=True)
     ]
     grid = Grid([*given.columns, "predicted", *header], cells, len(given.columns) + 1)
@@ -70,7 +79,9 @@ def _columns(law: Marginal, level: float) -> list[Any]:
     return figures_of(law, level)
 
 
-def _nested(figures: dict[str, float], law: Marginal) -> dict[str, Any]:
+def _nested(figures: dict[str, float], law: Marginal, dated: bool) -> dict[str, Any]:
+    if dated:
+        return figures | dates_for_json(figures)
     return {"probabilities": figures} if law.labels else figures
 
 

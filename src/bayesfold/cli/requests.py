@@ -22,6 +22,7 @@ class Rows:
     again: bool = False
     new_rows: bool = False
     scheduler: str | None = None
+    date_order: str | None = None
 
     def __post_init__(self) -> None:
         if self.again and self.new_rows:

@@ -7,6 +7,7 @@ from contextlib import suppress
 from itertools import pairwise
 from typing import Any
 
+from bayesfold.errors import ModelError
 from bayesfold.model.syntax import Phrase, phrase, statements
 
 EPOCH = datetime.datetime(1970, 1, 1)
@@ -52,9 +53,10 @@ def is_date(text: str, names: Collection[str]) -> bool:
     """Whether an expression is a date, as `t0 + 7` is and `t1 - t0` is not."""
     if not names and "date" not in text:
         return False
-    if text in names:
-        return True
-    parsed = phrase(text)
+    try:
+        parsed = phrase(text)
+    except ModelError:  # a bare name that an expression would need backticks for
+        return text.partition("[")[0] in names
     return _dates_in(parsed.tree, parsed, names, False) == 1
 
 

@@ -44,10 +44,14 @@ class Ledger:
     def discounted(self) -> bool:
         return self._base.discounted
 
+    @property
+    def dates(self) -> frozenset[str]:
+        """The parameters, definitions and columns of numbers that are dates."""
+        return self._base.dated | self.intake.model.dates
+
     def single(self, data: Any) -> dict[str, float] | None:
         """As `Intake.single`."""
-        dated = self._base.dated or self.intake.model.dates
-        return None if dated else self.intake.single(data, self._base.vocabulary)
+        return None if self.dates else self.intake.single(data, self._base.vocabulary)
 
     @property
     def summary(self) -> Summary:

@@ -8,8 +8,9 @@ from bayesfold.beliefs import questions
 from bayesfold.beliefs.belief import Belief
 from bayesfold.beliefs.methods import Accuracy
 from bayesfold.errors import InferenceError
+from bayesfold.model.dates import is_date
 from bayesfold.observations.ledger import Ledger
-from bayesfold.report.page import MAX_LINES, Facts, Grid, Page, figure
+from bayesfold.report.page import MAX_LINES, Facts, Grid, Page, figure, moment
 
 ENDLESS_LOSS = "Note: a loss of inf comes from a tail with no mean. Read the probabilities."
 _NO_MEAN = "a mean of none comes from heavy tails on both sides, or a divisor that may be 0"
@@ -43,14 +44,14 @@ def interval_header(level: float) -> list[str]:
     return ["mean", "sd", "median", f"{50 * (1 - level):.4g}%", f"{50 * (1 + level):.4g}%"]
 
 
-def figure_cells(mean: float, sd: float, median: float, low: float, high: float) -> list[str]:
+def figure_cells(
+    mean: float, sd: float, median: float, low: float, high: float, *, dated: bool = False
+) -> list[str]:
     unit = min(sd, high - low) if high > low else sd
     unit = unit if math.isfinite(unit) else math.nan
-    return [
-        figure(mean, unit),
-        figure(sd),
-        *(figure(x, unit) for x in (median, low, high)),
-    ]
+    shown = moment if dated else figure
+    spread = figure(sd) + " days" * (dated and math.isfinite(sd))
+    return [shown(mean, unit), spread, *(shown(x, unit) for x in (median, low, high))]
 
 
 def moments_notes(lines: Iterable[Sequence[float]]) -> list[str]:
@@ -80,7 +81,8 @@ def describe(belief: Belief, level: float = 0.95) -> Page:
         return [Facts(facts), str(error)]
     forms = [f"{n} ~ {form}" for n in shown if (form := belief[n].closed_form)]
     lines = [
-        [name, *figure_cells(*figures)] for name, *figures in zip(*columns.values(), strict=True)
+        [name, *figure_cells(*figures, dated=is_date(name, belief.ledger.dates))]
+        for name, *figures in zip(*columns.values(), strict=True)
     ]
     try:
         evidence = evidence_cell(belief.log_evidence, accuracy)

@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from bayesfold.beliefs.groups.groups import OK, Groups
+from bayesfold.model.dates import is_date
 from bayesfold.observations.label_rule import as_text
 from bayesfold.observations.labels import titles
 from bayesfold.report.beliefs import (
@@ -35,16 +36,17 @@ def describe(groups: Groups, level: float = 0.95) -> Page:
         closing.append(accuracy_fact(groups.accuracy))
     figures = table.head(MAX_LINES)[:, len(keys) + 1 : len(keys) + 3].drop_nulls()
     notes = moments_notes(figures.iter_rows())
-    return [facts, _grid(table, len(keys), level), *notes, Facts(closing)]
+    return [facts, _grid(table, len(keys), level, groups.ledger.dates), *notes, Facts(closing)]
 
 
-def _grid(table: pl.DataFrame, keys: int, level: float) -> Grid:
+def _grid(table: pl.DataFrame, keys: int, level: float, dates: frozenset[str]) -> Grid:
     shown = table.head(MAX_LINES)
     shown = shown.with_columns(as_text(shown[name]) for name in shown.columns[:keys])
     lines = []
     for line in shown.iter_rows():
         *figures, rows, status = line[keys + 1 :]
-        cells = figure_cells(*figures) if status == OK else ["-"] * len(figures)
+        dated = is_date(line[keys], dates)
+        cells = figure_cells(*figures, dated=dated) if status == OK else ["-"] * len(figures)
         lines.append([*line[: keys + 1], *cells, f"{rows:,}"])
     header = [*table.columns[: keys + 1], *interval_header(level), "rows"]
     return Grid(header, lines, keys + 1, len(table) - len(shown))

@@ -6,6 +6,9 @@ import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
+FIRST_DAY, LAST_DAY = -719_162, 2_932_896  # from 1970, of the years 1 and 9999
 MAX_LINES = 40  # of a table; the rest are counted, and are in the frame that the report came from
 MAX_WIDTH = 60  # of a column; a longer cell pushes its own line out, and leaves the others alone
 
@@ -49,6 +52,16 @@ def figure(value: float, unit: float = math.nan) -> str:
         if 1e3 <= abs(value) < 1e15 and abs(value) >= 10 ** (digits - 1)
         else f"{value:.{digits}g}"
     )
+
+
+def moment(days: float, unit: float = math.inf) -> str:
+    """Days since 1970 as a date, with as much of the time as the `unit` of its variation needs."""
+    if not FIRST_DAY < days < LAST_DAY:
+        return figure(days, unit)
+    shown = "m" if unit > 1 / 24 else "s" if unit > 1e-4 else "ms"
+    shown = shown if unit < 3 and days % 1 else "D"
+    ticks = np.datetime64(round(days * 86_400_000), "ms")
+    return str(ticks.astype(f"M8[{shown}]")).replace("T", " ")
 
 
 def printable(text: str) -> str:
