@@ -171,6 +171,8 @@ def test_the_text_shows_what_is_a_date():
     belief = bf.Belief(prior, likelihood, using={"end": dt.date(2025, 1, 11)})
     assert belief.model.dates == {"t0", "t1", "end", "day", "seen"}
     assert belief.prob('t0 < date("2025-01-03 12:00")') == pytest.approx(0.25, abs=1e-4)
+    for day in "2025-01-02", dt.date(2025, 1, 2), np.datetime64("2025-01-02T00:00:00"):
+        assert belief["t0"].cdf(day) == pytest.approx(0.1, abs=1e-4)
     texts = [
         "t0 + 7",
         "(t0 + t1) / 2",

@@ -11,6 +11,7 @@ from bayesfold.arrays import Floats, Ints
 from bayesfold.errors import DataError, ModelError, suggestion
 from bayesfold.laws import peaks
 from bayesfold.laws.law import Law, Moments
+from bayesfold.observations.columns import as_values
 from bayesfold.observations.label_rule import key
 from bayesfold.questions.ties import snapped
 
@@ -82,7 +83,7 @@ class Marginal:
     def _ask(self, method: Callable[[Ints, Floats], Floats], x: ArrayLike) -> Any:
         members = np.arange(self.shape[0]) if self.shape else np.int64(0)
         try:
-            members, x = np.broadcast_arrays(members, np.asarray(x, dtype=float))
+            members, x = np.broadcast_arrays(members, as_values(self.name, x))
         except (TypeError, ValueError) as error:
             raise DataError(
                 f"{self.name} takes one number, or an array that fits its rows: {error}"

@@ -84,6 +84,14 @@ def as_numbers(name: str, column: Any) -> Floats:
     return numbers_or_days(name, column)[0]
 
 
+def as_values(name: str, values: Any) -> Floats:
+    """Numbers or dates in an array of any shape."""
+    array = np.asarray(values)
+    if array.dtype.kind in "MOU" and _starts_with_date(array.ravel()):
+        return as_numbers(name, array.ravel()).reshape(array.shape)
+    return array.astype(float, copy=False)
+
+
 def numbers_or_days(name: str, column: Any) -> tuple[Floats, bool]:
     """As `as_numbers`, and whether the column held dates."""
     column = list(column) if isinstance(column, Iterator) else _unwrapped(column)
