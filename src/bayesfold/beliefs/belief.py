@@ -15,7 +15,7 @@ from bayesfold.beliefs.methods import Accuracy, rounded_up, within_limits
 from bayesfold.beliefs.questions import Probability
 from bayesfold.beliefs.reported import Reported
 from bayesfold.beliefs.stream import REUSED_FROM, STREAM_MARGIN, Followed, Trail
-from bayesfold.errors import InferenceError, ModelError
+from bayesfold.errors import ModelError
 from bayesfold.integrate.family_moments import normalise
 from bayesfold.model.model import Model, build_model
 from bayesfold.observations.intake import Intake
@@ -183,16 +183,7 @@ class Belief(Reported):
     @property
     def log_evidence(self) -> float:
         """log P(all rows so far), with every constant included."""
-        if improper := self.model.prior.improper:
-            raise InferenceError(
-                f"There is no evidence under an improper prior ({improper[0].title} ~ "
-                f"{improper[0].spelled}), whose scale is arbitrary. Use a proper prior."
-            )
-        if self.ledger.discounted:
-            raise InferenceError(
-                "A discounted belief has no evidence: its likelihood is no longer the probability "
-                "of any data. Read the evidence before discounting."
-            )
+        questions.refuse_without_evidence(self.ledger)
         return float((self._followed or self.inference).log_mass) if self.rows else 0.0
 
     def __getitem__(self, expression: str) -> Marginal:

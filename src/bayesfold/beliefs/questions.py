@@ -7,7 +7,7 @@ import numpy as np
 
 from bayesfold.beliefs.inference import Inference
 from bayesfold.beliefs.marginal import Marginal
-from bayesfold.errors import ModelError, suggestion
+from bayesfold.errors import InferenceError, ModelError, suggestion
 from bayesfold.laws.known import VALUE
 from bayesfold.model.distributions import Distribution
 from bayesfold.model.expression import Expr, parameter
@@ -18,6 +18,7 @@ from bayesfold.model.modifiers import Censored
 from bayesfold.observations.batches import Needs
 from bayesfold.observations.given import also_holds, reusable
 from bayesfold.observations.intake import Intake
+from bayesfold.observations.ledger import Ledger
 from bayesfold.questions.predictive import SMALLEST_TAIL
 from bayesfold.questions.question import is_event
 
@@ -58,6 +59,19 @@ def probability(inference: Inference, text: str) -> Probability:
     )
     found.floor = 0.0 if listed else inference.tolerance(2) if by_points else SMALLEST_TAIL
     return found
+
+
+def refuse_without_evidence(ledger: Ledger) -> None:
+    if improper := ledger.intake.model.prior.improper:
+        raise InferenceError(
+            f"There is no evidence under an improper prior ({improper[0].title} ~ "
+            f"{improper[0].spelled}), whose scale is arbitrary. Use a proper prior."
+        )
+    if ledger.discounted:
+        raise InferenceError(
+            "A discounted belief has no evidence: its likelihood is no longer the probability "
+            "of any data. Read the evidence before discounting."
+        )
 
 
 def joint_density(inference: Inference, values: Mapping[str, Any]) -> Any:

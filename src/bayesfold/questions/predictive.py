@@ -122,7 +122,7 @@ class Predictive(Law):
         """A rough median and sd for each member."""
         weighted, rng = next(self.averager.point_sets()), np.random.default_rng(0)
         picks = resample(weighted.log_weights, GUESSES, rng)
-        values = {name: x[picks] for name, x in self.averager.values(weighted).items()}
+        values = {name: x[..., picks] for name, x in self.averager.values(weighted).items()}
         values |= {name: x[:, None] for name, x in self.rows.items()}
         values[VALUE.value] = (np.arange(GUESSES) + 0.5) / GUESSES
         [draws] = Program(self.inline(self.distribution.guess(VALUE)))(values)

@@ -97,8 +97,9 @@ def _posterior(table: pl.DataFrame, logarithm: float) -> str:
 def _models(hypotheses: Hypotheses) -> list[tuple[str, list[str]]]:
     if not isinstance(state := hypotheses.state, Rivals):
         return []
-    models = [belief.model for belief in state.beliefs[:MAX_LINES]]
-    return [
-        (str(name), [*model.prior.lines.values(), *model.likelihood.lines])
-        for name, model in zip(state.names, models, strict=False)
-    ]
+    facts = []
+    for name, belief in zip(state.names, state.beliefs[:MAX_LINES], strict=False):
+        model, keys = belief.model, ", ".join(belief.ledger.intake.keys)
+        split = [f"for each {keys}"] if keys and not model.indexes else []
+        facts.append((str(name), [*model.prior.lines.values(), *model.likelihood.lines, *split]))
+    return facts

@@ -115,6 +115,15 @@ def _factors(
     return [Factor(inference, uses)], shares
 
 
+def solved(inference: Inference, labels: pl.DataFrame, position: int) -> Inference:
+    """The same, unless the group at this position has no posterior."""
+    try:
+        inference.posterior  # noqa: B018
+    except InferenceError as error:
+        raise InferenceError(f"Group {titles(labels[position])[0]!r}: {error}") from None
+    return inference
+
+
 def across(
     text: str, model: Model, labels: pl.DataFrame, inference_of: Callable[[int], Inference]
 ) -> Across:
@@ -124,10 +133,7 @@ def across(
     factors: list[Factor] = []
     shares: dict[Expr, Expr] = {}
     for position, names in scope.named.items():
-        try:
-            inference_of(position).posterior  # noqa: B018
-        except InferenceError as error:
-            raise InferenceError(f"Group {titles(labels[position])[0]!r}: {error}") from None
+        solved(inference_of(position), labels, position)
         if uses := {old: new for old, new in names.items() if new in used}:
             parts, own = _factors(inference_of(position), uses)
             factors += parts

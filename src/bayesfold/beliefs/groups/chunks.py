@@ -1,5 +1,6 @@
 """Many groups' posteriors, a chunk at a time, so that memory stays bounded."""
 
+import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
@@ -41,21 +42,29 @@ STEP = 8  # the most that a chunk grows by, and what it shrinks by when it runs 
 class Chunk:
     """Member n of each of the `laws`, one for each parameter, is the group at `positions[n]`.
 
-    Only the members that have no entry in `failures` may be asked about.
+    Only the members that have no entry in `failures` may be asked about. `log_mass` and
+    `mass_error` are sums over them all.
     """
 
     positions: Ints
     failures: Mapping[int, str]
     laws: list[Law] = field(default_factory=list)
     accuracy: Accuracy | None = None
+    log_mass: float = math.nan
+    mass_error: float = math.nan
 
     @property
     def standing(self) -> Ints:
         return np.delete(np.arange(len(self.positions)), list(self.failures))
 
 
-def chunks(ledger: Ledger, tol: float | None, positions: Ints) -> Iterator[Chunk]:
-    """The groups at `positions`, in turn. Chunks shrink until a hard group is on its own."""
+def chunks(
+    ledger: Ledger, tol: float | None, positions: Ints, laws: bool = True
+) -> Iterator[Chunk]:
+    """The groups at `positions`, in turn. Chunks shrink until a hard group is on its own.
+
+    Without `laws`, only the mass is sure to be there.
+    """
     ledger.intake.rules.check_labels(ledger.summary)
     done, size = 0, FIRST_CHUNK
     with progress(f"Integrating {len(positions):,} groups") as report:
@@ -66,7 +75,7 @@ def chunks(ledger: Ledger, tol: float | None, positions: Ints) -> Iterator[Chunk
                 yield alone(ledger, tol, some)
             else:
                 try:
-                    chunk = _together(ledger, tol, some, work)
+                    chunk = _together(ledger, tol, some, work, laws)
                 except Exhausted, InferenceError:
                     size = max(1, len(some) // STEP)
                     continue
@@ -93,26 +102,31 @@ def alone(
             return Chunk(
                 position, {}, [law.tabulated() if isinstance(law, Joint) else law], accuracy
             )
-        return Chunk(position, {}, list(map(inference.marginal, inference.names)), accuracy)
+        laws = list(map(inference.marginal, inference.names))
+        return Chunk(position, {}, laws, accuracy, inference.log_mass, accuracy.error)
     except InferenceError as error:
         return Chunk(position, {0: str(error)})
 
 
-def _together(ledger: Ledger, tol: float | None, positions: Ints, work: Work) -> Chunk:
+def _together(
+    ledger: Ledger, tol: float | None, positions: Ints, work: Work, marginals: bool
+) -> Chunk:
     summary = ledger.summary.part(positions)
     posterior = _solve(ledger, summary, tol, work)
     failures = dict(posterior.failures)
     if len(failures) == len(positions):
         return Chunk(positions, failures)
-    errors = posterior.error() + CONSTANT_ROUNDING * np.abs(summary.sums[:, 1])
+    errors = posterior.error() if marginals else posterior.first_error
+    errors = errors + CONSTANT_ROUNDING * np.abs(summary.sums[:, 1])
     for member in np.flatnonzero(~(errors <= (tol or WORST_ERROR))).tolist():
         model = ledger.intake.model
         reason = too_rough(model.names, errors[member], tol, model, posterior.method)
         failures.setdefault(member, reason)
     error = np.delete(errors, list(failures)).max(initial=0)
-    laws = [posterior.marginal(axis) for axis in range(posterior.dimensions)]
+    laws = [posterior.marginal(axis) for axis in range(posterior.dimensions * marginals)]
     accuracy = Accuracy(posterior.method, rounded_up(float(error)), posterior.evaluations)
-    return Chunk(positions, failures, laws, accuracy)
+    log_mass = float(posterior.log_mass.sum() + summary.sums[:, 1].sum())
+    return Chunk(positions, failures, laws, accuracy, log_mass, float(errors.sum()))
 
 
 def _solve(ledger: Ledger, summary: Summary, tol: float | None, work: Work) -> Posterior:
@@ -132,11 +146,14 @@ class Figures:
     """`values` is (groups, parameters, figures): the mean, the sd and some quantiles.
 
     It is NaN for the groups in `failures`. `accuracy` is the worst among the others, if any.
+    With no failures, `log_mass` is the sum over the groups, and `mass_error` a bound for it.
     """
 
     values: Floats
     failures: Mapping[int, str]
     accuracy: Accuracy | None
+    log_mass: float
+    mass_error: float
 
     @property
     def failed(self) -> Flags:
@@ -149,7 +166,7 @@ def figures(parts: Iterable[Chunk], size: int, levels: Floats, axes: range) -> F
     """For the `size` groups in these chunks, in turn, and the laws at `axes`."""
     values = np.full((size, len(axes), 2 + len(levels)), np.nan)
     failures: dict[int, str] = {}
-    accuracies, start = [], 0
+    accuracies, start, log_mass, error = [], 0, 0.0, 0.0
     for chunk in parts:
         members = chunk.standing
         failures |= {start + member: reason for member, reason in chunk.failures.items()}
@@ -160,7 +177,8 @@ def figures(parts: Iterable[Chunk], size: int, levels: Floats, axes: range) -> F
                 columns = [law.mean()[members], law.sd()[members], *quantiles]
                 values[start + members, n] = np.transpose(columns)
         start += len(chunk.positions)
-    return Figures(values, dict(sorted(failures.items())), _worst(accuracies))
+        log_mass, error = log_mass + chunk.log_mass, error + chunk.mass_error
+    return Figures(values, dict(sorted(failures.items())), _worst(accuracies), log_mass, error)
 
 
 def _worst(each: list[Accuracy]) -> Accuracy | None:

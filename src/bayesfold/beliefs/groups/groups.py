@@ -13,18 +13,20 @@ from bayesfold.beliefs.belief import Belief, Missing
 from bayesfold.beliefs.groups.across import Across, across
 from bayesfold.beliefs.groups.best import best_group
 from bayesfold.beliefs.groups.chunks import Figures, chunks, figures
+from bayesfold.beliefs.groups.together import AllGroups, Together
 from bayesfold.beliefs.inference import Inference
-from bayesfold.beliefs.marginal import Marginal, checked_level
-from bayesfold.beliefs.methods import Accuracy
+from bayesfold.beliefs.marginal import Marginal, Seed, checked_count, checked_level
+from bayesfold.beliefs.methods import Accuracy, rounded_up
 from bayesfold.beliefs.reported import Reported
 from bayesfold.errors import InferenceError, ModelError
 from bayesfold.integrate.problem import MAX_AXES
 from bayesfold.model.model import Model
 from bayesfold.observations.intake import Intake
-from bayesfold.observations.labels import beside, find, in_order
+from bayesfold.observations.labels import beside, find, in_order, titles
 from bayesfold.observations.ledger import Ledger
 from bayesfold.observations.sources import Recorded
 from bayesfold.observations.tables import is_dask_frame
+from bayesfold.questions.averages import WORST_ERROR
 
 if TYPE_CHECKING:
     import polars as pl
@@ -162,6 +164,29 @@ class Groups(Reported):
         """The probability of an event, such as ``"p[B] > p[A]"``."""
         return questions.probability(self._across(event), event)
 
+    @cached_property
+    def _all(self) -> AllGroups:
+        intake = self.ledger.intake
+        intake.rules.check_labels(self.ledger.summary)
+        return AllGroups(self.model, intake.plan, self.ledger.summary, self.tol)
+
+    def predict(self, given: Any = None, name: str | None = None) -> Marginal:
+        """As `Belief.predict`. Each row names its group, and a new label has the prior."""
+        return questions.prediction(self._all, self.ledger.intake, given, name)
+
+    def sample(self, n: int, rng: Seed = None) -> pl.DataFrame:
+        """`n` joint draws, as a Polars frame with a column for each ``p[label]``."""
+        import polars as pl
+
+        count, order = checked_count(n), self._order
+        if not len(order):
+            raise ModelError("There are no groups to draw from yet. Update first.")
+        drawn = Together(self._all, order).draw(count, np.random.default_rng(rng))
+        table = np.concatenate([drawn[name][order] for name in self.parameters])
+        labels = titles(self.labels).to_list()
+        names = [labelled(name, title) for name in self.parameters for title in labels]
+        return pl.DataFrame(table, names, orient="col")
+
     def _figures_at(self, level: float) -> Figures:
         if level not in self._figures:
             levels = np.array([0.5, (1 - level) / 2, (1 + level) / 2])
@@ -169,6 +194,28 @@ class Groups(Reported):
             parts = chunks(self.ledger, self.tol, self._order)
             self._figures[level] = figures(parts, len(self._order), levels, axes)
         return self._figures[level]
+
+    @cached_property
+    def _evidence(self) -> Figures:
+        """Each group has its share of the most error that any answer may have."""
+        tol = min(self.tol or 1, WORST_ERROR / max(len(self._order), 1))
+        parts = chunks(self.ledger, tol, self._order, laws=False)
+        found = figures(parts, len(self._order), np.empty(0), range(0))
+        for line, reason in found.failures.items():
+            raise InferenceError(f"Group {titles(self.labels[line])[0]!r}: {reason}")
+        return found
+
+    @property
+    def log_evidence(self) -> float:
+        """log P(all rows so far): the sum over the groups."""
+        questions.refuse_without_evidence(self.ledger)
+        return self._evidence.log_mass
+
+    @property
+    def evidence_accuracy(self) -> Accuracy:
+        """That of `log_evidence`, in which the groups' errors may add up."""
+        own = self._evidence.accuracy or Accuracy("exact", 0.0, 0)
+        return replace(own, error=rounded_up(self._evidence.mass_error))
 
     @property
     def accuracy(self) -> Accuracy:
@@ -201,15 +248,20 @@ class Groups(Reported):
         )
         return beside(self._labels[self._order[group]], table)
 
-    def best(self, name: str, lowest: bool = False) -> pl.DataFrame:
+    def best(
+        self, name: str, lowest: bool = False, *, within: str | Sequence[str] = ()
+    ) -> pl.DataFrame:
         """Each group's chance of having the highest value of a parameter, or the `lowest`.
 
         With up to 30 groups, `name` may be a definition or an expression, such as ``"p * m"``.
         The frame has the group columns, `probability` and `expected_loss`: how far the group
         falls short of the best, on average. Groups that tie share the win equally. Groups with
         no posterior get nulls, and a warning says that only the others were compared.
+
+        With `within`, one or more of the group columns, groups are compared only with those that
+        have the same labels there: ``by("arm", "device").best("p", within="device")``.
         """
-        return best_group(self.ledger, self.tol, self._order, name, lowest)
+        return best_group(self.ledger, self.tol, self._order, name, lowest, within)
 
     def with_prior(self, prior: str) -> Groups:
         """The same observations under another prior, without reading them again."""
@@ -226,6 +278,11 @@ class Groups(Reported):
         from bayesfold.report.plots import plot_groups
 
         return plot_groups(self, *names, **options)
+
+
+def labelled(name: str, title: str) -> str:
+    """A group's parameter as a question names it: "p[A]", or "share[red, A]"."""
+    return f"{name[:-1]}, {title}]" if name.endswith("]") else f"{name}[{title}]"
 
 
 def _checked(model: Model) -> Model:

@@ -10,6 +10,7 @@ from scipy import special
 
 from bayesfold.arrays import Floats
 from bayesfold.beliefs.belief import Belief, Missing
+from bayesfold.beliefs.groups.groups import Groups
 from bayesfold.beliefs.hypotheses.outcomes import Outcomes
 from bayesfold.beliefs.hypotheses.rivals import Rivals, under
 from bayesfold.beliefs.hypotheses.stated import read_likelihood, read_prior
@@ -38,8 +39,9 @@ class Hypotheses(Reported):
         Each name's probability before any row, or a list of equally likely names.
     likelihood : mapping or callable
         For each name: a table ``{outcome: probability}``, a likelihood text with no parameters,
-        or a `Belief`, whose parameters are integrated out. Beliefs may already have seen the same
-        rows, which then count as evidence. Or one function ``(name, outcome) -> probability``.
+        or a `Belief` or `Groups`, whose parameters are integrated out. These may already have seen
+        the same rows, which then count as evidence. Or one function
+        ``(name, outcome) -> probability``.
     normalize : bool
         Whether to scale the prior, and each table, to sum to 1.
     column : str, optional
@@ -135,7 +137,11 @@ class Hypotheses(Reported):
         parts = [Accuracy("exact", 0.0, len(self.names))]
         if isinstance(state := self.state, Rivals):
             left = zip(state.beliefs, state.ruled_out, strict=True)
-            parts = [belief.accuracy for belief, reason in left if not reason]
+            parts = [
+                belief.evidence_accuracy if isinstance(belief, Groups) else belief.accuracy
+                for belief, reason in left
+                if not reason
+            ]
         return Accuracy(
             max((part.method for part in parts), key=TARGETS.__getitem__),
             rounded_up(max(part.error for part in parts) + self._update.error),
@@ -174,7 +180,7 @@ class Hypotheses(Reported):
         """P(rows | name) / P(rows | other). The prior plays no part."""
         return float(np.exp(self.log_bayes_factor(name, other)))
 
-    def belief(self, name: Any) -> Belief:
+    def belief(self, name: Any) -> Belief | Groups:
         """That model's own belief, given the rows so far."""
         position = self._position(name)
         with under(name):
@@ -183,7 +189,7 @@ class Hypotheses(Reported):
             if reason := self.state.ruled_out[position]:
                 raise InferenceError(f"it was ruled out, so it has no belief. {reason}")
         belief = self.state.beliefs[position]
-        return Belief.of(belief.ledger.with_sources(self.sources), belief.tol)
+        return belief.of(belief.ledger.with_sources(self.sources), belief.tol)
 
     def predict(self, given: Any = None, name: str | None = None) -> Marginal:
         """The distribution of the next observation, averaged over the hypotheses."""

@@ -12,9 +12,15 @@ import numpy as np
 
 from bayesfold.arrays import Flags, Floats
 from bayesfold.beliefs.belief import Belief
+from bayesfold.beliefs.groups.groups import Groups
 from bayesfold.beliefs.hypotheses.averaged import over_models
 from bayesfold.beliefs.marginal import Marginal
-from bayesfold.beliefs.questions import also_observed, given_needs, observed_named
+from bayesfold.beliefs.questions import (
+    also_observed,
+    given_needs,
+    observed_named,
+    refuse_without_evidence,
+)
 from bayesfold.errors import BayesfoldError, DataError, ImpossibleRow, ModelError
 from bayesfold.model.likelihood import Observed
 from bayesfold.model.syntax import quoted
@@ -35,7 +41,7 @@ class Rivals:
     """
 
     names: tuple[Any, ...]
-    beliefs: tuple[Belief, ...]
+    beliefs: tuple[Belief | Groups, ...]
     ruled_out: tuple[str, ...]
     rows: int = 0
     skipped: int = 0
@@ -98,7 +104,7 @@ class Rivals:
                     reasons[n] = reasons[n] or str(error)
             if not reasons[n]:
                 ledger = belief.ledger.with_summary(replace(more, skipped=skipped))
-                beliefs[n] = Belief.of(ledger, belief.tol)
+                beliefs[n] = belief.of(ledger, belief.tol)
         if len(readings) > 1:  # the values are the same for all, so it is their censoring
             one, other, *_ = readings.values()
             raise ModelError(
@@ -128,7 +134,9 @@ class Rivals:
         return over_models([each.predict(given, name) for each in beliefs], weights[weights > 0])
 
 
-def _refuse_other_observed(belief: Belief, name: str | None, needs: Needs, given: Any) -> None:
+def _refuse_other_observed(
+    belief: Belief | Groups, name: str | None, needs: Needs, given: Any
+) -> None:
     """Part of a row is evidence too, so the weights from before it would be wrong."""
     intake = belief.ledger.intake
     if others := also_observed(intake, name, needs, given):
@@ -151,9 +159,9 @@ def under(name: Any) -> Iterator[None]:
         raise type(error)(f"Hypothesis {name!r}: {error}") from None
 
 
-def rivals_of(models: Mapping[Any, Belief | str | Mapping[Any, float]]) -> Rivals:
+def rivals_of(models: Mapping[Any, Belief | Groups | str | Mapping[Any, float]]) -> Rivals:
     """Refuse models whose evidences are not the probabilities of one and the same event."""
-    beliefs = {}
+    beliefs: dict[Any, Belief | Groups] = {}
     for name, model in models.items():
         if not isinstance(model, Mapping):
             with under(name):
@@ -175,9 +183,8 @@ def rivals_of(models: Mapping[Any, Belief | str | Mapping[Any, float]]) -> Rival
     return Rivals(tuple(models), ordered, ("",) * len(models), reference.rows, reference.skipped)
 
 
-def _comparable(belief: Belief) -> Belief:
-    if belief.model.prior.improper or belief.ledger.discounted:
-        belief.log_evidence  # noqa: B018  (raises, with the reason)
+def _comparable(belief: Belief | Groups) -> Belief | Groups:
+    refuse_without_evidence(belief.ledger)
     if not belief.model.likelihood.observed:
         raise ModelError(
             "a comparison needs a likelihood written as text, which shows what is observed. "
@@ -203,7 +210,9 @@ def _kind(observed: Observed) -> str:
     return "a probability" if law.support.discrete else "a density"
 
 
-def _check_alike(name: Any, belief: Belief, other_name: Any, other: Belief) -> None:
+def _check_alike(
+    name: Any, belief: Belief | Groups, other_name: Any, other: Belief | Groups
+) -> None:
     pair = f"{name!r} and {other_name!r} cannot be compared"
     ours, theirs = ({o.name: o for o in b.model.likelihood.observed} for b in (belief, other))
     if ours.keys() != theirs.keys():

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from bayesfold.beliefs.belief import Belief
+from bayesfold.beliefs.groups.groups import Groups
 from bayesfold.beliefs.hypotheses.outcomes import Outcomes
 from bayesfold.beliefs.hypotheses.rivals import Rivals, rivals_of
 from bayesfold.errors import ModelError, suggestion
@@ -76,12 +77,12 @@ def read_likelihood(
     return rivals_of(models)
 
 
-def _model(name: Any, model: Any, normalize: bool) -> Belief | str | dict[Any, float]:
+def _model(name: Any, model: Any, normalize: bool) -> Belief | Groups | str | dict[Any, float]:
     if isinstance(model, Mapping):
         return _distribution(model, f"The table of {name!r}", normalize)
-    if not isinstance(model, Belief | str):
+    if not isinstance(model, Belief | Groups | str):
         raise ModelError(
             f"Hypothesis {name!r} has a {type(model).__name__} for its likelihood. Give a table "
-            "{outcome: probability}, a likelihood text or a Belief."
+            "{outcome: probability}, a likelihood text, a Belief or Groups."
         )
     return model

@@ -207,10 +207,11 @@ def _restore_hypotheses(stored: Any, supplied: Supplied) -> Hypotheses:
     return Hypotheses.of(prior, state)
 
 
-def _restore_models(stored: Any, names: tuple[Any, ...], supplied: Supplied) -> tuple[Belief, ...]:
-    found = [_restore_one(each, supplied) for each in stored["beliefs"]]
-    beliefs = tuple(each for each in found if isinstance(each, Belief))
-    require(len(beliefs) == len(found) == len(names), "each hypothesis needs one model")
+def _restore_models(
+    stored: Any, names: tuple[Any, ...], supplied: Supplied
+) -> tuple[Belief | Groups, ...]:
+    beliefs = tuple(_restore_one(each, supplied) for each in stored["beliefs"])
+    require(len(beliefs) == len(names), "each hypothesis needs one model")
     # Models that were ruled out stopped taking rows, so it is their empty forms that are compared.
     empty = [b.of(Ledger(b.ledger.intake, b.ledger.intake.empty()), None) for b in beliefs]
     rivals_of(dict(zip(names, empty, strict=True)))
