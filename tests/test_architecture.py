@@ -27,6 +27,7 @@ DOORS = {
     "Belief",
     "Groups",
     "Hypotheses",
+    "LeaveOneOut",
     "Reported",
     "UpdateTable",
 }  # their methods reach files and plots at the point of use

@@ -12,6 +12,7 @@ from bayesfold.beliefs.choice import inference_for
 from bayesfold.beliefs.inference import Inference
 from bayesfold.beliefs.marginal import Marginal, Seed, checked_count, checked_level
 from bayesfold.beliefs.methods import Accuracy, rounded_up, within_limits
+from bayesfold.beliefs.notes import notes
 from bayesfold.beliefs.questions import Probability
 from bayesfold.beliefs.reported import Reported
 from bayesfold.beliefs.stream import REUSED_FROM, STREAM_MARGIN, Followed, Trail
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from bayesfold.beliefs.groups.groups import Groups
+    from bayesfold.beliefs.scores import LeaveOneOut
 
 Missing = Literal["raise", "skip"]
 
@@ -242,6 +244,25 @@ class Belief(Reported):
 
         return simulate(self.inference, self.ledger.intake, given, draws, rng)
 
+    def loo(self, data: Any, *, counts: Any = None, missing: Missing = "raise") -> LeaveOneOut:
+        """Predict each of the belief's own rows from all the others, to check or compare models.
+
+        Examples
+        --------
+        >>> coin = Belief("p ~ Beta(1, 1)", "y ~ Bernoulli(p)").update([1, 1, 0])
+        >>> coin.loo([1, 1, 0]).rows["log_density"].exp().round(3).to_list()
+        [0.5, 0.5, 0.25]
+        """
+        from bayesfold.beliefs.own_rows import OwnRows
+        from bayesfold.beliefs.scores import LeaveOneOut
+
+        return LeaveOneOut.of(self.inference, OwnRows.of(self.ledger, data, counts, missing))
+
+    @cached_property
+    def notes(self) -> tuple[str, ...]:
+        """Sentences on where the prior has more say than may be meant. Usually there are none."""
+        return notes(self.inference, self.model)
+
     def summary(self, level: float = 0.95) -> pl.DataFrame:
         """Each parameter's mean, sd, median and central interval, as a Polars frame."""
         import polars as pl
@@ -297,8 +318,21 @@ class Belief(Reported):
 
         return plot_belief(self, *names, **options)
 
-    def to_arviz(self, draws: int = 4000, rng: Seed = None) -> Any:
-        """Independent posterior draws as an ArviZ DataTree. Needs the ``arviz`` extra."""
+    def to_arviz(
+        self,
+        draws: int = 4000,
+        rng: Seed = None,
+        *,
+        data: Any = None,
+        counts: Any = None,
+        missing: Missing = "raise",
+    ) -> Any:
+        """Independent posterior draws as an ArviZ DataTree. Needs the ``arviz`` extra.
+
+        With the belief's own rows as `data`, it also has the groups for ArviZ's model checks.
+        """
+        from bayesfold.beliefs.own_rows import OwnRows
         from bayesfold.report.arviz import data_tree
 
-        return data_tree(self, draws, rng)
+        own = None if data is None else OwnRows.of(self.ledger, data, counts, missing)
+        return data_tree(self, draws, rng, own)

@@ -1,6 +1,6 @@
 """New rows among those that a belief has seen: which label's parameter each of them reads."""
 
-from collections.abc import Set
+from collections.abc import Mapping, Set
 from functools import cached_property
 from itertools import chain
 
@@ -45,10 +45,17 @@ class Placed:
         """The position of each row's label, among those of an indexed parameter."""
         return self.indexes.codes(each)[self.cells]
 
-    def draw(self, leaves: Set[str], count: int, rng: np.random.Generator) -> dict[str, Floats]:
+    def draw(
+        self,
+        leaves: Set[str],
+        count: int,
+        rng: np.random.Generator,
+        sample: Mapping[str, Floats] | None = None,
+    ) -> dict[str, Floats]:
         """Joint draws of these leaves, shaped (count, 1), or (count, rows) if they are indexed.
 
-        Whatever no row has touched is drawn from its prior, given what that rests on.
+        Whatever no row has touched is drawn from its prior, given what that rests on. The
+        others are drawn from the belief, unless there is a `sample` of them already.
         """
         indexes, parameters = self.indexes, self.indexes.parameters
         read = [each for each in parameters.values() if each.columns and each.name in leaves]
@@ -58,7 +65,7 @@ class Placed:
                 own = labels[self.labels(each)]
                 wanted[stem] = np.union1d(wanted.get(stem, own), own)
         names = {stem: self._names(parameters[stem], at) for stem, at in wanted.items()}
-        seen = self._seen([*chain(*names.values()), *sorted(leaves)], count, rng)
+        seen = dict(sample or self._seen([*chain(*names.values()), *sorted(leaves)], count, rng))
         tables: dict[str, Floats] = {}
         for each in (each for each in parameters.values() if each.name in wanted):
             table = np.array([seen.get(name, np.zeros(count)) for name in names[each.name]]).T

@@ -77,7 +77,7 @@ def outcomes(
     """Each observed column as (count, rows), given the parameters. Labels are positions."""
     likelihood = model.likelihood
     found = {each.name: np.empty((count, rows.size)) for each in likelihood.observed}
-    for part in _parts(count, rows.size):
+    for part in parts(count, rows.size):
         values = {**rows.values} | {name: x[part] for name, x in parameters.items()}
         for each in likelihood.observed:
             law, table = uncensored(each), found[each.name][part]
@@ -96,7 +96,8 @@ def outcomes(
     return found
 
 
-def _parts(count: int, rows: int) -> Iterator[slice]:
+def parts(count: int, rows: int) -> Iterator[slice]:
+    """So many draws of so many rows, in pieces."""
     step = max(1, DRAWN_CELLS // rows)
     return (slice(start, start + step) for start in range(0, count, step))
 

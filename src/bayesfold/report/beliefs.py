@@ -64,6 +64,10 @@ def moments_notes(lines: Iterable[Sequence[float]]) -> list[str]:
     return [f"Note: {each}. Read the median and the interval." for each in sorted(reasons)]
 
 
+def noted(notes: Iterable[str]) -> list[str]:
+    return [f"Note: {each}" for each in notes]
+
+
 def describe(belief: Belief, level: float = 0.95) -> Page:
     facts = model_facts(belief.ledger)
     try:
@@ -98,7 +102,7 @@ def describe(belief: Belief, level: float = 0.95) -> Page:
         tables.append(Grid([f"{title}, ranked", *header], own, more=len(ranked[title]) - len(own)))
     closing = Facts([("log evidence", [evidence]), accuracy_fact(accuracy)])
     notes = moments_notes(zip(columns["mean"], columns["sd"], strict=True))
-    return [opening, *tables, *notes, closing]
+    return [opening, *tables, *notes, *noted(belief.notes), closing]
 
 
 def evidence_cell(log_evidence: float, accuracy: Accuracy) -> str:

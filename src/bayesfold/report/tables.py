@@ -9,7 +9,7 @@ from bayesfold.beliefs.hypotheses.rivals import Rivals
 from bayesfold.beliefs.revisions import TABLE_COLUMNS
 from bayesfold.errors import InferenceError
 from bayesfold.integrate.finite import log_sum
-from bayesfold.report.beliefs import accuracy_fact, evidence_cell
+from bayesfold.report.beliefs import accuracy_fact, evidence_cell, noted
 from bayesfold.report.page import MAX_LINES, Facts, Grid, Page, figure
 
 if TYPE_CHECKING:
@@ -77,6 +77,7 @@ def describe_hypotheses(hypotheses: Hypotheses) -> Page:
     return [
         facts,
         Grid(header[shown], [line[shown] for line in lines], more=len(table) - len(lines)),
+        *noted(hypotheses.notes),
         Facts([("log evidence", [evidence_cell(total, accuracy)]), accuracy_fact(accuracy)]),
     ]
 

@@ -32,6 +32,8 @@ if TYPE_CHECKING:
     import polars as pl
     from matplotlib.figure import Figure
 
+    from bayesfold.beliefs.scores import LeaveOneOut
+
 OK = "ok"  # the status of a group that has its figures
 
 
@@ -173,6 +175,13 @@ class Groups(Reported):
     def predict(self, given: Any = None, name: str | None = None) -> Marginal:
         """As `Belief.predict`. Each row names its group, and a new label has the prior."""
         return questions.prediction(self._all, self.ledger.intake, given, name)
+
+    def loo(self, data: Any, *, counts: Any = None, missing: Missing = "raise") -> LeaveOneOut:
+        """As `Belief.loo`. Each row is predicted from the others of its group."""
+        from bayesfold.beliefs.own_rows import OwnRows
+        from bayesfold.beliefs.scores import LeaveOneOut
+
+        return LeaveOneOut.of_groups(OwnRows.of(self.ledger, data, counts, missing), self.tol)
 
     def sample(self, n: int, rng: Seed = None) -> pl.DataFrame:
         """`n` joint draws, as a Polars frame with a column for each ``p[label]``."""

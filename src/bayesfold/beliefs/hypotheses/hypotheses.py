@@ -16,6 +16,7 @@ from bayesfold.beliefs.hypotheses.rivals import Rivals, under
 from bayesfold.beliefs.hypotheses.stated import read_likelihood, read_prior
 from bayesfold.beliefs.marginal import Marginal
 from bayesfold.beliefs.methods import TARGETS, Accuracy, rounded_up
+from bayesfold.beliefs.notes import favoured, zero_prior_note
 from bayesfold.beliefs.reported import Reported
 from bayesfold.beliefs.revisions import table_of
 from bayesfold.errors import InferenceError, ModelError, suggestion
@@ -196,22 +197,50 @@ class Hypotheses(Reported):
         possible = self._update.log_numerator > -math.inf
         return self.state.predict(np.maximum(self._posterior, FAINTEST * possible), given, name)
 
+    def loo(self, data: Any, *, counts: Any = None, missing: Missing = "raise") -> pl.DataFrame:
+        """Compare the models by how well each predicts every one of its rows from the others.
+
+        The table has `elpd` and its `se`, then the `difference` from the best and its own se.
+        """
+        from bayesfold.beliefs.scores import compared
+
+        if not isinstance(self.state, Rivals):
+            raise ModelError(
+                "Tables and functions learn nothing from other rows, so leaving one out changes "
+                "nothing. Their score is the log evidence, in summary()."
+            )
+        scores = self.state.loo(data, self.sources.counting(data, counts)[0], missing)
+        return compared(self._named(), scores)
+
+    @cached_property
+    def notes(self) -> tuple[str, ...]:
+        """Sentences on where a prior has more say than may be meant. Usually there are none."""
+        best = favoured(self.prior > 0, self._update.log_likelihood)
+        found = [] if best is None else [zero_prior_note(repr(self.names[best]))]
+        if isinstance(state := self.state, Rivals):
+            for name, belief, reason in zip(self, state.beliefs, state.ruled_out, strict=True):
+                own = belief.notes if isinstance(belief, Belief) and not reason else ()
+                found += [f"Under {name!r}: {note}" for note in own]
+        return tuple(found)
+
+    def _named(self) -> pl.Series:
+        import polars as pl
+
+        kinds = {type(name) for name in self.names}
+        plain = len(kinds) == 1 and kinds <= {str, int, float, bool}
+        return pl.Series("hypothesis", self.names if plain else [*map(str, self.names)])
+
     @quietly
     def table(
         self, data: Any = None, *, counts: Any = None, missing: Missing = "raise"
     ) -> pl.DataFrame:
         """The update table, from the first prior over all rows or, with `data`, one step on."""
-        import polars as pl
-
         update = self._update
         if data is not None:
             before, (data, counts) = self.state.baseline(), self._one_step(data, counts)
             after = before.update(data, counts, missing, update.log_posterior > -math.inf)
             update = Update(update.log_posterior, after.log_likelihood - before.log_likelihood)
-        kinds = {type(name) for name in self.names}
-        plain = len(kinds) == 1 and kinds <= {str, int, float, bool}
-        names = pl.Series(self.names if plain else [str(name) for name in self.names])
-        return table_of({"hypothesis": names}, update)
+        return table_of({"hypothesis": self._named()}, update)
 
     def summary(self) -> pl.DataFrame:
         """Each hypothesis's prior, posterior and log evidence, as a Polars frame."""

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import combinations
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -31,6 +31,9 @@ from bayesfold.observations.ledger import Ledger
 from bayesfold.observations.sifting import Fetched, joint_needs, sifted
 from bayesfold.observations.summary import Summary
 from bayesfold.observations.tables import Table
+
+if TYPE_CHECKING:
+    from bayesfold.beliefs.scores import LeaveOneOut
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,6 +123,15 @@ class Rivals:
             )
         rows = self.rows + int(batch.numbers[counted].sum() if counted else batch.size)
         return Rivals(self.names, tuple(beliefs), tuple(reasons), rows, self.skipped + skipped)
+
+    def loo(self, data: Any, counts: Any, missing: str) -> dict[int, LeaveOneOut]:
+        """For each model that is not ruled out, by its position."""
+        parts, found = list(self._batches(data, counts, missing)), {}
+        rows, counted = Fetched(tuple(part[0] for part in parts)), parts[0][1] if parts else None
+        for n in (n for n, reason in enumerate(self.ruled_out) if not reason):
+            with under(self.names[n]):
+                found[n] = self.beliefs[n].loo(rows, counts=counted or False)
+        return found
 
     def predict(self, weights: Floats, given: Any, name: str | None) -> Marginal:
         beliefs = [self.beliefs[n] for n in np.flatnonzero(weights)]

@@ -145,7 +145,7 @@ def normal_rows(
         averager.integrable,
         careful=careful,
     )
-    found = _AboutCentres(
+    found = AboutCentres(
         Plain(law.family, (CENTRE, SPREAD)),
         lambda part: substitute(part, meanings),
         axis_for(law, {}),
@@ -157,7 +157,7 @@ def normal_rows(
     return found
 
 
-class _AboutCentres(Predictive):
+class AboutCentres(Predictive):
     """In a draw, the rows share their centres' parameters, and only their noise is their own."""
 
     centres: Normals

@@ -1,0 +1,209 @@
+"""`loo`: each row predicted from the others, by reweighting where that is right, or by a refit."""
+
+import math
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+
+import numpy as np
+
+from bayesfold.arrays import Flags, Floats
+from bayesfold.beliefs.choice import inference_for
+from bayesfold.beliefs.hierarchy.eliminated import Eliminated
+from bayesfold.beliefs.hierarchy.linear import Linear
+from bayesfold.beliefs.inference import Inference
+from bayesfold.beliefs.own_rows import OwnRows
+from bayesfold.beliefs.placed import Placed
+from bayesfold.beliefs.simulation import uncensored
+from bayesfold.errors import InferenceError
+from bayesfold.integrate.enumerated import Enumerated
+from bayesfold.integrate.sampling.solve import Sampled
+from bayesfold.integrate.weighted_points import WeightedPoints, quasi_points
+from bayesfold.model.distributions import Distribution, Plain, plain
+from bayesfold.model.expression import ZERO, Expr, parameter, substitute
+from bayesfold.model.functions import equal, exp, log, sqrt, square, where
+from bayesfold.model.likelihood import Observed
+from bayesfold.model.model import is_opaque
+from bayesfold.model.modifiers import Censored, _just_below
+from bayesfold.model.program import Program, evaluate
+from bayesfold.observations.kept import distinct_rows
+from bayesfold.progress import progress
+from bayesfold.questions.averages import Averager
+from bayesfold.questions.conditional.mixture import given_moments
+from bayesfold.questions.conditional.predictions import AboutCentres
+from bayesfold.questions.predictive import Predictive
+from bayesfold.questions.reweighting import LEVEL, Reweighting, Terms, own_terms, plain_terms
+
+ROW_TARGET = 0.01
+MOST_REFITS, MOST_SAMPLED_REFITS = 1_000, 100
+POWERS = (6, 8, 10, 12, 14)  # each replicate of a sample has 2 ** power points
+OWN_STEPS = (0.25, 0.05, 0.0125)  # in the normal score of a parameter that only one row reads
+LEAST_SPARE = 1e-9  # of a row's variance: what its own leverage must leave, to keep any digits
+
+
+def ends(observed: Observed) -> tuple[Expr, Expr]:
+    """The row says that the value lies above the first, and at most at the second."""
+    law, value = observed.distribution, observed.value
+    below = _just_below(uncensored(observed), value)
+    if not isinstance(law, Censored):
+        return below, value
+    low, high = where(law.left, -math.inf, below), where(law.left, below, value)
+    return where(law.right, value, low), where(law.right, math.inf, high)
+
+
+def _cdf(law: Distribution, x: Expr) -> Expr:
+    found = exp(law.log_tail(x, upper=False))
+    return where(equal(x, math.inf), 1, where(equal(x, -math.inf), 0, found))
+
+
+class LeftOut:
+    """Equal rows are worked out once: `first` has one of each kind, seen `counts` times."""
+
+    def __init__(self, inference: Inference, own: OwnRows) -> None:
+        self.inference, self.own, self.model = inference, own, own.intake.model
+        self.rows = rows = own.rows
+        self.placed = Placed(inference, self.model, rows)
+        keys = [*(x for name, x in rows.values.items() if name != own.counted), self.placed.cells]
+        self.first, self.kinds = distinct_rows(np.array(keys, dtype=float))
+        self.counts = np.bincount(self.kinds, rows.counts)
+        self.tolerance = ROW_TARGET
+        if inference.posterior.method == "sampling":
+            self.tolerance = max(ROW_TARGET, float(inference.posterior.first_error[0]))
+        self.observed = next(iter(self.model.likelihood.observed), None)
+        self.law = uncensored(self.observed) if self.observed else plain("Flat")
+        self.ordered = self.observed is not None and not getattr(self.law, "labels", ())
+
+    def figures(self) -> tuple[Floats, Flags]:
+        """(3, rows): the log density, and the cdf at both `ends`. And which rows were refitted."""
+        found, free = np.full((3, len(self.first)), np.nan), ~self._binding()
+        for some, way, sets in self._ways():
+            waiting = np.flatnonzero(some & free & np.isnan(found[0]))
+            found[:, waiting] = way.settle(sets, self.first[waiting], self.tolerance)
+        failed = np.flatnonzero(refitted := np.isnan(found[0]))
+        sampled = self.inference.posterior.method == "sampling"
+        if len(failed) > (most := MOST_SAMPLED_REFITS if sampled else MOST_REFITS):
+            raise InferenceError(
+                f"{len(failed):,} rows each sway the belief so much that it must be fitted again "
+                f"without them, and the limit is {most:,}. Hold some rows out of the update, and "
+                "judge predict() on those."
+            )
+        with progress("Leaving rows out") as report:
+            for done, kind in enumerate(failed):
+                report(done / len(failed))
+                found[:, kind] = self._refit(int(self.first[kind]))
+        found[1:] = np.clip(found[1:], 0, 1) if self.ordered else np.nan
+        return found[:, self.kinds], refitted[self.kinds]
+
+    def _terms(self, law: Distribution, log_density: Expr) -> list[Expr]:
+        cdfs = [_cdf(law, x) for x in ends(self.observed)] if self.observed and self.ordered else []
+        return [log_density, *(cdfs or [ZERO, ZERO])]
+
+    def _ways(self) -> Iterator[tuple[Flags, Reweighting, Iterator[WeightedPoints]]]:
+        """Which kinds of row to try, how, and on what points."""
+        inference, model = self.inference, self.model
+        every, values = np.ones(len(self.first), dtype=bool), self.rows.values
+        terms = [*map(model.inline, self._terms(self.law, model.likelihood.log_density))]
+        if type(inference) is Inference:
+            yield every, *self._way(plain_terms(*terms), values, inference.averager)
+            return
+        if isinstance(inference, Linear) and len(model.likelihood.observed) > 1:
+            return
+        found = inference.predictive(self.law, self.rows)
+        if not isinstance(found, Predictive):
+            return
+        averager = getattr(found.averager, "careful", found.averager)
+        if isinstance(found, AboutCentres):
+            yield every, *self._way(self._normal_terms(found), found.rows, averager, together=True)
+        if found.distribution is not self.law:
+            return
+        for leaf, quantile, alone in self._lone_effects():
+            own = [substitute(each, {leaf: quantile}) for each in terms]
+            shared = isinstance(inference, Eliminated)  # then no other effect is left
+            own = own if shared else [*map(found.inline, own)]
+            for step in OWN_STEPS:
+                points = inference.averager if shared else averager
+                yield alone & every, *self._way(own_terms(own, step), found.rows, points)
+            every &= ~alone
+        yield every, *self._way(plain_terms(*map(found.inline, terms)), found.rows, averager)
+
+    def _way(
+        self, terms: Terms, rows: Mapping[str, Floats], averager: Averager, together: bool = False
+    ) -> tuple[Reweighting, Iterator[WeightedPoints]]:
+        posterior, sets = averager.posterior, averager.point_sets()
+        if isinstance(posterior, Sampled):  # one row moves it little, so a few points may do
+            sets = (quasi_points(posterior.transport, posterior.dimensions, n) for n in POWERS)
+        cost = self.inference.posterior.evaluations * (1 + 100 * (averager.target is None))
+        return Reweighting(terms, rows, tuple(averager.names), cost, together), sets
+
+    def _normal_terms(self, found: AboutCentres) -> Terms:
+        """Given the shared parameters, a Normal row is taken out of a block exactly."""
+        assert self.observed is not None
+        assert isinstance(self.law, Plain)
+        value, (mean, sd) = self.observed.value, given_moments(found.centres)
+        seen = log(value) if self.law.name == "LogNormal" else value
+        spare = 1 - square(sd / found.noise)
+        spare = where(spare > LEAST_SPARE, spare, math.nan)
+        law = Plain(self.law.family, (seen - (seen - mean) / spare, found.noise / sqrt(spare)))
+        return plain_terms(*self._terms(law, law.log_inside(value)))
+
+    def _lone_effects(self) -> Iterator[tuple[Expr, Expr, Flags]]:
+        """Indexed leaves, each one's prior quantile, and the kinds that are a label's only row.
+
+        Such a row alone holds its effect in place, so that is integrated out under its prior.
+        """
+        parameters, placed = self.model.prior.parameters, self.placed
+        bound = {name for each in parameters for name in (*each.parents, each.original)}
+        for each in parameters:
+            free = each.columns and not each.original and each.name not in bound
+            read = each.name in self.model.inline(self.model.likelihood.log_density).parameters
+            if (
+                free
+                and read
+                and not each.discrete
+                and (quantile := each.distribution.quantile(LEVEL))
+            ):
+                labels = placed.labels(each)[self.first]
+                if (alone := np.bincount(labels, self.counts)[labels] == 1).any():
+                    yield parameter(each.name), quantile, alone
+
+    def _binding(self) -> Flags:
+        """The rows that may alone rule values out. No point lies there, for a weight to revive."""
+        plan, likelihood = self.inference.plan, self.model.likelihood
+        values = {name: x[self.first] for name, x in self.rows.values.items()}
+        found, cells = np.zeros(len(self.first), dtype=bool), self.placed.cells[self.first]
+        tops = [evaluate(each.row, values) + np.zeros(len(cells)) for each in plan.ceilings]
+        columns = {name for each in plan.fits for name in each.columns}
+        if len(columns) > 1 or self._has_gaps:
+            found[:] = True
+        columns |= likelihood.log_density.columns if is_opaque(likelihood.log_density) else set()
+        for x in [*tops, *(side * values[name] for name in columns for side in (-1, 1))]:
+            most = np.full(cells.max() + 1, -np.inf)
+            np.maximum.at(most, cells, x)
+            highest = x == most[cells]
+            found |= highest & (np.bincount(cells, self.counts * highest)[cells] == 1)
+        return np.asarray(found & (self.counts == 1))
+
+    @cached_property
+    def _has_gaps(self) -> bool:
+        """Whether a list of hypotheses has some that the rows rule out, but not by a ceiling."""
+        posterior = self.inference.posterior
+        listed = isinstance(posterior, Enumerated) and not self.inference.plan.ceilings
+        return listed and bool(np.isneginf(next(posterior.point_sets()).log_weights).any())
+
+    def _refit(self, row: int) -> Floats:
+        """The density is a ratio of two evidences, which holds however far out the row lies."""
+        whole, own = self.inference, self.own
+        one = own.only(row)
+        rest = inference_for(self.model, whole.plan, own.without(row), whole.tol)
+        try:
+            Placed(rest, self.model, one)  # it refuses a new label under an improper prior
+            found = np.array([whole.log_mass - rest.log_mass, 0.0, 0.0])
+            if self.observed and self.ordered:
+                x = np.array([np.ravel(x)[0] for x in Program(*ends(self.observed))(one.values)])
+                found[1:], inside = x > 0, np.isfinite(x)
+                law = rest.predictive(self.law, one).body
+                found[1:][inside] = law.tail(np.zeros(inside.sum(), dtype=int), x[inside], False)
+        except InferenceError as error:
+            raise InferenceError(
+                f"{own.batch.place(row)} cannot be predicted from the other rows. {error}"
+            ) from None
+        return found
