@@ -34,6 +34,7 @@ from bayesfold.model.reader import Scope
 from bayesfold.model.syntax import Phrase, Word
 from bayesfold.model.validity import may_be_undefined
 from bayesfold.observations.batches import Batch, Needs
+from bayesfold.observations.dates import check_dates
 from bayesfold.observations.given import fetched
 from bayesfold.observations.intake import Intake
 from bayesfold.observations.kept import distinct_rows
@@ -74,31 +75,47 @@ class _RowScope(Scope):
 
 
 def at(inference: Inference, intake: Intake, given: Any, text: str) -> Marginal:
-    model, likelihood = intake.model, intake.model.likelihood
-    known = {**likelihood.definitions, **model.prior.names}
-    scope = _RowScope(
-        model.using, known, dict(model.prior.vectors), model=model, inference=inference
-    )
-    expression, sources = _through_keys(intake, model.inline(read_expression(text, scope)))
-    if not sources and not expression.columns:
-        return marginal(inference, text)
-    codings = {**likelihood.codings, **scope.codings}
-    codings = {key: each for key, each in codings.items() if key in expression.columns}
-    labels = dict.fromkeys([*sources.values(), *(each.column for each in codings.values())])
-    needs = Needs(tuple(sorted(expression.columns - codings.keys())), tuple(labels))
-    batch, many = fetched(given, needs, text, model.names)
-    batch = replace(
-        batch, labels={**batch.labels} | {k: batch.labels[n] for k, n in sources.items()}
-    )
-    intake.rules.check_new_labels(batch, inference.summary)
-    values = dict(batch.numbers) | {
-        key: positions(batch.labels[c.column].alias(c.column), c.labels)
-        for key, c in codings.items()
-    }
-    rows = Rows(values, batch.size)
-    if sources:
-        rows = Rows(values, batch.size, None, *number_groups(_keys(inference, batch, [*sources])))
-    return Curve(text, expression, Placed(inference, model, rows), (rows.size,) if many else ())
+    asked = RowQuestion(inference, intake, text)
+    return marginal(inference, text) if asked.needs == Needs() else asked.at(given)
+
+
+class RowQuestion:
+    """An expression in parameters and columns, typed or ready `made`, and what it `needs`."""
+
+    def __init__(
+        self, inference: Inference, intake: Intake, text: str, made: Expr | None = None
+    ) -> None:
+        self.inference, self.intake, self.text = inference, intake, text
+        model, likelihood = intake.model, intake.model.likelihood
+        known = {**likelihood.definitions, **model.prior.names}
+        scope = _RowScope(
+            model.using, known, dict(model.prior.vectors), model=model, inference=inference
+        )
+        typed = read_expression(text, scope) if made is None else made
+        self.expression, self.sources = _through_keys(intake, model.inline(typed))
+        codings, columns = {**likelihood.codings, **scope.codings}, self.expression.columns
+        self.codings = {key: each for key, each in codings.items() if key in columns}
+        labels = dict.fromkeys([*self.sources.values(), *(c.column for c in self.codings.values())])
+        self.needs = Needs(tuple(sorted(columns - codings.keys())), tuple(labels))
+
+    def at(self, given: Any) -> Curve:
+        inference, model, sources = self.inference, self.intake.model, self.sources
+        batch, many = fetched(given, self.needs, self.text, model.names)
+        batch = replace(
+            batch, labels={**batch.labels} | {k: batch.labels[n] for k, n in sources.items()}
+        )
+        check_dates(batch, inference.summary.dated | model.dates, set())
+        self.intake.rules.check_new_labels(batch, inference.summary)
+        values = dict(batch.numbers) | {
+            key: positions(batch.labels[c.column].alias(c.column), c.labels)
+            for key, c in self.codings.items()
+        }
+        rows = Rows(values, batch.size)
+        if sources:
+            keys = _keys(inference, batch, [*sources])
+            rows = Rows(values, batch.size, None, *number_groups(keys))
+        placed = Placed(inference, model, rows)
+        return Curve(self.text, self.expression, placed, (rows.size,) if many else ())
 
 
 def _through_keys(intake: Intake, expression: Expr) -> tuple[Expr, dict[str, str]]:
