@@ -1,9 +1,20 @@
-"""Models with indexed parameters: one for each group, and Normal mixed models."""
+"""Models with indexed parameters: one for each group, and mixed models."""
 
 import numpy as np
 from scipy import integrate, interpolate, special, stats
 
-from tests.battery.oracles import LINEAR, LOG, SINH, Grid, Linear, Ruled, around, best_of, normal
+from tests.battery.oracles import (
+    LINEAR,
+    LOG,
+    SINH,
+    Grid,
+    Linear,
+    Listed,
+    Ruled,
+    around,
+    best_of,
+    normal,
+)
 from tests.battery.problem import Problem, over_rows, pick, spread
 
 
@@ -145,3 +156,71 @@ def nested(rng):
 
 def slopes(rng):
     return _mixed(rng, np.arange(36) % 5, np.arange(36) % 5, "v[h] * x")
+
+
+def crossed_trials(rng):
+    """Binomial counts, for groups crossed with two arms. Given the arms, groups are independent."""
+    size, width, base = pick(rng, [3, 4, 5]), pick(rng, [0.4, 0.8, 1.5]), pick(rng, [0, -2])
+    n, x = rng.integers(2, 15, (2, size)), width * np.linspace(-7, 7, 141)
+    k = rng.binomial(n, special.expit(rng.normal(base, 0.5, (2, 1)) + rng.normal(0, width, size)))
+
+    def densities(*arms):
+        """Of each group's effect and rows, shaped (groups, points, x)."""
+        found = stats.norm.pdf(x, 0, width)
+        for arm, trials, successes in zip(
+            arms, n[..., None, None], k[..., None, None], strict=True
+        ):
+            values, places = np.unique(arm, return_inverse=True)
+            rows = stats.binom.pmf(successes, trials, special.expit(values[:, None] + x))
+            found = found * rows[:, places]
+        return found
+
+    def joint(*arms):
+        rows = np.log(integrate.trapezoid(densities(*arms), x)).sum(axis=0)
+        return rows + normal(np.array(arms), 0, 1.5).sum(axis=0)
+
+    grid = Grid(joint, *[(LINEAR, -13, 11)] * 2, precision=1e-4)
+    arms, logs = grid.rules[0]
+    weights, effects = special.softmax(logs), densities(*arms)
+    effects /= integrate.trapezoid(effects, x)[..., None]
+    first, counts = weights[:, None] * effects[0], np.arange(7)
+    chances = stats.binom.pmf(counts[:, None, None], 6, special.expit(arms[0][:, None] + x))
+    truth = {
+        "f[0]": grid.marginals[0],
+        "u[0]": Ruled(interpolate.CubicSpline(x, np.log(first.sum(axis=0))), x[::2]),
+        "next": Listed(counts, np.log((first * chances).sum(axis=(1, 2)))),
+    }
+    best = "u", *best_of(x, weights, integrate.cumulative_simpson(effects, x=x, initial=0))
+    arm, g = np.indices(n.shape).reshape(2, -1)
+    data, new = {"arm": arm, "g": g, "n": n.ravel(), "k": k.ravel()}, {"arm": 0, "g": 0, "n": 6}
+    prior = f"f[arm] ~ Normal(0, 1.5); u[g] ~ Normal(0, {width})"
+    model = prior, "k ~ Binomial(n, logistic(f[arm] + u[g]))", data
+    return Problem(*model, grid.log_mass, truth, given=new, best=best, target=0.03, precision=1e-3)
+
+
+def count_slopes(rng):
+    """Poisson counts with correlated intercepts and slopes. The intercepts may not differ."""
+    size, x = pick(rng, [3, 6, 10]), np.array([-1, 0, 1])
+    intercepts = rng.normal(pick(rng, [-1, 0.5]), pick(rng, [0, 0.7]), (size, 1))
+    k = rng.poisson(np.exp(intercepts + rng.normal(0, 0.4, (size, 1)) * x))
+    step, z = 0.15, 0.15 * np.arange(-40, 41)
+    slopes = 0.4 * (0.6 * z[:, None] + 0.8 * z)
+    exposures = np.exp(slopes[..., None] * x).sum(axis=-1)
+    tilts = np.exp(np.multiply.outer(slopes, k @ x) + normal(z, 0, 1)[:, None]) * step
+
+    def joint(a, su):
+        """Each group's two standard scores are summed over a grid."""
+        masses = 0
+        for score, exposure, tilt in zip(z, exposures, tilts, strict=True):
+            level = (a + su * score)[:, None]
+            logs = np.log(np.exp(-np.exp(level) * exposure) @ tilt) + level * k.sum(axis=1)
+            masses += np.exp(logs + normal(score, 0, 1)) * step
+        rows = np.log(masses).sum(axis=1) - special.gammaln(k + 1).sum()
+        return rows + normal(a, 0, 1) + np.log(2) + normal(su, 0, 0.5)
+
+    grid = Grid(joint, (LINEAR, -9, 7), (SINH, 0, 3.6), precision=1e-4)
+    prior = "a ~ Normal(0, 1); su ~ HalfNormal(0.5); u[g], v[g] ~ MvNormal([0, 0], [su, 0.4], 0.6)"
+    data = {"g": np.arange(size).repeat(len(x)), "x": np.tile(x, size), "k": k.ravel()}
+    model = prior, "k ~ Poisson(exp(a + u[g] + v[g] * x))", data
+    truth = dict(zip(["a", "su"], grid.marginals, strict=True))
+    return Problem(*model, grid.log_mass, truth, target=0.03, precision=1e-3)
