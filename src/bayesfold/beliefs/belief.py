@@ -234,6 +234,22 @@ class Belief(Reported):
 
         return at(self.inference, self.ledger.intake, given, expression)
 
+    def path(self, name: str, level: float = 0.95) -> pl.DataFrame:
+        """A moving parameter at each time, given all the rows, as a Polars frame.
+
+        It has the time column, ``mean sd median low high`` and, for `Jumps`, `jump`: the chance
+        of a fresh draw since the time before. `name` may rise or fall with one, as ``"exp(x)"``.
+
+        Examples
+        --------
+        >>> level = Belief("x[t] ~ RandomWalk(Flat(), 1)", "y ~ Normal(x[t], 1)")
+        >>> level.update({"t": [1, 2], "y": [0, 3]}).path("x")["mean"].round(3).to_list()
+        [1.0, 2.0]
+        """
+        from bayesfold.beliefs.paths import path
+
+        return path(self.inference, name, checked_level(level))
+
     def simulate(self, given: Any, draws: int = 1000, rng: Seed = None) -> pl.DataFrame:
         """Whole data sets, each from one draw of the parameters, before or after data.
 

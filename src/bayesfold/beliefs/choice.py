@@ -6,7 +6,7 @@ from bayesfold.beliefs.inference import Inference
 from bayesfold.beliefs.methods import MOST_LEFT
 from bayesfold.eliminate.block.members import effect_members, exact_members
 from bayesfold.eliminate.exact import closed_form
-from bayesfold.errors import Unsuited
+from bayesfold.errors import ModelError, Unsuited
 from bayesfold.integrate.problem import MAX_AXES
 from bayesfold.model.expression import walk
 from bayesfold.model.model import Model
@@ -28,6 +28,8 @@ def inference_for(model: Model, plan: Plan, summary: Summary, tol: float | None)
     from bayesfold.beliefs.hierarchy.linear import Linear
     from bayesfold.beliefs.hierarchy.mixed import Mixed
 
+    if model.prior.moving:
+        return _in_time(*given)
     indexed = {each.name for each in model.prior.parameters if each.columns}
     members = exact_members(model)
     left = len(model.names) - len(members)
@@ -49,3 +51,24 @@ def inference_for(model: Model, plan: Plan, summary: Summary, tol: float | None)
             if indexed <= (members := effect_members(model)):
                 return Mixed(*given, members)
     return Collapsed(*given) if scalar else Crossed(*given)
+
+
+def _in_time(model: Model, plan: Plan, summary: Summary, tol: float | None) -> Inference:
+    from bayesfold.beliefs.hierarchy.moving import InTime, Kalman, Trellised
+
+    indexed = [each for each in model.prior.parameters if each.columns]
+    found: InTime | None = None
+    if {each.name for each in indexed} <= (members := exact_members(model)):
+        with suppress(Unsuited):
+            found = Kalman(model, plan, summary, tol, members)
+    if found is None and len(indexed) > 1:
+        moving = model.prior.moving[0]
+        other = next(each for each in indexed if each is not moving)
+        raise ModelError(
+            f"{other.place}: {other.title} can stand beside {moving.title} only if both are Normal "
+            "or move by Normal steps, and add up to the mean of Normal rows. Otherwise use one "
+            "moving parameter with ordinary coefficients, or a series for each label with by()."
+        )
+    found = found or Trellised(model, plan, summary, tol)
+    found.check_times(found.clock)
+    return found

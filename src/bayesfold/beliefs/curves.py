@@ -15,7 +15,6 @@ from bayesfold.beliefs.inference import Inference
 from bayesfold.beliefs.marginal import Marginal, Seed, checked_count
 from bayesfold.beliefs.placed import Placed
 from bayesfold.beliefs.questions import marginal
-from bayesfold.eliminate.block.block import Block
 from bayesfold.eliminate.block.corrected import Corrected
 from bayesfold.eliminate.block.members import exact_members, linear, linear_parts
 from bayesfold.eliminate.block.normals import Normals
@@ -96,7 +95,7 @@ class RowQuestion:
         codings, columns = {**likelihood.codings, **scope.codings}, self.expression.columns
         self.codings = {key: each for key, each in codings.items() if key in columns}
         labels = dict.fromkeys([*self.sources.values(), *(c.column for c in self.codings.values())])
-        self.needs = Needs(tuple(sorted(columns - codings.keys())), tuple(labels))
+        self.needs = intake.wanting(sorted(columns - codings.keys()), labels)
 
     def at(self, given: Any) -> Curve:
         inference, model, sources = self.inference, self.intake.model, self.sources
@@ -223,7 +222,7 @@ def _form_law(placed: Placed, form: Expr, text: str) -> Law | None:
                 inference = Linear(model, inference.plan, inference.summary, inference.tol, members)
     if isinstance(inference, Linear) and used <= (block := inference.block).names:
         if placed.wider.size > inference.summary.size:
-            block = Block(model, inference.plan, placed.wider, placed.indexes, block.names)
+            block = type(block)(model, inference.plan, placed.wider, placed.indexes, block.names)
         normals = Normals(block, [in_rows(block, form, rows, placed.cells)], text)
         return inference.mixture(normals, inference.tolerance(2))
     if isinstance(inference, Mixed) and isinstance(whole := placed.whole, Mixed):

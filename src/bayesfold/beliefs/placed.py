@@ -57,6 +57,8 @@ class Placed:
         Whatever no row has touched is drawn from its prior, given what that rests on. The
         others are drawn from the belief, unless there is a `sample` of them already.
         """
+        if self.model.prior.moving and self.whole is not self.inference:
+            return Placed(self.whole, self.model, self.rows).draw(leaves, count, rng)
         indexes, parameters = self.indexes, self.indexes.parameters
         read = [each for each in parameters.values() if each.columns and each.name in leaves]
         wanted = {name: np.zeros(1, dtype=int) for name, p in parameters.items() if not p.columns}
@@ -98,7 +100,8 @@ class Placed:
 
     def _seen(self, names: list[str], count: int, rng: np.random.Generator) -> dict[str, Floats]:
         inference, parameters = self.inference, self.model.prior.parameters
-        if not inference.summary.rows.any() and any(p.parents or p.columns for p in parameters):
+        unread = not inference.summary.rows.any() and not self.model.prior.moving
+        if unread and any(p.parents or p.columns for p in parameters):
             return {}
         if isinstance(inference, Eliminated):
             known = [name for name in dict.fromkeys(names) if name in inference.name_set]

@@ -118,7 +118,7 @@ def given_needs(intake: Intake, name: str | None) -> Needs:
     law = observed.alone or observed.distribution
     keys = (law.base if isinstance(law, Censored) else law).log_density(VALUE).columns
     labels = dict.fromkeys([*intake.keys, *(codings[k].column for k in codings if k in keys)])
-    return Needs(tuple(name for name in intake.needs.numbers if name in keys), tuple(labels))
+    return intake.wanting((name for name in intake.needs.numbers if name in keys), labels)
 
 
 def also_observed(intake: Intake, name: str | None, needs: Needs, given: Any) -> list[Observed]:

@@ -17,7 +17,7 @@ from bayesfold.model.likelihood import Observed
 from bayesfold.model.model import Model
 from bayesfold.model.modifiers import Censored
 from bayesfold.model.program import Program
-from bayesfold.observations.batches import Needs, Source
+from bayesfold.observations.batches import Source
 from bayesfold.observations.given import fetched, reusable
 from bayesfold.observations.intake import Intake
 from bayesfold.observations.sifting import Fetched
@@ -135,7 +135,7 @@ def _given(inference: Inference, intake: Intake, given: Any) -> tuple[Rows, dict
     likelihood, observed = intake.model.likelihood, intake.observed
     read = {k for o in likelihood.observed for k in uncensored(o).log_density(o.value).columns}
     coded = [coding.column for key, coding in likelihood.codings.items() if key in read]
-    needs = Needs(
+    needs = intake.wanting(
         tuple(name for name in likelihood.numbers if name in read and name not in observed),
         tuple(name for name in dict.fromkeys([*intake.keys, *coded]) if name not in observed),
     )

@@ -162,7 +162,8 @@ def _figures(belief: Belief | Groups | Hypotheses, level: float) -> dict[str, An
         return {"parameters": {}, "hypotheses": _keyed(summary[:, 0], summary[:, 1:])}
     summary = belief.summary(level)
     if isinstance(belief, Belief):
-        return {"parameters": _keyed(summary["parameter"], summary.select(FIGURES))}
+        found = {"parameters": _keyed(summary["parameter"], summary.select(FIGURES))}
+        return found | (_now(belief, level) if belief.model.prior.moving and belief.rows else {})
     labels = summary[:, : belief.labels.width]
     pairs = zip(summary["parameter"], titles(labels), strict=True)
     names = [f"{n[:-1]}, {title}]" if n.endswith("]") else f"{n}[{title}]" for n, title in pairs]
@@ -172,6 +173,15 @@ def _figures(belief: Belief | Groups | Hypotheses, level: float) -> dict[str, An
         "parameters": _keyed(names, summary.select(FIGURES)),
         "groups": [{"label": label, **rest} for label, rest in each_group],
     }
+
+
+def _now(belief: Belief, level: float) -> dict[str, Any]:
+    from bayesfold.beliefs import paths
+
+    time, lines = paths.latest(belief.inference, level)
+    latest = {n: {"time": time} | dict(zip(FIGURES, x, strict=True)) for n, x in lines.items()}
+    jumps = paths.jump_chances(belief.inference)
+    return {"latest": latest} | ({} if jumps is None else {"jumps": jumps})
 
 
 def _keyed(names: Any, frame: pl.DataFrame) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy import special
 
 from bayesfold.arrays import EPSILON, Floats, Ints
 from bayesfold.eliminate.conjugate import Conjugate
@@ -24,12 +25,14 @@ from bayesfold.model.distributions import Plain
 from bayesfold.model.expression import column, parameter, substitute
 from bayesfold.model.functions import where
 from bayesfold.model.model import Model
+from bayesfold.model.prior import Parameter
 from bayesfold.model.program import Program
 from bayesfold.observations.loglik import GROUP, LogLikelihood
 from bayesfold.observations.plan import Plan
 from bayesfold.threads import quietly
 
 LEVELS = np.array([0.5, 0.001, 0.999, 0.84])  # a middle, two ends, and a shoulder one width out
+SCORES = np.linspace(-7.5, 7.5, 31)  # of the trapezoid rule over a law's quantiles
 ROUNDINGS = 32 * EPSILON  # a log evidence is a difference of terms some 30 times larger
 
 
@@ -66,6 +69,12 @@ class Conditionals(ABC):
     @abstractmethod
     def law(self, kinds: Ints, points: Floats) -> Law: ...
 
+    def nodes(self, kinds: Ints, points: Floats) -> tuple[Floats, Floats]:
+        """A rule for smooth averages over each pair's law: (pairs, any) values, and weights."""
+        members, levels = np.meshgrid(np.arange(len(kinds) * points.shape[1]), special.ndtr(SCORES))
+        values = self.law(kinds, points).quantile(members.ravel(), levels.ravel())
+        return values.reshape(members.shape).T, special.softmax(-(SCORES**2) / 2)
+
     @quietly
     def quantiles(self, kinds: Ints, points: Floats, levels: Floats) -> Floats:
         """From (k, n) uniform `levels` to the quantities' joint values. Here they are
@@ -92,7 +101,23 @@ def members_in(part: slice, position: Ints, kinds: int) -> tuple[slice, Ints]:
     return some, np.arange(kinds)[:, None] * (columns[-1] + 1) + columns
 
 
-class GroupConditionals(Conditionals):
+class Scalars(Conditionals):
+    """Each member is the model's one indexed `parameter`, for some label."""
+
+    model: Model
+    parameter: Parameter
+
+    def drawn(self, kinds: Ints, points: Floats, rng: np.random.Generator) -> Floats:
+        """(k, n) joint draws, for k different labels. Here they are independent."""
+        found = np.empty((len(kinds), points.shape[1]))
+        for some, part in self.tiles(*found.shape):
+            distinct, line = np.unique(kinds[some], return_inverse=True)
+            law, width = self.law(distinct, points[:, part]), found[some, part].shape[1]
+            found[some, part] = law.draw(line[:, None] * width + np.arange(width), rng)
+        return found
+
+
+class GroupConditionals(Scalars):
     """One scalar for each kind of group. `cost` is nanoseconds for all their evidence at a
     point."""
 

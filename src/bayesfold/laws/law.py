@@ -63,3 +63,10 @@ class Moments:
 
     mean: Floats
     sd: Floats
+
+    @classmethod
+    def of(cls, values: Floats, chances: Floats) -> Moments:
+        """Of weighted values along the last axis."""
+        mean = np.vecdot(chances, values)
+        variance = np.vecdot(chances, (values - mean[..., None]) ** 2)
+        return cls(mean.ravel(), np.sqrt(variance).ravel())

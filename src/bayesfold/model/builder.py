@@ -15,6 +15,7 @@ from bayesfold.model.finite import Choice, Sliced, Weighted
 from bayesfold.model.from_scipy import from_scipy, is_scipy_distribution
 from bayesfold.model.functions import log, maximum, minimum
 from bayesfold.model.modifiers import Censored, Mixture, Truncated
+from bayesfold.model.moving import Jumps, RandomWalk, Reverting
 from bayesfold.model.reader import Reader
 from bayesfold.model.supports import Support
 
@@ -34,7 +35,11 @@ SIGNATURES = {
     "LKJ": "eta |",
     "Density": "expression | low high",
     "Sliced": "dist low high n |",
+    "RandomWalk": "first sigma |",
+    "Reverting": "mean sigma rho |",
+    "Jumps": "dist chance |",
 }
+MOVING = ("RandomWalk", "Reverting", "Jumps")
 _TAKES_SCALE = ("Gamma", "Exponential")
 Arguments = dict[str, ast.expr]
 
@@ -110,6 +115,8 @@ class Builder:
         if name == "Dirichlet" or (name in ("Censored", "Categorical") and not outermost):
             side = "a prior" if name == "Dirichlet" else "a likelihood"
             raise self._error(f"{name} must stand alone after ~, in {side}.")
+        if name in MOVING and (self.depth or self.observed):
+            raise self._error(f"{name} must stand alone after ~, in a prior: x[t] ~ {name}(...).")
         if self.depth >= MAX_NESTING:
             raise self._error(f"distributions nest over {MAX_NESTING} deep. Flatten them.")
         built: Distribution = getattr(replace(self, depth=self.depth + 1), f"_{name.lower()}")(
@@ -223,6 +230,19 @@ class Builder:
         if (whole := sliced.log_whole).is_number and not whole.value > -np.inf:
             raise self._error(f"Sliced finds no probability from {low:g} to {high:g}. Move them.")
         return sliced
+
+    def _randomwalk(self, given: Arguments) -> Distribution:
+        if (first := self.distribution(given["first"])).support.discrete:
+            raise self._error("RandomWalk starts from a continuous distribution, such as Normal.")
+        return RandomWalk(first, self.reader.expression(given["sigma"]))
+
+    def _reverting(self, given: Arguments) -> Distribution:
+        return Reverting.about(*map(self.reader.expression, given.values()))
+
+    def _jumps(self, given: Arguments) -> Distribution:
+        if not (dist := self.distribution(given["dist"])).proper:
+            raise self._error("Jumps draws its values, so it needs a proper distribution.")
+        return Jumps(dist, self.reader.expression(given["chance"]))
 
     def _scipy(self, name: str, source: Any, node: ast.expr) -> Distribution:
         if isinstance(source, type):  # SciPy's newer families take any arguments, by name only

@@ -11,7 +11,8 @@ from bayesfold.model.correlated import chain, correlations, partial_correlations
 from bayesfold.model.density import Normaliser
 from bayesfold.model.distributions import Distribution, plain, rewritten
 from bayesfold.model.expression import Expr, number, parameter, substitute
-from bayesfold.model.ranges import Range, range_of
+from bayesfold.model.moving import Moving
+from bayesfold.model.ranges import EVERYTHING, Range, range_of
 from bayesfold.model.reader import Reader, Scope
 from bayesfold.model.syntax import Phrase, Statement, Word, quoted, statements
 
@@ -39,7 +40,13 @@ class Parameter:
     @cached_property
     def parents(self) -> frozenset[str]:
         """The parameters that its distribution reads."""
-        return self.distribution.log_density(parameter(self.name)).parameters - {self.name}
+        read = self.distribution.log_density(parameter(self.name)).parameters - {self.name}
+        steps = self.distribution.requirements() if self.moves else ()
+        return read.union(*(each.value.parameters for each in steps))
+
+    @property
+    def moves(self) -> bool:
+        return isinstance(self.distribution, Moving)
 
     @property
     def title(self) -> str:
@@ -81,12 +88,21 @@ class Prior:
     def improper(self) -> list[Parameter]:
         return [each for each in self.parameters if not each.distribution.proper]
 
+    @property
+    def moving(self) -> list[Parameter]:
+        return [each for each in self.parameters if each.moves]
+
     def read_through(self, index: str, columns: tuple[str, ...]) -> Prior:
         """With a copy of each name that has this `index`, to be looked up in other `columns`."""
         own = [each for each in self.parameters if each.index == index and not each.original]
         leaves = {parameter(p.name): parameter(copy_name(p.name, columns)) for p in own}
         others = {each.name for each in self.parameters if each.columns and each not in own}
         for each in own:
+            if each.moves:
+                raise ModelError(
+                    f"{each.place}: {each.title} moves in {index}, so it cannot be read as "
+                    f"{each.name}[{', '.join(columns)}]. Name the same column in both places."
+                )
             if each.parents & others:
                 raise ModelError(
                     f"{each.place}: {each.title} depends on a parameter with another index, so it "
@@ -183,6 +199,8 @@ def read_prior(
 def _declare(statement: Statement, builder: Builder, scope: _PriorScope) -> str:
     target, phrase = statement.target, statement.phrase
     law, spelled = builder.distribution(phrase.tree), builder.spelled(phrase.tree)
+    if isinstance(law, Moving):
+        _check_moving(statement, law, scope)
     if not statement.members:
         scope.add(target.value, target.parts, law, spelled, phrase)
         return f"{target.spelling} ~ {spelled}"
@@ -192,6 +210,26 @@ def _declare(statement: Statement, builder: Builder, scope: _PriorScope) -> str:
         scope.add(f"{target.value}[{member}]", (), law, spelled, phrase)
     scope.vectors[target.value] = statement.members
     return f"{target.spelling}{{{', '.join(map(quoted, statement.members))}}} ~ {spelled}"
+
+
+def _check_moving(statement: Statement, law: Moving, scope: _PriorScope) -> None:
+    target, phrase = statement.target, statement.phrase
+    if statement.members or target.label is None or len(target.parts) != 1:
+        raise phrase.error(
+            f"{law.name} needs one column of times, as in {target.value}[day] ~ {law.name}(...). "
+            "For a series in each group, use by()."
+        )
+    read = Parameter(target.value, law, EVERYTHING, (), "", "").parents
+    for each in scope.parameters:
+        if each.columns and each.name in read:
+            raise phrase.error(
+                f"{law.name}'s arguments are each one value, so they cannot depend on "
+                f"{each.title}. Add that in the likelihood instead."
+            )
+        if each.moves and each.columns != target.parts:
+            raise phrase.error(
+                f"{each.title} moves too, and a model has one column of times. Use {each.index}."
+            )
 
 
 def _declare_correlated(statement: Statement, builder: Builder, scope: _PriorScope) -> str:

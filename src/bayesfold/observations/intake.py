@@ -1,7 +1,7 @@
 """From whatever the user gives to a summary of checked rows."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -72,7 +72,12 @@ class Intake:
         counts = [each.value for each in likelihood.observed if each.distribution.support.whole]
         counts += [each.value for each in self.model.row_requirements if each.allowed.whole]
         whole = tuple(name for count in counts if not count.args for name in count.columns)
-        return Needs(likelihood.numbers, tuple(dict.fromkeys([*self.keys, *coded])), whole)
+        return replace(self.wanting(likelihood.numbers, [*self.keys, *coded]), whole=whole)
+
+    def wanting(self, numbers: Iterable[str], labels: Iterable[str]) -> Needs:
+        """These columns. The labels that a parameter moves in are read as times."""
+        labels, times = tuple(dict.fromkeys(labels)), {p.index for p in self.model.prior.moving}
+        return Needs(tuple(numbers), labels, times=tuple(times.intersection(labels)))
 
     def empty(self) -> Summary:
         if not self.keys:

@@ -71,7 +71,8 @@ def noted(notes: Iterable[str]) -> list[str]:
 def describe(belief: Belief, level: float = 0.95) -> Page:
     facts = model_facts(belief.ledger)
     try:
-        names = belief.parameters
+        moving = tuple(f"{each.name}[" for each in belief.model.prior.moving)
+        names = [name for name in belief.parameters if not name.startswith(moving)]
         ranked = belief.inference.ranked() if len(names) > MAX_LINES else {}
         plain = names[: len(names) - sum(map(len, ranked.values()))]
         ends = {
@@ -80,7 +81,7 @@ def describe(belief: Belief, level: float = 0.95) -> Page:
         }
         shown = [*plain[:MAX_LINES], *itertools.chain(*ends.values())]
         columns = questions.figures(belief.inference, level, shown)
-        accuracy = belief.accuracy
+        accuracy, now = belief.accuracy, _now(belief, level)
     except InferenceError as error:
         return [Facts(facts), str(error)]
     forms = [f"{n} ~ {form}" for n in shown if (form := belief[n].closed_form)]
@@ -102,7 +103,22 @@ def describe(belief: Belief, level: float = 0.95) -> Page:
         tables.append(Grid([f"{title}, ranked", *header], own, more=len(ranked[title]) - len(own)))
     closing = Facts([("log evidence", [evidence]), accuracy_fact(accuracy)])
     notes = moments_notes(zip(columns["mean"], columns["sd"], strict=True))
-    return [opening, *tables, *notes, *noted(belief.notes), closing]
+    return [opening, *tables, *now, *notes, *noted(belief.notes), closing]
+
+
+def _now(belief: Belief, level: float) -> Page:
+    """Each moving parameter's latest value, and when it is likeliest to have jumped."""
+    if not (belief.model.prior.moving and belief.rows):
+        return []
+    from bayesfold.beliefs import paths
+
+    time, figures = paths.latest(belief.inference, level)
+    lines = [[f"{name}[{time}]", *figure_cells(*line)] for name, line in figures.items()]
+    grid = Grid(["latest", *interval_header(level)], lines)
+    if (jumps := paths.jump_chances(belief.inference)) is None:
+        return [grid]
+    likeliest = sorted(jumps, key=jumps.__getitem__, reverse=True)[:RANKED]
+    return [grid, Facts([("likeliest jumps", [f"{jumps[at]:.3f} at {at}" for at in likeliest])])]
 
 
 def evidence_cell(log_evidence: float, accuracy: Accuracy) -> str:

@@ -8,7 +8,6 @@ import numpy as np
 from bayesfold.arrays import Floats, Ints
 from bayesfold.beliefs.groups.across import solved
 from bayesfold.beliefs.groups.lattices import Lattices, Tile
-from bayesfold.beliefs.groups.listed import Tables
 from bayesfold.beliefs.inference import Inference
 from bayesfold.beliefs.methods import JOINT_TARGET, TARGETS
 from bayesfold.eliminate.exact import Exact, Shares, closed_form
@@ -18,6 +17,7 @@ from bayesfold.integrate.targets.target import ModelTarget
 from bayesfold.integrate.weighted_points import WeightedPoints
 from bayesfold.laws.known import axis_for
 from bayesfold.laws.law import Law
+from bayesfold.laws.tables import Tables
 from bayesfold.model.distributions import Distribution
 from bayesfold.model.expression import Expr
 from bayesfold.model.program import Program, evaluate

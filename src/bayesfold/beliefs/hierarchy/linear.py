@@ -46,11 +46,13 @@ HOPELESS = 6.0  # a label this many times the two sds below the leader is left o
 class Linear(Eliminated):
     """`members` are the parameters of the block."""
 
+    kind: type[Block] = Block
+
     def __init__(
         self, model: Model, plan: Plan, summary: Summary, tol: float | None, members: frozenset[str]
     ) -> None:
         super().__init__(model, plan, summary, tol)
-        self.block = Block(model, plan, summary, self.indexes, members)
+        self.block = self.kind(model, plan, summary, self.indexes, members)
         self.axes = self.block.shared
         others_can = len(self.names) <= (MAX_BLACK_BOX if self.indexed else MAX_PARAMETERS) or (
             len(self.indexed) == 1 and len(self.plain) <= MAX_BLACK_BOX
@@ -131,7 +133,7 @@ class Linear(Eliminated):
         assert isinstance(law, Plain)  # Normal or LogNormal, or there would be no exact block
         wider, cells = self.widened(rows)
         if wider.size > self.summary.size:
-            block = Block(model, self.plan, wider, Indexes(model, wider.labels), block.names)
+            block = self.kind(model, self.plan, wider, Indexes(model, wider.labels), block.names)
         centre, noise = map(model.inline, law.arguments)
         normals = Normals(block, [in_rows(block, centre, rows, cells)], "the prediction")
         averager = replace(self.averager, tolerance=self.tolerance(2))

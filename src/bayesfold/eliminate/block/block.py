@@ -6,7 +6,7 @@ approximation, which `corrected` mends.
 """
 
 import math
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -137,7 +137,7 @@ class Block:
         counts = {each.index: 0 for each in own if each.columns and each.index not in linked}
         for each in (each for each in own if each.index in counts):
             counts[each.index] += sizes[each.name]
-        main = max((name for name in counts if counts[name]), key=counts.__getitem__, default=None)
+        main = self._main(counts)
         order = sorted(own, key=lambda each: (bool(each.columns), each.index == main))
         ends = np.cumsum([sizes[each.name] for each in order]).tolist()
         starts = {each.name: end - sizes[each.name] for each, end in zip(order, ends, strict=True)}
@@ -150,6 +150,10 @@ class Block:
                 "sampler such as NumPyro."
             )
         return Layout(starts, sum(not each.columns for each in own), dense, width, groups)
+
+    def _main(self, counts: Mapping[str, int]) -> str | None:
+        """The index to eliminate first, from how many scores each has."""
+        return max((name for name in counts if counts[name]), key=counts.__getitem__, default=None)
 
     def span(self, name: str) -> Ints:
         """The positions of a parameter's scores."""
@@ -284,7 +288,7 @@ class Block:
 
     def gradient(self, given: Given, scores: Floats) -> Floats:
         """Of the log density, at (scores, points, any)."""
-        found = -self.prior[:, None, None] * scores
+        found = self._pull(given.point, scores)
         for rows, design in zip(self.terms, given.designs, strict=True):
             [slope] = rows.run(
                 rows.slope, given.point, design(scores) if rows.curved else scores[:0]
@@ -301,6 +305,19 @@ class Block:
             found += rows.run(rows.density, point, predictor)[0].sum(axis=0)
         return np.asarray(found)
 
+    def _pull(self, point: Mapping[str, Floats], scores: Floats) -> Floats:
+        """The gradient of the log prior."""
+        return -self.prior[:, None, None] * scores
+
+    def _factor(
+        self,
+        point: Mapping[str, Floats],
+        designs: Sequence[Design],
+        weights: Sequence[Weights],
+        count: int,
+    ) -> Factor:
+        return self.precision.factor(designs, weights, count)
+
     def _expanded(
         self,
         point: Mapping[str, Floats],
@@ -314,7 +331,7 @@ class Block:
 
         Those lie `gaps` beyond the predictors of the `scores`, to which the gradient is carried.
         """
-        gradient, curved, weights = -self.prior[:, None, None] * scores, [], []
+        gradient, curved, weights = self._pull(point, scores), [], []
         for n, (rows, design, sides) in enumerate(
             zip(self.terms, designs, predictors, strict=True)
         ):
@@ -330,7 +347,7 @@ class Block:
                 weights.append(Weights(weight, np.ravel(scale)))
                 curved.append(design)
         if factor is None:
-            factor = self.precision.factor(curved, weights, scores.shape[1])
+            factor = self._factor(point, curved, weights, scores.shape[1])
             # The observed values' last bits count too, in units of the noise.
             sizes = [rows.size for rows in self.terms if rows.curved]
             bits = sum(

@@ -91,7 +91,8 @@ class Factor:
     rounding: Floats
     last_bits: Floats | float = 0.0
 
-    def _own(self, formula: str, main: Floats) -> Floats:
+    def _own(self, main: Floats, transposed: bool) -> Floats:
+        formula = "bagp,bgps->agps" if transposed else "abgp,bgps->agps"
         shape = self.layout.width, self.layout.groups, *main.shape[1:]
         return np.asarray(np.einsum(formula, self.own, main.reshape(shape)).reshape(main.shape))
 
@@ -99,7 +100,7 @@ class Factor:
         """L^-1 times (scores, points, any)."""
         dense, main = slopes[: self.layout.dense], slopes[self.layout.dense :]
         if self.layout.width:
-            main = self._own("abgp,bgps->agps", main)
+            main = self._own(main, False)
             dense = dense - _by_point(self.coupling.mT, main)
         return np.concatenate([_by_point(self.dense, dense), main])
 
@@ -114,7 +115,7 @@ class Factor:
     def _completed(self, dense: Floats, noise: Floats | float) -> Floats:
         if not self.layout.width:
             return dense
-        main = self._own("bagp,bgps->agps", noise - _by_point(self.coupling, dense))
+        main = self._own(noise - _by_point(self.coupling, dense), True)
         return np.concatenate([dense, main])
 
     def whitened(self, design: Design) -> Floats:
@@ -126,10 +127,14 @@ class Factor:
         """(scores, points, dense): how each score moves with the dense scores' noise."""
         return self._completed(self.dense.transpose(2, 0, 1), 0.0)
 
+    @cached_property
+    def within(self) -> Floats:
+        """(width, width, groups, points): each group's covariance, given the dense scores."""
+        return np.asarray(np.einsum("cagp,cbgp->abgp", self.own, self.own))
+
     def own_variances(self, design: Design) -> Floats:
         """(forms, points): what the main effect's own noise adds."""
         layout, found = self.layout, np.zeros((design.forms.rows, len(self.dense)))
-        within = np.einsum("cagp,cbgp->abgp", self.own, self.own)
         slopes = zip(design.forms.positions, design.values, design.scales, strict=True)
         main = [
             (*np.divmod(at - layout.dense, layout.groups), x * scale)
@@ -137,7 +142,7 @@ class Factor:
             if at[0] >= layout.dense
         ]
         for (one, group, slope), (other, same, more) in product(main, repeat=2):
-            found += slope * more * within[one, other, group] * (group == same)[:, None]
+            found += slope * more * self.within[one, other, group] * (group == same)[:, None]
         return found
 
     def variances(self, designs: Sequence[Design]) -> Floats:

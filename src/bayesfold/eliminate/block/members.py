@@ -7,6 +7,7 @@ from bayesfold.model.distributions import Plain
 from bayesfold.model.expression import ONE, ZERO, Expr, column, parameter, substitute, total, walk
 from bayesfold.model.functions import times, where
 from bayesfold.model.model import Model
+from bayesfold.model.moving import Drifting
 from bayesfold.model.prior import Parameter
 
 Slopes = dict[Expr, Expr]  # from each leaf to its coefficient, and from ONE to the offset
@@ -92,6 +93,8 @@ class Standard:
 def standardised(each: Parameter) -> Standard | None:
     """For a smooth family on the whole line whose last two arguments shift and stretch it."""
     law = each.distribution
+    if isinstance(law, Drifting) and law.normal:  # a banded block adds the prior of its steps
+        return Standard(law.centre, ONE, None)
     if not isinstance(law, Plain) or law.name not in _SHIFTED:
         return None
     if not law.arguments:
@@ -138,7 +141,9 @@ def _members(model: Model, forms: Iterable[Expr], outer: Expr, normal: bool) -> 
         for name, each in parameters.items():
             if name not in names:
                 held |= each.parents
-            elif isinstance(law := each.distribution, Plain):
+            elif isinstance(law := each.distribution, Drifting):
+                held |= law.precision.parameters | law.noise.parameters
+            elif isinstance(law, Plain):
                 held = held.union(
                     *(a.parameters for a in (*law.arguments[:-2], *law.arguments[-1:]))
                 )

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from bayesfold.eliminate.block.block import Block
+from bayesfold.eliminate.shared import Elimination
 from bayesfold.integrate.targets.target import ModelTarget
 from bayesfold.model.distributions import plain
 from bayesfold.model.expression import ONE, ZERO, parameter, substitute
@@ -17,10 +17,14 @@ CELLS = 16  # lines of the summary, whose rows suggest starts
 _SCORE = Parameter("#score", plain("Normal", ZERO, ONE), EVERYTHING, (), "", "")
 
 
-def outline(block: Block, plan: Plan, summary: Summary) -> ModelTarget:
+def outline(block: Elimination, plan: Plan, summary: Summary) -> ModelTarget:
     """The whole block is one parameter there, and only the largest cells have rows."""
     prior = block.model.prior
-    members = {parameter(name): parameter(_SCORE.name) + 1 for name in block.names}
+    members = {
+        parameter(name): parameter(_SCORE.name) + 1
+        for name in block.model.names
+        if name not in block.shared
+    }
     names = {name: substitute(meaning, members) for name, meaning in prior.names.items()}
     names |= {leaf.value: value for leaf, value in members.items()}
     shared = [each for each in prior.parameters if each.name in block.shared]

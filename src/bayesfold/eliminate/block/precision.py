@@ -82,6 +82,12 @@ class Precision:
         return pairs
 
     def factor(self, designs: Sequence[Design], weights: Sequence[Weights], count: int) -> Factor:
+        return self._factored(*self.entries(designs, weights, count))
+
+    def entries(
+        self, designs: Sequence[Design], weights: Sequence[Weights], count: int
+    ) -> tuple[Floats, Floats, Floats]:
+        """What the rows add: within each group, along the links, and among the dense scores."""
         layout = self.layout
         dense, width, groups, shared = layout.dense, layout.width, layout.groups, layout.shared
         entries = np.zeros((self._ends[-1], count))
@@ -110,7 +116,7 @@ class Precision:
                     crossed = sums.mT * (scale * own_scale)
                     rest[:, :shared] += crossed[:dense]
                     by_group += crossed[dense:].reshape(by_group.shape)
-        return self._factored(own + own.swapaxes(0, 1), links, rest + rest.swapaxes(0, 1))
+        return own + own.swapaxes(0, 1), links, rest + rest.swapaxes(0, 1)
 
     def _factored(self, own: Floats, links: Floats, rest: Floats) -> Factor:
         layout, count = self.layout, rest.shape[2]
@@ -141,6 +147,12 @@ class Precision:
             )
             lines = links[:, self._order].reshape(-1, count).T
             return SparseStack([sparse.csr_array((line.copy(), *places), shape) for line in lines])
+        return self.filled(links)
+
+    def filled(self, links: Floats) -> Floats:
+        """The same, never sparse."""
+        layout, count = self.layout, links.shape[2]
+        shape = layout.width * layout.groups, layout.dense
         if len(self._links) == layout.groups * layout.dense == layout.groups * layout.shared:
             return np.ascontiguousarray(links.reshape(-1, count).T).reshape(count, *shape)
         full = np.zeros((count, layout.width, layout.groups * layout.dense))

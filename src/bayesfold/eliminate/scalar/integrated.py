@@ -121,21 +121,21 @@ class Integrated(GroupConditionals):
         waiting = np.isnan(pairs.pinned) & (pairs.kinds != self.kinds.unseen)
         if len(rows := np.flatnonzero(~waiting)):
             prior = Known(self.parameter.distribution, pairs.shared(rows), len(rows))
-            parts.append(_Part(rows, prior, np.zeros(len(rows))))
+            parts.append(Patch(rows, prior, np.zeros(len(rows))))
         for grid in grids(pairs, waiting, self.law_error, laws=True):
             moments, error = grid.moments(self.axis)
             odds, slopes, shift = odds_of(grid.t, grid.logs)
             table = Tabled(self.axis, grid.t, grid.centre, grid.width, odds, slopes, moments)
-            parts.append(_Part(grid.rows, table, error + shift))
+            parts.append(Patch(grid.rows, table, error + shift))
             waiting[grid.rows] = ~(parts[-1].error <= self.law_error)
         if len(rows := np.flatnonzero(waiting)):
             curves = self._marginals(pairs, rows).law(0)
-            parts.append(_Part(rows, curves, curves.error))
-        return _Patched(self.axis, pairs.size, parts)
+            parts.append(Patch(rows, curves, curves.error))
+        return Patched(self.axis, pairs.size, parts)
 
 
 @dataclass(frozen=True)
-class _Part:
+class Patch:
     """The law of the members at `rows`, and its error for each."""
 
     rows: Ints
@@ -143,10 +143,10 @@ class _Part:
     error: Floats
 
 
-class _Patched(Law):
+class Patched(Law):
     """Each member has the law of the last part that holds it."""
 
-    def __init__(self, axis: Axis, size: int, parts: Sequence[_Part]) -> None:
+    def __init__(self, axis: Axis, size: int, parts: Sequence[Patch]) -> None:
         self.axis, self.laws, self.error = axis, [part.law for part in parts], np.empty(size)
         self.owners, self.ranks = np.empty((2, size), dtype=int)
         for n, part in enumerate(parts):

@@ -91,6 +91,15 @@ def odds_of(t: Floats, logs: Floats) -> tuple[Floats, Floats, Floats]:
     return odds, slopes, np.where(sound, shifts, np.inf)
 
 
+def tabled(
+    axis: Axis, t: Floats, centre: Floats, width: Floats, logs: Floats, moments: Moments
+) -> Tabled:
+    """From (members, nodes) log densities, for a caller that has its own check of the error."""
+    logs = logs + stretched(t[None])[1]
+    logs = np.fmax(logs - logs.max(axis=1, keepdims=True), -DEEPEST)
+    return Tabled(axis, t, centre, width, *_summed(logs), moments)
+
+
 def misfits(
     t: Floats, odds: Floats, slopes: Floats, even_odds: Floats, even_slopes: Floats
 ) -> tuple[Floats, Floats]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from bayesfold.arrays import Floats, Ints
 from bayesfold.eliminate.block.normals import Normals
-from bayesfold.eliminate.conditionals import Conditionals, GroupConditionals
+from bayesfold.eliminate.conditionals import Conditionals, Scalars
 from bayesfold.integrate.posterior import Posterior
 from bayesfold.laws.known import axis_for
 from bayesfold.laws.law import Law
@@ -33,7 +33,7 @@ def predicted(
     law: Distribution,
     rows: Rows,
     kinds: Ints,
-    groups: GroupConditionals,
+    groups: Scalars,
     ladder: Refinement,
     tolerance: float,
 ) -> Law:
@@ -62,18 +62,14 @@ def predicted(
 class _ByLabel(Predictive):
     """In a draw, the rows that have one of the `labels` share its value, even if it is new."""
 
-    groups: GroupConditionals
+    groups: Scalars
     labels: Ints
 
     def unknowns(self, members: Ints, rng: np.random.Generator) -> dict[str, Floats]:
         groups, drawn = self.groups, self.averager.draw(count := len(members), rng)
         _, first, position = np.unique(self.labels, return_index=True, return_inverse=True)
-        kinds, own = self.rows[KIND.value][first].astype(int), np.empty((len(first), count))
         points = np.reshape([drawn[name] for name in groups.shared], (-1, count))
-        for some, part in groups.tiles(len(kinds), count):
-            distinct, line = np.unique(kinds[some], return_inverse=True)
-            law, width = groups.law(distinct, points[:, part]), own[some, part].shape[1]
-            own[some, part] = law.draw(line[:, None] * width + np.arange(width), rng)
+        own = groups.drawn(self.rows[KIND.value][first].astype(int), points, rng)
         values = {name: x[:, None] for name, x in drawn.items()}
         values |= {name: x[members] for name, x in self.rows.items()}
         values[groups.parameter.name] = np.take_along_axis(own.T, position[members], axis=1)

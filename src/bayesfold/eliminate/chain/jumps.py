@@ -1,0 +1,208 @@
+"""A parameter that is now and then drawn afresh, on one grid of states for all the times."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import special
+
+from bayesfold.arrays import Floats, Ints
+from bayesfold.eliminate.chain.trellis import Point, Series, Trellis, neighbours
+from bayesfold.errors import InferenceError
+from bayesfold.integrate.enumerated import all_cells, cell_count
+from bayesfold.integrate.quadrature.lattice import STRETCH, stretched, unstretched
+from bayesfold.integrate.quadrature.tabled import tabled
+from bayesfold.integrate.tail_cutoff import SIDES
+from bayesfold.laws.known import VALUE
+from bayesfold.laws.law import Law, Moments
+from bayesfold.laws.tables import Tables
+from bayesfold.model.moving import GAP, Jumps
+from bayesfold.model.program import Program
+
+STATES = (65, 97, 145, 217, 325, 487, 731, 1097, 1645, 2467, 3701, 5551)  # at each resolution
+WIDENING = 0.7  # in t, for each resolution, so that a finer grid also shows what lay beyond
+LEVELS = np.array([0.5, 0.16, 0.84, 1e-12, 1 - 1e-12])
+SURVEYED, ZOOMS = 48, 12  # times whose rows place the grid, and the most passes that this takes
+SURVEY = np.linspace(-30, 30, 61)  # out to 3,600 widths
+FAINTEST = -600.0  # the log of the least weight, whose inverse is a factor that fits a double
+BINS = 25  # of a value, on which the time of the next jump depends
+
+
+class Renewal:
+    """Places the grid: densest where the rows lie, and reaching the tails of the distribution."""
+
+    sizes = STATES
+    span: Floats  # the range of t, as the anchor needs it
+
+    def __init__(self, series: Series, law: Jumps) -> None:
+        self.series, self.axis, dist = series, series.axis, law.first
+        self.chances, self._guess = Program(law.stay, law.leave), Program(dist.guess(VALUE))
+        self.gaps, self.kinds = np.unique(np.append(np.diff(series.times), 1), return_inverse=True)
+        self._density = Program(dist.log_density(VALUE))
+        self._tails = Program(dist.log_tail(VALUE, False), dist.log_tail(VALUE, True))
+        self._used = dist.log_density(VALUE).parameters | series.density.parameters
+        if self.axis.discrete and cell_count([self.axis]) > STATES[-1]:
+            raise InferenceError(
+                f"{series.parameter.place}: Jumps can list up to {STATES[-1]:,} values. Give "
+                f"{series.parameter.title} fewer, with Truncated, or a continuous distribution."
+            )
+
+    def _run(self, program: Program, point: Point, x: Floats) -> list[Floats]:
+        values = {name: each[:, None] for name, each in point.items()}
+        return [np.atleast_2d(found) for found in program(values | {VALUE.value: x})]
+
+    def _nodes(
+        self, point: Point, centre: Floats, width: Floats, t: Floats
+    ) -> tuple[Floats, Floats]:
+        """The (points, any) coordinates at these `t`, and their log weights."""
+        [z], log_slopes = stretched(t[None])
+        u = centre + width * z
+        inside = np.clip(u, *self.axis.reach)
+        [logs] = self._run(self._density, point, self.axis.natural(inside))
+        logs = logs + self.axis.log_slope(inside) + np.log(width * (t[1] - t[0])) + log_slopes
+        return inside, np.where(u == inside, logs, -np.inf)
+
+    def _placed(self, point: Point) -> tuple[Floats, Floats, Floats]:
+        """Each point's centre and width, by zooming in on some times' own rows, and its ends."""
+        series, axis = self.series, self.axis
+        [marks] = self._run(self._guess, point, LEVELS)
+        marks = np.clip(np.nan_to_num(axis.coordinate(marks)), *axis.reach)
+        centre, width = marks[:, :1], np.fmax(marks[:, 2:3] - marks[:, 1:2], 1e-100) / 2
+        times = slice(None, None, len(series.times) // SURVEYED + 1)
+        for _ in range(ZOOMS):
+            u, log_weights = self._nodes(point, centre, width / STRETCH, SURVEY)
+            logs = np.fmax(series.logs(point, times, axis.natural(u)[None]) + log_weights, -1e300)
+            shares, before = special.softmax(logs, axis=2).mean(axis=0), width
+            centre = np.vecdot(shares, u)[..., None]
+            blur = (u - centre) ** 2 + np.gradient(u, axis=1) ** 2 / 4
+            width = np.sqrt(np.vecdot(shares, blur))[:, None]
+            if (np.abs(np.log(width / before)) < 0.5).all():
+                break
+        ends = (
+            np.minimum(marks[:, 3:4], centre - 8 * width),
+            np.maximum(marks[:, 4:], centre + 8 * width),
+        )
+        return centre, width / 2, np.clip(np.hstack(ends), *axis.reach)
+
+    def anchor(self, point: Point) -> None:
+        if not self.axis.discrete:
+            centre, width, ends = self._placed(point)
+            [self.span] = unstretched((ends - centre) / width)
+
+    def trellis(self, point: Point, count: int, resolution: int) -> Trellis:
+        """Points that differ only in the chance of a jump share one grid and one likelihood."""
+        own = {name: each for name, each in point.items() if name in self._used}
+        if self.axis.discrete:
+            x = all_cells([self.axis])
+            return Renewed(self, point, count, Grid(x, self._run(self._density, own, x)[0]))
+        centre, width, _ = self._placed(own) if own else self._fixed
+        low, high = self.span + WIDENING * resolution * SIDES
+        t = np.linspace(low, high, STATES[resolution])
+        u, logs = self._nodes(own, centre, width, t)
+        x = self.axis.natural(u)
+        below, above = self._run(self._tails, own, x[:, [0, -1]])
+        logs[:, 0] = np.logaddexp(logs[:, 0], below[:, 0])
+        logs[:, -1] = np.logaddexp(logs[:, -1], above[:, -1])
+        return Renewed(self, point, count, Grid(x, logs, (t, centre, width)))
+
+    @cached_property
+    def _fixed(self) -> tuple[Floats, Floats, Floats]:
+        return self._placed({})
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Each is (points or 1, states). Unless they are listed, they lie at centre + width * z(t)."""
+
+    values: Floats
+    log_weights: Floats
+    placement: tuple[Floats, Floats, Floats] | None = None
+
+
+class Renewed(Trellis):
+    def __init__(self, renewal: Renewal, point: Point, count: int, grid: Grid) -> None:
+        super().__init__(renewal.series, point, count)
+        self.grid, self.log_weights = grid, np.maximum(grid.log_weights, FAINTEST)
+        values = {name: x[:, None] for name, x in point.items()}
+        chances = renewal.chances(values | {GAP.value: renewal.gaps[:, None, None]})
+        zeros = np.zeros((len(renewal.gaps), count, 1))
+        self._chances, self._kinds = np.stack([x + zeros for x in chances], axis=1), renewal.kinds
+
+    def logs(self, times: slice) -> Floats:
+        logs = self.series.logs(self.point, times, self.grid.values[None])
+        return np.where(self.grid.log_weights > -np.inf, logs, -np.inf)
+
+    def gaps(self, start: int, stop: int) -> Floats:
+        """The chances of staying and of leaving."""
+        return self._chances[self._kinds[np.arange(start, stop)]]
+
+    def moved(self, message: Floats, gap: Floats) -> Floats:
+        message *= gap[0]
+        message += gap[1]
+        return message
+
+    def values(self, times: Ints) -> Floats:
+        return self.grid.values
+
+    def beyond(self, chances: Floats) -> Floats:
+        return np.asarray(np.vecdot(chances, self.grid.log_weights < FAINTEST))
+
+    def law(self, times: Ints, chances: Floats) -> Law:
+        flat = chances.reshape(-1, chances.shape[-1])
+        if self.grid.placement is None:
+            return Tables(self.axis.name, self.grid.values[0], flat)
+        t, *placed = self.grid.placement
+        centre, width = (np.broadcast_to(x[:, 0], chances.shape[:2]).ravel() for x in placed)
+        moments = Moments.of(self.grid.values, chances)
+        return tabled(self.axis, t, centre, width, np.log(flat) - stretched(t[None])[1], moments)
+
+    def jumps(self) -> Floats:
+        """(times, points): the chance of a fresh draw since the time before."""
+        found = np.zeros((self.size, self.count))
+        for some, before, rest in self.messages(np.arange(1, self.size)):
+            fresh = self._chances[self._kinds[some], 1, :, 0] * np.vecdot(rest, self.weights)
+            found[some + 1] = fresh / np.vecdot(rest * self.weights, before)
+        return found
+
+    def onward(self, start: int, end: int, owners: Ints, x: Floats, levels: Floats) -> Floats:
+        """It is still `x` with some chance. Otherwise `x` tells only of when it first jumped."""
+        found = self.stretch(end)
+        later = found.after[end - found.start]
+        stayed, whole = later, later
+        for time in range(end, start, -1):
+            [factor], [gap] = self.factors(time, time + 1)[0], self.gaps(time - 1, time)
+            mass = np.vecdot(whole := whole * factor, self.weights)[..., None]
+            stayed, whole = stayed * factor * gap[0] / mass, self.moved(whole / mass, gap)
+        share, values = np.nan_to_num(stayed / whole), self.grid.values
+        if self.grid.placement is None:
+            node = np.searchsorted(values[0], x)
+            staying = share[owners, node]
+        else:
+            t, *placed = self.grid.placement
+            centre, width = (np.broadcast_to(each[:, 0], self.count)[owners] for each in placed)
+            place = (unstretched((self.axis.coordinate(x) - centre) / width) - t[0]) / (t[1] - t[0])
+            near, weights = neighbours(place, len(t))
+            node = np.clip(place.round(), 0, len(t) - 1).astype(int)
+            staying = np.clip((share[owners, near] * weights).sum(axis=0), 0, 1)
+        bins, chances = self._after_jump(start, end)
+        chances *= later
+        law = self.law(bins, np.nan_to_num(chances / chances.sum(axis=2, keepdims=True)))
+        moved, x = np.flatnonzero(levels > staying), x.copy()
+        members = bins[owners, node] * self.count + owners
+        x[moved] = law.quantile(members[moved], ((levels - staying) / (1 - staying))[moved])
+        return x
+
+    def _after_jump(self, start: int, end: int) -> tuple[Ints, Floats]:
+        """Each state's bin at `start`, and from each bin the chances of those that it jumps to."""
+        count, found = BINS if end > start + 1 else 1, self.stretch(start)
+        filtered = found.before[start - found.start] * found.at[start - found.start]
+        chances = self.weights * filtered * found.after[start - found.start]
+        below = (np.cumsum(chances, axis=1) - chances / 2) / chances.sum(axis=1, keepdims=True)
+        bins = np.searchsorted(special.ndtr(np.linspace(-3, 3, count - 1)), below)
+        stayed, jumped = filtered * (bins == np.arange(count)[:, None, None]), np.zeros(1)
+        for time in range(start + 1, end + 1):
+            [factor], [[stay, leave]] = self.factors(time, time + 1)[0], self.gaps(time - 1, time)
+            mass = np.vecdot(stayed + jumped, self.weights)[..., None]
+            kept = factor * stay / mass
+            stayed, jumped = stayed * kept, jumped * kept + factor * leave
+        return bins, jumped * self.weights

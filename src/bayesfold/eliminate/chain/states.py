@@ -1,0 +1,229 @@
+"""One moving parameter on a trellis: the mass of all its paths, and its law at each time."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import pairwise, repeat
+
+import numpy as np
+from scipy import special
+
+from bayesfold.arrays import Floats, Ints
+from bayesfold.eliminate.chain.hermite import Drift
+from bayesfold.eliminate.chain.jumps import Renewal
+from bayesfold.eliminate.chain.trellis import Series, Trellis
+from bayesfold.eliminate.conditionals import Conditionals, Scalars, runs
+from bayesfold.eliminate.scalar.integrated import Patch, Patched
+from bayesfold.errors import InferenceError
+from bayesfold.integrate.quadrature.tabled import HALVING
+from bayesfold.integrate.weighted_points import WeightedPoints
+from bayesfold.laws.law import Law, Moments
+from bayesfold.laws.tabulated import normal_density
+from bayesfold.model.model import Model
+from bayesfold.model.moving import Drifting, Jumps
+from bayesfold.threads import quietly
+
+TILE_CELLS = 2_000_000  # points times the times or the states, whichever are more
+TABLE_CELLS = 1_000_000  # members of a law, times their states
+NOISE = 1e-3  # of the tolerance: how far the nodes' own placement may move a log mass
+CHECKED = 12  # times whose whole laws are compared between two resolutions
+SCORES = np.array([-1.96, -1.0, 0.0, 1.0, 1.96])  # at which they are
+KEPT = 4  # sets of points whose trellises are remembered
+
+
+class Chain:
+    """An elimination. Its `resolution` and its anchor are fixed before any integral is begun."""
+
+    exact = False
+
+    def __init__(self, model: Model, series: Series, tolerance: float) -> None:
+        self.model, self.series, self.tolerance = model, series, tolerance
+        self.shared = tuple(name for name in model.names if name != series.parameter.name)
+        law = series.parameter.distribution
+        assert isinstance(law, Drifting | Jumps)
+        self.method = Renewal(series, law) if isinstance(law, Jumps) else Drift(series, law)
+        self.resolution, self.anchored = 0, False
+        self.finest = 0 if series.axis.discrete else len(self.method.sizes) - 1
+
+    def states(self, resolution: int) -> int:
+        return self.method.sizes[min(resolution, self.finest)]
+
+    @property
+    def cost(self) -> float:
+        states = self.states(self.resolution) + 30 * isinstance(self.method, Drift)
+        return len(self.series.times) * states * (8.0 + 10 * self.series.rows)
+
+    @quietly
+    def anchor(self, point: Floats) -> None:
+        """Begin every search from what is found at this (shared, 1) point."""
+        self.anchored = True
+        if len(self.series.times):
+            self.method.anchor(dict(zip(self.shared, point, strict=True)))
+
+    def trellises(self, points: Floats, resolution: int) -> Iterator[tuple[slice, Trellis]]:
+        size = len(self.series.times)
+        step = max(1, TILE_CELLS // max(size, int(size**0.5) * self.states(resolution)))
+        for part in (slice(n, n + step) for n in range(0, points.shape[1], step)):
+            point = dict(zip(self.shared, points[:, part], strict=True))
+            yield part, self.method.trellis(point, points[:, part].shape[1], resolution)
+
+    @quietly
+    def log_mass(self, points: Floats, resolution: int) -> Floats:
+        found = np.zeros(points.shape[1])
+        for part, trellis in self.trellises(points, resolution) if len(self.series.times) else ():
+            found[part] = trellis.log_mass
+        return found
+
+    def total(self, points: Floats) -> tuple[Floats, Floats]:
+        logs = self.log_mass(points, self.resolution)
+        return logs, np.full(len(logs), NOISE * self.tolerance * bool(self.finest))
+
+    @quietly
+    def refine(self, cloud: WeightedPoints, share: float = 1.0) -> float:
+        """Raise the resolution until the next one gives these points much the same mass.
+
+        Returns the error that is left.
+        """
+        logs, error = self.log_mass(cloud.points, self.resolution) if self.finest else 0.0, 0.0
+        for resolution in range(self.resolution, self.finest):
+            self.resolution, finer = resolution, self.log_mass(cloud.points, resolution + 1)
+            gaps = np.where(finer == logs, 0, np.abs(np.expm1(finer - logs)))
+            if (error := 2 * float(gaps @ cloud.weights)) <= share * self.tolerance:
+                break
+            logs = finer
+        return error
+
+    def too_rough(self, error: float) -> InferenceError:
+        each = self.series.parameter
+        cause = (
+            "Its rows may allow paths far apart, or cut it off sharply, as heavy tails and bounds "
+            "do. Use Normal rows, Jumps, or a firmer prior for its steps"
+            if isinstance(self.method, Drift)
+            else "Its rows may lie far out in the distribution that it is drawn from, or pin it "
+            "down too sharply. Bring that distribution nearer to the rows"
+        )
+        return InferenceError(f"{each.title} reached an error of only {error:.2g}. {cause}.")
+
+
+class States(Scalars):
+    """A member for each time, at the first resolution that is right for the `typical` points."""
+
+    def __init__(self, chain: Chain, typical: WeightedPoints) -> None:
+        self.chain, self.typical, self.shared = chain, typical, chain.shared
+        self.model, self.parameter = chain.model, chain.series.parameter
+        self.axis, self.size = chain.series.axis, len(chain.series.times)
+        self._kept: dict[tuple[bytes, int], list[tuple[slice, Trellis]]] = {}
+        self.resolution = chain.resolution
+        if not chain.anchored:  # its posterior came from a belief with fewer times
+            chain.anchor(typical.points[:, [typical.weights.argmax()]])
+        self.law_error = self._refined() if chain.finest and self.size else 0.0
+        states = 60 + 2 * chain.states(self.resolution)
+        self.tile, self.law_cost = max(TABLE_CELLS // states, 256), 30.0 * states
+
+    def trellises(self, points: Floats) -> list[tuple[slice, Trellis]]:
+        key = points.tobytes(), self.resolution
+        found = self._kept.pop(key, None) or list(self.chain.trellises(points, self.resolution))
+        self._kept = dict(list(self._kept.items())[1 - KEPT :]) | {key: found}
+        return found
+
+    @quietly
+    def _refined(self) -> float:
+        """Moments are compared at all times, and quantiles where the moments agreed least."""
+        points, weights, error = self.typical.points, self.typical.weights, np.inf
+        everything, self.resolution = (
+            np.arange(self.size),
+            min(self.resolution, self.chain.finest - 1),
+        )
+        rough, _ = self.moments(everything, points)
+        while self.resolution < self.chain.finest and not error <= self.chain.tolerance:
+            self.resolution += 1
+            fine, lost = self.moments(everything, points)
+            sds = fine.sd.reshape(self.size, -1) @ weights
+            gaps = np.maximum(np.abs(fine.mean - rough.mean), np.abs(fine.sd - rough.sd))
+            errors = (
+                gaps.reshape(self.size, -1) / sds[:, None] + lost.reshape(self.size, -1)
+            ) @ weights
+            error, rough = errors.max(), fine
+            if error <= self.chain.tolerance or self.resolution == self.chain.finest:
+                worst = np.unique([*np.argsort(errors)[-CHECKED:], self.size - 1])
+                error = np.maximum(error, self._quantile_error(worst))
+        return float(error)
+
+    def _quantile_error(self, times: Ints) -> float:
+        points, fine = self.typical.points, self.law(times, self.typical.points)
+        self.resolution -= 1
+        rough = self.law(times, points)
+        self.resolution += 1
+        members, scores = np.meshgrid(np.arange(len(times) * points.shape[1]), SCORES)
+        members, levels = members.ravel(), special.ndtr(scores.ravel())
+        gaps = rough.tail(members, fine.quantile(members, levels), False) - levels
+        gaps = np.abs(gaps / normal_density(scores.ravel())).reshape(-1, points.shape[1])
+        return float((gaps @ self.typical.weights).max()) / HALVING
+
+    @quietly
+    def moments(self, kinds: Ints, points: Floats) -> tuple[Moments, Floats]:
+        table = np.empty((3, len(kinds), points.shape[1]))
+        for part, trellis in self.trellises(points):
+            for some, before, rest in trellis.messages(kinds):
+                chances = trellis.chances_of(before, rest)
+                found = Moments.of(trellis.values(kinds[some]), chances)
+                figures = found.mean, found.sd, trellis.beyond(chances).ravel()
+                table[:, some, part] = np.reshape(figures, (3, len(some), -1))
+        mean, sd, error = table.reshape(3, -1)
+        return Moments(mean, sd), error
+
+    @quietly
+    def law(self, kinds: Ints, points: Floats) -> Law:
+        parts = [each.law(kinds, each.chances(kinds)) for _, each in self.trellises(points)]
+        if len(parts) == 1:
+            return parts[0]
+        members = np.arange(len(kinds) * points.shape[1]).reshape(len(kinds), -1)
+        rows = [members[:, part].ravel() for part, _ in self.trellises(points)]
+        return Patched(self.axis, members.size, list(map(Patch, rows, parts, repeat(np.zeros(1)))))
+
+    def nodes(self, kinds: Ints, points: Floats) -> tuple[Floats, Floats]:
+        each = [
+            np.broadcast_arrays(t.values(kinds), t.chances(kinds))
+            for _, t in self.trellises(points)
+        ]
+        values, chances = np.concatenate(each, axis=2).reshape(2, len(kinds) * points.shape[1], -1)
+        return values, chances
+
+    def drawn(self, kinds: Ints, points: Floats, rng: np.random.Generator) -> Floats:
+        return self.paths.quantiles(kinds, points, rng.random((len(kinds), points.shape[1])))
+
+    @cached_property
+    def paths(self) -> Paths:
+        return Paths(self)
+
+
+class Paths(Conditionals):
+    """The same members, whose `quantiles` are joint: each time's is given the one before it."""
+
+    def __init__(self, states: States) -> None:
+        self.states, self.shared, self.size, self.axis = (
+            states,
+            states.shared,
+            states.size,
+            states.axis,
+        )
+        self.tile, self.law_cost, self.law_error = states.tile, states.law_cost, states.law_error
+
+    def moments(self, kinds: Ints, points: Floats) -> tuple[Moments, Floats]:
+        return self.states.moments(kinds, points)
+
+    def law(self, kinds: Ints, points: Floats) -> Law:
+        return self.states.law(kinds, points)
+
+    @quietly
+    def quantiles(self, kinds: Ints, points: Floats, levels: Floats) -> Floats:
+        found, (points, position) = np.empty(levels.shape), runs(points)
+        order = np.argsort(kinds).tolist()
+        for part, trellis in self.states.chain.trellises(points, self.states.resolution):
+            some = slice(*np.searchsorted(position, [part.start, part.stop]))
+            owners, first = position[some] - part.start, kinds[order[:1]]
+            x = trellis.law(first, trellis.chances(first)).quantile(owners, levels[order[0], some])
+            found[order[0], some] = x
+            for before, n in pairwise(order):
+                x = trellis.onward(int(kinds[before]), int(kinds[n]), owners, x, levels[n, some])
+                found[n, some] = x
+        return found
