@@ -8,7 +8,7 @@ import numpy as np
 
 from bayesfold.arrays import Flags, Floats
 from bayesfold.beliefs.choice import inference_for
-from bayesfold.beliefs.hierarchy.eliminated import Eliminated
+from bayesfold.beliefs.hierarchy.collapsed import Collapsed
 from bayesfold.beliefs.hierarchy.linear import Linear
 from bayesfold.beliefs.inference import Inference
 from bayesfold.beliefs.own_rows import OwnRows
@@ -19,7 +19,7 @@ from bayesfold.integrate.enumerated import Enumerated
 from bayesfold.integrate.sampling.solve import Sampled
 from bayesfold.integrate.weighted_points import WeightedPoints, quasi_points
 from bayesfold.model.distributions import Distribution, Plain, plain
-from bayesfold.model.expression import ZERO, Expr, parameter, substitute
+from bayesfold.model.expression import ZERO, Expr, call, parameter, substitute
 from bayesfold.model.functions import equal, exp, log, sqrt, square, where
 from bayesfold.model.likelihood import Observed
 from bayesfold.model.model import is_opaque
@@ -28,15 +28,16 @@ from bayesfold.model.program import Program, evaluate
 from bayesfold.observations.kept import distinct_rows
 from bayesfold.progress import progress
 from bayesfold.questions.averages import Averager
-from bayesfold.questions.conditional.mixture import given_moments
+from bayesfold.questions.conditional.mixture import KIND, given_moments
 from bayesfold.questions.conditional.predictions import AboutCentres
 from bayesfold.questions.predictive import Predictive
-from bayesfold.questions.reweighting import LEVEL, Reweighting, Terms, own_terms, plain_terms
+from bayesfold.questions.reweighting import LEVEL, OwnTerms, Reweighting, Terms
 
 ROW_TARGET = 0.01
 MOST_REFITS, MOST_SAMPLED_REFITS = 1_000, 100
 POWERS = (6, 8, 10, 12, 14)  # each replicate of a sample has 2 ** power points
-OWN_STEPS = (0.25, 0.05, 0.0125)  # in the normal score of a parameter that only one row reads
+OWN_STEPS = (0.3, 0.06)  # in the normal score of a parameter that only one row reads
+TOGETHER_CELLS = 2**17
 LEAST_SPARE = 1e-9  # of a row's variance: what its own leverage must leave, to keep any digits
 
 
@@ -53,6 +54,16 @@ def ends(observed: Observed) -> tuple[Expr, Expr]:
 def _cdf(law: Distribution, x: Expr) -> Expr:
     found = exp(law.log_tail(x, upper=False))
     return where(equal(x, math.inf), 1, where(equal(x, -math.inf), 0, found))
+
+
+def _evidence(inference: Collapsed) -> Expr:
+    """Of a row's KIND of group, given the shared parameters, without the rows' constants."""
+
+    def logs(kinds: Floats, *shared: Floats) -> Floats:
+        points = np.array(shared) if shared else np.empty((0, 1))
+        return inference.groups.log_evidence(kinds[:, 0].astype(int), points)[0]
+
+    return call(logs, KIND, *map(parameter, inference.axes))
 
 
 class LeftOut:
@@ -94,8 +105,13 @@ class LeftOut:
         return found[:, self.kinds], refitted[self.kinds]
 
     def _terms(self, law: Distribution, log_density: Expr) -> list[Expr]:
-        cdfs = [_cdf(law, x) for x in ends(self.observed)] if self.observed and self.ordered else []
-        return [log_density, *(cdfs or [ZERO, ZERO])]
+        if not (self.observed and self.ordered):
+            return [log_density, ZERO, ZERO]
+        if isinstance(self.observed.distribution, Censored):
+            return [log_density, *(_cdf(law, x) for x in ends(self.observed))]
+        low, high = (exp(law.log_tail(x, upper=False)) for x in ends(self.observed))
+        mass = exp(law.log_inside(self.observed.value))  # which is cheaper than a second tail
+        return [log_density, high - mass if law.support.discrete else low, high]
 
     def _ways(self) -> Iterator[tuple[Flags, Reweighting, Iterator[WeightedPoints]]]:
         """Which kinds of row to try, how, and on what points."""
@@ -103,7 +119,7 @@ class LeftOut:
         every, values = np.ones(len(self.first), dtype=bool), self.rows.values
         terms = [*map(model.inline, self._terms(self.law, model.likelihood.log_density))]
         if type(inference) is Inference:
-            yield every, *self._way(plain_terms(*terms), values, inference.averager)
+            yield every, *self._way(Terms(terms), values, inference.averager)
             return
         if isinstance(inference, Linear) and len(model.likelihood.observed) > 1:
             return
@@ -112,27 +128,29 @@ class LeftOut:
             return
         averager = getattr(found.averager, "careful", found.averager)
         if isinstance(found, AboutCentres):
-            yield every, *self._way(self._normal_terms(found), found.rows, averager, together=True)
+            yield every, *self._way(self._normal_terms(found), found.rows, found.averager)
         if found.distribution is not self.law:
             return
         for leaf, quantile, alone in self._lone_effects():
             own = [substitute(each, {leaf: quantile}) for each in terms]
-            shared = isinstance(inference, Eliminated)  # then no other effect is left
-            own = own if shared else [*map(found.inline, own)]
-            for step in OWN_STEPS:
-                points = inference.averager if shared else averager
-                yield alone & every, *self._way(own_terms(own, step), found.rows, points)
+            if isinstance(inference, Collapsed):  # the row's density is then its group's evidence
+                own[0] = _evidence(inference) + inference.plan.constant
+                yield alone, *self._way(OwnTerms(own, 1), found.rows, inference.averager)
+            else:
+                own = [*map(found.inline, own)]
+                for step in OWN_STEPS:
+                    yield alone, *self._way(OwnTerms(own, step), found.rows, averager)
             every &= ~alone
-        yield every, *self._way(plain_terms(*map(found.inline, terms)), found.rows, averager)
+        yield every, *self._way(Terms([*map(found.inline, terms)]), found.rows, averager)
 
     def _way(
-        self, terms: Terms, rows: Mapping[str, Floats], averager: Averager, together: bool = False
+        self, terms: Terms, rows: Mapping[str, Floats], averager: Averager
     ) -> tuple[Reweighting, Iterator[WeightedPoints]]:
         posterior, sets = averager.posterior, averager.point_sets()
         if isinstance(posterior, Sampled):  # one row moves it little, so a few points may do
             sets = (quasi_points(posterior.transport, posterior.dimensions, n) for n in POWERS)
         cost = self.inference.posterior.evaluations * (1 + 100 * (averager.target is None))
-        return Reweighting(terms, rows, tuple(averager.names), cost, together), sets
+        return Reweighting(terms, rows, tuple(averager.names), cost), sets
 
     def _normal_terms(self, found: AboutCentres) -> Terms:
         """Given the shared parameters, a Normal row is taken out of a block exactly."""
@@ -143,7 +161,10 @@ class LeftOut:
         spare = 1 - square(sd / found.noise)
         spare = where(spare > LEAST_SPARE, spare, math.nan)
         law = Plain(self.law.family, (seen - (seen - mean) / spare, found.noise / sqrt(spare)))
-        return plain_terms(*self._terms(law, law.log_inside(value)))
+        terms = Terms(self._terms(law, law.log_inside(value)))
+        # The block is factored at each point, for all the rows at once.
+        terms.rows, terms.points = self.rows.size, max(TOGETHER_CELLS // self.rows.size, 8)
+        return terms
 
     def _lone_effects(self) -> Iterator[tuple[Expr, Expr, Flags]]:
         """Indexed leaves, each one's prior quantile, and the kinds that are a label's only row.

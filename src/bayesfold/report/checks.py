@@ -46,7 +46,7 @@ def describe_check(check: LeaveOneOut, level: float = 0.95) -> Page:
     lines = [
         [
             check.own.batch.place(row),
-            *map(cell, frame[names].row(row)),
+            *map(_cell, frame[names].row(row)),
             *map(_rounded, frame[figures].row(row)),
         ]
         for row in worst.tolist()
@@ -58,8 +58,8 @@ def _rounded(value: float) -> str:
     return f"{value:.2f}"
 
 
-def cell(value: Any) -> str:
-    return f"{value:.15g}" if isinstance(value, float) else str(value)
+def _cell(value: Any) -> str:
+    return f"{value:.6g}" if isinstance(value, float) else str(value)
 
 
 def describe_comparison(table: pl.DataFrame) -> Page:
