@@ -101,7 +101,7 @@ def test_groups_and_the_best_of_them(ok, refused):
     assert ok("update s b.csv --by arm --json")["parameters"]["p[B]"]["mean"] == pytest.approx(0.5)
     assert "P(highest p)" in ok("show s --best p")
     assert "keeps its rows by arm" in refused("update s b.csv --by x")
-    assert "each group" in refused("predict s")
+    assert "needs arm" in refused("predict s")
 
 
 def test_a_hierarchy_is_saved_and_gives_its_best(ok):

@@ -52,6 +52,7 @@ def report(belief: Belief | Groups | Hypotheses, questions: Questions, as_json: 
             "log_evidence": _log_evidence(belief),
             "accuracy": {"method": accuracy.method, "error": accuracy.error},
             **_figures(belief, questions.level),
+            "notes": getattr(belief, "notes", ()),
         }
         keyed = {text: dict(zip(FIGURES, line, strict=True)) for text, line in shown.items()}
         found |= {"expressions": keyed} if shown else {}

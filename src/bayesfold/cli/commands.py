@@ -51,6 +51,7 @@ def update(
     as_json: o.Json = False,
     level: o.Level = 0.95,
     tol: o.Tol = None,
+    prior: o.Prior = None,
     counts: o.Counts = None,
     no_counts: o.NoCounts = False,
     skip_missing: o.SkipMissing = False,
@@ -77,7 +78,9 @@ def update(
         date_order,
     )
     questions = Questions(level, tuple(events or ()), best, lowest, tuple(expressions or ()))
-    jobs.update(source, by or [], tol, rows, questions, Outputs(as_json, plot, save, overwrite))
+    jobs.update(
+        source, by or [], tol, prior, rows, questions, Outputs(as_json, plot, save, overwrite)
+    )
 
 
 @app.command()
@@ -94,12 +97,15 @@ def show(
     as_json: o.Json = False,
     level: o.Level = 0.95,
     tol: o.Tol = None,
+    prior: o.Prior = None,
 ) -> None:
     """Report a belief, with no new data."""
     from bayesfold.cli import jobs
 
     questions = Questions(level, tuple(events or ()), best, lowest, tuple(expressions or ()))
-    jobs.update(source, by or [], tol, Rows(), questions, Outputs(as_json, plot, save, overwrite))
+    jobs.update(
+        source, by or [], tol, prior, Rows(), questions, Outputs(as_json, plot, save, overwrite)
+    )
 
 
 @app.command()
@@ -107,9 +113,11 @@ def predict(
     source: o.Source,
     given: o.Given = None,
     name: o.Name = None,
+    expressions: o.Curves = None,
     as_json: o.Json = False,
     level: o.Level = 0.95,
     tol: o.Tol = None,
+    prior: o.Prior = None,
     encoding: o.Encoding = None,
     sheet: o.Sheet = None,
     date_order: o.DateOrder = None,
@@ -118,7 +126,54 @@ def predict(
     from bayesfold.cli import jobs
 
     rows = Rows(() if given is None else (given,), encoding, sheet, date_order=date_order)
-    jobs.predict(source, tol, rows, name, Questions(level), Outputs(as_json))
+    questions = Questions(level, expressions=tuple(expressions or ()))
+    jobs.predict(source, tol, prior, rows, name, questions, Outputs(as_json))
+
+
+@app.command()
+def check(
+    source: o.Source,
+    data: o.Data,
+    by: o.By = None,
+    plot: o.Plot = None,
+    as_json: o.Json = False,
+    level: o.Level = 0.95,
+    tol: o.Tol = None,
+    prior: o.Prior = None,
+    counts: o.Counts = None,
+    no_counts: o.NoCounts = False,
+    skip_missing: o.SkipMissing = False,
+    encoding: o.Encoding = None,
+    sheet: o.Sheet = None,
+    date_order: o.DateOrder = None,
+) -> None:
+    """Predict each row from the others, to see how well the model fits."""
+    from bayesfold.cli import jobs
+
+    rows = Rows(
+        tuple(data), encoding, sheet, counts, no_counts, skip_missing, date_order=date_order
+    )
+    jobs.check(source, by or [], tol, prior, rows, Questions(level), Outputs(as_json, plot))
+
+
+@app.command()
+def simulate(
+    source: o.Source,
+    given: o.Simulated,
+    draws: o.Draws = 1000,
+    seed: o.Seed = None,
+    as_json: o.Json = False,
+    tol: o.Tol = None,
+    prior: o.Prior = None,
+    encoding: o.Encoding = None,
+    sheet: o.Sheet = None,
+    date_order: o.DateOrder = None,
+) -> None:
+    """Draw whole data sets, before or after data, and print them as CSV."""
+    from bayesfold.cli import jobs
+
+    rows = Rows((given,), encoding, sheet, date_order=date_order)
+    jobs.simulate(source, tol, prior, rows, draws, seed, Outputs(as_json))
 
 
 @app.command()

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import nullcontext
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from typing import Any
 
 from bayesfold.beliefs.belief import Belief
@@ -24,6 +24,7 @@ def update(
     source: str,
     by: Sequence[str],
     tol: float | None,
+    prior: str | None,
     rows: Rows,
     questions: Questions,
     outputs: Outputs,
@@ -32,7 +33,7 @@ def update(
     cluster = nullcontext() if rows.scheduler is None else connected(rows.scheduler)
     with cluster, reserved(outputs, source, rows.paths) as in_place:
         opened = open_source(source, tol)
-        belief = _split(opened, by, source)
+        belief = _split(_under(opened, prior), by, source)
         answers.refuse_unsuited(belief, questions)
         belief = _updated(belief, files, rows, outputs)
         unchanged = in_place and belief is opened and tol is None
@@ -65,13 +66,66 @@ def compare(sources: Sequence[str], tol: float | None, rows: Rows, outputs: Outp
 def predict(
     source: str,
     tol: float | None,
+    prior: str | None,
     rows: Rows,
     name: str | None,
     questions: Questions,
     outputs: Outputs,
 ) -> None:
-    belief = _ungrouped(source, tol, "predict")
-    emit(predictions(belief, _files(rows), name, questions.level, outputs.as_json))
+    belief = _under(open_source(source, tol), prior)
+    emit(predictions(belief, _files(rows), name, questions, outputs.as_json))
+
+
+def check(
+    source: str,
+    by: Sequence[str],
+    tol: float | None,
+    prior: str | None,
+    rows: Rows,
+    questions: Questions,
+    outputs: Outputs,
+) -> None:
+    """A model takes the rows in first. A belief that has rows is checked against those."""
+    from bayesfold.cli.checks import check_report
+
+    files = _files(rows)
+    with reserved(outputs, source, rows.paths):
+        belief = _split(_under(open_source(source, tol), prior), by, source)
+        if isinstance(belief, Hypotheses) and outputs.plot is not None:
+            raise ModelError("--plot draws one model's residuals. Leave it out, or check one.")
+        belief = belief if belief.rows else _updated(belief, files, rows, outputs)
+        found = belief.loo(files, counts=rows.counting, missing=rows.missing)
+        if outputs.plot is not None:
+            draw(found, outputs.plot, level=questions.level)
+    emit(check_report(found, getattr(belief, "notes", ()), questions.level, outputs.as_json))
+
+
+def simulate(
+    source: str,
+    tol: float | None,
+    prior: str | None,
+    rows: Rows,
+    draws: int,
+    seed: int | None,
+    outputs: Outputs,
+) -> None:
+    from bayesfold.cli.checks import csv_text
+
+    belief, given = _under(open_source(source, tol), prior), rows.paths[0]
+    if not hasattr(belief, "simulate"):
+        raise ModelError(f"{source} holds several beliefs, and simulate takes one. Name a model.")
+    number = given.isdecimal() and not Path(given).exists()
+    frame = belief.simulate(int(given) if number else _files(rows), draws, seed)
+    emit(answers.json_text({"rows": frame.to_dicts()}) if outputs.as_json else csv_text(frame))
+
+
+def _under(belief: Any, prior: str | None) -> Any:
+    if prior is not None and isinstance(belief, Hypotheses):
+        raise ModelError("--prior is for one model's parameters, not for hypotheses. Leave it out.")
+    try:
+        return belief if prior is None else belief.with_prior(prior)
+    except ModelError as error:
+        raise ModelError(f"--prior: {error}") from None
 
 
 def table(source: str, slices: Sequence[str], rows: Rows, outputs: Outputs) -> None:

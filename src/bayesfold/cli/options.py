@@ -20,6 +20,9 @@ Models = Annotated[list[str], _argument("MODEL", "Two or more model files or sav
 Data = Annotated[list[str], _argument("DATA", _FORMATS)]
 AnyData = Annotated[list[str] | None, _argument("DATA", _FORMATS)]
 Given = Annotated[str | None, _argument("NEW_ROWS", "A data file of the other columns.")]
+Simulated = Annotated[
+    str, _argument("NEW_ROWS", "A data file of the other columns, or a number of rows.")
+]
 DataOption = Annotated[list[str] | None, _option("--data", "DATA", "A data file. Repeatable.")]
 
 By = Annotated[list[str] | None, _option("--by", "COLUMN", "One belief a label. Repeatable.")]
@@ -33,6 +36,17 @@ Events = Annotated[
 Expressions = Annotated[
     list[str] | None,
     _option("--show", "EXPR", 'The figures of, say, "p[B] / p[A] - 1". Repeatable.'),
+]
+Curves = Annotated[
+    list[str] | None,
+    _option("--show", "EXPR", 'In each row, the figures of, say, "a + b * x". Repeatable.'),
+]
+Prior = Annotated[
+    str | None, _option("--prior", "TEXT", "Put SOURCE's likelihood and rows under this prior.")
+]
+Draws = Annotated[int, typer.Option("--draws", metavar="N", min=1, help="How many data sets.")]
+Seed = Annotated[
+    int | None, typer.Option("--seed", metavar="N", min=0, help="Makes the draws repeatable.")
 ]
 Level = Annotated[float, _option("--level", "LEVEL", "The probability within each interval.")]
 Tol = Annotated[float | None, _option("--tol", "ERROR", "The largest acceptable error.")]

@@ -9,7 +9,9 @@ import numpy as np
 from bayesfold.beliefs.marginal import Marginal
 from bayesfold.beliefs.questions import FIGURES
 from bayesfold.cli.answers import dates_for_json, dates_of, figures_of, json_text
+from bayesfold.cli.requests import Questions
 from bayesfold.errors import DataError, ModelError
+from bayesfold.model.dates import is_date
 from bayesfold.observations.batches import Batch, Needs, Source
 from bayesfold.observations.dates import as_dates
 from bayesfold.report.beliefs import figure_cells, interval_header, moments_notes
@@ -42,16 +44,31 @@ class _Echoed(Source):
 
 
 def predictions(
-    belief: Any, files: Source | None, name: str | None, level: float, as_json: bool
+    belief: Any, files: Source | None, name: str | None, questions: Questions, as_json: bool
 ) -> str:
-    given = _Echoed(files)
-    try:
-        law = belief.predict(given, name)
-    except ModelError as error:
-        raise ModelError(str(error).replace("with name=", "with --name")) from None
+    """With --show, there is a table or a line of JSON for each expression instead."""
+    if texts := questions.expressions:
+        if name is not None or not hasattr(belief, "at"):
+            raise ModelError(
+                "--show asks about one model's parameters. Name a model, and no --name."
+            )
+        sources = [_Echoed(files) for _ in texts]
+        asked = [
+            (belief.at(given, text), given) for given, text in zip(sources, texts, strict=True)
+        ]
+    else:
+        try:
+            asked = [(belief.predict(given := _Echoed(files), name), given)]
+        except ModelError as error:
+            raise ModelError(str(error).replace("with name=", "with --name")) from None
+    tables = [_table(belief, law, given, questions.level, as_json) for law, given in asked]
+    return ("\n" if as_json else "\n\n").join(tables)
+
+
+def _table(belief: Any, law: Marginal, given: _Echoed, level: float, as_json: bool) -> str:
     lines = np.reshape(_columns(law, level), (len(law.labels or FIGURES), -1)).T.tolist()
     rows = list(zip(*given.columns.values(), strict=True)) or [()]
-    dated = law.name in dates_of(belief)
+    dated = is_date(law.name, dates_of(belief))
     if as_json:
         keys = list(map(str, law.labels or FIGURES))
         found = [

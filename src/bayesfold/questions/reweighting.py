@@ -106,7 +106,10 @@ class Reweighting:
     def _estimate(self, weighted: WeightedPoints, rows: Ints) -> tuple[Floats, Floats, Floats]:
         """The figures, their error from the points, and that from the terms themselves."""
         logs = special.log_softmax(np.fmax(weighted.log_weights, -np.inf))
-        kept, sets = np.argsort(-logs, kind="stable")[: np.isfinite(logs).sum()], weighted.replicates
+        kept, sets = (
+            np.argsort(-logs, kind="stable")[: np.isfinite(logs).sum()],
+            weighted.replicates,
+        )
         faint = np.cumsum(np.exp(logs[kept[::-1]]))[::-1] < SLIGHT / 100
         kept = np.append(np.sort(kept[~faint]), np.sort(kept[faint]))  # neighbours share work
         outer = np.zeros(len(logs), dtype=bool)
