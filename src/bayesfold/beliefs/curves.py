@@ -171,7 +171,7 @@ class Curve(Marginal):
         columns = self.placed.rows.values.items()
         return {name: Range(x.min(), x.max()) for name, x in columns} | self.placed.model.ranges
 
-    def _one_by_one(self) -> Stacked:
+    def _one_by_one(self, expression: Expr) -> Stacked:
         placed, values = self.placed, self.placed.rows.values
         labels = [placed.labels(each) for each in self._indexed]
         first, kinds = distinct_rows(np.array([*values.values(), *labels], dtype=float))
@@ -184,14 +184,14 @@ class Curve(Marginal):
             leaves = {column(name): number(float(x[row])) for name, x in values.items()}
             for each, own, at in zip(self._indexed, names, labels, strict=True):
                 leaves[parameter(each.name)] = parameter(own[at[row]])
-            return placed.whole.law(self.name, substitute(self.expression, leaves))
+            return placed.whole.law(self.name, substitute(expression, leaves))
 
-        axis = Question(self.name, self.expression, placed.model.prior).axis_within(self._ranges)
+        axis = Question(self.name, expression, placed.model.prior).axis_within(self._ranges)
         return Stacked(law(0).axis if len(first) == 1 else axis, law, kinds)
 
     def _law(self) -> Law:
         """Rows are found together where they rise or fall with one linear form."""
-        careful, used = self._one_by_one(), self.expression.parameters
+        careful, used = self._one_by_one(self.expression), self.expression.parameters
         forms = linear_parts(self.expression, used)
         if len(forms) != 1 or careful.axis.discrete or not used <= {*self.placed.model.names}:
             return careful
@@ -200,7 +200,10 @@ class Curve(Marginal):
         if rises is None or may_be_undefined(outer, self._ranges):
             return careful
         base = _form_law(self.placed, forms[0], self.name)
-        return Monotone(base, outer, rises, self.placed.rows.values, careful) if base else careful
+        if base is None and (outer is FORM or len(used) == 1):
+            return careful
+        base = base or self._one_by_one(forms[0])  # a form's quantiles settle on fewer points
+        return Monotone(base, outer, rises, self.placed.rows.values, careful)
 
     def sample(self, n: int, rng: Seed = None) -> Any:
         placed, count = self.placed, checked_count(n)

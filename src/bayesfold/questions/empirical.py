@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from scipy import special
 
 from bayesfold.arrays import Floats
@@ -121,10 +120,11 @@ class Empirical:
         jumps = np.abs(np.gradient(np.gradient(plain.mean(axis=0))))
         fits, errors = [plain.mean(axis=0)], [_widest(self.weighted.spread(plain.T) + jumps / 4, 2)]
         for window, degree in FITS:
-            around = sliding_window_view(
-                np.pad(cells, ((0, 0), (window, window)), "edge"), 2 * window + 1, axis=1
+            padded = cells[:, np.clip(np.arange(-window, len(SCORES) + window), 0, len(SCORES) - 1)]
+            lower, higher = (
+                np.array([np.correlate(line, _filter(window, d, order)) for line in padded])
+                for d in (degree - 2, degree)
             )
-            lower, higher = (around @ _filter(window, d, order) for d in (degree - 2, degree))
             fit = higher.mean(axis=0)
             # Either part of the error may pass through zero by chance, so neighbours count too.
             error = np.hypot(self.weighted.spread(higher.T), fit - lower.mean(axis=0))
@@ -151,7 +151,11 @@ def _cell_means(values: Floats, weights: Floats) -> Floats:
 
 
 def _widest(errors: Floats, window: int) -> Floats:
-    return np.asarray(sliding_window_view(np.pad(errors, window), 2 * window + 1).max(axis=1))
+    """The largest within `window` places, by doubling the width that each entry covers."""
+    found, width = np.concatenate([np.zeros(window), errors, np.zeros(window)]), 1
+    while step := min(width, 2 * window + 1 - width):
+        found, width = np.maximum(found[:-step], found[step:]), width + step
+    return found
 
 
 @cache

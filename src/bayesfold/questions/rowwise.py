@@ -12,6 +12,7 @@ from bayesfold.bisection import last_before_change
 from bayesfold.laws.axes import LARGEST, Axis
 from bayesfold.laws.known import VALUE
 from bayesfold.laws.law import Law
+from bayesfold.laws.tabulated import Tabulated
 from bayesfold.model.derivatives import derivative
 from bayesfold.model.expression import Expr, parameter
 from bayesfold.model.program import evaluate
@@ -105,6 +106,8 @@ class Monotone(Law):
     def _table(self) -> tuple[Floats, Floats] | None:
         """Each row's values at the nodes of a rule, and their weights."""
         if not isinstance(self.base, Stacked) or np.isinf(self.axis.high - self.axis.low):
+            return None
+        if not isinstance(self.base.of(0), Tabulated):
             return None
         forms = np.array([self.base.of(kind).at_scores(SCORES) for kind in self.base.kinds])
         members = np.arange(len(forms))[:, None]

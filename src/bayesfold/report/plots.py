@@ -1,6 +1,7 @@
 """What the `plot` methods call, with the plots of labelled lines: forests and bars."""
 
 import inspect
+from annotationlib import Format
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -44,7 +45,7 @@ def with_options(
     draw: Callable[..., Figure], subject: Any, names: Sequence[str], options: Mapping[str, Any]
 ) -> Figure:
     """Call `draw`, or say which options it takes."""
-    signature = inspect.signature(draw)
+    signature = inspect.signature(draw, annotation_format=Format.STRING)
     try:
         signature.bind(subject, *names, **options)
     except TypeError as error:
