@@ -21,7 +21,9 @@ def figures() -> dict[str, Figure]:
     arms = {"arm": ["A", "A", "B", "B", "C", "C"], "heads": [1, 0] * 3}  # made up
     examples = Path(__file__).parents[1] / "examples"
     shuttle = bf.Belief(**tomllib.loads((examples / "challenger.toml").read_text("utf-8")))
+    flights = bf.read(examples / "challenger.csv")
     return {
+        "residuals": shuttle.update(flights).loo(flights).plot(),
         "challenger": shuttle.update(bf.read(examples / "challenger.csv")).plot(),
         "disease": patient.update("positive").plot(),
         "slices": coin.update([0]).plot(kind="slices"),
