@@ -27,6 +27,7 @@ DOORS = {
     "Belief",
     "Groups",
     "Hypotheses",
+    "Information",
     "LeaveOneOut",
     "Reported",
     "UpdateTable",

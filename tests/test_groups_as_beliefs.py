@@ -113,3 +113,25 @@ def test_best_within_segments():
         assert found.to_list() == pytest.approx([chance, 1 - chance], abs=1e-4)
     with pytest.raises(bf.ModelError, match="group columns"):
         cells.best("p", within="country")
+
+
+def test_an_expression_for_each_row_is_found_together(together):
+    x = np.linspace(0, 2, 40)
+    found = READINGS.at({"g": np.arange(40), "x": x}, "m + x")
+    true, unit = student(1 / 16), student(1 / 16).std()
+    assert (abs(found.mean() - x - true.mean()) < 1e-3 * unit).all()
+    assert (abs(found.std() - unit) < 1e-3 * unit).all()
+    assert (abs(found.ppf(0.025) - x - true.ppf(0.025)) < 1e-3 * unit).all()
+    assert found.sf(x + MEAN + 0.2) == pytest.approx(true.sf(MEAN + 0.2), abs=1e-3)
+    assert found.pdf(x + MEAN + 0.2) == pytest.approx(true.pdf(MEAN + 0.2), rel=1e-2)
+    assert found.sample(3, 0).shape == (3, 40)
+
+
+def test_derived_quantities_in_a_summary():
+    table = ARMS.summary(names=["p", "p / (1 - p)", "p > 0.15"])
+    odds, true = table.filter(parameter="p / (1 - p)"), stats.betaprime(K + 1, N - K + 1)
+    for column, wanted in [("mean", true.mean()), ("sd", true.std()), ("high", true.ppf(0.975))]:
+        assert (abs(odds[column].to_numpy()[::-1] - wanted) < 1e-4 * true.std()).all()
+    chances = table.filter(parameter="p > 0.15")["mean"].to_numpy()[::-1]
+    assert chances == pytest.approx(stats.beta.sf(0.15, K + 1, N - K + 1), abs=1e-4)
+    assert ARMS.at({"g": "new"}, "p").ppf([1e-6, 0.3]) == pytest.approx([1e-6, 0.3], rel=1e-3)

@@ -1,6 +1,6 @@
 """`Belief`: a model together with a summary of the rows that it has seen."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from bayesfold.beliefs.groups.groups import Groups
+    from bayesfold.beliefs.planning.information import Carried
     from bayesfold.beliefs.scores import LeaveOneOut
 
 Missing = Literal["raise", "skip"]
@@ -59,6 +60,7 @@ class Belief(Reported):
     """
 
     _trail: Trail | None = None
+    _carried: Carried | None = None  # the points from which `information` was last found
 
     def __init__(
         self,
@@ -130,7 +132,9 @@ class Belief(Reported):
         intake = self.ledger.intake
         counts, sources = self.ledger.sources.counting(data, counts)
         if counts is None and missing == "raise" and (row := self.ledger.single(data)) is not None:
-            return Belief.of(self.ledger.with_row(row), self.tol, self._trail_to(row))
+            after = Belief.of(self.ledger.with_row(row), self.tol, self._trail_to(row))
+            after._carried = self._carried and self._carried.extended(row)
+            return after
         if is_dask_frame(data):
             from bayesfold.io.cluster import Partitions
 
@@ -278,6 +282,36 @@ class Belief(Reported):
     def notes(self) -> tuple[str, ...]:
         """Sentences on where the prior has more say than may be meant. Usually there are none."""
         return notes(self.inference, self.model)
+
+    def information(
+        self,
+        candidates: Any = None,
+        about: str | Sequence[str] | None = None,
+        *,
+        name: str | None = None,
+    ) -> Any:
+        """The bits that observing each candidate row is expected to give: a number, or an array.
+
+        The array also has `best`, `rows`, `notes` and `plot()`.
+
+        Parameters
+        ----------
+        candidates : optional
+            The other columns, for one row or many. A value of a censored column is its limit.
+        about : str or list, optional
+            The parameters or expressions to learn of. By default all the parameters.
+        name : str, optional
+            Which column would be observed, where the model has several.
+
+        Examples
+        --------
+        >>> slope = Belief("b ~ Normal(0, 1)", "y ~ Normal(b * x, 1)")
+        >>> slope.information({"x": [1, 3]}).round(2).tolist()
+        [0.5, 1.66]
+        """
+        from bayesfold.beliefs.planning.information import information_of
+
+        return information_of(self, candidates, about, name)
 
     def summary(self, level: float = 0.95) -> pl.DataFrame:
         """Each parameter's mean, sd, median and central interval, as a Polars frame."""

@@ -19,6 +19,7 @@ from bayesfold.observations.batches import Needs
 from bayesfold.observations.given import also_holds, reusable
 from bayesfold.observations.intake import Intake
 from bayesfold.observations.ledger import Ledger
+from bayesfold.observations.summary import Rows, Summary
 from bayesfold.questions.predictive import SMALLEST_TAIL
 from bayesfold.questions.question import is_event
 
@@ -155,14 +156,21 @@ def _refuse_evidence(model: Model, target: Observed, others: Sequence[Observed])
             )
 
 
-def prediction(inference: Inference, intake: Intake, given: Any, name: str | None) -> Marginal:
+def next_rows(
+    intake: Intake, seen: Summary, given: Any, name: str | None
+) -> tuple[Observed, Distribution, Rows, bool]:
+    """The column to predict, its uncensored law, the new rows, and whether they are several."""
     observed, needs = observed_named(intake, name), given_needs(intake, name)
     if len(intake.model.likelihood.observed) > 1:
         given = reusable(given)
         _refuse_evidence(intake.model, observed, also_observed(intake, name, needs, given))
     law = observed.alone or observed.distribution
     law = law.base if isinstance(law, Censored) else law
-    rows, many = intake.given(given, needs, observed.name, inference.summary)
+    return observed, law, *intake.given(given, needs, observed.name, seen)
+
+
+def prediction(inference: Inference, intake: Intake, given: Any, name: str | None) -> Marginal:
+    observed, law, rows, many = next_rows(intake, inference.summary, given, name)
     found = inference.predictive(law, rows)
     labels = law.labels if isinstance(law, Weighted) else ()
     return Marginal(observed.name, lambda: found, (rows.size,) if many else (), labels)

@@ -44,7 +44,7 @@ def simulate(
     model, count = intake.model, checked_count(draws)
     if not model.likelihood.observed:
         raise ModelError("simulate needs a likelihood written as text, with a family for a column.")
-    rows, columns = _given(inference, intake, reusable(given))
+    rows, columns = given_rows(inference, intake, reusable(given))
     if "draw" in [*columns, *intake.observed]:
         raise DataError("simulate numbers the data sets in a column draw. Rename that column.")
     if count * rows.size > MOST_CELLS:
@@ -92,7 +92,7 @@ def outcomes(
                     f"{each.place}: {each.name} cannot be drawn, since the belief allows arguments "
                     f"that {law.name} does not. Narrow the prior, or add rows."
                 )
-            values |= _as_read(model, each, table)
+            values |= as_read(model, each, table)
     return found
 
 
@@ -102,7 +102,7 @@ def parts(count: int, rows: int) -> Iterator[slice]:
     return (slice(start, start + step) for start in range(0, count, step))
 
 
-def _as_read(model: Model, each: Observed, table: Floats) -> dict[str, Floats]:
+def as_read(model: Model, each: Observed, table: Floats) -> dict[str, Floats]:
     """A drawn column, in each form in which a later line of the likelihood may read it."""
     found, labels = {each.value.value: table}, getattr(uncensored(each), "labels", ())
     for key, coding in model.likelihood.codings.items():
@@ -128,7 +128,9 @@ def _column(each: Observed, table: Floats) -> Any:
     return values.astype(np.int64) if whole else values
 
 
-def _given(inference: Inference, intake: Intake, given: Any) -> tuple[Rows, dict[str, pl.Series]]:
+def given_rows(
+    inference: Inference, intake: Intake, given: Any
+) -> tuple[Rows, dict[str, pl.Series]]:
     """The rows, and the columns to repeat in each data set."""
     import polars as pl
 

@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bayesfold.arrays import Ints
+from bayesfold.arrays import Floats, Ints
 from bayesfold.beliefs import questions, revisions
 from bayesfold.beliefs.belief import Belief, Missing
 from bayesfold.beliefs.groups.across import Across, across
 from bayesfold.beliefs.groups.best import best_group
 from bayesfold.beliefs.groups.chunks import Figures, chunks, figures
+from bayesfold.beliefs.groups.derived import EachGroup
 from bayesfold.beliefs.groups.together import AllGroups, Together
 from bayesfold.beliefs.inference import Inference
 from bayesfold.beliefs.marginal import Marginal, Seed, checked_count, checked_level
@@ -20,13 +21,17 @@ from bayesfold.beliefs.methods import Accuracy, rounded_up
 from bayesfold.beliefs.reported import Reported
 from bayesfold.errors import InferenceError, ModelError
 from bayesfold.integrate.problem import MAX_AXES
-from bayesfold.model.model import Model
+from bayesfold.model.expression import parameter
+from bayesfold.model.model import Model, read_expression
+from bayesfold.observations.batches import Needs
 from bayesfold.observations.intake import Intake
 from bayesfold.observations.labels import beside, find, in_order, titles
 from bayesfold.observations.ledger import Ledger
+from bayesfold.observations.sifting import joint_needs
 from bayesfold.observations.sources import Recorded
 from bayesfold.observations.tables import is_dask_frame
 from bayesfold.questions.averages import WORST_ERROR
+from bayesfold.questions.question import Question
 
 if TYPE_CHECKING:
     import polars as pl
@@ -167,14 +172,27 @@ class Groups(Reported):
         return questions.probability(self._across(event), event)
 
     @cached_property
-    def _all(self) -> AllGroups:
+    def inference(self) -> AllGroups:
         intake = self.ledger.intake
         intake.rules.check_labels(self.ledger.summary)
         return AllGroups(self.model, intake.plan, self.ledger.summary, self.tol)
 
     def predict(self, given: Any = None, name: str | None = None) -> Marginal:
         """As `Belief.predict`. Each row names its group, and a new label has the prior."""
-        return questions.prediction(self._all, self.ledger.intake, given, name)
+        return questions.prediction(self.inference, self.ledger.intake, given, name)
+
+    def at(self, given: Any, expression: str) -> Marginal:
+        """As `Belief.at`. Each row names its group, and a new label has the prior."""
+        from bayesfold.beliefs.curves import RowQuestion
+
+        keys = self.ledger.intake.keys
+        asked = RowQuestion(self.inference, self.ledger.intake, expression)
+        asked.sources = {key: key for key in keys}
+        asked.needs = joint_needs([Needs(labels=keys), asked.needs])
+        curve = asked.at(given)
+        rows, question = curve.placed.rows, Question(expression, asked.expression, self.model.prior)
+        law = EachGroup(question, Together(*self.inference.placed(rows)), rows.values)
+        return Marginal(expression, lambda: law, curve.shape)
 
     def loo(self, data: Any, *, counts: Any = None, missing: Missing = "raise") -> LeaveOneOut:
         """As `Belief.loo`. Each row is predicted from the others of its group."""
@@ -190,7 +208,7 @@ class Groups(Reported):
         count, order = checked_count(n), self._order
         if not len(order):
             raise ModelError("There are no groups to draw from yet. Update first.")
-        drawn = Together(self._all, order).draw(count, np.random.default_rng(rng))
+        drawn = Together(self.inference, order).draw(count, np.random.default_rng(rng))
         table = np.concatenate([drawn[name][order] for name in self.parameters])
         labels = titles(self.labels).to_list()
         names = [labelled(name, title) for name in self.parameters for title in labels]
@@ -198,10 +216,9 @@ class Groups(Reported):
 
     def _figures_at(self, level: float) -> Figures:
         if level not in self._figures:
-            levels = np.array([0.5, (1 - level) / 2, (1 + level) / 2])
             axes = range(len(self.parameters))
             parts = chunks(self.ledger, self.tol, self._order)
-            self._figures[level] = figures(parts, len(self._order), levels, axes)
+            self._figures[level] = figures(parts, len(self._order), _levels(level), axes)
         return self._figures[level]
 
     @cached_property
@@ -234,21 +251,42 @@ class Groups(Reported):
             raise InferenceError(f"No group has a posterior. {found.failures[0]}")
         return found.accuracy or Accuracy("exact", 0.0, 0)
 
-    def summary(self, level: float = 0.95) -> pl.DataFrame:
+    def question(self, text: str) -> Question:
+        """For the package's own use: a quantity that each group has, such as ``"p * m"``."""
+        known = text in self.parameters
+        expression = parameter(text) if known else read_expression(text, self.model.scope())
+        return Question(text, expression, self.model.prior)
+
+    def _values(self, text: str, level: float) -> Floats:
+        """(groups, figures) for one quantity."""
+        found, question = self._figures_at(level), self.question(text)
+        if text in self.parameters:
+            return found.values[:, self.parameters.index(text)]
+        values = np.full((len(self._order), 5), np.nan)
+        if len(positions := self._order[~found.failed]):
+            law = EachGroup(question, Together(self.inference, positions), {})
+            # All of a row's quantiles are asked for at once, in case it needs a law of its own.
+            members, levels = np.repeat(np.arange(len(positions)), 3), _levels(level)
+            quantiles = law.quantile(members, np.tile(levels, len(positions))).reshape(-1, 3)
+            values[~found.failed] = np.column_stack([law.mean(), law.sd(), quantiles])
+        return values
+
+    def summary(self, level: float = 0.95, names: str | Sequence[str] = ()) -> pl.DataFrame:
         """A Polars frame with a line for each group and parameter, sorted by label.
 
         The group columns come first, then ``parameter mean sd median low high rows status``.
-        The status is "ok", or the reason why the group's figures are null.
+        The status is "ok", or the reason why the group's figures are null. With `names`, the lines
+        are for those parameters, definitions or expressions, such as ``"p * m"``.
         """
         import polars as pl
 
-        found, names = self._figures_at(checked_level(level)), self.parameters
+        names = [names] if isinstance(names, str) else list(names or self.parameters)
+        values = np.stack([self._values(name, checked_level(level)) for name in names], axis=1)
+        found = self._figures_at(level)
         group, name = np.divmod(np.arange(len(self._order) * len(names)), len(names))
         failed = found.failed
         reason = np.where(failed, np.cumsum(failed), 0)[group]
-        numbers = pl.DataFrame(
-            dict(zip(questions.FIGURES, found.values.reshape(-1, 5).T, strict=True))
-        )
+        numbers = pl.DataFrame(dict(zip(questions.FIGURES, values.reshape(-1, 5).T, strict=True)))
         table = numbers.select(
             pl.Series("parameter", names).gather(name),
             pl.when(pl.Series(reason == 0)).then(pl.all()).name.keep(),
@@ -272,6 +310,26 @@ class Groups(Reported):
         """
         return best_group(self.ledger, self.tol, self._order, name, lowest, within)
 
+    def worth(self, name: str, given: Any, lowest: bool = False) -> float:
+        """The expected gain in the chosen group's value, if more rows are seen before choosing.
+
+        Parameters
+        ----------
+        name : str
+            A parameter or an expression. The group with the highest mean wins, or the `lowest`.
+        given
+            The new rows without their outcomes, or a number of rows for each group.
+
+        Examples
+        --------
+        >>> coins = Belief("p ~ Beta(1, 1)", "heads ~ Bernoulli(p)").by("coin")
+        >>> round(coins.worth("p", {"coin": ["A", "B"]}), 4)  # 3/4 * 2/3 + 1/4 * 1/3 - 1/2
+        0.0833
+        """
+        from bayesfold.beliefs.planning.worth import worth
+
+        return worth(self, name, given, lowest)
+
     def with_prior(self, prior: str) -> Groups:
         """The same observations under another prior, without reading them again."""
         ledger = revisions.with_prior(self.ledger, prior)
@@ -283,10 +341,14 @@ class Groups(Reported):
         return Groups.of(self.ledger.discount(factor), self.tol)
 
     def plot(self, *names: str, **options: Any) -> Figure:
-        """A forest plot of the named parameters, or of all."""
+        """A forest plot of the named parameters or expressions, or of all the parameters."""
         from bayesfold.report.plots import plot_groups
 
         return plot_groups(self, *names, **options)
+
+
+def _levels(level: float) -> Floats:
+    return np.array([0.5, (1 - level) / 2, (1 + level) / 2])
 
 
 def labelled(name: str, title: str) -> str:

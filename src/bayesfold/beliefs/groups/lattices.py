@@ -65,16 +65,20 @@ class Lattices:
         self.view = view = View.of(target, Work())
         size, axes = target.size, len(target.axes)
         self.listed = cell_count(target.axes) <= BATCH_NODES
-        self.levels = 1 if self.listed else LEVELS[axes]
+        free = not target.model.prior.simplex  # a Dirichlet's shares are not the target's axes
+        self.levels = 1 if self.listed else LEVELS[axes] if free else 0
         self.suited = np.full(size, self.listed)
         self._modes, self._factors = np.zeros((size, axes, 1)), np.zeros((size, axes, axes))
         self._kept: dict[tuple[int, int], Floats] = {}
-        for start in range(0, size * view.smooth, MAX_INTEGRATED):
+        for start in range(0, size * (view.smooth and free), MAX_INTEGRATED):
             some = slice(start, start + MAX_INTEGRATED)
             survey = locate(part := view.take(some))
             goal = Goal.of(TARGETS["quadrature"], len(part))
             self.suited[some] = fit_lattices(part, survey, goal, moments=True).ok
             self._modes[some, :, 0], self._factors[some] = survey.best.points, survey.best.factors
+
+    def spacing(self, level: int) -> float:
+        return FIRST_SPACING[len(self.view.axes)] * FINER**level
 
     def _placed(self, members: Ints, z: Floats) -> Floats:
         if self.listed:
@@ -105,8 +109,7 @@ class Lattices:
             log_slopes = signs = np.zeros(z.shape[1])
             boundary = signs > 0
         else:
-            spacing = FIRST_SPACING[len(axes)] * FINER**level
-            nodes = ball(len(axes), spacing, DEPTHS[min(level, len(DEPTHS) - 1)])
+            nodes = ball(len(axes), self.spacing(level), DEPTHS[min(level, len(DEPTHS) - 1)])
             (z, log_slopes), signs, boundary = nodes.placed, nodes.waves[:, 1], nodes.boundary
         step = max(1, BATCH_NODES // 4 // len(signs))
         for start in range(0, len(queries), step):

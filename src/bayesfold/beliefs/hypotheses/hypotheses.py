@@ -192,10 +192,20 @@ class Hypotheses(Reported):
         belief = self.state.beliefs[position]
         return belief.of(belief.ledger.with_sources(self.sources), belief.tol)
 
+    @property
+    def _weights(self) -> Floats:
+        possible = self._update.log_numerator > -math.inf
+        return np.asarray(np.maximum(self._posterior, FAINTEST * possible))
+
+    def information(self, candidates: Any = None, *, name: str | None = None) -> Any:
+        """The bits that each candidate row is expected to give about which hypothesis is true."""
+        from bayesfold.beliefs.planning.hypotheses import information_of
+
+        return information_of(self.state, self._weights, candidates, name)
+
     def predict(self, given: Any = None, name: str | None = None) -> Marginal:
         """The distribution of the next observation, averaged over the hypotheses."""
-        possible = self._update.log_numerator > -math.inf
-        return self.state.predict(np.maximum(self._posterior, FAINTEST * possible), given, name)
+        return self.state.predict(self._weights, given, name)
 
     def loo(self, data: Any, *, counts: Any = None, missing: Missing = "raise") -> pl.DataFrame:
         """Compare the models by how well each predicts every one of its rows from the others.

@@ -1,0 +1,1 @@
+"""What to observe next, and whether it is worth it."""

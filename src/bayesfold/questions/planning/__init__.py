@@ -1,0 +1,1 @@
+"""What new rows would teach, and what they would be worth."""

@@ -1,0 +1,243 @@
+"""The mutual information between a new row's outcome and the parameters, or some of them.
+
+It is the entropy of the prediction, less the mean entropy of the outcome given what is asked about.
+"""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from bayesfold.arrays import Floats, Ints
+from bayesfold.integrate.weighted_points import RULE_POINTS, WeightedPoints
+from bayesfold.model.expression import Expr
+from bayesfold.model.program import evaluate
+from bayesfold.questions.averages import Averager
+from bayesfold.questions.planning.outcomes import MOST_LISTED, Bins, Outcome
+from bayesfold.threads import quietly
+
+BIT = math.log(2)
+TARGET = 1e-3  # bits
+BINS = 32, 64, 128, 256, 512
+TILE_CELLS = 250_000
+MOST_CELLS = 10_000_000  # points times bins for one row, past which the bins are not halved
+KEPT_CELLS = 12_000_000  # of the tables that serve again in the next trial: about 100 MB
+LIGHTEST = 1e-11  # lighter points are dropped: a million of them hold 1e-5
+LIGHTEST_NODE = 1e-8  # a rule has fewer, and the lightest that are left are its boundary
+FEWEST_POINTS = 100  # in effect; replicates with fewer may agree by chance
+LOST_MASS = 20.0  # nats that an outcome beyond the bins may carry
+# Both grids of a lattice err alike across a sharp ridge. An outcome that gives more nats than this,
+# or more than half of its own entropy, may have one.
+BLUNT = 0.8
+
+
+@dataclass(frozen=True, eq=False)
+class Points:
+    """A point set, with its `values` by name. `tables` outlast a change of the weights."""
+
+    weighted: WeightedPoints
+    values: Mapping[str, Floats]
+    tables: dict[Any, list[tuple[slice, Floats, Floats]]] = field(default_factory=dict)
+
+    @classmethod
+    def each_of(cls, averager: Averager) -> Iterator[Points]:
+        for weighted in averager.point_sets():
+            weights, ruled = weighted.weights, weighted.smooth_only
+            kept = weights > (LIGHTEST_NODE if ruled else LIGHTEST * (weighted.replicates > 1))
+            outer = (weights < 3 * LIGHTEST_NODE) | np.asarray(weighted.boundary, dtype=bool)
+            weighted = replace(
+                weighted,
+                points=weighted.points[:, kept],
+                log_weights=weighted.log_weights[kept],
+                replicate=weighted.replicate[kept],
+                boundary=outer[kept] if ruled else None,
+            )
+            yield cls(weighted, averager.values(weighted))
+
+    @property
+    def size(self) -> int:
+        return len(self.weighted.log_weights)
+
+    @cached_property
+    def effective(self) -> float:
+        return 1 / float(self.weighted.weights @ self.weighted.weights)
+
+    def parts(self, width: int) -> Iterator[tuple[slice, dict[str, Floats], int]]:
+        """Some points at a time, where each takes `width` cells."""
+        step = max(1, TILE_CELLS // width)
+        for start in range(0, self.size, step):
+            part = slice(start, min(start + step, self.size))
+            yield part, {name: x[part] for name, x in self.values.items()}, part.stop - start
+
+    def tiles(self, outcome: Outcome, bins: Bins) -> Iterator[tuple[slice, Floats, Floats]]:
+        """Each part's (points, rows, bins) chances and, if those are exact, their entropies."""
+        given = (x.tobytes() for x in (*outcome.rows.values(), outcome.low, outcome.high))
+        key = outcome.law.log_density, outcome.coarse, *given
+        if bins is outcome.common and key in self.tables:
+            yield from self.tables[key]
+            return
+        outcomes = bins.edges if bins.listed is None else bins.listed
+        width, kept = len(outcome.low) * (3 if outcomes is None else len(outcomes)), []
+        keep = bins is outcome.common and width * self.size <= KEPT_CELLS
+        for part, values, count in self.parts(width):
+            chances = outcome.chances(values, count, bins)
+            own = bins.entropy(chances)[0] if bins.edges is None else np.zeros(chances.shape[:2])
+            kept += [(part, chances, own)] * keep
+            yield part, chances, own
+        if keep:
+            self.tables.clear()
+            self.tables[key] = kept
+
+
+class _Cells:
+    """Points sorted into cells, within which what is asked about hardly varies.
+
+    `sums` turns a table into its sums for each cell and replicate: first with the weights, then
+    with the weights times each of the `slopes`, which are positions within a cell.
+    """
+
+    def __init__(self, weighted: WeightedPoints, codes: Ints, slopes: Sequence[Floats]) -> None:
+        from scipy import sparse
+
+        replicates, weights = weighted.replicates, weighted.weights
+        self.shape = 1 + len(slopes), int(codes.max()) + 1, replicates
+        lines, count = codes * replicates + weighted.replicate, math.prod(self.shape[1:])
+        places = (lines[:, None] + count * np.arange(self.shape[0])).ravel()
+        terms = np.column_stack([weights, *(weights * x for x in slopes)]).ravel()
+        starts = np.arange(len(weights) + 1) * self.shape[0]
+        self.sums = sparse.csc_array((terms, places, starts), (count * self.shape[0], len(weights)))
+        powers = np.column_stack([weights > -1, *slopes])
+        self.moments = (self.sums @ powers).reshape(*self.shape, -1)
+
+    @classmethod
+    def of(
+        cls, weighted: WeightedPoints, about: Sequence[tuple[Floats, Ints]], count: int
+    ) -> _Cells:
+        """With `count` cells along each quantity, or one for each of its values if they are few.
+
+        Each quantity comes as its sorted values, and each point's position among them.
+        """
+        codes, slopes = np.zeros(len(weighted.weights), dtype=int), []
+        scores = math.sqrt(3) * special.ndtri(np.arange(1, count) / count)  # the best for a Normal
+        for values, own in about:
+            if len(values) > max(count, MOST_LISTED) and weighted.replicates > 1:
+                below = np.bincount(own, weighted.weights).cumsum()[:-1]
+                edges = values[np.searchsorted(below, special.ndtr(scores))]
+                ends = np.pad(scores, 1, constant_values=(scores[0] - 2, scores[-1] + 2))
+                slopes.append(np.interp(values, [values[0], *edges, values[-1]], ends)[own])
+                own = np.searchsorted(edges, values)[own]
+            codes = codes * (own.max() + 1) + own
+            if len(about) > 1:
+                codes = np.unique(codes, return_inverse=True)[1]
+        return cls(weighted, codes, slopes)
+
+    def entropy(self, sums: Floats, bins: Bins) -> Floats:
+        """(2, 1 + replicates, rows): the mean entropy within a cell, pooled and in each replicate.
+
+        What the outcome tells of the position within a cell follows from its Fisher information.
+        """
+        sums = _with_pooled(sums.reshape(*self.shape, *sums.shape[1:]), 2)
+        moments = _with_pooled(self.moments, 2)[..., None, None]
+        mass = np.maximum(moments[0, :, :, 0], 1e-300)
+        chances, fisher = sums[0] / mass, np.zeros(sums.shape[1:-1])
+        for n in range(1, self.shape[0]):
+            mean = moments[n, :, :, 0] / mass
+            variance = moments[n, :, :, n] / mass - mean**2
+            terms = (sums[n] / mass - mean * chances) ** 2 / (chances * variance)
+            fisher += np.where((chances > 0) & (variance > 1e-9), terms, 0).sum(axis=-1)
+        within = bins.entropy(chances) - np.log1p(fisher) / 2
+        return np.asarray((within * mass[..., 0]).sum(axis=1) / mass[..., 0].sum(axis=0))
+
+
+def _with_pooled(sums: Floats, axis: int) -> Floats:
+    return np.concatenate([sums.sum(axis=axis, keepdims=True), sums], axis=axis)
+
+
+def _partitions(points: Points, about: Sequence[Expr] | None, binned: bool) -> list[_Cells]:
+    """Ever finer ones. None are needed where each point's own entropy is known."""
+    weighted, size = points.weighted, points.size
+    if about is None:
+        few = binned and weighted.replicates == 1 and size <= MOST_LISTED
+        return [_Cells(weighted, np.arange(size), [])] * 2 * few
+    values = [
+        np.unique(evaluate(each, points.values) + np.zeros(size), return_inverse=True)
+        for each in about
+    ]
+    if weighted.replicates == 1:
+        return [_Cells.of(weighted, values, 1)] * 2
+    # More cells hide less, but each has fewer points.
+    most = max(16, int(points.effective ** (1 / (1 + len(about)))))
+    return [_Cells.of(weighted, values, most // share) for share in (8, 4, 2, 1)]
+
+
+def _estimate(
+    points: Points, outcome: Outcome, bins: Bins, partitions: list[_Cells]
+) -> tuple[Floats, Floats, Floats]:
+    """For each row, in nats: the information, and the errors from the bins and from the points."""
+    weighted = points.weighted
+    shares = (weighted.replicate == np.arange(weighted.replicates)[:, None]) * weighted.weights
+    shares = _with_pooled(shares, 0)
+    shares /= shares.sum(axis=1, keepdims=True)
+    mixed: Any = 0.0
+    own: Any = 0.0
+    sums: list[Any] = [0.0] * len(partitions)
+    for part, chances, entropies in points.tiles(outcome, bins):
+        flat = chances.reshape(len(chances), -1)
+        mixed, own = mixed + shares[:, part] @ flat, own + shares[:, part] @ entropies
+        sums = [x + each.sums[:, part] @ flat for x, each in zip(sums, partitions, strict=True)]
+    mixed = mixed.reshape(len(mixed), len(outcome.low), -1)
+    if bins.edges is not None and not partitions:
+        size = len(bins.edges) - 1
+        for part, values, count in points.parts(size):
+            own = own + (outcome.own_entropy(values, count, size) @ shares[:, part].T)[..., None]
+    given = [
+        each.entropy(x.reshape(len(x), *mixed.shape[1:]), bins)
+        for x, each in zip(sums, partitions, strict=True)
+    ]
+    found = bins.entropy(mixed) - np.array(given or [own + np.zeros((2, 1, 1))] * 2)
+    found, coarser = found[1:], found[:-1, 0, 0]  # (partitions, 2, 1 + replicates, rows)
+    pooled, each = found[:, 0, 0], found[:, 0, 1:].swapaxes(1, 2)
+    # Noise in a prediction biases its entropy, and more so in one replicate than in them all.
+    bias = (each.mean(axis=-1) - pooled) / max(weighted.replicates - 1, 1)
+    errors = weighted.spread(each) + np.abs(pooled - coarser) / 2
+    errors += LOST_MASS * np.abs(1 - mixed[0].sum(axis=-1))
+    if bins.edges is not None:
+        errors += LOST_MASS * (
+            mixed[0, 0, [0, -1]] @ np.isinf(np.append(outcome.low, outcome.high))
+        )
+    if weighted.smooth_only:
+        errors += np.abs(bias) + weighted.unseen_share
+        sharp = pooled > np.minimum(BLUNT, special.entr(mixed[0]).sum(axis=-1) / 2) + TARGET
+        between = pooled > np.log(points.effective / RULE_POINTS)  # it is narrower than the spacing
+        errors[between | (sharp & (weighted.narrowest > 0))] = np.inf
+    elif weighted.replicates > 1:
+        pooled = pooled - bias
+        errors += np.abs(bias) / 4 if points.effective > FEWEST_POINTS else np.inf
+    best = np.nan_to_num(errors, nan=np.inf).argmin(axis=0), np.arange(errors.shape[1])
+    return pooled[best], np.abs(found[:, 0, 0] - found[:, 1, 0])[best] / 2, errors[best]
+
+
+@quietly
+def information(
+    points: Points, outcome: Outcome, about: Sequence[Expr] | None
+) -> tuple[Floats, Floats]:
+    """What one point set says of each row's bits, and their errors."""
+    found, errors = np.zeros(len(outcome.low)), np.full(len(outcome.low), np.inf)
+    if about is not None and points.weighted.smooth_only:
+        return found, errors  # a cell's edges are steps, for which a rule is no good
+    partitions = _partitions(points, about, outcome.common is None)
+    if outcome.common:
+        found, _, errors = _estimate(points, outcome, outcome.common, partitions)
+    for row in () if outcome.common else range(len(found)):
+        one = outcome.take(np.array([row]))
+        for size in BINS:
+            bins = one.bins(points.values, points.weighted.weights, size)
+            [found[row]], [binning], [rest] = _estimate(points, one, bins, partitions)
+            errors[row] = binning + rest
+            if not binning > max(TARGET * BIT - rest, rest / 2) or size * points.size > MOST_CELLS:
+                break
+    return np.maximum(found, 0) / BIT, np.nan_to_num(errors, nan=np.inf) / BIT
