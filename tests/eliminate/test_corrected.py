@@ -84,6 +84,32 @@ def test_figures_do_not_depend_on_the_order_of_asking(fitted):
     assert again.summary().equals(belief.summary())
 
 
+def test_joint_draws_keep_the_groups_apart():
+    """Given the intercept the groups are independent, and alike, so the best is any of them."""
+    rows = {"g": range(12), "site": ["one"] * 12, "k": [3] * 12}
+    prior = "a[site] ~ Normal(1, 0.01); u[g] ~ Normal(0, 1)"
+    draws = bf.Belief(prior, "k ~ Poisson(exp(a[site] + u[g]))").update(rows).sample(4000, rng=0)
+    assert np.corrcoef(draws["u[0]"], draws["u[1]"])[0, 1] == pytest.approx(0, abs=0.06)
+
+
+def test_nested_effects_are_weighed_component_by_component():
+    counts = np.array([[0, 0], [1, 4], [0, 2], [7, 3]])
+    rows = {"g": np.arange(8), "h": np.arange(8) // 2, "k": counts.ravel()}
+    prior = "a ~ Normal(0, 1); u[g] ~ Normal(0, 0.5); w[h] ~ Normal(0, 1)"
+    belief = bf.Belief(prior, "k ~ Poisson(exp(a + u[g] + w[h]))").update(rows)
+    z = np.arange(-6, 6, 0.2)
+    (a, w, u), chances = np.ix_(z, z, z / 2), 0.2 * stats.norm.pdf(z)
+    each = (stats.poisson.pmf(counts[..., None, None, None], np.exp(a + w + u)) @ chances).prod(1)
+    joint = (chances * (each[1:] @ chances).prod(axis=0))[:, None] * each[0] * chances
+    error = belief.accuracy.error
+    assert belief.log_evidence == pytest.approx(np.log(joint.sum()), abs=error)
+    for name, weights in (("a", joint.sum(axis=1)), ("w[0]", joint.sum(axis=0))):
+        mean = np.average(z, weights=weights)
+        sd = np.average((z - mean) ** 2, weights=weights) ** 0.5
+        found = belief[name]
+        assert [found.mean(), found.std()] == pytest.approx([mean, sd], abs=error * sd)
+
+
 def test_paired_contests_rank_their_players():
     games = {"home": list("ABCA"), "away": list("BCAC"), "won": [1, 1, 0, 1]}
     model = bf.Belief(

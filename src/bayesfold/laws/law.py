@@ -44,6 +44,10 @@ class Law(ABC):
         """The same, but tails beyond a probability of 1e-3 may be right only in absolute terms."""
         return self
 
+    def spanning(self, scores: Floats) -> Floats:
+        """Values that are spread over the first member roughly as these normal scores are."""
+        return self.body.quantile(np.zeros(len(scores), dtype=int), special.ndtr(scores))
+
     def at_scores(self, scores: Floats) -> Floats:
         """The first member's quantiles at very many normal scores, good enough to average over."""
         levels = special.ndtr(np.clip(scores, -LAST_SCORE, LAST_SCORE))

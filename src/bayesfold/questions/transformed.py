@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator
 from functools import cached_property
 
 import numpy as np
-from scipy import special
 
 from bayesfold.arrays import Floats, Ints, sums_by
 from bayesfold.bisection import last_before_change
@@ -44,9 +43,7 @@ class Transformed(Derived):
     @quietly
     def _knots(self) -> tuple[Floats, Floats]:
         axis = self.base.axis
-        x = np.unique(
-            self.base.body.quantile(np.zeros(len(SCORES), dtype=int), special.ndtr(SCORES))
-        )
+        x = np.unique(self.base.spanning(SCORES))
         x = x[np.isfinite(x)]
         outward = (x[-1] - x[0]) * 3.0 ** np.arange(-2, 8)
         far = np.concatenate([x[0] - outward, x[-1] + outward, axis.natural(np.array(axis.reach))])

@@ -1,5 +1,6 @@
 """Normal rows: every parameter that enters linearly is integrated out exactly."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property, partial
@@ -40,6 +41,8 @@ from bayesfold.questions.conditional.refinement import Place
 from bayesfold.threads import quietly
 
 ROUNDING = 1e-5  # a tenth of the finest target
+COSTLY = 1e7  # nanoseconds a point, past which modes are sought on fewer labels
+SEARCHED_LABELS = 400  # of each index
 HOPELESS = 6.0  # a label this many times the two sds below the leader is left out of `best`
 
 
@@ -79,7 +82,17 @@ class Linear(Eliminated):
 
     @cached_property
     def shared_target(self) -> SharedTarget:
-        return SharedTarget(self.block, outline(self.block, self.plan, self.summary))
+        block, joint = self.block, outline(self.block, self.plan, self.summary)
+        kept = np.ones(self.summary.size, dtype=bool)
+        for each in self.indexed.values() if block.cost > COSTLY else ():
+            step = math.ceil(self.indexes.size(each.index) / SEARCHED_LABELS)
+            kept &= self.indexes.codes(each) % step == 0
+        cells = np.flatnonzero(kept)
+        if self.summary.labels is None or not SEARCHED_LABELS < len(cells) < len(kept):
+            return SharedTarget(block, joint)
+        few = replace(self.summary.part(cells), labels=self.summary.labels[cells])
+        fewer = Block(self.model, self.plan, few, Indexes(self.model, few.labels), block.names)
+        return SharedTarget(block, joint, SharedTarget(fewer, joint))
 
     @property
     def place(self) -> Place | None:

@@ -6,7 +6,7 @@ approximation, which `corrected` mends.
 """
 
 import math
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -29,15 +29,24 @@ from bayesfold.model.program import Program
 from bayesfold.observations.plan import Plan
 from bayesfold.observations.summary import Summary
 from bayesfold.observations.terms import Product
+from bayesfold.threads import in_threads, quietly
 
 MAX_DENSE = 3_000  # scores beside the main effect: a factor of that size takes about a second
 TILE_CELLS = 150_000  # rows or entries, times points, so that the temporaries stay in the cache
 LEAST_PRECISION = 0.01  # of a score whose prior has heavy tails, and so no curvature far out
+THREADED = 2e8  # nanoseconds of work that are worth sharing among the cores
 NEWTON_STEPS, HALVINGS = 60, 30
 SETTLED = 1e-9  # squared length, in sds, of a Newton step that is not worth taking
 
 # For each term: its predictor's mean or, unless it is quadratic, that plus and minus its sd.
 Sites = list[list[Floats]]
+
+
+def over_tiles[Result](
+    work: Callable[[slice], Result], tiles: Sequence[slice], cost: float
+) -> list[Result]:
+    """`cost` is nanoseconds for them all."""
+    return in_threads(quietly(work), tiles) if cost > THREADED else list(map(work, tiles))
 
 
 class Rows:
@@ -187,19 +196,25 @@ class Block:
         once = 3.0 * slopes + 8.0 * self.precision.size + 0.05 * self.precision.work
         return once if self.exact else 4 * (once + 30.0 * slopes)
 
+    def _parts(self, points: Floats, columns: int) -> list[slice]:
+        step = max(1, self.tile // columns)
+        return [slice(start, start + step) for start in range(0, points.shape[1], step)]
+
     def tiles(self, points: Floats, columns: int = 1) -> Iterator[tuple[slice, Given]]:
         """The block at (shared, n) points, some at a time. Each is to have that many `columns`."""
-        step = max(1, self.tile // columns)
-        for start in range(0, points.shape[1], step):
-            part = slice(start, start + step)
-            yield part, self.given(points[:, part])
+        return ((part, self.given(points[:, part])) for part in self._parts(points, columns))
+
+    def mapped[Result](
+        self, work: Callable[[Given], Result], points: Floats, columns: int = 1
+    ) -> list[Result]:
+        """What `work` makes of each of the `tiles`."""
+        parts, cost = self._parts(points, columns), self.cost * points.shape[1]
+        return over_tiles(lambda part: work(self.given(points[:, part])), parts, cost)
 
     def total(self, points: Floats) -> tuple[Floats, Floats]:
-        """The log mass at each of (shared, n) points, without the rows' constants, and its
-        error."""
-        found = np.empty((2, points.shape[1]))
-        for part, given in self.tiles(points):
-            found[:, part] = given.log_mass, given.rounding
+        """At (shared, n) points: the log mass without the rows' constants, and its error."""
+        parts = self.mapped(lambda given: [given.log_mass, given.rounding], points)
+        found = np.hstack([np.empty((2, 0)), *parts])
         return found[0], found[1]
 
     def given(self, points: Floats, start: Floats | None = None) -> Given:

@@ -75,7 +75,7 @@ def _by_point(matrices: Floats | SparseStack, columns: Floats) -> Floats:
 
 @dataclass(frozen=True)
 class Factor:
-    """L, where the precision is L @ L.T with the main effect first.
+    """L, where the precision is L @ L.T with the main effect first and the shared scores last.
 
     `own` holds the inverses of its diagonal blocks there, (width, width, groups, points), and
     `coupling` its (points, main, dense) part below them, transposed. `dense` is the inverse of the

@@ -8,16 +8,17 @@ import copy
 import itertools
 from collections.abc import Callable, Iterator
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 from scipy import special
 
 from bayesfold.arrays import Floats
-from bayesfold.eliminate.block.block import TILE_CELLS, Block, Given
+from bayesfold.eliminate.block.block import TILE_CELLS, Block, Given, over_tiles
 from bayesfold.eliminate.block.copula import Copula
 from bayesfold.eliminate.block.design import Design, Forms
-from bayesfold.eliminate.block.particles import Particles
-from bayesfold.eliminate.block.tallies import KNOTS, SCORES, Batch, Tallies, quantile_error
+from bayesfold.eliminate.block.particles import Drawn, Particles
+from bayesfold.eliminate.block.tallies import HALF, KNOTS, SCORES, Batch, Tallies, quantile_error
 from bayesfold.eliminate.shared import SharedTarget
 from bayesfold.integrate.finite import log_sum
 from bayesfold.integrate.posterior import Posterior, resample
@@ -55,7 +56,7 @@ class Corrected(Posterior):
     ) -> None:
         self.block, self.target, self.work = block, target, work
         self.tolerance, self.particles = tolerance, Particles(block)
-        self.copula = copula
+        self.copula, self._seed = copula, 0
         self.shared_axes = target.axes if target else ()
         self._fit_proposal()
         self._start(forms, 0)
@@ -76,7 +77,7 @@ class Corrected(Posterior):
         other = copy.copy(self)
         for name in ("_knots", "_cdfs"):
             vars(other).pop(name, None)
-        other.work, other._pairs = Work(self.work.limit), self._first_pairs
+        other.work, other._pairs, other._seed = Work(self.work.limit), self._first_pairs, TRIALS
         other._start(forms, len(self.shared_axes))
         return other
 
@@ -92,16 +93,11 @@ class Corrected(Posterior):
     def _try(self, trial: int) -> None:
         """Refit the proposal, and decide how many particles a point deserves."""
         scores, points, logs = self._shared(TRIAL_POWER, 0, seed=1 + trial)
-        rng, parts = np.random.default_rng(trial), []
-        for part in self._tiles(logs, TRIAL_PAIRS):
-            drawn = self.particles(given := self._given(points[:, part]), TRIAL_PAIRS, rng)
-            parts.append((drawn.log_weights - np.log(drawn.ratios), given.log_mass))
-        each, approximate = map(np.concatenate, zip(*parts, strict=True))
-        pairs = np.logaddexp(each[:, ::2], each[:, 1::2])
-        logs = np.fmax(logs + log_sum(each) - np.log(2 * TRIAL_PAIRS), -np.inf)
+        parts = self._drawn(lambda _, __, x: x.log_weights - np.log(x.ratios), points, TRIAL_PAIRS)
+        each = np.concatenate(parts)
+        logs = np.fmax(logs + log_sum(each) - np.log(TRIAL_PAIRS), -np.inf)
         usual = np.argsort(logs)[len(logs) // 4 :]
-        self._allow_for(np.expm1(pairs[usual].var(axis=1, ddof=1).mean()))
-        self._gain = np.median((log_sum(each) - approximate)[usual]) - np.log(2 * TRIAL_PAIRS)
+        self._allow_for(np.expm1(each[usual].var(axis=1, ddof=1).mean()))
         self._log_scale = logs[usual].mean()
         self.copula = self.copula.refitted(scores, logs) if self.target else self.copula
 
@@ -124,13 +120,21 @@ class Corrected(Posterior):
         prior = self.target.prior_part(list(u)) if self.target else 0.0
         return scores, self._natural(u), prior - logs
 
-    def _tiles(self, points: Floats, pairs: int) -> list[slice]:
-        cells = (self.block.rows + self.block.layout.size) * 2 * pairs
-        self.work.charge(
-            len(points), self.block.cost / 2 + CELL_COST * cells * (3 + self.particles.nodes)
-        )
+    def _drawn[Result](
+        self, work: Callable[[slice, Given, Drawn], Result], points: Floats, pairs: int
+    ) -> list[Result]:
+        """What `work` makes of the particles at each tile of (shared, n) points."""
+        cells, count = (self.block.rows + self.block.layout.size) * 2 * pairs, points.shape[1]
+        cost = self.block.cost / 2 + CELL_COST * cells * (3 + self.particles.nodes)
+        self.work.charge(count, cost)
+        seed = self._seed = self._seed + 1
+
+        def one(part: slice) -> Result:
+            given, rng = self._given(points[:, part]), np.random.default_rng([seed, part.start])
+            return work(part, given, self.particles(given, pairs, rng))
+
         step = max(1, min(self.block.tile, TILE_CELLS // cells))
-        return [slice(start, start + step) for start in range(0, len(points), step)]
+        return over_tiles(one, [slice(n, n + step) for n in range(0, count, step)], count * cost)
 
     def _given(self, points: Floats) -> Given:
         return self.block.averaged(
@@ -140,50 +144,37 @@ class Corrected(Posterior):
     def _double(self) -> None:
         """Twice as many points in each replicate."""
         scores, points, logs = self._shared(self._power + 1, 2**self._power if self._kept else 0)
-        self._power, rng = self._power + 1, np.random.default_rng(self._power)
+        self._power += 1
         replicate = np.arange(len(logs)) * REPLICATES // len(logs)
-        room = (
-            KEPT_CELLS // self.dimensions - sum(len(each.replicate) for each in self._kept)
-        ) // len(logs)
-        kept, log_weights, noise = [], [], []
-        for part in self._tiles(logs, self._pairs):
-            given = self._given(points[:, part])
-            drawn, scale = self.particles(given, self._pairs, rng), logs[part] - self._log_scale
-            own = np.exp(
-                np.where(scale[:, None] > -np.inf, scale[:, None] + drawn.log_weights, -np.inf)
-            )
-            masses = own.mean(axis=1)
-            # What the proposal's longer tails add to the noise is known, and can be taken off.
-            control = np.nan_to_num(np.exp(scale + given.log_mass + self._gain))
-            steadier = masses - control * (drawn.ratios.mean(axis=1) - 1)
+        held = sum(len(each.replicate) for each in self._kept)
+        room = (KEPT_CELLS // self.dimensions - held) // len(logs)
+
+        def weighed(part: slice, given: Given, drawn: Drawn) -> tuple[Any, ...]:
+            scale = logs[part, None] - self._log_scale
+            own = np.exp(np.where(scale > -np.inf, scale + drawn.log_weights, -np.inf))
+            masses, batch = own.mean(axis=1), None
             designs = [each.at(given.point, len(masses)) for each in self.forms]
             values = np.vstack([design(drawn.scores) for design in designs])
-            kept.append(values[..., :: -(-values.shape[2] // room)] if room else values[..., :0])
-            log_weights.append(np.log(masses))
-            noise.append(
-                (own - control[:, None] * drawn.ratios)
-                .reshape(len(own), -1, 2)
-                .mean(axis=2)
-                .var(axis=1, ddof=1)
-            )
             if "_cdfs" not in vars(self):
+                # What the proposal's longer tails add to the noise is known, and can be taken off.
+                # Its size comes from the other pairs, which leaves no bias.
+                others = (own.sum(axis=1, keepdims=True) - own) / (self._pairs - 1)
+                steadier = (own - others * (drawn.ratios - 1)).mean(axis=1)
                 figures = self._against_normal(given, designs, drawn.scores, values, masses)
-                self._tallies.add(
-                    Batch(replicate[part], scores[:, part], points[:, part], steadier, *figures)
-                )
-        self._allow_for(
-            np.concatenate(noise).mean() / np.exp(np.concatenate(log_weights)).mean() ** 2
-        )
-        values, count = np.hstack(kept), kept[0].shape[2]
+                batch = Batch(replicate[part], scores[:, part], points[:, part], steadier, *figures)
+            kept = values[..., :: -(-values.shape[2] // room)] if room else values[..., :0]
+            noise = (own - masses[:, None] * drawn.ratios).var(axis=1, ddof=1)
+            return kept.copy(), masses, noise, batch
+
+        parts = self._drawn(weighed, points, self._pairs)
+        kept, masses, noise, batches = zip(*parts, strict=True)
+        for batch in filter(None, batches):
+            self._tallies.add(batch)
+        values, weights, count = np.hstack(kept), np.concatenate(masses), kept[0].shape[2]
+        self._allow_for(np.concatenate(noise).mean() / weights.mean() ** 2)
         every = np.vstack([points.repeat(count, axis=1), values.reshape(len(values), -1)])
-        self._kept.append(
-            WeightedPoints(
-                every,
-                np.concatenate(log_weights).repeat(count),
-                replicate.repeat(count),
-                REPLICATES,
-            )
-        )
+        log_weights = np.log(weights).repeat(count)
+        self._kept.append(WeightedPoints(every, log_weights, replicate.repeat(count), REPLICATES))
 
     def _against_normal(
         self, given: Given, designs: list[Design], drawn: Floats, values: Floats, masses: Floats
@@ -209,12 +200,14 @@ class Corrected(Posterior):
         return error
 
     @cached_property
+    @quietly
     def _knots(self) -> Floats:
         """(axes, knots) coordinates."""
         mean, sd = (
             x[len(self.shared_axes) :, None] for x in (self._moments.mean, self._moments.sd)
         )
-        return np.vstack([self.copula.margins(SCORES), mean + sd * KNOTS])
+        shift = np.nan_to_num((self._tallies.sharpest()[:, None] - mean) / sd).clip(-2, 2)
+        return np.vstack([self.copula.margins(SCORES), mean + sd * (shift + KNOTS)])
 
     @cached_property
     @quietly
@@ -222,7 +215,7 @@ class Corrected(Posterior):
         """At the knots, with the error of the quantiles."""
         shared, moments, first = len(self.shared_axes), self._moments, self._first
         values = np.vstack([self._natural(self._knots[:shared]), self._knots[shared:]])
-        cdfs = partial(self._tallies.cdfs, moments.mean[shared:], moments.sd[shared:])
+        cdfs = partial(self._tallies.cdfs, self._knots[shared:, HALF], moments.sd[shared:])
         error = self._refined(
             lambda: quantile_error((values / moments.sd[:, None])[first:], cdfs()[:, first:])
         )

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import special
 
 from bayesfold.arrays import Floats, Ints, hashed
-from bayesfold.eliminate.block.block import Block
+from bayesfold.eliminate.block.block import Block, Given
 from bayesfold.eliminate.block.design import Forms
 from bayesfold.eliminate.conditionals import Conditionals
 from bayesfold.integrate.posterior import Posterior
@@ -60,15 +60,17 @@ class Normals(Conditionals):
         return self._table[:, kinds][..., places]
 
     def _computed(self, kinds: Ints | slice, points: Floats) -> Floats:
-        block, parts = self.block, []
+        block = self.block
         if not self.size:
             return np.empty((2, 0, points.shape[1]))
         columns = min(self.size, block.layout.dense) * (1 + self.size // max(block.rows, 1))
-        for _, given in block.tiles(points, 1 + columns // 4):
+
+        def moments(given: Given) -> list[Floats]:
             designs = [each.at(given.point, len(given.log_mass)) for each in self.forms]
             means = np.vstack([design(given.mode)[..., 0] for design in designs])
-            parts.append([means[kinds], np.sqrt(given.factor.variances(designs)[kinds])])
-        return np.concatenate(parts, axis=2)
+            return [means[kinds], np.sqrt(given.factor.variances(designs)[kinds])]
+
+        return np.concatenate(block.mapped(moments, points, 1 + columns // 4), axis=2)
 
     def moments(self, kinds: Ints, points: Floats) -> tuple[Moments, Floats]:
         mean, sd = self.table(kinds, points).reshape(2, -1)

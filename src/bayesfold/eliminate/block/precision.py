@@ -127,7 +127,8 @@ class Precision:
         coupling = self._coupling((own[:, :, self._group] * links).sum(axis=1))
         if layout.width:
             rest = rest - np.moveaxis(coupling.mT @ coupling, 0, -1)
-        dense, pivots = inverse_factors(rest, sizes)
+        dense, pivots = inverse_factors(rest[::-1, ::-1], sizes[::-1])
+        dense, pivots = dense[::-1, ::-1], pivots[::-1]
         pivots = np.vstack([pivots, own_pivots.reshape(-1, count)])
         lost = (np.vstack([sizes, own_sizes.reshape(-1, count)]) / pivots).sum(axis=0)
         stacked = np.ascontiguousarray(np.moveaxis(dense, -1, 0))

@@ -85,6 +85,12 @@ class Tallies:
         of_mass = 0 if first else _spread(sums[:, 0, 0]) * REPLICATES / total[0]
         return Moments(self._origin + mean, sd), float(np.append(errors, of_mass).max())
 
+    def sharpest(self) -> Floats:
+        """For each member, where its narrow Normals lie. A spread near 0 makes a cusp there."""
+        weights = np.hstack([each.masses / each.sds**2 for each in self._waiting])
+        means = np.hstack([each.means for each in self._waiting])
+        return np.asarray(np.nansum(weights * means, axis=1) / np.nansum(weights, axis=1))
+
     def _tally(self, batch: Batch, centres: Floats, units: Floats) -> None:
         """Add the members' mass below each knot."""
         means, sds = (batch.means - centres[:, None]) / units[:, None], batch.sds / units[:, None]

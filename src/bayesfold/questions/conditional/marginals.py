@@ -241,6 +241,15 @@ class Member(Law):
     def body(self) -> Law:
         return (isinstance(self.law, Shrunken) and self.law.body_of(self.member)) or self
 
+    def spanning(self, scores: Floats) -> Floats:
+        """Far quantiles are costly, so these widen outward from the landmarks."""
+        if self.axis.discrete:
+            return super().spanning(scores)
+        u = self.axis.coordinate(self.quantile(np.zeros(len(LANDMARKS), dtype=int), LANDMARKS))
+        known = special.ndtri(LANDMARKS)
+        beyond = np.sinh(scores - scores.clip(known[0], known[-1])) * np.ptp(u) / np.ptp(known)
+        return np.asarray(self.axis.natural(np.interp(scores, known, u) + beyond))
+
     def tail(self, members: Ints, x: Floats, upper: bool) -> Floats:
         return self.law.tail(members + self.member, x, upper)
 
