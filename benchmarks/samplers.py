@@ -8,6 +8,7 @@ gradient counts. With --cold, the sampler just runs once at its own defaults, to
 import json
 import sys
 import time
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -17,6 +18,7 @@ from benchmarks.timing import quickest
 from benchmarks.workloads import WORKLOADS, Columns, Workload
 
 CHAINS, WANTED_ESS = 2, 10_000
+SMALL = 10_000  # rows, up to which NumPyro is faster with a chain on each core
 CHECKED = {  # the parameters whose means and effective sizes count
     "coin": ["theta"],
     "normal": ["mu", "sigma"],
@@ -37,13 +39,15 @@ def draw_count(workload: Workload) -> int:
     return 5_000 if workload.rows <= 1_000 else 1_000
 
 
-def scaled(kind: str, draws: Any, seconds: float, tuning: int, drawing: int) -> dict[str, Any]:
+def scaled(
+    names: list[str], draws: Any, seconds: float, tuning: int, drawing: int
+) -> dict[str, Any]:
     """`draws` maps names to (chains, draws, ...). The last two count gradients."""
     from arviz_stats.base import array_stats
 
-    arrays = [np.asarray(draws[name]) for name in CHECKED[kind]]
+    arrays = [np.asarray(draws[name]) for name in names]
     size = min(np.min(array_stats.ess(each, chain_axis=0, draw_axis=1)) for each in arrays)
-    shared = [each for name, each in zip(CHECKED[kind], arrays, strict=True) if name != "z"]
+    shared = [each for name, each in zip(names, arrays, strict=True) if name != "z"]
     return {
         "seconds": seconds * (tuning + drawing * WANTED_ESS / size) / (tuning + drawing),
         "means": np.hstack([each.mean(axis=(0, 1)) for each in shared]).tolist(),
@@ -83,18 +87,28 @@ def pymc_model(kind: str, d: Columns) -> Any:
     return model
 
 
+def time_nutpie(model: Any, names: list[str], draws: int) -> dict[str, Any]:
+    """For a PyMC model, of which the parameters `names` count."""
+    import nutpie
+
+    compiled = nutpie.compile_pymc_model(model, var_names=names)
+    sample = partial(
+        nutpie.sample, compiled, seed=1, progress_bar=False, chains=CHAINS, cores=CHAINS
+    )
+    sample(draws=2, tune=2, maxdepth=2)  # finishes lazy compilation
+    seconds, fit = quickest(lambda: sample(draws=draws))
+    steps = [int(each["n_steps"].sum()) for each in (fit.warmup_sample_stats, fit.sample_stats)]
+    return scaled(names, fit.posterior, seconds, *steps)
+
+
 def run_nutpie(workload: Workload, cold: bool) -> dict[str, Any]:
     import nutpie
 
-    compiled = nutpie.compile_pymc_model(pymc_model(workload.kind, workload.data()))
-    sample = partial(nutpie.sample, compiled, seed=1, progress_bar=False)
-    if cold:
-        return {"means": sample().posterior.mean().to_dataset().to_dataarray().values.tolist()}
-    sample = partial(sample, chains=CHAINS, cores=CHAINS)
-    sample(draws=2, tune=2, maxdepth=2)  # finishes lazy compilation
-    seconds, fit = quickest(lambda: sample(draws=draw_count(workload)))
-    steps = [int(each["n_steps"].sum()) for each in (fit.warmup_sample_stats, fit.sample_stats)]
-    return scaled(workload.kind, fit.posterior, seconds, *steps)
+    model = pymc_model(workload.kind, workload.data())
+    if not cold:
+        return time_nutpie(model, CHECKED[workload.kind], draw_count(workload))
+    fit = nutpie.sample(nutpie.compile_pymc_model(model), seed=1, progress_bar=False)
+    return {"means": fit.posterior.mean().to_dataset().to_dataarray().values.tolist()}
 
 
 def numpyro_model(kind: str, d: Columns) -> None:
@@ -131,38 +145,51 @@ def numpyro_model(kind: str, d: Columns) -> None:
         sample("k", dist.Binomial(d["n"], logits=theta), obs=d["k"])
 
 
-def run_numpyro(workload: Workload, cold: bool) -> dict[str, Any]:
-    import jax
+def _numpyro_chain(model: Callable[[], None], draws: int, devices: int) -> Any:
     import numpyro
     from numpyro.infer import MCMC, NUTS
 
     numpyro.enable_x64()
-    numpyro.set_host_device_count(CHAINS if workload.rows <= 1_000 else 1)
-    kernel = NUTS(partial(numpyro_model, workload.kind, workload.data()))
-    make = partial(MCMC, kernel, num_warmup=500, progress_bar=False)
-    if cold:
-        chain = make(num_samples=1_000)
-        chain.run(jax.random.key(1))
-        return {"means": [float(each.mean()) for each in chain.get_samples().values()]}
+    numpyro.set_host_device_count(devices)
+    return MCMC(NUTS(model), num_warmup=500, num_samples=draws, progress_bar=False)
+
+
+def time_numpyro(
+    model: Callable[[], None], names: list[str], draws: int, rows: int
+) -> dict[str, Any]:
+    """For a NumPyro model of that many `rows`, of which the parameters `names` count."""
+    import jax
+
+    chain = _numpyro_chain(model, draws, CHAINS if rows <= SMALL else 1)
 
     def one_chain(key: Any) -> Any:
-        chain = make(num_samples=draw_count(workload))
         chain.warmup(key, extra_fields=("num_steps",), collect_warmup=True)
         tuning = chain.get_extra_fields()["num_steps"].sum()
         chain.run(chain.post_warmup_state.rng_key, extra_fields=("num_steps",))
-        draws = {name: chain.get_samples()[name] for name in CHECKED[workload.kind]}
-        return draws, tuning, chain.get_extra_fields()["num_steps"].sum()
+        kept = {name: chain.get_samples()[name] for name in names}
+        return kept, tuning, chain.get_extra_fields()["num_steps"].sum()
 
     # Compiling whole chains ahead of time keeps compilation out of the timing.
     keys = jax.random.split(jax.random.key(1), CHAINS)
-    if workload.rows <= 1_000:
+    if rows <= SMALL:
         both = jax.pmap(one_chain).lower(keys).compile()
         seconds, found = quickest(lambda: jax.block_until_ready(both(keys)))
     else:  # XLA spreads each gradient over the cores, so the chains take turns
         each = jax.jit(one_chain).lower(keys[0]).compile()
         seconds, chains = quickest(lambda: [jax.block_until_ready(each(key)) for key in keys])
         found = jax.tree.map(lambda *leaves: np.stack(leaves), *chains)
-    return scaled(workload.kind, found[0], seconds, int(found[1].sum()), int(found[2].sum()))
+    return scaled(names, found[0], seconds, int(found[1].sum()), int(found[2].sum()))
+
+
+def run_numpyro(workload: Workload, cold: bool) -> dict[str, Any]:
+    import jax
+
+    model = partial(numpyro_model, workload.kind, workload.data())
+    if not cold:
+        return time_numpyro(model, CHECKED[workload.kind], draw_count(workload), workload.rows)
+    chain = _numpyro_chain(model, 1_000, 1)
+    chain.run(jax.random.key(1))
+    return {"means": [float(each.mean()) for each in chain.get_samples().values()]}
 
 
 def run_dynesty(workload: Workload, cold: bool) -> dict[str, Any]:

@@ -31,8 +31,8 @@ def answer(workload: Workload, data: Columns) -> tuple[bf.Belief, np.ndarray, fl
     return belief, np.array([(each.mean(), each.std()) for each in marginals]), belief.log_evidence
 
 
-def peer(*arguments: str) -> dict[str, Any]:
-    command = [sys.executable, "-m", "benchmarks.samplers", *arguments]
+def peer(*arguments: str, module: str = "samplers") -> dict[str, Any]:
+    command = [sys.executable, "-m", f"benchmarks.{module}", *arguments]
     return json.loads(
         subprocess.run(command, capture_output=True, check=True).stdout.splitlines()[-1]
     )
