@@ -17,6 +17,7 @@ from bayesfold.eliminate.block.cholesky import Factor
 from bayesfold.eliminate.block.design import Design, Forms, Layout, factored
 from bayesfold.eliminate.block.members import linear, standardised
 from bayesfold.eliminate.block.precision import Precision, Weights
+from bayesfold.eliminate.block.spectral import Spectral
 from bayesfold.eliminate.block.terms import PREDICTOR, Term, terms_of
 from bayesfold.eliminate.names import Indexes
 from bayesfold.errors import InferenceError, Unsuited
@@ -58,6 +59,7 @@ class Rows:
         self.quadratic, self.curved = PREDICTOR.value not in bend.parameters, bend is not ZERO
         [weight, *more] = factored(bend) if self.quadratic and self.curved else [Product(ONE, bend)]
         weight = Product(ONE, bend) if more else weight
+        self.even = weight.row.is_number  # every row has the same curvature
         steps = [node for node in walk(term.density) if node.op in (*COMPARISONS, "floor")]
         self.smooth = not any(PREDICTOR.value in node.parameters for node in steps)
         self.columns = {name: term.columns[name][..., None] for name in term.density.columns}
@@ -133,9 +135,10 @@ class Block:
         ]
         self.smooth = all(rows.smooth for rows in self.terms)
         self.exact = all(rows.quadratic for rows in self.terms)
-        self.precision = Precision(
-            [t.forms for t in self.terms if t.curved], self.layout, self.prior
-        )
+        curved = [rows for rows in self.terms if rows.curved]
+        even = self.exact and len(curved) == 1 and curved[0].even
+        spectral = Spectral.of(curved[0].forms, self.prior) if even else None
+        self.precision = spectral or Precision([t.forms for t in curved], self.layout, self.prior)
         self.rows = sum(rows.forms.rows for rows in self.terms)
         self.tile = max(1, TILE_CELLS // (self.rows + self.precision.size + 1))
 

@@ -101,7 +101,7 @@ class Forms:
         self._program = Program(slopes.get(ONE, ZERO), *factors)
         scales = [each.coefficient for each in every]
         distinct = {scale: n for n, scale in enumerate(dict.fromkeys(scales))}
-        self._scales, self._scale_of = Program(*distinct), [distinct[each] for each in scales]
+        self._scales, self.scale_of = Program(*distinct), [distinct[each] for each in scales]
 
     @cached_property
     def adders(self) -> list[Any]:
@@ -118,7 +118,7 @@ class Forms:
         return Design(
             self,
             table(offset, self.rows),
-            scales[self._scale_of],
+            scales[self.scale_of],
             [table(x, self.rows) for x in factors[::2]],
             [x + np.zeros(count) for x in factors[1::2]],
         )
