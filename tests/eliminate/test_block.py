@@ -134,6 +134,21 @@ def test_a_wide_regression_keeps_the_quadrature_target():
     assert belief.summary()["mean"].to_numpy()[:60] == pytest.approx(exact, abs=1e-5)
 
 
+def test_a_ridge_regression_is_diagonalised_beside_its_intercept():
+    x = np.column_stack([np.ones(N), np.random.default_rng(3).normal(size=(N, 70))])
+    prior = "tau ~ Choice([0.1, 0.2]); a ~ Normal(0, 3); b{x1...x70} ~ Normal(0, tau)"
+    rows = {f"x{n}": x[:, n] for n in range(1, 71)}
+    belief = bf.Belief(prior, "y ~ Normal(a + dot(b), 1.5)").update(rows | {"y": ROWS["y"]})
+    each = [oracle(x, np.diag([9] + [tau**2] * 70), 1.5) for tau in (0.1, 0.2)]
+    means, covariances, logs = map(np.array, zip(*each, strict=True))
+    weights = np.exp(logs) / np.exp(logs).sum()
+    gaps = means - weights @ means
+    covariance = np.tensordot(weights, covariances + gaps[:, None] * gaps[..., None], 1)
+    assert belief.log_evidence == pytest.approx(np.log(np.exp(logs).mean()), abs=1e-6)
+    assert belief.summary()["sd"].to_numpy()[1:] == pytest.approx(covariance.diagonal() ** 0.5)
+    assert belief.predict(rows).var() == pytest.approx((x @ covariance @ x.T).diagonal() + 2.25)
+
+
 def test_a_huge_location_loses_no_digits():
     prior, centre, design, covariance = MODELS["crossed"]
     mean, _, evidence = oracle(design, covariance, 1.5)

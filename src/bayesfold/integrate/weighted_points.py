@@ -34,6 +34,11 @@ class WeightedPoints:
     narrowest: float = 0.0
 
     @property
+    def gaussian(self) -> bool:
+        """Whether these are Gauss rules, which stop short of the tails and have no boundary."""
+        return self.boundary is not None and not self.boundary.any()
+
+    @property
     def smooth_only(self) -> bool:
         return self.boundary is not None
 

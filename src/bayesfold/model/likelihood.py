@@ -5,6 +5,7 @@ stays the same, and so do summaries of rows, when only the prior changes.
 """
 
 import inspect
+from annotationlib import Format
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -186,7 +187,8 @@ def _jointly_observed(
 def wrap_function(function: Callable[..., Any], prior: Prior) -> Likelihood:
     """A likelihood whose log density is a function of parameters and columns, matched by name."""
     try:
-        signature = inspect.signature(getattr(function, "pyfunc", function)).parameters.values()
+        plain = getattr(function, "pyfunc", function)
+        signature = inspect.signature(plain, annotation_format=Format.STRING).parameters.values()
     except TypeError, ValueError:
         raise ModelError("log_likelihood must be a function with named arguments.") from None
     members = {b: [f"{b}[{label}]" for label in labels] for b, labels in prior.vectors.items()}

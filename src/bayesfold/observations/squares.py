@@ -9,6 +9,8 @@ import numpy as np
 from bayesfold.arrays import Floats, Ints
 from bayesfold.observations.segments import Segments
 
+WIDE = 30  # columns, past which LAPACK is quicker
+
 
 @dataclass(frozen=True, eq=False)
 class Squares:
@@ -104,6 +106,8 @@ def take_or(array: Any, groups: Ints, empty: float) -> Any:
 
 def _triangle(columns: Floats, weights: Floats, segments: Segments) -> Floats:
     """Each group's QR factor, by modified Gram-Schmidt. Overwrites `columns`."""
+    if segments.codes is None and WIDE < len(columns) <= columns.shape[1] and weights.min() >= 0:
+        return np.asarray(np.linalg.qr((columns * np.sqrt(weights)).T, mode="r"))[None]
     factor = np.zeros((segments.count, len(columns), len(columns)))
     for k, pivot in enumerate(columns):
         products = segments.sum(columns[k:], pivot * weights)

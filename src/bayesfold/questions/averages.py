@@ -182,6 +182,7 @@ class Averager:
             if (
                 may_integrate
                 and rough.any()
+                and not weighted.gaussian
                 and (costly or (guess.unseen > guess.error)[rough].any())
             ):
                 may_integrate = False

@@ -149,6 +149,6 @@ class Reweighting:
         errors = weighted.spread(apart).max(axis=0) + BOUNDARY_FACTOR * sums[0, :, -1] / totals[0]
         if sets > 2 and weighted.boundary is None:  # a few heavy weights hint at heavier unseen
             errors += np.maximum(1 / totals[0] - np.exp(logs.max()), 0)
-        elif weighted.boundary is not None and not weighted.boundary.any():  # two Gauss rules
+        elif weighted.gaussian:
             errors += (figures[0] - least > np.log(STEEPEST)) * HOPELESS / 2
         return figures, errors, totals[1] / totals[0]

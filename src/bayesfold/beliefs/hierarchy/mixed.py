@@ -7,7 +7,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from bayesfold.beliefs.hierarchy.indexed import Hierarchy, Part
-from bayesfold.eliminate.block.block import Block
+from bayesfold.eliminate.block.block import Block, refuse_past
 from bayesfold.eliminate.block.copula import Copula
 from bayesfold.eliminate.block.corrected import Corrected
 from bayesfold.eliminate.block.outline import outline
@@ -29,7 +29,8 @@ from bayesfold.questions.conditional.picked import picked_rows
 from bayesfold.threads import quietly
 
 HEADROOM = 0.97  # so that rounding the error up does not pass the target
-WORK, LEAST_POINTS = 8e10, 20_000  # nanoseconds allowed, and points allowed however costly
+WORK, LEAST_POINTS = 8e10, 8_000  # nanoseconds allowed, and points allowed however costly
+MOST_DRAWN = 1_000  # scores beside the main effect; more would take many minutes
 
 
 class Mixed(Hierarchy):
@@ -41,6 +42,7 @@ class Mixed(Hierarchy):
         super().__init__(model, plan, summary, tol)
         self.block = Block(model, plan, summary, self.indexes, members)
         block = self.block
+        refuse_past(MOST_DRAWN, block.layout.dense, " where the rows are not Normal")
         self.axes = (*block.shared, *(name for name in self.names if name not in block.shared))
         joint = outline(block, plan, summary)
         if joint.shape((len(block.shared),)) < Shape.LIGHT_TAILED or not block.smooth:

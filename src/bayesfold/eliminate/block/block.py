@@ -43,6 +43,15 @@ SETTLED = 1e-9  # squared length, in sds, of a Newton step that is not worth tak
 Sites = list[list[Floats]]
 
 
+def refuse_past(limit: int, dense: int, where: str = "") -> None:
+    if dense > limit:
+        raise InferenceError(
+            f"Beside its largest effect, this model has {dense:,} coefficients and effects, and "
+            f"the limit is {limit:,}{where}. Merge rare labels, or use lme4, INLA or a sampler "
+            "such as NumPyro."
+        )
+
+
 def over_tiles[Result](
     work: Callable[[slice], Result], tiles: Sequence[slice], cost: float
 ) -> list[Result]:
@@ -155,12 +164,7 @@ class Block:
         starts = {each.name: end - sizes[each.name] for each, end in zip(order, ends, strict=True)}
         width = sum(each.index == main for each in own)
         groups = self.indexes.size(main) if main else 0
-        if (dense := ends[-1] - width * groups) > MAX_DENSE:
-            raise InferenceError(
-                f"Beside its largest effect, this model has {dense:,} coefficients and effects, "
-                f"and the limit is {MAX_DENSE:,}. Merge rare labels, or use lme4, INLA or a "
-                "sampler such as NumPyro."
-            )
+        refuse_past(MAX_DENSE, dense := ends[-1] - width * groups)
         return Layout(starts, sum(not each.columns for each in own), dense, width, groups)
 
     def _main(self, counts: Mapping[str, int]) -> str | None:

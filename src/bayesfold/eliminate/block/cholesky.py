@@ -39,6 +39,20 @@ def inverse_factors(matrices: Floats, sizes: Floats) -> tuple[Floats, Floats]:
     return inverses, pivots
 
 
+def remaining(rest: Floats, prior: Floats, coupling: Any) -> tuple[Floats, Floats, Floats]:
+    """Factor what the main effect leaves of the rows' (dense, dense, points) precision.
+
+    Gives `Factor.dense`, the log determinant, and what rounding may do to that. Overwrites `rest`.
+    """
+    sizes = np.einsum("kk...->k...", rest)
+    sizes += prior[:, None]
+    sizes = sizes[::-1].copy()
+    rest -= np.moveaxis(coupling.mT @ coupling, 0, -1)
+    inverses, pivots = inverse_factors(rest[::-1, ::-1], sizes)
+    stacked = np.ascontiguousarray(np.moveaxis(inverses[::-1, ::-1], -1, 0))
+    return stacked, np.log(pivots).sum(axis=0), 4 * EPSILON * (sizes / pivots).sum(axis=0)
+
+
 def _by_lapack(matrix: Floats, sizes: Floats) -> Floats:
     from scipy.linalg import lapack
 

@@ -63,7 +63,9 @@ class Normals(Conditionals):
         block = self.block
         if not self.size:
             return np.empty((2, 0, points.shape[1]))
-        columns = min(self.size, block.layout.dense) * (1 + self.size // max(block.rows, 1))
+        columns = min(self.size, block.precision.layout.dense) * (
+            1 + self.size // max(block.rows, 1)
+        )
 
         def moments(given: Given) -> list[Floats]:
             designs = [each.at(given.point, len(given.log_mass)) for each in self.forms]

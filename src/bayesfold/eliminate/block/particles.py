@@ -52,7 +52,7 @@ class Particles:
             for main in mains
         ]
         self._component = component = _components(block, self.drawn)
-        count = component.max() + 1
+        count = int(component.max()) + 1
         self._mirror = np.where((component[: self.drawn] == 0) & (count > 1), 1.0, -1.0)
         self._of_scores = adder(component[: self.drawn], count)
         self._of_groups = adder(component[self.drawn :][: layout.groups], count)

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from bayesfold.arrays import EPSILON, Floats, Ints
-from bayesfold.eliminate.block.cholesky import Factor, SparseStack, inverse_factors
+from bayesfold.eliminate.block.cholesky import Factor, SparseStack, inverse_factors, remaining
 from bayesfold.eliminate.block.design import Design, Forms, Layout, adder
 
 SPARSE_COST, SPARSE_CALLS = 200.0, 1e7  # in dense multiplications: a sparse one, and SciPy's calls
@@ -119,22 +119,14 @@ class Precision:
         return own + own.swapaxes(0, 1), links, rest + rest.swapaxes(0, 1)
 
     def _factored(self, own: Floats, links: Floats, rest: Floats) -> Factor:
-        layout, count = self.layout, rest.shape[2]
-        own_sizes, sizes = np.einsum("kk...->k...", own), np.einsum("kk...->k...", rest)
-        own_sizes += self.prior[layout.dense :].reshape(layout.width, layout.groups, 1)
-        sizes += self.prior[: layout.dense, None]
-        own, own_pivots = inverse_factors(own, own_sizes)
+        layout, sizes = self.layout, np.einsum("kk...->k...", own)
+        sizes += self.prior[layout.dense :].reshape(layout.width, layout.groups, 1)
+        own, pivots = inverse_factors(own, sizes)
         coupling = self._coupling((own[:, :, self._group] * links).sum(axis=1))
-        if layout.width:
-            rest = rest - np.moveaxis(coupling.mT @ coupling, 0, -1)
-        dense, pivots = inverse_factors(rest[::-1, ::-1], sizes[::-1])
-        dense, pivots = dense[::-1, ::-1], pivots[::-1]
-        pivots = np.vstack([pivots, own_pivots.reshape(-1, count)])
-        lost = (np.vstack([sizes, own_sizes.reshape(-1, count)]) / pivots).sum(axis=0)
-        stacked = np.ascontiguousarray(np.moveaxis(dense, -1, 0))
-        return Factor(
-            layout, own, coupling, stacked, np.log(pivots).sum(axis=0), 4 * EPSILON * lost
-        )
+        dense, log_determinant, rounding = remaining(rest, self.prior[: layout.dense], coupling)
+        log_determinant += np.log(pivots).sum(axis=(0, 1))
+        rounding += 4 * EPSILON * (sizes / pivots).sum(axis=(0, 1))
+        return Factor(layout, own, coupling, dense, log_determinant, rounding)
 
     def _coupling(self, links: Floats) -> Any:
         """From (width, links, points) to a (points, main, dense) stack."""

@@ -11,7 +11,7 @@ from functools import lru_cache
 import numpy as np
 
 from bayesfold.arrays import EPSILON, Floats, Ints
-from bayesfold.eliminate.block.cholesky import Factor, inverse_factors
+from bayesfold.eliminate.block.cholesky import Factor, remaining
 from bayesfold.eliminate.block.design import Design, Forms
 from bayesfold.eliminate.block.precision import Precision, Weights
 
@@ -42,7 +42,7 @@ class Rotated(Factor):
         scales = design.shared_scales[self.order[self.layout.dense :]]
         if design.forms.positions or (scales != scales[0]).any():
             return np.asarray((self.whitened(design)[self.layout.dense :] ** 2).sum(axis=0).T)
-        return self.squares(design.forms) @ (self.own[0, 0] * scales[0]) ** 2
+        return np.asarray(self.squares(design.forms) @ (self.own[0, 0] * scales[0]) ** 2)
 
 
 class Spectral(Precision):
@@ -75,17 +75,14 @@ class Spectral(Precision):
         own = pivots**-0.5
         coupling = (own * scale).T[..., None] * self._crossed * others.T[:, None]
         rest = self._gram[np.ix_(self._rest, self._rest)][..., None] * others * others[:, None]
-        sizes = np.einsum("kk...->k...", rest)
-        sizes += self.prior[self._rest, None]
-        dense, more = inverse_factors(rest - np.moveaxis(coupling.mT @ coupling, 0, -1), sizes)
-        lost = (pivots[-1] / pivots).sum(axis=0) + (sizes / more).sum(axis=0)
+        dense, log_determinant, rounding = remaining(rest, self.prior[self._rest], coupling)
         return Rotated(
             self.layout,
             own[None, None],
             coupling,
-            np.ascontiguousarray(np.moveaxis(dense, -1, 0)),
-            np.log(pivots).sum(axis=0) + np.log(more).sum(axis=0),
-            4 * EPSILON * lost,
+            dense,
+            log_determinant + np.log(pivots).sum(axis=0),
+            rounding + 4 * EPSILON * (pivots[-1] / pivots).sum(axis=0),
             order=np.append(self._rest, self._alike),
             basis=self._basis,
             squares=self._squares,
