@@ -141,8 +141,8 @@ class Trellised(InTime):
     def _refined(self, cloud: WeightedPoints, share: float) -> bool:
         """Whether the chain's resolution had to be raised for these points."""
         before, self._error = self.chain.resolution, self.chain.refine(cloud, share)
-        if not self._error <= WORST_ERROR:
-            raise self.chain.too_rough(self._error)
+        if not self._error <= SHARE * (self.tol or WORST_ERROR):
+            raise self.chain.too_rough(self._error / SHARE)
         if self.chain.resolution > before:
             vars(self).pop("shared_target", None)
         return self.chain.resolution > before
@@ -156,6 +156,7 @@ class Trellised(InTime):
         self.chain.anchor(np.reshape(natural, first.shape))
         while True:
             self.chain.anchor(mode := self._best_start())
+            self.chain.refuse_rivals(mode, self._outline.shape((len(self.axes),)))
             if not self._refined(_equally(mode, np.zeros(1)), 0.25):
                 break
         while True:
@@ -218,7 +219,9 @@ class Trellised(InTime):
         best, least = np.zeros(self.states.size), np.inf
         for cloud in self.refinement.rungs(moments=True) if len(best) else ():
             each = [
-                t.jumps() for _, t in self.states.trellises(cloud.points) if isinstance(t, Renewed)
+                t.jumps()
+                for _, t in self.states.trellises(cloud.points, self.states.resolution)
+                if isinstance(t, Renewed)
             ]
             found, errors = cloud.average(np.hstack(each))
             if errors.max() <= self.tolerance(1):

@@ -7,7 +7,7 @@ is resolved, and a dozen nodes serve however far the path wanders.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
@@ -17,6 +17,7 @@ from bayesfold.arrays import EPSILON, Floats, Ints
 from bayesfold.eliminate.chain.links import Links, Steps
 from bayesfold.eliminate.chain.reduction import Reduction
 from bayesfold.eliminate.chain.trellis import Point, Series, Trellis, neighbours
+from bayesfold.integrate.problem import Shape
 from bayesfold.integrate.quadrature.lattice import stretched, unstretched
 from bayesfold.integrate.quadrature.tabled import Tabled, tabled
 from bayesfold.laws.known import VALUE
@@ -25,13 +26,19 @@ from bayesfold.model.functions import square
 from bayesfold.model.moving import Drifting
 from bayesfold.model.program import Program
 
-NODES = (8, 12, 18, 28, 42, 64, 96)  # at each resolution; more would magnify their rounding
-NEWTON_STEPS, HALVINGS = 60, 60
+NODES = (8, 12, 18, 28, 42, 64, 96, 144)  # at each resolution
+# Rows often have tails longer than a Normal's. So a finer rule also counts the rows' curvature for
+# less, by this power of its nodes, and reaches further. Past `FADE` sds the density is made to
+# fall as fast as the rule's own weights, without which the outermost nodes would blow up.
+WIDENING, FADE = -0.6, 6.0
+NEWTON_STEPS, SHORTENINGS = 40, 30
 NEAR = 1.0  # sds. The nodes need only lie about the path, so Newton's method stops this near it
 FIRST_SPAN = 0.01  # of the first value's sd: how far apart the very first differences are taken
 TABLE, LEAST_REACH = 61, 8.5  # the fewest places in a table of the cdf, and how many sds it spans
 STENCIL, OVERSHOOT = 6, 0.5  # nodes in an interpolation, and how far it may pass the nearest two
 PINS = np.linspace(-5.25, 5.25, 15)  # scores at one time, between which the next is interpolated
+SCAN = stretched(np.linspace(-30, 30, 121)[None])[0][0]  # in sds, for other peaks of the rows
+RIVAL_DEPTH = 12.0  # another path that is this many e-folds less likely does not matter
 _SIDES = np.array([0.0, -1.0, 1.0])
 
 
@@ -78,7 +85,7 @@ def _rule(count: int) -> _Rule:
 class Laplace:
     """The prior times exp(pull * d - bend * d^2 / 2), for d from `mean`. Each is (points, times).
 
-    `log_mass` is the prior's log density at the mean, less its own there.
+    `height` is the prior's log density at the mean, and `log_determinant` is its own precision's.
     """
 
     mean: Floats
@@ -86,7 +93,8 @@ class Laplace:
     correlation: Floats  # with the next time
     pull: Floats
     bend: Floats
-    log_mass: Floats
+    height: Floats
+    log_determinant: Floats
 
 
 class Drift:
@@ -99,6 +107,7 @@ class Drift:
 
     def __init__(self, series: Series, law: Drifting) -> None:
         self._start: Laplace | None = None
+        self._last: tuple[object, Laplace] | None = None
         self.series, self.steps, self._centre = (
             series,
             Steps([law], series.times),
@@ -117,10 +126,43 @@ class Drift:
 
     def anchor(self, point: Point) -> None:
         fit = self.fit(point, 1, self._start)
-        self._start = fit if np.isfinite(fit.log_mass[0]) else self._start
+        self._start = fit if np.isfinite(fit.height[0]) else self._start
 
     def trellis(self, point: Point, count: int, resolution: int) -> Trellis:
-        return Hermite(self, point, self.fit(point, count, self._start), resolution)
+        key = count, *(x.tobytes() for x in point.values())
+        if self._last is None or self._last[0] != key:  # another resolution is often tried next
+            self._last = key, self.fit(point, count, self._start)
+        fit = self._last[1]
+        if resolution:
+            bend = fit.bend * (NODES[resolution] / NODES[0]) ** WIDENING
+            chain = Reduction(self.steps.at(point, count)[0], bend[None, None])
+            fit = Laplace(
+                fit.mean, *_spreads(chain), fit.pull, bend, fit.height, chain.log_determinant
+            )
+        return Hermite(self, point, fit, resolution)
+
+    def has_rival(self, point: Point, shape: Shape) -> bool:
+        """Whether the rows may allow a path at this one point that the nodes would not reach.
+
+        Rows of any `shape` must have one peak. Those with heavy tails may be followed or ignored,
+        so a search is also begun from their own peaks.
+        """
+        fit, (links, _) = self.fit(point, 1, self._start), self.steps.at(point, 1)
+        reach = LEAST_REACH * np.sqrt(1 / links.precision[0, 0] + links.variance.sum())
+        centre = self._centre(point)[0]
+        x = np.clip(_around(fit.mean, fit.sd, SCAN), centre - reach, centre + reach)
+        x, logs = x[:, 0], np.fmax(self.series.logs(point, slice(None), x)[:, 0], -1e300)
+        sides = np.maximum.accumulate(logs, 1), np.maximum.accumulate(logs[:, ::-1], 1)[:, ::-1]
+        valleys = np.minimum(*sides) - logs > 1 + 1e-9 * np.abs(logs)
+        if shape == Shape.ANY and valleys.any():
+            return True
+        order = np.argsort(np.abs(SCAN))  # of equal peaks, the nearest
+        peaks = x[np.arange(len(x)), order[logs[:, order].argmax(axis=1)]]
+        other = self.fit(point, 1, replace(fit, mean=peaks[None]))
+        gain = Hermite(self, point, other, 0).log_mass - Hermite(self, point, fit, 0).log_mass
+        return bool(
+            gain[0] > -RIVAL_DEPTH and (np.abs(other.mean - fit.mean) > FADE * fit.sd).any()
+        )
 
     def fit(self, point: Point, count: int, start: Laplace | None) -> Laplace:
         """Newton's method at each point, from the path of `start` or else from the prior's."""
@@ -133,7 +175,6 @@ class Drift:
             width = np.where(links.precision > 0, links.precision, 1).T ** -0.5
             x, span = centre + zeros, FIRST_SPAN * width + zeros
         found, rows = np.zeros((5, *zeros.shape)), np.arange(count)
-        log_mass = (math.log(2 * math.pi) - log_determinant) / 2
         volumes = np.empty(count)
         for _ in range(NEWTON_STEPS):
             some = {name: each[rows] for name, each in point.items()}
@@ -141,14 +182,13 @@ class Drift:
             here, below, above = self.logs(some, slice(None), _around(x, span, _SIDES)).T
             slope, bend = (above - below) / (2 * span), (2 * here - above - below) / span**2
             known = np.isfinite(bend)
-            slope, bend = np.where(known, slope, 0), np.where(known & (bend > 0), bend, 0)
+            slope, bend = np.where(known, slope, 0), np.where(known, bend, 0)
+            bend = np.where(bend > 1e-9 * slope**2, bend, slope**2 / 4)  # as for a heavy tail
             chain = Reduction(own, bend[None, None])
             wanted = (slope + bend * (x - centre[rows]))[None, None]
             mean = centre[rows] + chain.colour(chain.whiten(wanted))[0, 0]
-            [[variance]], [[cross]] = chain.covariances()
-            sd, step = np.sqrt(variance), mean - x
-            found[:2, rows], found[3:, rows] = (mean, sd), (slope - bend * step, bend)
-            found[2, rows, :-1] = cross / (sd[:, :-1] * sd[:, 1:])
+            (sd, correlation), step = _spreads(chain), mean - x
+            found[:, rows] = mean, sd, correlation, slope - bend * step, bend
             volumes[rows] = chain.log_determinant
             far, uneven = (np.abs(step) / sd).max(axis=1), np.abs(np.log(sd / span)).max(axis=1)
             if (far > NEAR).any():
@@ -159,9 +199,11 @@ class Drift:
             x, span, rows = (x + step)[going], np.minimum(sd, 3 * span)[going], rows[going]
             if not len(rows):
                 break
-        log_mass -= (links.squares((found[0] - centre)[None]) + volumes) / 2
         mean, sd, correlation, pull, bend = found
-        return Laplace(mean, sd, correlation, pull, bend, log_mass)
+        height = (
+            math.log(2 * math.pi) - log_determinant - links.squares((mean - centre)[None])
+        ) / 2
+        return Laplace(mean, sd, correlation, pull, bend, height, volumes)
 
     def _searched(
         self,
@@ -176,16 +218,24 @@ class Drift:
         """The share of each step to take. It is 0 if only a negligible one would go uphill."""
         height = here.sum(axis=1) - links.squares((x - centre)[None]) / 2
         share, rows = np.ones(len(x)), np.flatnonzero(far > NEAR)
-        for _ in range(HALVINGS):
+        for _ in range(SHORTENINGS):
             tried = x[rows] + share[rows, None] * step[rows]
             some = {name: each[rows] for name, each in point.items()}
             logs = self.logs(some, slice(None), tried.T[..., None]).sum(axis=(0, 2))
             logs -= links.take(rows).squares((tried - centre[rows])[None]) / 2
             rows = rows[~(logs >= height[rows])]
-            share[rows] *= np.where(share[rows] * far[rows] > NEAR / 8, 0.5, 0)
+            share[rows] *= np.where(share[rows] * far[rows] > NEAR / 4, 0.25, 0)
             if not len(rows := rows[share[rows] > 0]):
                 break
         return share
+
+
+def _spreads(chain: Reduction) -> tuple[Floats, Floats]:
+    """Each time's sd, and its correlation with the next, or 0."""
+    [[variance]], [[cross]] = chain.covariances()
+    sd, correlation = np.sqrt(variance), np.zeros(variance.shape)
+    correlation[:, :-1] = np.clip(cross / (sd[:, :-1] * sd[:, 1:]), -1, 1)
+    return sd, correlation
 
 
 def _around(centre: Floats, width: Floats, z: Floats) -> Floats:
@@ -195,17 +245,18 @@ def _around(centre: Floats, width: Floats, z: Floats) -> Floats:
 
 class Hermite(Trellis):
     def __init__(self, drift: Drift, point: Point, fit: Laplace, resolution: int) -> None:
-        super().__init__(drift.series, point, len(fit.log_mass))
+        super().__init__(drift.series, point, len(fit.height))
         self.drift, self.fit, self.rule = drift, fit, _rule(NODES[resolution])
-        self.log_weights, self.constant = np.log(self.rule.weights)[None], fit.log_mass
+        self.log_weights = np.log(self.rule.weights)[None]
+        self.constant = fit.height - fit.log_determinant / 2
 
     def _residuals(self, times: slice, z: Floats) -> Floats:
         fit = self.fit
         mean, sd, pull, bend = (
             x[:, times].T[..., None] for x in (fit.mean, fit.sd, fit.pull, fit.bend)
         )
-        d = sd * z
-        return self.drift.logs(self.point, times, mean + d) + d * (bend / 2 * d - pull)
+        d, squares = sd * z, z**2 / 2 - 2 * np.maximum(np.abs(z) - FADE, 0) ** 2
+        return self.drift.logs(self.point, times, mean + d) + (bend * sd**2) * squares - pull * d
 
     def logs(self, times: slice) -> Floats:
         return self._residuals(times, self.rule.z)

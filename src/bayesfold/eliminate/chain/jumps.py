@@ -1,13 +1,12 @@
 """A parameter that is now and then drawn afresh, on one grid of states for all the times."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from scipy import special
 
 from bayesfold.arrays import Floats, Ints
-from bayesfold.eliminate.chain.trellis import Point, Series, Trellis, neighbours
+from bayesfold.eliminate.chain.trellis import LEAST_LOG, Point, Series, Trellis, neighbours
 from bayesfold.errors import InferenceError
 from bayesfold.integrate.enumerated import all_cells, cell_count
 from bayesfold.integrate.quadrature.lattice import STRETCH, stretched, unstretched
@@ -19,20 +18,21 @@ from bayesfold.laws.tables import Tables
 from bayesfold.model.moving import GAP, Jumps
 from bayesfold.model.program import Program
 
-STATES = (65, 97, 145, 217, 325, 487, 731, 1097, 1645, 2467, 3701, 5551)  # at each resolution
-WIDENING = 0.7  # in t, for each resolution, so that a finer grid also shows what lay beyond
-LEVELS = np.array([0.5, 0.16, 0.84, 1e-12, 1 - 1e-12])
-SURVEYED, ZOOMS = 48, 12  # times whose rows place the grid, and the most passes that this takes
+STATES = (43, 65, 97, 145, 217, 325, 487, 731, 1097, 1645, 2467, 3701, 5551)  # at each resolution
+WIDENING = 0.35  # in t, for each resolution, so that a finer grid also shows what lay beyond
+LEVELS = np.array([0.5, 0.16, 0.84])
+CORE = 0.5  # in widths: the unit of the grid, which is even out to a few of those
+NEGLIGIBLE = 1e-10  # the chance of a state, given one time's rows, that the grid need not reach
+SURVEYED, ZOOMS = 24, 12  # times whose rows place the grid, and the most passes that this takes
 SURVEY = np.linspace(-30, 30, 61)  # out to 3,600 widths
 FAINTEST = -600.0  # the log of the least weight, whose inverse is a factor that fits a double
 BINS = 25  # of a value, on which the time of the next jump depends
 
 
 class Renewal:
-    """Places the grid: densest where the rows lie, and reaching the tails of the distribution."""
+    """Places the grid: densest where the rows lie, and reaching as far as they allow."""
 
     sizes = STATES
-    span: Floats  # the range of t, as the anchor needs it
 
     def __init__(self, series: Series, law: Jumps) -> None:
         self.series, self.axis, dist = series, series.axis, law.first
@@ -62,32 +62,38 @@ class Renewal:
         logs = logs + self.axis.log_slope(inside) + np.log(width * (t[1] - t[0])) + log_slopes
         return inside, np.where(u == inside, logs, -np.inf)
 
-    def _placed(self, point: Point) -> tuple[Floats, Floats, Floats]:
-        """Each point's centre and width, by zooming in on some times' own rows, and its ends."""
-        series, axis = self.series, self.axis
-        [marks] = self._run(self._guess, point, LEVELS)
-        marks = np.clip(np.nan_to_num(axis.coordinate(marks)), *axis.reach)
-        centre, width = marks[:, :1], np.fmax(marks[:, 2:3] - marks[:, 1:2], 1e-100) / 2
-        times = slice(None, None, len(series.times) // SURVEYED + 1)
+    def _shares(
+        self, point: Point, times: slice, centre: Floats, width: Floats
+    ) -> tuple[Floats, Floats]:
+        """A coarse grid of coordinates, and their mean chances given each time's own rows."""
+        u, log_weights = self._nodes(point, centre, width / STRETCH, SURVEY)
+        logs = self.series.logs(point, times, self.axis.natural(u)[None]) + log_weights
+        logs = np.fmax(logs - np.fmax.reduce(logs, axis=2, keepdims=True), LEAST_LOG)
+        shares = np.exp(logs)
+        return u, (shares / shares.sum(axis=2, keepdims=True)).mean(axis=0)
+
+    def _placed(self, point: Point, centre: Floats, width: Floats) -> tuple[Floats, Floats]:
+        """Each point's centre and width, by zooming in from these on some times' own rows."""
+        times = slice(None, None, len(self.series.times) // SURVEYED + 1)
         for _ in range(ZOOMS):
-            u, log_weights = self._nodes(point, centre, width / STRETCH, SURVEY)
-            logs = np.fmax(series.logs(point, times, axis.natural(u)[None]) + log_weights, -1e300)
-            shares, before = special.softmax(logs, axis=2).mean(axis=0), width
-            centre = np.vecdot(shares, u)[..., None]
+            (u, shares), before = self._shares(point, times, centre, width), width
+            centre = np.vecdot(shares, u)[:, None]
             blur = (u - centre) ** 2 + np.gradient(u, axis=1) ** 2 / 4
-            width = np.sqrt(np.vecdot(shares, blur))[:, None]
-            if (np.abs(np.log(width / before)) < 0.5).all():
+            width = np.sqrt(np.vecdot(shares, blur) + 1e-200)[:, None]
+            if (np.abs(np.log(width / before)) < 1).all():
                 break
-        ends = (
-            np.minimum(marks[:, 3:4], centre - 8 * width),
-            np.maximum(marks[:, 4:], centre + 8 * width),
-        )
-        return centre, width / 2, np.clip(np.hstack(ends), *axis.reach)
+        return centre, width
 
     def anchor(self, point: Point) -> None:
-        if not self.axis.discrete:
-            centre, width, ends = self._placed(point)
-            [self.span] = unstretched((ends - centre) / width)
+        """The range of t is what the rows of any one time allow here."""
+        if self.axis.discrete:
+            return
+        [marks] = self._run(self._guess, point, LEVELS)
+        middle, low, high = np.clip(np.nan_to_num(self.axis.coordinate(marks)), *self.axis.reach).T
+        self._start = self._placed(point, middle[None], np.fmax(high - low, 1e-100)[None] / 2)
+        shares = self._shares(point, slice(None), *self._start)[1][0] * len(self.series.times)
+        held = np.flatnonzero(np.convolve(shares > NEGLIGIBLE, np.ones(3), "same"))
+        self._span = unstretched(stretched(SURVEY[None, held[[0, -1]]])[0][0] / STRETCH / CORE)
 
     def trellis(self, point: Point, count: int, resolution: int) -> Trellis:
         """Points that differ only in the chance of a jump share one grid and one likelihood."""
@@ -95,19 +101,15 @@ class Renewal:
         if self.axis.discrete:
             x = all_cells([self.axis])
             return Renewed(self, point, count, Grid(x, self._run(self._density, own, x)[0]))
-        centre, width, _ = self._placed(own) if own else self._fixed
-        low, high = self.span + WIDENING * resolution * SIDES
+        centre, width = self._placed(own, *self._start) if own else self._start
+        low, high = self._span + WIDENING * resolution * SIDES
         t = np.linspace(low, high, STATES[resolution])
-        u, logs = self._nodes(own, centre, width, t)
+        u, logs = self._nodes(own, centre, CORE * width, t)
         x = self.axis.natural(u)
         below, above = self._run(self._tails, own, x[:, [0, -1]])
-        logs[:, 0] = np.logaddexp(logs[:, 0], below[:, 0])
+        logs[:, 0] = np.logaddexp(logs[:, 0], below[:, 0])  # the ends stand for all beyond them
         logs[:, -1] = np.logaddexp(logs[:, -1], above[:, -1])
-        return Renewed(self, point, count, Grid(x, logs, (t, centre, width)))
-
-    @cached_property
-    def _fixed(self) -> tuple[Floats, Floats, Floats]:
-        return self._placed({})
+        return Renewed(self, point, count, Grid(x, logs, (t, centre, CORE * width)))
 
 
 @dataclass(frozen=True)
@@ -130,7 +132,8 @@ class Renewed(Trellis):
 
     def logs(self, times: slice) -> Floats:
         logs = self.series.logs(self.point, times, self.grid.values[None])
-        return np.where(self.grid.log_weights > -np.inf, logs, -np.inf)
+        possible = self.grid.log_weights > -np.inf
+        return logs if possible.all() else np.where(possible, logs, -np.inf)
 
     def gaps(self, start: int, stop: int) -> Floats:
         """The chances of staying and of leaving."""

@@ -14,6 +14,7 @@ from bayesfold.eliminate.chain.trellis import Series, Trellis
 from bayesfold.eliminate.conditionals import Conditionals, Scalars, runs
 from bayesfold.eliminate.scalar.integrated import Patch, Patched
 from bayesfold.errors import InferenceError
+from bayesfold.integrate.problem import Shape
 from bayesfold.integrate.quadrature.tabled import HALVING
 from bayesfold.integrate.weighted_points import WeightedPoints
 from bayesfold.laws.law import Law, Moments
@@ -25,6 +26,7 @@ from bayesfold.threads import quietly
 TILE_CELLS = 2_000_000  # points times the times or the states, whichever are more
 TABLE_CELLS = 1_000_000  # members of a law, times their states
 NOISE = 1e-3  # of the tolerance: how far the nodes' own placement may move a log mass
+LAW_SHARE = 2.0  # times the tolerance, for a gap between resolutions of which the finer is used
 CHECKED = 12  # times whose whole laws are compared between two resolutions
 SCORES = np.array([-1.96, -1.0, 0.0, 1.0, 1.96])  # at which they are
 KEPT = 4  # sets of points whose trellises are remembered
@@ -92,98 +94,117 @@ class Chain:
             logs = finer
         return error
 
+    @quietly
+    def refuse_rivals(self, point: Floats, shape: Shape) -> None:
+        """`shape` is what is proved of the rows, along the moving parameter."""
+        if (
+            isinstance(self.method, Drift)
+            and shape < Shape.LIGHT_TAILED
+            and len(self.series.times)
+            and self.method.has_rival(dict(zip(self.shared, point, strict=True)), shape)
+        ):
+            raise InferenceError(
+                f"The rows allow paths of {self.series.parameter.title} that lie far apart, "
+                "and only one can be followed. Use Jumps, rows with lighter tails, or a form "
+                "in which the rows' mean only rises or only falls with it."
+            )
+
     def too_rough(self, error: float) -> InferenceError:
         each = self.series.parameter
         cause = (
-            "Its rows may allow paths far apart, or cut it off sharply, as heavy tails and bounds "
-            "do. Use Normal rows, Jumps, or a firmer prior for its steps"
+            "Its rows may have a kink or a bound, or tails too heavy for its steps. Use a smooth "
+            "family such as Normal or StudentT, Jumps, or a firmer prior for its steps"
             if isinstance(self.method, Drift)
             else "Its rows may lie far out in the distribution that it is drawn from, or pin it "
             "down too sharply. Bring that distribution nearer to the rows"
         )
-        return InferenceError(f"{each.title} reached an error of only {error:.2g}. {cause}.")
+        return InferenceError(
+            f"{each.title} reached an error of {np.fmin(error, np.inf):.2g}. {cause}."
+        )
 
 
 class States(Scalars):
-    """A member for each time, at the first resolution that is right for the `typical` points."""
+    """A member for each time.
+
+    Moments and whole laws each have the first resolution at which, at the `typical` points, they
+    agree with the one before.
+    """
 
     def __init__(self, chain: Chain, typical: WeightedPoints) -> None:
         self.chain, self.typical, self.shared = chain, typical, chain.shared
         self.model, self.parameter = chain.model, chain.series.parameter
         self.axis, self.size = chain.series.axis, len(chain.series.times)
         self._kept: dict[tuple[bytes, int], list[tuple[slice, Trellis]]] = {}
-        self.resolution = chain.resolution
         if not chain.anchored:  # its posterior came from a belief with fewer times
             chain.anchor(typical.points[:, [typical.weights.argmax()]])
-        self.law_error = self._refined() if chain.finest and self.size else 0.0
-        states = 60 + 2 * chain.states(self.resolution)
+        self.resolution = self.law_resolution = 0
+        if chain.finest and self.size:
+            self._refine()
+        states = 60 + 2 * chain.states(self.law_resolution)
         self.tile, self.law_cost = max(TABLE_CELLS // states, 256), 30.0 * states
 
-    def trellises(self, points: Floats) -> list[tuple[slice, Trellis]]:
-        key = points.tobytes(), self.resolution
-        found = self._kept.pop(key, None) or list(self.chain.trellises(points, self.resolution))
+    def trellises(self, points: Floats, resolution: int) -> list[tuple[slice, Trellis]]:
+        key = points.tobytes(), resolution
+        found = self._kept.pop(key, None) or list(self.chain.trellises(points, resolution))
         self._kept = dict(list(self._kept.items())[1 - KEPT :]) | {key: found}
         return found
 
     @quietly
-    def _refined(self) -> float:
+    def _refine(self) -> None:
         """Moments are compared at all times, and quantiles where the moments agreed least."""
-        points, weights, error = self.typical.points, self.typical.weights, np.inf
-        everything, self.resolution = (
-            np.arange(self.size),
-            min(self.resolution, self.chain.finest - 1),
-        )
-        rough, _ = self.moments(everything, points)
-        while self.resolution < self.chain.finest and not error <= self.chain.tolerance:
-            self.resolution += 1
-            fine, lost = self.moments(everything, points)
-            sds = fine.sd.reshape(self.size, -1) @ weights
-            gaps = np.maximum(np.abs(fine.mean - rough.mean), np.abs(fine.sd - rough.sd))
-            errors = (
-                gaps.reshape(self.size, -1) / sds[:, None] + lost.reshape(self.size, -1)
-            ) @ weights
-            error, rough = errors.max(), fine
-            if error <= self.chain.tolerance or self.resolution == self.chain.finest:
-                worst = np.unique([*np.argsort(errors)[-CHECKED:], self.size - 1])
-                error = np.maximum(error, self._quantile_error(worst))
-        return float(error)
+        chain, points, weights = self.chain, self.typical.points, self.typical.weights
+        times, first = np.arange(self.size), min(chain.resolution, chain.finest - 1)
+        tolerance, rough = LAW_SHARE * chain.tolerance, self._moments(times, points, first)
+        for resolution in range(first + 1, chain.finest + 1):
+            self.resolution, fine = resolution, self._moments(times, points, resolution)
+            gaps, rough = np.abs(fine - rough)[:2].max(axis=0), fine
+            errors = gaps @ weights / (fine[1] @ weights) + fine[2] @ weights
+            if errors.max() <= tolerance:
+                break
+        times = np.unique([*np.argsort(errors)[-CHECKED:], self.size - 1])
+        members, scores = (x.ravel() for x in np.meshgrid(range(len(times) * len(weights)), SCORES))
+        levels, coarser = special.ndtr(scores), self._law(times, points, self.resolution - 1)
+        for resolution in range(self.resolution, chain.finest + 1):
+            self.law_resolution, finer = resolution, self._law(times, points, resolution)
+            gaps = coarser.tail(members, finer.quantile(members, levels), False) - levels
+            gaps, coarser = np.abs(gaps / normal_density(scores)) / HALVING, finer
+            if (error := (gaps.reshape(-1, len(weights)) @ weights).max()) <= tolerance:
+                break
+        self.law_error = float(np.maximum(error, errors.max()))
 
-    def _quantile_error(self, times: Ints) -> float:
-        points, fine = self.typical.points, self.law(times, self.typical.points)
-        self.resolution -= 1
-        rough = self.law(times, points)
-        self.resolution += 1
-        members, scores = np.meshgrid(np.arange(len(times) * points.shape[1]), SCORES)
-        members, levels = members.ravel(), special.ndtr(scores.ravel())
-        gaps = rough.tail(members, fine.quantile(members, levels), False) - levels
-        gaps = np.abs(gaps / normal_density(scores.ravel())).reshape(-1, points.shape[1])
-        return float((gaps @ self.typical.weights).max()) / HALVING
-
-    @quietly
-    def moments(self, kinds: Ints, points: Floats) -> tuple[Moments, Floats]:
+    def _moments(self, kinds: Ints, points: Floats, resolution: int) -> Floats:
+        """(3, kinds, points): the mean, the sd, and the chance that no state can hold."""
         table = np.empty((3, len(kinds), points.shape[1]))
-        for part, trellis in self.trellises(points):
+        for part, trellis in self.trellises(points, resolution):
             for some, before, rest in trellis.messages(kinds):
                 chances = trellis.chances_of(before, rest)
                 found = Moments.of(trellis.values(kinds[some]), chances)
                 figures = found.mean, found.sd, trellis.beyond(chances).ravel()
                 table[:, some, part] = np.reshape(figures, (3, len(some), -1))
-        mean, sd, error = table.reshape(3, -1)
+        return table
+
+    def _law(self, kinds: Ints, points: Floats, resolution: int) -> Law:
+        trellises = self.trellises(points, resolution)
+        parts = [each.law(kinds, each.chances(kinds)) for _, each in trellises]
+        if len(parts) == 1:
+            return parts[0]
+        members = np.arange(len(kinds) * points.shape[1]).reshape(len(kinds), -1)
+        rows = [members[:, part].ravel() for part, _ in trellises]
+        return Patched(self.axis, members.size, list(map(Patch, rows, parts, repeat(np.zeros(1)))))
+
+    @quietly
+    def moments(self, kinds: Ints, points: Floats) -> tuple[Moments, Floats]:
+        mean, sd, error = self._moments(kinds, points, self.resolution).reshape(3, -1)
         return Moments(mean, sd), error
 
     @quietly
     def law(self, kinds: Ints, points: Floats) -> Law:
-        parts = [each.law(kinds, each.chances(kinds)) for _, each in self.trellises(points)]
-        if len(parts) == 1:
-            return parts[0]
-        members = np.arange(len(kinds) * points.shape[1]).reshape(len(kinds), -1)
-        rows = [members[:, part].ravel() for part, _ in self.trellises(points)]
-        return Patched(self.axis, members.size, list(map(Patch, rows, parts, repeat(np.zeros(1)))))
+        return self._law(kinds, points, self.law_resolution)
 
     def nodes(self, kinds: Ints, points: Floats) -> tuple[Floats, Floats]:
         each = [
             np.broadcast_arrays(t.values(kinds), t.chances(kinds))
-            for _, t in self.trellises(points)
+            for _, t in self.trellises(points, self.resolution)
         ]
         values, chances = np.concatenate(each, axis=2).reshape(2, len(kinds) * points.shape[1], -1)
         return values, chances
@@ -218,7 +239,7 @@ class Paths(Conditionals):
     def quantiles(self, kinds: Ints, points: Floats, levels: Floats) -> Floats:
         found, (points, position) = np.empty(levels.shape), runs(points)
         order = np.argsort(kinds).tolist()
-        for part, trellis in self.states.chain.trellises(points, self.states.resolution):
+        for part, trellis in self.states.chain.trellises(points, self.states.law_resolution):
             some = slice(*np.searchsorted(position, [part.start, part.stop]))
             owners, first = position[some] - part.start, kinds[order[:1]]
             x = trellis.law(first, trellis.chances(first)).quantile(owners, levels[order[0], some])

@@ -8,7 +8,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 
@@ -26,6 +26,8 @@ from bayesfold.observations.plan import Plan
 from bayesfold.observations.summary import Summary
 
 STRETCH_CELLS = 100_000  # times by points by states in one stretch, which then stays in the cache
+LEAST_LOG = -300.0  # of a factor: arithmetic on underflows is ten times slower
+FEW_STATES = 20  # NumPy is slow to reduce a shorter axis than this
 Point = Mapping[str, Floats]  # the shared parameters, each (points,)
 
 
@@ -111,17 +113,22 @@ class Trellis(ABC):
     def factors(self, start: int, stop: int) -> tuple[Floats, Floats]:
         """Those of these times, scaled so that none overflows, and the log of the whole scale."""
         logs = self.logs(slice(start, stop))
-        tops = (logs + self.log_weights).max(axis=2, keepdims=True)
-        tops = np.where(tops == -np.inf, 0, tops)
-        return np.exp(logs - tops), tops.sum(axis=(0, 2))
+        tops = logs + self.log_weights
+        few = tops.shape[2] < FEW_STATES
+        tops = (reduce(np.maximum, np.moveaxis(tops, 2, 0)) if few else tops.max(axis=2))[..., None]
+        logs = logs - np.where(tops == -np.inf, 0, tops)
+        return np.exp(np.maximum(logs, LEAST_LOG, out=logs), out=logs), tops.sum(axis=(0, 2))
 
     def _swept(self, message: Floats, factors: Floats, gaps: Floats) -> tuple[Floats, Floats]:
         """The message that meets each of these times and then the next, and the masses there."""
         messages = np.empty((len(factors) + 1, *message.shape))
         masses, messages[0] = np.empty((len(factors), self.count)), message
+        mass, weights = (
+            (np.vecdot, self.weights) if len(self.weights) > 1 else (np.dot, self.weights[0])
+        )
         for n, gap in enumerate(gaps):
             message = message * factors[n]
-            message /= np.vecdot(message, self.weights, out=masses[n])[:, None]
+            message /= mass(message, weights, out=masses[n])[:, None]
             messages[n + 1] = message = self.moved(message, gap)
         return messages, masses
 
@@ -135,9 +142,7 @@ class Trellis(ABC):
             factors, scale = self.factors(start, stop)
             found, masses = self._swept(messages[-1], factors, self.gaps(start, stop))
             messages.append(found[-1].copy())
-            logs = np.log(np.abs(masses)).sum(axis=0)
-            log_mass = log_mass + np.where((masses == 0).any(axis=0), -np.inf, logs + scale)
-            messages[-1][log_mass == -np.inf] = 1.0
+            log_mass = log_mass + scale + np.log(np.abs(masses)).sum(axis=0)
         return messages, np.asarray(log_mass)
 
     @property

@@ -40,6 +40,7 @@ from bayesfold.integrate.quadrature.marginals import (
     piece_of,
 )
 from bayesfold.integrate.quadrature.modal import heavy_modes, mixed_law, mode_lattices
+from bayesfold.integrate.quadrature.smooth import VERY_COSTLY_POINT
 from bayesfold.integrate.quadrature.surrogate import Surrogate
 from bayesfold.integrate.refusals import impossible, improper, undefined
 from bayesfold.integrate.sampling.solve import sample
@@ -82,7 +83,8 @@ class Quadrature(Posterior):
         self.dimensions, self.tolerance = len(target.axes), tolerance
         # A member that was set apart shares its batch's allowance.
         self._whole_allowance = work.limit * (1 + MARGINALS_COST * (members is None))
-        self._shallow = self.dimensions > 2 and tolerance >= 1e-5 and not deep
+        costly = self.dimensions > 2 or (self.dimensions > 1 and target.cost > VERY_COSTLY_POINT)
+        self._shallow = costly and tolerance >= 1e-5 and not deep
         goal = replace(
             Goal.of(tolerance / 2, len(view)), depth=SHALLOW_DEPTH if self._shallow else DEPTH
         )
