@@ -1,5 +1,8 @@
 """Draw the manual's figures into docs/figures. Run as `python docs/figures.py`."""
 
+import contextlib
+import doctest
+import re
 import tomllib
 from pathlib import Path
 
@@ -7,6 +10,16 @@ import numpy as np
 from matplotlib.figure import Figure
 
 import bayesfold as bf
+
+
+def analyses() -> dict[str, Figure]:
+    """The figures that analyses.md makes, by the names that it gives them."""
+    page, names = Path(__file__).with_name("analyses.md"), dict[str, object]()
+    text = re.sub("```.*", "", page.read_text("utf-8"))
+    with contextlib.chdir(page.parents[1]):
+        for example in doctest.DocTestParser().get_examples(text):
+            exec(example.source, names)
+    return {name: value for name, value in names.items() if isinstance(value, Figure)}
 
 
 def figures() -> dict[str, Figure]:
@@ -22,15 +35,16 @@ def figures() -> dict[str, Figure]:
     examples = Path(__file__).parents[1] / "examples"
     shuttle = bf.Belief(**tomllib.loads((examples / "challenger.toml").read_text("utf-8")))
     flights = bf.read(examples / "challenger.csv")
-    return {
+    return analyses() | {
         "residuals": shuttle.update(flights).loo(flights).plot(),
-        "challenger": shuttle.update(bf.read(examples / "challenger.csv")).plot(),
+        "challenger": shuttle.update(flights).plot(),
         "disease": patient.update("positive").plot(),
         "slices": coin.update([0]).plot(kind="slices"),
         "marginal": after.plot(),
         "joint": after.plot(kind="joint"),
         "steps": before.plot(kind="steps", data=days),
         "predictive": after.plot(kind="predictive", data=days),
+        "calibration": shuttle.update(flights).plot(kind="calibration", data=flights),
         "forest": coin.by("arm").update(arms, counts=[12, 28, 45, 55, 7, 3]).plot(),
     }
 

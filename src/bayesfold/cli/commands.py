@@ -157,6 +157,39 @@ def check(
 
 
 @app.command()
+def plot(
+    source: o.Source,
+    path: o.Picture,
+    data: o.AnyData = None,
+    kind: o.Kind = None,
+    names: o.Drawn = None,
+    along: o.Along = None,
+    span: o.Span = None,
+    given: o.Settings = None,
+    pooled: o.Pooled = None,
+    reference: o.Reference = None,
+    ratio: o.Ratio = False,
+    by: o.By = None,
+    level: o.BandLevel = None,
+    prior: o.Prior = None,
+    counts: o.Counts = None,
+    no_counts: o.NoCounts = False,
+    skip_missing: o.SkipMissing = False,
+    encoding: o.Encoding = None,
+    sheet: o.Sheet = None,
+    date_order: o.DateOrder = None,
+) -> None:
+    """Draw a curve, survival, calibration, a forest or any other plot."""
+    from bayesfold.cli import jobs, pictures
+
+    paths = tuple(data or ())
+    rows = Rows(paths, encoding, sheet, counts, no_counts, skip_missing, date_order=date_order)
+    chosen = {"kind": kind, "along": along, "pooled": pooled, "reference": reference}
+    options = pictures.plot_options(span, given or (), ratio=ratio, level=level, **chosen)
+    jobs.plot(source, by or [], prior, rows, path, names or (), options)
+
+
+@app.command()
 def simulate(
     source: o.Source,
     given: o.Simulated,

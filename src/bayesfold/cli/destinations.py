@@ -48,7 +48,7 @@ def _refuse_input(option: str, path: str, others: Sequence[str | None]) -> None:
         raise DataError(f"{option} {path} would destroy a file of this command. Name another.")
 
 
-def draw(belief: Any, path: str, **options: Any) -> None:
+def draw(belief: Any, path: str, *names: str, **options: Any) -> None:
     target, picture = located(path), io.BytesIO()
-    belief.plot(**options).savefig(picture, format=target.suffix[1:].lower())
+    belief.plot(*names, **options).savefig(picture, format=target.suffix[1:].lower())
     replace_file(path, [picture.getvalue()], locked=False)

@@ -10,6 +10,7 @@ from bayesfold.beliefs.groups.groups import Groups
 from bayesfold.beliefs.hypotheses.hypotheses import Hypotheses
 from bayesfold.cli import answers
 from bayesfold.cli.destinations import draw, reserved
+from bayesfold.cli.pictures import picture
 from bayesfold.cli.predictions import predictions
 from bayesfold.cli.requests import Outputs, Questions, Rows
 from bayesfold.cli.terminal import emit, tell
@@ -98,6 +99,27 @@ def check(
         if outputs.plot is not None:
             draw(found, outputs.plot, level=questions.level)
     emit(check_report(found, getattr(belief, "notes", ()), questions.level, outputs.as_json))
+
+
+def plot(
+    source: str,
+    by: Sequence[str],
+    prior: str | None,
+    rows: Rows,
+    path: str,
+    names: Sequence[str],
+    options: dict[str, Any],
+) -> None:
+    """A model takes the rows in first. A belief that has rows is only drawn against these."""
+    files, outputs = _files(rows), Outputs(plot=path)
+    with reserved(outputs, source, rows.paths):
+        belief = _split(_under(open_source(source, None), prior), by, source)
+        if isinstance(belief, Hypotheses) and (names or options):
+            raise ModelError("Hypotheses have one plot, with no options. Give only --plot FILE.")
+        if not belief.rows and options.get("kind") != "steps":
+            belief = _updated(belief, files, rows, outputs)
+        shown = {"data": files, "counts": rows.counting, "missing": rows.missing} if files else {}
+        picture(belief, path, names, options, shown)
 
 
 def simulate(

@@ -65,6 +65,25 @@ Slices = Annotated[
 Save = Annotated[str | None, _option("--save", "FILE", "Save the belief, to update it later.")]
 Overwrite = Annotated[bool, _option("--overwrite", None, "Let --save replace a different belief.")]
 Plot = Annotated[str | None, _option("--plot", "FILE", "Draw to a .png, .svg or .pdf file.")]
+Picture = Annotated[str, _option("--plot", "FILE", "The .png, .svg or .pdf file to draw to.")]
+Kind = Annotated[
+    str | None,
+    _option(
+        "--kind",
+        "KIND",
+        "marginal, joint, steps, slices, forest, curve, predictive, survival or calibration.",
+    ),
+]
+Drawn = Annotated[list[str] | None, _option("--show", "EXPR", "What to draw. Repeatable.")]
+Along = Annotated[str | None, _option("--along", "COLUMN", "The column that a curve runs along.")]
+Span = Annotated[str | None, _option("--span", "LOW,HIGH", "The range of the horizontal axis.")]
+Settings = Annotated[
+    list[str] | None, _option("--given", "COLUMN=VALUE", "Another column's value. Repeatable.")
+]
+Pooled = Annotated[str | None, _option("--pooled", "EXPR", "A forest's pooled effect.")]
+Reference = Annotated[float | None, _option("--reference", "X", "Where a forest has its line.")]
+Ratio = Annotated[bool, _option("--ratio", None, "Show a forest of logarithms as ratios.")]
+BandLevel = Annotated[float | None, _option("--level", "P", "Of each interval, if not 0.95.")]
 Json = Annotated[bool, _option("--json", None, "Print JSON, with every line and digit.")]
 
 Counts = Annotated[

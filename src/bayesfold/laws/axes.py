@@ -24,7 +24,7 @@ class Axis:
 
     On a discrete axis u is x, or with `values` a position among them. `span` is the range of u
     where the prior and the data suggest looking. The density may jump, kink or oscillate along
-    a `rough` axis.
+    a `rough` axis. On a continuous one, only `point_masses` have a probability of their own.
     """
 
     name: str
@@ -34,6 +34,7 @@ class Axis:
     values: Floats | None = None
     span: tuple[float, float] = (-3.0, 3.0)
     rough: bool = False
+    point_masses: tuple[float, ...] = ()
 
     @cached_property
     def linear(self) -> bool:

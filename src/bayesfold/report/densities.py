@@ -1,6 +1,8 @@
 """Plots of one quantity at a time: prior against posterior, and its slices."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -10,16 +12,26 @@ from matplotlib.ticker import MaxNLocator
 from bayesfold.arrays import Floats
 from bayesfold.beliefs.belief import Belief
 from bayesfold.beliefs.marginal import Marginal
-from bayesfold.errors import InferenceError, ModelError
+from bayesfold.errors import DataError, InferenceError, ModelError
 from bayesfold.laws.known import VALUE, Known
+from bayesfold.model.dates import is_date
+from bayesfold.observations.columns import as_values
 from bayesfold.observations.ledger import Ledger
-from bayesfold.report.canvas import POSTERIOR, PRIOR, legend, panels, percent, text
+from bayesfold.report.canvas import (
+    POSTERIOR,
+    PRIOR,
+    legend,
+    logarithmic,
+    name_axis,
+    panels,
+    percent,
+)
 
 POINTS = 300  # along a curve
 MAX_TICKS = 6  # so few values each get their own
 MAX_BARS = 60  # more values are drawn as a curve
-WIDEST_PRIOR = 8  # times the posterior's width; showing all of a wider one would leave a spike
-SKEWED = 20  # an interval that reaches this many times the median needs a logarithmic axis
+WIDEST_PRIOR = 4  # times the posterior's width; showing all of a wider one would leave a spike
+SKEWED = 12  # an interval that reaches this many times the median needs a logarithmic axis
 Span = tuple[float, float]
 
 
@@ -40,11 +52,45 @@ def prior_of(belief: Belief, name: str) -> Marginal | None:
     return prior
 
 
+def checked_span(span: Any) -> Span:
+    """The user's two numbers, or dates."""
+    with suppress(TypeError, ValueError, DataError):
+        low, high = as_values("span", span)
+        if -np.inf < low < high < np.inf:
+            return low, high
+    raise ModelError(f"span must be two numbers or dates, (low, high), not {span!r:.60}.")
+
+
+def spread(marginal: Marginal, levels: Any) -> Floats:
+    """Quantiles of the values that have a density, which point masses would otherwise swallow."""
+    points = marginal.law.axis.point_masses
+    chances = [marginal.pmf(point) for point in points]
+    levels = np.multiply(levels, 1 - sum(chances))
+    for point, chance in zip(points, chances, strict=True):
+        levels = levels + chance * (levels > marginal.cdf(point) - chance)
+    return np.asarray(marginal.ppf(levels))
+
+
+def in_decades(marginal: Marginal, level: float = 0.95) -> Span | None:
+    """The range of a logarithmic axis, if a plain one would be spent on the tail."""
+    if marginal.discrete or marginal.law.axis.low < 0:
+        return None
+    tail = (1 - max(level, 0.998)) / 2
+    least, median, high, most = spread(marginal, [tail, 0.5, 0.975, 1 - tail])
+    return (least, most) if least > 0 and high > SKEWED * median else None
+
+
+def point_masses(marginal: Marginal) -> list[str]:
+    """A density cannot show these, so its legend does."""
+    points = marginal.law.axis.point_masses
+    return [f"exactly {point:g} with chance {marginal.pmf(point):.3g}" for point in points]
+
+
 def window(marginal: Marginal, level: float = 0.95) -> Span:
     """Nearly all of the probability, but for the far reaches of a heavy tail."""
     tail = (1 - max(level, 0.95)) / 2
-    least, low, high, most = marginal.ppf([tail / 50, tail, 1 - tail, 1 - tail / 50])
-    reach = (high - low) * (1 if marginal.discrete else 0.5) or np.inf
+    least, low, high, most = spread(marginal, [tail / 50, tail, 1 - tail, 1 - tail / 50])
+    reach = (high - low) * (1 if marginal.discrete else 0.3) or np.inf
     low, high = max(least, low - reach), min(most, high + reach)
     near, axis = 0.1 * (high - low), marginal.law.axis
     return (
@@ -56,7 +102,7 @@ def window(marginal: Marginal, level: float = 0.95) -> Span:
 def grid(marginal: Marginal, span: Span) -> Floats:
     """Where to draw it: its own values or, if continuous, points that crowd into its peaks."""
     even = np.linspace(*span, POINTS)
-    crowded = marginal.ppf(np.linspace(0.01, 0.99, 50))
+    crowded = spread(marginal, np.linspace(0.01, 0.99, 50))
     crowded = crowded[(crowded >= span[0]) & (crowded <= span[1])]
     if (values := marginal.law.axis.values) is not None:
         inside = values[(values >= span[0]) & (values <= span[1])]
@@ -73,7 +119,7 @@ def ceiling(marginal: Marginal, found: Floats) -> float:
     """The height worth showing. A density may be infinite at an edge."""
     if marginal.discrete:
         return float(found.max(initial=0))
-    usual = marginal.pdf(marginal.ppf(np.linspace(0.2, 0.8, 4))).max()
+    usual = marginal.pdf(spread(marginal, np.linspace(0.2, 0.8, 4))).max()
     at_edge = found.argmax() in (0, len(found) - 1)
     return float(min(found.max(), 2 * usual if at_edge else np.inf))
 
@@ -95,16 +141,19 @@ def plot_marginals(
     figure, axes = panels(len(names), ax)
     for name, panel in zip(names, axes, strict=True):
         prior = prior_of(belief, name) if belief.rows else None
-        _draw(panel, belief[name], prior, level, span, bool(belief.rows))
+        title = "posterior" if belief.rows else "prior"
+        density(panel, belief[name], prior, level, span, title, belief.ledger.dates)
         legend(panel, "no proper prior to draw" if belief.rows and prior is None else None)
     return figure
 
 
-def plot_posteriors(marginals: Sequence[Marginal], level: float, ax: Axes | None) -> Figure:
+def plot_posteriors(
+    marginals: Sequence[Marginal], level: float, ax: Axes | None, dates: Collection[str] = ()
+) -> Figure:
     """A panel for each posterior, with the central interval shaded."""
     figure, axes = panels(len(marginals), ax)
     for marginal, panel in zip(marginals, axes, strict=True):
-        _draw(panel, marginal, None, level, None, updated=True)
+        density(panel, marginal, None, level, None, "posterior", dates)
         legend(panel)
     return figure
 
@@ -129,22 +178,22 @@ def _bars(ax: Axes, x: Floats, found: Floats, before: Floats | None, title: str)
     return float(gap / 2)
 
 
-def _draw(
+def density(
     ax: Axes,
     marginal: Marginal,
     prior: Marginal | None,
     level: float,
     span: Span | None,
-    updated: bool,
+    title: str,
+    dates: Collection[str],
 ) -> None:
+    """Draw one distribution, over its `prior` if there is one."""
     low, high = marginal.interval(level)
-    skewed = marginal.law.axis.low >= 0 and high > SKEWED * marginal.median()
-    if decades := skewed and low > 0 and not marginal.discrete and span is None:
-        x = np.geomspace(*marginal.interval(max(level, 0.998)), POINTS)
-        span = x[0], x[-1]
-        ax.set_xscale("log")
+    if decades := in_decades(marginal, level) if span is None else None:
+        span, x = decades, np.geomspace(*decades, POINTS)
+        logarithmic(ax.xaxis, *span)
     else:
-        span = span or _shared_window(marginal, prior, level)
+        span = _shared_window(marginal, prior, level) if span is None else checked_span(span)
         x = grid(marginal, span)
         x = np.union1d(x, grid(prior, span)) if prior is not None and prior.discrete else x
     x = np.union1d(x, [end for end in (low, high) if span[0] <= end <= span[1]])
@@ -152,7 +201,7 @@ def _draw(
     found, inside = heights(marginal, x) * stretch, (x >= low) & (x <= high)
     before = None if prior is None else heights(prior, x) * stretch
     unit = "probability" if marginal.discrete else "density per decade" if decades else "density"
-    title, shaded = "posterior" if updated else "prior", f"{percent(level)} interval"
+    shaded = f"{percent(level)} interval"
     if marginal.discrete and len(x) <= MAX_BARS:
         reach = _bars(ax, x, found, before, title)
         ax.axvspan(
@@ -173,7 +222,8 @@ def _draw(
         whole_ticks(ax, x)
     elif not decades:
         ax.locator_params("x", nbins=6)  # a narrow posterior has long numbers
-    ax.set(xlabel=text(marginal.name), ylabel=unit)
+    ax.set_ylabel(unit)
+    name_axis(ax.xaxis, marginal.name, is_date(marginal.name, dates))
 
 
 def plot_slices(
@@ -184,6 +234,7 @@ def plot_slices(
     if len(names) != 1:
         raise ModelError(f"Name the one parameter to slice: {', '.join(belief.parameters)}.")
     [name] = names
+    span = span and checked_span(span)
     sliced = [belief.discretize(**{name: (*span, n) if span else n}) for n in slices]
     low, high = span or belief.model.prior.ranges[name]
     figure, axes = panels(2 * len(slices), None, len(slices), height=2.4)
@@ -209,7 +260,8 @@ def plot_slices(
                 panel.plot(x, np.minimum(found, 1e3 * highest), color="black", lw=1.2)
             panel.set(xlim=(low, high), ylabel="" if n else f"{title} density")
         axes[n].set_title(f"{count} slices")
-        axes[n + len(slices)].set_xlabel(text(name))
+        name_axis(axes[n].xaxis, "", name in belief.ledger.dates)
+        name_axis(axes[n + len(slices)].xaxis, name, name in belief.ledger.dates)
     for panel in axes:
         panel.set_ylim(0, 1.06 * top)
     return figure

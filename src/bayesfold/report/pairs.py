@@ -13,8 +13,9 @@ from bayesfold.beliefs.belief import Belief
 from bayesfold.beliefs.marginal import checked_level
 from bayesfold.beliefs.questions import expression_of
 from bayesfold.errors import ModelError
+from bayesfold.model.dates import is_date
 from bayesfold.model.program import evaluate
-from bayesfold.report.canvas import POSTERIOR, legend, panels, percent, text
+from bayesfold.report.canvas import POSTERIOR, legend, name_axis, panels, percent
 from bayesfold.report.densities import window
 
 DRAWS = 20_000  # these place a contour's probability to about 0.003
@@ -45,7 +46,8 @@ def plot_joint(
             _dots(panel, points)
         else:
             _contours(panel, belief, pair, points, levels)
-        panel.set(xlabel=text(pair[0]), ylabel=text(pair[1]))
+        for axis, name in zip((panel.xaxis, panel.yaxis), pair, strict=True):
+            name_axis(axis, name, is_date(name, belief.ledger.dates))
     return figure
 
 

@@ -1,44 +1,48 @@
-"""What the `plot` methods call, with the plots of labelled lines: forests and bars."""
+"""What the `plot` methods call, with the plots of groups and of hypotheses."""
 
 import inspect
 from annotationlib import Format
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import polars as pl
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from bayesfold.beliefs.belief import Belief
+from bayesfold.beliefs.groups.groups import Groups
+from bayesfold.beliefs.hypotheses.hypotheses import Hypotheses
 from bayesfold.errors import ModelError, suggestion
-from bayesfold.report.against_rows import plot_predictive, plot_steps
-from bayesfold.report.canvas import POSTERIOR, PRIOR, legend, panels, percent, text
+from bayesfold.report.calibration import plot_calibration
+from bayesfold.report.canvas import POSTERIOR, PRIOR, legend, panels, text
+from bayesfold.report.curves import plot_curve
 from bayesfold.report.densities import plot_marginals, plot_posteriors, plot_slices
-from bayesfold.report.page import MAX_LINES
+from bayesfold.report.forests import LINE_INCHES, forest, members, plot_forest
 from bayesfold.report.pairs import plot_joint
+from bayesfold.report.predictive import plot_predictive
+from bayesfold.report.steps import plot_steps
+from bayesfold.report.survival import plot_survival
 from bayesfold.report.tables import most_probable
 
-if TYPE_CHECKING:
-    from bayesfold.beliefs.belief import Belief
-    from bayesfold.beliefs.groups.groups import Groups
-    from bayesfold.beliefs.hypotheses.hypotheses import Hypotheses
-
-LINE_INCHES = 0.24
 MAX_MARGINALS = 9  # a belief with more parameters is shown as a forest
-MAX_RANKS = 2_000  # lines of an unlabelled forest; a page cannot tell more apart
 
 
 def plot_belief(belief: Belief, *names: str, kind: str | None = None, **options: Any) -> Figure:
     """Draw one of `KINDS`. By default marginals or, for indexed or many parameters, a forest."""
-    if kind is None and "data" not in options:
-        chosen = _members(belief, names)
-        indexed = belief.model.indexes and chosen != list(names)
+    chosen = members(belief, names) if kind is None else []
+    indexed = belief.model.indexes and chosen != list(names)
+    if kind is None and ("data" not in options or (indexed and names)):
         kind = "forest" if indexed or len(chosen) > MAX_MARGINALS else "marginal"
         names = names if kind == "forest" else tuple(chosen)
-    if kind not in KINDS:
-        hint = suggestion(str(kind), KINDS)
-        raise ModelError(f"Say which plot to draw, with kind=: {', '.join(KINDS)}.{hint}")
-    return with_options(KINDS[kind], belief, names, options)
+    return with_options(_of_kind(kind, KINDS), belief, names, options)
+
+
+def _of_kind(kind: str | None, kinds: Mapping[str, Callable[..., Figure]]) -> Callable[..., Figure]:
+    if kind is None or kind not in kinds:
+        hint = suggestion(str(kind), kinds)
+        raise ModelError(f"Say which plot to draw, with kind=: {', '.join(kinds)}.{hint}")
+    return kinds[kind]
 
 
 def with_options(
@@ -56,101 +60,30 @@ def with_options(
     return draw(subject, *names, **options)
 
 
-def _members(belief: Belief, names: Sequence[str]) -> list[str]:
-    """`theta` stands for every `theta[label]`, and no name for every parameter."""
-    known = belief.parameters
-    families = [[each for each in known if each.startswith(f"{name}[")] or [name] for name in names]
-    return [each for family in families for each in family] or list(known)
-
-
-def plot_forest(belief: Belief, *names: str, level: float = 0.95, ax: Axes | None = None) -> Figure:
-    """A line for each parameter. Each indexed one has a panel, and the others share one."""
-    chosen, known = _members(belief, names), set(belief.parameters)
-    lines = {}
-    if len(chosen) > len(known) / 2:  # all at once is quicker than most of them one by one
-        lines = {name: figures for name, _, _, *figures in belief.summary(level).rows()}
-    figures = np.array(
-        [lines.get(n) or [belief[n].median(), *belief[n].interval(level)] for n in chosen]
-    )
-    families = [n.partition("[")[0] if n in known and "[" in n else "" for n in chosen]
-    labels = [n[len(f) + 1 : -1] if f else n for n, f in zip(chosen, families, strict=True)]
-    summary = pl.DataFrame({"label": labels, "parameter": families}).hstack(
-        pl.DataFrame(figures.reshape(-1, 3), ["median", "low", "high"], orient="row")
-    )
-    return forest(summary, level=level, ax=ax)
-
-
-def plot_groups(groups: Groups, *names: str, **options: Any) -> Figure:
-    return with_options(_group_panels, groups, names, options)
+def plot_groups(groups: Groups, *names: str, kind: str = "forest", **options: Any) -> Figure:
+    return with_options(_of_kind(kind, GROUP_KINDS), groups, names, options)
 
 
 def _group_panels(
-    groups: Groups, *names: str, level: float = 0.95, ax: Axes | None = None
+    groups: Groups,
+    *names: str,
+    reference: float | None = None,
+    ratio: bool = False,
+    level: float = 0.95,
+    ax: Axes | None = None,
 ) -> Figure:
     """A forest for each of the named parameters, or of all. Or a density for each expression."""
     if not set(names) <= set(groups.parameters):
-        return plot_posteriors([groups[name] for name in names], level, ax)
+        return plot_posteriors([groups[name] for name in names], level, ax, groups.ledger.dates)
     chosen = pl.col("parameter").is_in(names or groups.parameters)
-    return forest(groups.summary(level).filter(chosen), level=level, ax=ax)
-
-
-def forest(summary: pl.DataFrame, *, level: float = 0.95, ax: Axes | None = None) -> Figure:
-    """Draw each line of a summary as its median and its interval.
-
-    Parameters
-    ----------
-    summary : polars.DataFrame
-        Columns of labels, then ``parameter``, then figures, among them ``median low high``.
-        With labels, each parameter has a panel. Without, the parameters are the labels.
-    level : float
-        The probability that the intervals hold, for the legend.
-    ax : matplotlib.axes.Axes, optional
-        Where to draw, if there is one panel.
-
-    Examples
-    --------
-    >>> import bayesfold as bf
-    >>> len(forest(bf.Belief("a ~ Normal(0, 1); b ~ Beta(2, 2)").summary()).axes)
-    1
-    """
-    if not {"parameter", "median", "low", "high"} <= set(summary.columns) or not len(summary):
-        raise ModelError("A forest needs a summary: some lines of parameter, median, low and high.")
-    keys = summary.columns[: summary.columns.index("parameter")]
-    parts = summary.partition_by("parameter") if keys else [summary]
-    lines = max(len(part) if len(part) <= MAX_LINES else 12 for part in parts)
-    figure, axes = panels(len(parts), ax, height=0.8 + LINE_INCHES * max(lines, 3))
-    for part, panel in zip(parts, axes, strict=True):
-        _intervals(panel, part, keys or ["parameter"], level)
-        panel.set_xlabel(text(part["parameter"][0]) if keys else "")
-    return figure
-
-
-def _intervals(ax: Axes, part: pl.DataFrame, keys: list[str], level: float) -> None:
-    median, low, high = part.select("median", "low", "high").cast(pl.Float64).to_numpy().T
-    failed, labelled = np.isnan(median), len(part) <= MAX_LINES
-    y = shown = np.arange(len(part))
-    if labelled:
-        ax.set_yticks(y, [text(", ".join(map(str, row))) for row in part.select(keys).rows()])
-        ax.set_ylim(len(part) - 0.4, -0.6)
-    else:
-        ranked = np.argsort(median, kind="stable")[: (~failed).sum()]
-        y = np.arange(0, len(ranked), len(ranked) // MAX_RANKS + 1)
-        shown = ranked[y]
-        ax.set_ylabel(f"rank among {len(ranked):,}")
-    band = f"{percent(level)} interval"
-    ax.plot(median[shown], y, "o", ms=5 if labelled else 1.5, color=POSTERIOR, label="median")
-    ax.hlines(
-        y,
-        low[shown],
-        high[shown],
-        color=POSTERIOR,
-        alpha=0.5,
-        lw=2 if labelled else 0.5,
-        label=band,
+    return forest(
+        groups.summary(level).filter(chosen),
+        reference=reference,
+        ratio=ratio,
+        dates=groups.ledger.dates,
+        level=level,
+        ax=ax,
     )
-    ax.grid(axis="x", color="0.92")
-    ax.set_axisbelow(True)
-    legend(ax, f"{failed.sum():,} without an answer" if failed.any() else None)
 
 
 def plot_hypotheses(hypotheses: Hypotheses, **options: Any) -> Figure:
@@ -180,4 +113,12 @@ KINDS: dict[str, Callable[..., Figure]] = {
     "predictive": plot_predictive,
     "slices": plot_slices,
     "forest": plot_forest,
+    "curve": plot_curve,
+    "survival": plot_survival,
+    "calibration": plot_calibration,
+}
+GROUP_KINDS: dict[str, Callable[..., Figure]] = {
+    "forest": _group_panels,
+    "curve": plot_curve,
+    "survival": plot_survival,
 }
