@@ -95,14 +95,25 @@ def test_every_layout_is_the_joint_normal(name, noise, sparse, monkeypatch):
     assert belief.pdf(**point) == pytest.approx(stats.multivariate_normal(cov=covariance).pdf(0))
 
 
-@pytest.mark.parametrize(("name", "labels"), [("crossed", 20), ("contests", 20), ("slopes", 20)])
-def test_best_allows_for_the_effects_correlations(name, labels):
-    prior, centre, design, covariance = MODELS[name]
+FEW = {"one": ROWS["g"] % 5, "other": ROWS["rival"] % 5}
+FEW_PLAYERS = (
+    MODELS["contests"][0],
+    "a + u[one] - u[other]",
+    np.hstack([ONES, np.eye(5)[FEW["one"]] - np.eye(5)[FEW["other"]]]),
+    diagonal((1, 3), (5, 2)),
+)
+
+
+@pytest.mark.parametrize(
+    ("model", "labels"), [(MODELS["crossed"], 20), (FEW_PLAYERS, 5), (MODELS["slopes"], 20)]
+)
+def test_best_allows_for_the_effects_correlations(model, labels):
+    prior, centre, design, covariance = model
     mean, covariance, _ = oracle(design, covariance, 1.5)
     draws = np.random.default_rng(1).multivariate_normal(mean, covariance, 200_000)[
         :, 1 : 1 + labels
     ]
-    found = bf.Belief(prior, f"y ~ Normal({centre}, 1.5)").update(ROWS).best("u")
+    found = bf.Belief(prior, f"y ~ Normal({centre}, 1.5)").update(ROWS | FEW).best("u")
     wins = np.bincount(draws.argmax(axis=1), minlength=labels) / len(draws)
     assert found["probability"].to_numpy() == pytest.approx(wins, abs=0.005)
     losses = (draws.max(axis=1, keepdims=True) - draws).mean(axis=0)

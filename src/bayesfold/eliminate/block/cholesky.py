@@ -163,6 +163,15 @@ class Factor:
         """(forms, points), for all the forms of these designs."""
         if sum(each.forms.rows for each in designs) < self.layout.dense:
             return np.vstack([(self.whitened(each) ** 2).sum(axis=0).T for each in designs])
-        common = (each.times(self.loadings) for each in designs)
-        pairs = zip(common, designs, strict=True)
-        return np.vstack([np.einsum("rpk,rpk->rp", x, x) + self.own_variances(d) for x, d in pairs])
+        found = [self.own_variances(design) for design in designs]
+        # A few columns are quicker one by one: NumPy is slow along a short last axis.
+        for columns in np.split(self.dense.transpose(2, 0, 1), self._batches, axis=2):
+            loadings = self._completed(np.ascontiguousarray(columns), 0.0)
+            for total, design in zip(found, designs, strict=True):
+                common = design.times(loadings)
+                total += np.einsum("rpk,rpk->rp", common, common)
+        return np.vstack(found)
+
+    @property
+    def _batches(self) -> int:
+        return self.layout.dense if 0 < self.layout.dense <= SMALL else 1

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import special
 
 from bayesfold.arrays import EPSILON, Flags, Floats, Ints
+from bayesfold.integrate.enumerated import all_cells, cell_count
 from bayesfold.integrate.finite import log_sum
 from bayesfold.integrate.modes.search import ASKEW
 from bayesfold.integrate.problem import Goal, View, Work
@@ -22,6 +23,7 @@ LEVELLING = 0.5  # a light mode may lie far out, and so count for more than its 
 SCORE_STEPS = (0.125, 0.01)  # spacings of the rules over normal scores
 LAST_SCORE = 7.5  # a probability of 3e-14
 BOUNDARY = 0.3  # in normal scores
+LISTED = 2_000  # values of a discrete parameter, which is as many as a first sample has
 CURVE_TOLERANCE = 5e-4
 COST_FOR_EACH_DRAW = 2_000.0  # nanoseconds to spend on conditional curves, for each point drawn
 LEAST_COST = 3e8  # but at least this in all
@@ -56,7 +58,12 @@ def _nodes(fitted: Marginals) -> tuple[Floats, Floats, Ints, Flags]:
 
 
 def line_points(law: Law) -> Iterator[WeightedPoints]:
-    """The trapezoid rule over normal scores, for a law of one member."""
+    """For a law of one member: its few values, or else the trapezoid rule over normal scores."""
+    if cell_count([law.axis]) <= LISTED:
+        values = all_cells([law.axis])
+        masses = law.density(first := np.zeros(values.shape[1], dtype=int), values[0])
+        some = masses > 0
+        yield WeightedPoints(values[:, some], np.log(masses[some]), first[some], 1)
     for step in () if law.axis.discrete else SCORE_STEPS:
         scores = np.arange(-LAST_SCORE, LAST_SCORE + step / 2, step) + ASKEW
         points = law.quantile(np.zeros(len(scores), dtype=int), special.ndtr(scores))
