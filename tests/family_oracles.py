@@ -138,6 +138,13 @@ ORACLES = {
         lambda x, m, s: -mp.expm1(-mp.exp((m - x) / s)),
         (-20, 1e4),
     ),
+    "GEV": Oracle(
+        lambda m, s, xi: stats.genextreme(-xi, m, s),
+        [(1, 2, 0.2), (50, 10, -0.3)],
+        lambda x, m, s, xi: mp.exp(-((1 + xi * (x - m) / s) ** (-1 / xi))),
+        lambda x, m, s, xi: -mp.expm1(-((1 + xi * (x - m) / s) ** (-1 / xi))),
+        (-8, 1e40),
+    ),
     "HalfNormal": Oracle(
         lambda s: stats.halfnorm(0, s),
         [(2.5,)],

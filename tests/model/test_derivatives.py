@@ -12,6 +12,7 @@ from scipy import special
 from bayesfold.model.derivatives import derivative, gradient, jacobian
 from bayesfold.model.distributions import FAMILIES, plain
 from bayesfold.model.expression import ZERO, apply, call, column, parameter
+from bayesfold.model.extremes import Log1pRatio
 from bayesfold.model.functions import exp, log, sqrt, where
 from bayesfold.model.modifiers import log_mass
 from bayesfold.model.operations import KERNELS
@@ -45,6 +46,8 @@ OPERATIONS = {
     "logistic": (lambda a: 1 / (1 + mp.exp(-a)), [*ANY, 800, -800]),
     "logit": (lambda a: mp.log(a / (1 - a)), UNIT),
     "Phi": (mp.ncdf, [-30, -2.5, 0.3, 20]),
+    "probit": (lambda a: mp.sqrt(2) * mp.erfinv(2 * a - 1), [1e-4, 0.3]),
+    Log1pRatio(0, False): (lambda a: mp.log1p(a) / a, [-0.9, -0.049, 1e-12, 0.3, 1e9]),
     "log_Phi": (lambda a: mp.log(mp.ncdf(a)), [-300, -4.1, -3.9, 0.3, 20]),
     "gamma": (mp.gamma, [-2.5, 1e-9, 0.3, 40]),
     "lgamma": (mp.loggamma, POSITIVE),
@@ -89,7 +92,7 @@ def test_every_operation_has_an_oracle():
     assert set(KERNELS) <= {*OPERATIONS, *TESTS}
 
 
-@pytest.mark.parametrize("op", OPERATIONS, ids=lambda op: getattr(op, "__name__", op))
+@pytest.mark.parametrize("op", OPERATIONS, ids=lambda op: getattr(op, "__name__", str(op)))
 def test_an_operation(op):
     oracle, points = OPERATIONS[op]
     for point in (np.atleast_1d(each).tolist() for each in points):

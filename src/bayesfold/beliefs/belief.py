@@ -21,6 +21,7 @@ from bayesfold.integrate.family_moments import normalise
 from bayesfold.model.model import Model, build_model
 from bayesfold.observations.intake import Intake
 from bayesfold.observations.ledger import Ledger
+from bayesfold.observations.sifting import counts_or_weights
 from bayesfold.observations.sources import Recorded
 from bayesfold.observations.tables import is_dask_frame
 
@@ -112,7 +113,9 @@ class Belief(Reported):
             return Trail(followed, (row,))
         return self._trail and self._trail.extended(row)
 
-    def update(self, data: Any, *, counts: Any = None, missing: Missing = "raise") -> Belief:
+    def update(
+        self, data: Any, *, counts: Any = None, weights: Any = None, missing: Missing = "raise"
+    ) -> Belief:
         """Return the belief after these rows. This one is unchanged.
 
         Parameters
@@ -124,9 +127,13 @@ class Belief(Reported):
             A column or an array that says how often each row was seen. A column's name is
             remembered: later files must have it, and later frames use it if they do. False counts
             each row once.
+        weights : str or array, optional
+            In place of `counts`: any numbers of 0 or more, such as survey weights. Each row's
+            likelihood is raised to its weight, and the result has no evidence.
         missing : {"raise", "skip"}
             Whether a row with a missing value is an error, or is left out and counted.
         """
+        counts = counts_or_weights(counts, weights)
         if isinstance(data, Recorded):
             return self._after_files(data, counts, missing)
         intake = self.ledger.intake
@@ -143,9 +150,10 @@ class Belief(Reported):
         return Belief.of(self.ledger.with_summary(more).with_sources(sources), self.tol)
 
     def steps(
-        self, data: Any, *, counts: Any = None, missing: Missing = "raise"
+        self, data: Any, *, counts: Any = None, weights: Any = None, missing: Missing = "raise"
     ) -> Iterator[Belief]:
         """Yield the belief after each row, in turn."""
+        counts = counts_or_weights(counts, weights)
         if isinstance(data, Recorded):
             yield from self._steps_through(data, counts, missing)
             return

@@ -18,18 +18,18 @@ from bayesfold.errors import InferenceError
 from bayesfold.integrate.enumerated import Enumerated
 from bayesfold.integrate.sampling.solve import Sampled
 from bayesfold.integrate.weighted_points import WeightedPoints, quasi_points
-from bayesfold.model.distributions import Distribution, Plain, plain
-from bayesfold.model.expression import ZERO, Expr, call, parameter, substitute
-from bayesfold.model.functions import equal, exp, log, sqrt, square, where
+from bayesfold.model.distributions import Distribution, plain
+from bayesfold.model.expression import ZERO, Expr, call, parameter, substitute, total, walk
+from bayesfold.model.functions import equal, exp, sqrt, square, where
 from bayesfold.model.likelihood import Observed
 from bayesfold.model.model import is_opaque
-from bayesfold.model.modifiers import Censored, _just_below
+from bayesfold.model.modifiers import Censored, IntervalCensored, _just_below
 from bayesfold.model.program import Program, evaluate
 from bayesfold.observations.kept import distinct_rows
 from bayesfold.progress import progress
 from bayesfold.questions.averages import Averager
 from bayesfold.questions.conditional.mixture import KIND, given_moments
-from bayesfold.questions.conditional.predictions import AboutCentres
+from bayesfold.questions.conditional.predictions import CENTRE, SPREAD, AboutCentres
 from bayesfold.questions.predictive import Predictive
 from bayesfold.questions.reweighting import LEVEL, OwnTerms, Reweighting, Terms
 
@@ -47,6 +47,8 @@ def ends(observed: Observed) -> tuple[Expr, Expr]:
     below = _just_below(uncensored(observed), value)
     if not isinstance(law, Censored):
         return below, value
+    if isinstance(law, IntervalCensored):
+        return where(value < law.upper, value, below), law.upper
     low, high = where(law.left, -math.inf, below), where(law.left, below, value)
     return where(law.right, value, low), where(law.right, math.inf, high)
 
@@ -155,13 +157,18 @@ class LeftOut:
     def _normal_terms(self, found: AboutCentres) -> Terms:
         """Given the shared parameters, a Normal row is taken out of a block exactly."""
         assert self.observed is not None
-        assert isinstance(self.law, Plain)
-        value, (mean, sd) = self.observed.value, given_moments(found.centres)
-        seen = log(value) if self.law.name == "LogNormal" else value
-        spare = 1 - square(sd / found.noise)
+        law, value = found.distribution, self.observed.value
+        mean, sd = given_moments(found.centres)
+        [miss] = (node.args[0] for node in walk(law.log_inside(value)) if node.op == "residual")
+        miss, spare = substitute(miss, {CENTRE: mean}), 1 - square(sd / found.noise)
         spare = where(spare > LEAST_SPARE, spare, math.nan)
-        law = Plain(self.law.family, (seen - (seen - mean) / spare, found.noise / sqrt(spare)))
-        terms = Terms(self._terms(law, law.log_inside(value)))
+        apart = total(equal(value, x) for x in law.point_masses)  # such a row never entered it
+        without = {
+            CENTRE: where(apart, mean, mean + miss * (1 - 1 / spare)),
+            SPREAD: where(apart, SPREAD, found.noise / sqrt(spare)),
+        }
+        each = self._terms(law, law.log_inside(value))
+        terms = Terms([found.inline(substitute(term, without)) for term in each])
         # The block is factored at each point, for all the rows at once.
         terms.rows, terms.points = self.rows.size, max(TOGETHER_CELLS // self.rows.size, 8)
         return terms

@@ -120,9 +120,19 @@ class Marginal:
     def pdf(self, x: ArrayLike) -> Any:
         if self.discrete:
             raise ModelError(f"{self.name} is discrete, so it has no density. Use pmf.")
-        return self._ask(self._density, x)
+        return self._ask(self._beside_point_masses, x)
+
+    def _beside_point_masses(self, members: Ints, x: Floats) -> Floats:
+        """The density of the other values, which at a point mass is its limit."""
+        axis = self.law.axis
+        beside = np.nextafter(x, np.where(x == axis.high, -np.inf, np.inf))
+        return self._density(members, np.where(np.isin(x, axis.point_masses), beside, x))
 
     def pmf(self, x: Any) -> Any:
+        if points := self.law.axis.point_masses:
+            return self._ask(
+                lambda rows, at: self._density(rows, np.where(np.isin(at, points), at, np.inf)), x
+            )
         if not self.discrete:
             raise ModelError(
                 f"{self.name} is continuous, so no one value has a chance. Use pdf or cdf."
@@ -189,6 +199,11 @@ class Marginal:
     def hdi(self, level: float = 0.95) -> Any:
         """The smallest region with that probability, as a list of (low, high) pieces."""
         self._numeric("interval")
+        if self.law.axis.point_masses:
+            raise ModelError(
+                f"{self.name} has both point masses and a density, whose heights cannot be "
+                "compared. Use interval."
+            )
         members = range(self.shape[0] if self.shape else 1)
         found = [peaks.highest_density(self.law, each, checked_level(level)) for each in members]
         return found if self.shape else found[0]

@@ -21,6 +21,7 @@ from bayesfold.questions.averages import WORST_ERROR
 
 TARGETS = {"exact": 1e-9, "quadrature": 1e-4, "sampling": 0.03}
 JOINT_TARGET = 1e-3  # for events, predictions and expressions that involve several parameters
+FADING_TARGET = 5e-3  # reached in a tenth of a second, where 1e-4 can take ten
 MAX_COEFFICIENTS = 1_500  # that are integrated out exactly, which then takes several seconds
 MOST_LEFT = 12  # beside a block; with more, a sampler does better with the whole density's gradient
 LISTED_CELLS = 2_000_000  # a longer range of one whole number is summed faster in panels
@@ -83,6 +84,11 @@ def too_rough(
     )
 
 
+def goal_for(target: Target, usual: float = TARGETS["quadrature"]) -> float:
+    """Where the density fades out at a wall, a lattice's error falls only as a power."""
+    return FADING_TARGET if target.fading else usual
+
+
 def _allowance(target: Target) -> float:
     return max(QUADRATURE_COST, QUADRATURE_POINTS * target.cost)
 
@@ -101,6 +107,7 @@ def integrate_target(
     most = LISTED_CELLS if len(axes) == 1 and axes[0].values is None else MAX_CELLS
     if isinstance(target, ModelTarget) and cell_count(axes) <= most:
         return Enumerated(target, Work(report=report))
+    goal = goal_for(target, goal)
     tolerance = min(goal, tol or goal)
     if len(axes) <= MAX_AXES + 1 and (smooth := summed_out(target)):
         with suppress(Exhausted):  # as when the rows leave it open whether anything changed

@@ -68,6 +68,11 @@ def refuse_without_evidence(ledger: Ledger) -> None:
             f"There is no evidence under an improper prior ({improper[0].title} ~ "
             f"{improper[0].spelled}), whose scale is arbitrary. Use a proper prior."
         )
+    if ledger.discounted and ledger.summary.weighted:
+        raise InferenceError(
+            "A belief with weighted rows has no evidence: its likelihood is not the probability of "
+            "any data. If the weights say how often rows were seen, give them as counts."
+        )
     if ledger.discounted:
         raise InferenceError(
             "A discounted belief has no evidence: its likelihood is no longer the probability "

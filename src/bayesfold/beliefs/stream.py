@@ -66,7 +66,12 @@ class Followed:
         ):
             return None
         rivals = len(posterior.core.survey.rivalled)
-        if rivals or not inference.target.simple or inference.target.constrained:
+        if (
+            rivals
+            or not inference.target.simple
+            or inference.target.constrained
+            or inference.plan.ceilings
+        ):
             return None
         weighted, core, rows = posterior.nodes, posterior.core, float(inference.summary.rows[0])
         assert weighted is not None

@@ -16,7 +16,8 @@ from bayesfold.laws.known import VALUE, axis_for
 from bayesfold.laws.law import Law
 from bayesfold.model.density import Normalised
 from bayesfold.model.distributions import Distribution
-from bayesfold.model.expression import ZERO, Expr, call, number, walk
+from bayesfold.model.expression import ZERO, Expr, call, number, total, walk
+from bayesfold.model.modifiers import Mixture
 from bayesfold.model.program import evaluate
 from bayesfold.model.ranges import Range
 from bayesfold.model.supports import Support
@@ -29,7 +30,7 @@ BATCH = 4_096  # members integrated at once
 
 @dataclass(frozen=True)
 class Formulas:
-    """Expressions in a distribution's own leaves. Where `rough` is 1, the moments are guesses."""
+    """Expressions in a distribution's own leaves. Unless `rough` is 0, the moments are guesses."""
 
     mean: Expr
     variance: Expr
@@ -40,6 +41,10 @@ def moments_of(distribution: Distribution) -> Formulas:
     mean, variance = distribution.mean(), distribution.variance()
     if mean is not None and variance is not None:
         return Formulas(mean, variance, ZERO)
+    if isinstance(distribution, Mixture):  # its point masses have no density to integrate
+        parts = [moments_of(part) for part in distribution.components]
+        pooled = distribution.pooled([p.mean for p in parts], [p.variance for p in parts])
+        return Formulas(*pooled, total(part.rough for part in parts))
     leaves = [
         n
         for n in walk(distribution.log_density(VALUE))

@@ -58,6 +58,7 @@ class Target(ABC):
     nesting: tuple[int, ...]
     size: int = 1
     constrained: bool = False
+    fading: bool = False  # in 3 or more axes, it falls to zero at walls: too costly for lines
     delicate: bool = False
     opaque: bool = False
     differentiable: bool = False

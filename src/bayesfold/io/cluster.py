@@ -19,6 +19,7 @@ from bayesfold.observations.held import Blocks, Held, Holder, apart
 from bayesfold.observations.intake import Intake, Spread
 from bayesfold.observations.kept import regrouped
 from bayesfold.observations.labels import united
+from bayesfold.observations.sifting import column_of
 from bayesfold.observations.summary import Summary, merged_in_turn
 
 if TYPE_CHECKING:
@@ -37,24 +38,22 @@ class Partitions(Spread):
 
     def summarise(self, intake: Intake, counts: Any, missing: str) -> Summary:
         frame = self.frame
-        if not isinstance(counts, str | None):
+        if counts is not None and column_of(counts) is None:
             raise DataError(
-                "For a Dask frame, counts must be the name of one of its columns. "
-                "Add the counts with assign."
+                "For a Dask frame, counts must be the name of one of its columns, and so must "
+                "weights. Add them with assign."
             )
         columns = list(getattr(frame, "columns", ())) if frame.ndim == 2 else None
         # A mistake in the call itself is found here, before any partition is read.
         intake.summarise([] if columns is None else {c: [] for c in columns}, counts, missing)
         if columns is not None:
-            wanted = {*intake.needs.numbers, *intake.needs.labels, counts}
+            wanted = {*intake.needs.numbers, *intake.needs.labels, column_of(counts)}
             frame = frame[[name for name in columns if name in wanted]]
         summarise = task(_of_partition, intake, counts, missing)
         return summarised(intake, [summarise(n, part) for n, part in enumerate(frame.to_delayed())])
 
 
-def _of_partition(
-    intake: Intake, counts: str | None, missing: str, number: int, rows: Any
-) -> Outcome:
+def _of_partition(intake: Intake, counts: Any, missing: str, number: int, rows: Any) -> Outcome:
     try:
         return intake.summarise(rows, counts, missing)
     except BayesfoldError as error:

@@ -27,7 +27,7 @@ from bayesfold.io.screening import (
 )
 from bayesfold.observations.batches import Batch, Needs, Source
 from bayesfold.observations.gaps import only_rows
-from bayesfold.observations.sifting import with_counts
+from bayesfold.observations.sifting import Weights, column_of, with_counts
 from bayesfold.observations.sources import Sources
 
 
@@ -152,12 +152,13 @@ def counted(belief: Any, data: Any, counts: Any) -> Iterator[tuple[Any, Sources]
     try:
         yield column, sources
     except DataError as error:
-        if counts is not None or column is None or f"no column {column}." not in str(error):
+        name, word = column_of(column), "weights" if isinstance(column, Weights) else "counts"
+        if counts is not None or name is None or f"no column {name}." not in str(error):
             raise
         raise DataError(
-            f"{error} Earlier rows had their counts in {column}. If these rows count once each, "
-            "add --no-counts (counts=False in Python). If another column has their counts, name "
-            "it with --counts (counts=)."
+            f"{error} Earlier rows had their {word} in {name}. If these rows count once each, "
+            f"add --no-counts (counts=False in Python). If another column has their {word}, name "
+            f"it with --{word} ({word}=)."
         ) from None
 
 

@@ -1,6 +1,7 @@
 """Quantiles from a cdf, and the places where a test changes its answer."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 from scipy import special
@@ -36,6 +37,12 @@ def invert(
 
     `start` and `width` say, in natural values, where to begin and how far to look.
     """
+    if axis.point_masses:
+        found = _at_point_masses(tail, q, axis.point_masses)
+        if len(rest := np.flatnonzero(np.isnan(found))):
+            others, axis = (lambda rows, *at: tail(rest[rows], *at)), replace(axis, point_masses=())
+            found[rest] = invert(others, q[rest], axis, start[rest], width[rest], close)
+        return found
     upper = q > 0.5
     wanted = special.ndtri(
         np.where(upper, 1 - q, q) * (1 + TIE * axis.discrete * np.where(upper, 1, -1))
@@ -74,6 +81,17 @@ def invert(
         reached = excess(middle, rows) >= 0
         high[rows[reached]], low[rows[~reached]] = middle[reached], middle[~reached]
     return np.asarray(axis.natural(high))
+
+
+def _at_point_masses(tail: Tail, q: Floats, values: tuple[float, ...]) -> Floats:
+    """The value at which the cdf jumps to each level or over it, and otherwise NaN."""
+    found, rows, upper = np.full(len(q), np.nan), np.arange(len(q)), q > 0.5
+    for value in values:
+        tails = (sided(tail, rows, 0 * q + x, upper) for x in (np.nextafter(value, -np.inf), value))
+        before, after = (np.where(upper, 1 - q - each, each - q) for each in tails)
+        tie = TIE * np.minimum(q, 1 - q)
+        found[(before < -tie) & (after >= -tie)] = value
+    return found
 
 
 def _bracket(

@@ -15,7 +15,7 @@ from bayesfold.model.distributions import Distribution, Plain
 from bayesfold.model.expression import Expr, column, number
 from bayesfold.model.finite import Choice, Weighted
 from bayesfold.model.functions import exp
-from bayesfold.model.modifiers import Mixture
+from bayesfold.model.modifiers import Mixture, Shifted
 from bayesfold.model.program import Program
 from bayesfold.model.ranges import Range, range_of
 from bayesfold.threads import quietly
@@ -31,7 +31,7 @@ def axis_for(distribution: Distribution, ranges: Mapping[str, Range], name: str 
     support = distribution.support
     low, high = range_of(support.low, ranges).low, range_of(support.high, ranges).high
     values = support.members.values if support.members else None
-    return Axis(name, low, high, support.discrete, values)
+    return Axis(name, low, high, support.discrete, values, point_masses=distribution.point_masses)
 
 
 class Known(Law):
@@ -58,8 +58,9 @@ class Known(Law):
 
     def density(self, members: Ints, x: Floats) -> Floats:
         if not self.axis.discrete:  # on an open end, give the limit from inside
-            x = np.where(x == self.axis.low, np.nextafter(x, np.inf), x)
-            x = np.where(x == self.axis.high, np.nextafter(x, -np.inf), x)
+            for end, inward in ((self.axis.low, np.inf), (self.axis.high, -np.inf)):
+                if end not in self.axis.point_masses:
+                    x = np.where(x == end, np.nextafter(x, inward), x)
         return self._compute(exp(self.distribution.log_density(VALUE)), members, x)
 
     @quietly
@@ -87,6 +88,9 @@ class Known(Law):
             for n, part in enumerate(law.components):
                 found[picks == n] = Known(part, self.values).draw(members[picks == n], rng)
             return found
+        if isinstance(law, Shifted):
+            by = self._compute(law.by, flat).reshape(members.shape)
+            return Known(law.base, self.values).draw(members, rng) + by
         if isinstance(law, Plain) and law.family.draw:
             arguments = [self._compute(each, flat) for each in law.arguments]
             with suppress(ValueError):  # NumPy refuses huge counts, which inversion can reach

@@ -85,6 +85,10 @@ class _Profile:
 
 @quietly
 def mode(law: Law, member: int) -> float:
+    if len(points := np.array(law.body.axis.point_masses)):
+        chances = law.density(np.full(len(points), member), points)
+        if chances.any():
+            return float(points[chances.argmax()])
     if (table := listed(law, member)) is not None:
         return float(table[0][table[1].argmax()])
     profile = _Profile(law, member)

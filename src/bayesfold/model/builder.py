@@ -10,13 +10,25 @@ from bayesfold.arrays import Floats
 from bayesfold.errors import InferenceError, suggestion
 from bayesfold.model.density import Density, Normaliser
 from bayesfold.model.distributions import FAMILIES, Distribution, Plain, plain
-from bayesfold.model.expression import INFINITY, MINUS_INFINITY, ZERO, Expr, number, parameter
+from bayesfold.model.elicited import FROM_INTERVAL, FROM_MOMENTS, by_interval, by_moments
+from bayesfold.model.expression import (
+    INFINITY,
+    MINUS_INFINITY,
+    ZERO,
+    Expr,
+    column,
+    number,
+    parameter,
+)
 from bayesfold.model.finite import Choice, Sliced, Weighted
 from bayesfold.model.from_scipy import from_scipy, is_scipy_distribution
 from bayesfold.model.functions import log, maximum, minimum
-from bayesfold.model.modifiers import Censored, Mixture, Truncated
+from bayesfold.model.inflated import Inflated, PointMass
+from bayesfold.model.logits import OrderedLogistic, Softmax
+from bayesfold.model.modifiers import Censored, IntervalCensored, Mixture, Shifted, Truncated
 from bayesfold.model.moving import Jumps, RandomWalk, Reverting
-from bayesfold.model.reader import Reader
+from bayesfold.model.reader import FUNCTIONS, Reader
+from bayesfold.model.spellings import our_spelling
 from bayesfold.model.supports import Support
 
 MAX_CELLS = 20_000_000  # the most hypotheses that one discrete table holds
@@ -26,10 +38,12 @@ MAX_PARTS = 50  # components of one mixture
 # The arguments of everything that is not a plain family; those after "|" may be left out.
 SIGNATURES = {
     "Truncated": "dist | low high",
-    "Censored": "dist | right left observed",
+    "Censored": "dist | right left observed upper",
+    "Shifted": "dist by |",
     "Mixture": "weights dists |",
     "Choice": "values | weights",
-    "Categorical": "p |",
+    "Categorical": "| p logits",
+    "OrderedLogistic": "eta cutpoints |",
     "Dirichlet": "weights |",
     "MvNormal": "means sds corr |",
     "LKJ": "eta |",
@@ -41,6 +55,7 @@ SIGNATURES = {
 }
 MOVING = ("RandomWalk", "Reverting", "Jumps")
 _TAKES_SCALE = ("Gamma", "Exponential")
+_ELICITED = ({"mean", "sd"}, {"between", "mass"})  # other ways to give a family's two arguments
 Arguments = dict[str, ast.expr]
 
 
@@ -68,14 +83,35 @@ class Builder:
         ours = name in FAMILIES or name in SIGNATURES
         if not isinstance(node, ast.Call) or not ours or name in self.reader.scope.using:
             return self.reader.phrase.spelling(node)
-        named = [f"{key}={self.spelled(value)}" for key, value in self.arguments(node).items()]
+        given = self.arguments(node)
+        named = [f"{key}={self.spelled(value)}" for key, value in given.items()]
+        if name in FAMILIES and given.keys() in _ELICITED:
+            law = self._family(name, given)
+            if all(each.is_number for each in law.arguments):
+                pairs = zip(law.family.arguments, law.arguments, strict=True)
+                named = [f"{key}={each.value:.12g}" for key, each in pairs]
         return f"{name}({', '.join(named)})"
+
+    def _signature(self, name: str, node: ast.expr) -> str:
+        """A family's own arguments, unless a keyword shows that it is given in another way."""
+        words = (self.reader.phrase.word(each.arg) for each in getattr(node, "keywords", []))
+        foreign = {word.full for word in words if word}.difference(FAMILIES[name].arguments)
+        if getattr(node, "args", None):
+            foreign.clear()  # what an argument means must never depend on the next one's name
+        if name in FROM_INTERVAL and foreign & {"between", "mass"}:
+            return "between mass |"
+        if name in FROM_MOMENTS and foreign & {"mean", "sd"}:
+            return "mean sd |"
+        return " ".join([*FAMILIES[name].arguments, "|"])
 
     def arguments(self, node: ast.expr, signature: str | None = None) -> Arguments:
         name = self.name_of(node)
-        signature = signature or SIGNATURES.get(name) or " ".join([*FAMILIES[name].arguments, "|"])
+        signature = signature or SIGNATURES.get(name) or self._signature(name, node)
         needed, optional = (part.split() for part in signature.split("|"))
         usage = f"{name}({', '.join(needed + optional)})"
+        if set(needed) in _ELICITED:
+            other = "mean=..., sd=..." if "sd" in needed else "between=[low, high], mass=0.9"
+            usage = f"{name}({', '.join(FAMILIES[name].arguments)}) or {name}({other})"
         if not isinstance(node, ast.Call) or len(node.args) > len(needed + optional):
             raise self._error(f"{name} is written {usage}.")
         given = dict(zip(needed + optional, node.args, strict=False))
@@ -99,7 +135,8 @@ class Builder:
         if is_scipy_distribution(source := self.reader.scope.using.get(name)):
             return self._scipy(name, source, node)
         if name not in FAMILIES and name not in SIGNATURES:
-            hint = suggestion(name, [*FAMILIES, *SIGNATURES]) or " To define a value, use = for ~."
+            hint = our_spelling(name) or suggestion(name, [*FAMILIES, *SIGNATURES])
+            hint = hint or " To define a value, use = for ~."
             raise self._error(f"there is no family {name[:80]}.{hint}")
         given = self.arguments(node)
         if name in ("MvNormal", "LKJ"):
@@ -108,10 +145,7 @@ class Builder:
                 "u, v ~ MvNormal([0, 0], [sd_u, sd_v], R)."
             )
         if name in FAMILIES:
-            values = {key: self.reader.expression(value) for key, value in given.items()}
-            if name in _TAKES_SCALE and "scale" in values:
-                values["rate"] = 1 / values.pop("scale")
-            return Plain(FAMILIES[name], tuple(values.values()))
+            return self._family(name, given)
         if name == "Dirichlet" or (name in ("Censored", "Categorical") and not outermost):
             side = "a prior" if name == "Dirichlet" else "a likelihood"
             raise self._error(f"{name} must stand alone after ~, in {side}.")
@@ -122,7 +156,34 @@ class Builder:
         built: Distribution = getattr(replace(self, depth=self.depth + 1), f"_{name.lower()}")(
             given
         )
+        if built.point_masses and not self.observed:
+            raise self._error(
+                "a prior cannot mix point masses with a density. Write on ~ Bernoulli(p); "
+                f"size ~ Normal(0, 1); {self.target} = on * size, or compare two Hypotheses."
+            )
+        if name != "Censored" and any(part.point_masses for part in built.parts):
+            raise self._error(
+                f"{name} cannot hold a Mixture of point masses and a density. Put that Mixture "
+                f"outermost, as in Mixture([1 - p, p], [0, {name}(...)])."
+            )
         return built
+
+    def _family(self, name: str, given: Arguments) -> Plain:
+        if "between" in given:
+            ends, mass = self._numbers(given["between"]), self._number(given["mass"])
+            sound = len(ends) == 2 and ends[0] < ends[1] and 0 < mass < 1
+            if not sound or not (law := by_interval(name, ends[0], ends[1], mass)):
+                raise self._error(
+                    f"no {name} has that central interval. Give between=[low, high], with low < "
+                    "high and both inside its range, and a mass between 0 and 1."
+                )
+            return law
+        values = {key: self.reader.expression(value) for key, value in given.items()}
+        if "sd" in values:
+            return by_moments(name, values["mean"], values["sd"])
+        if name in _TAKES_SCALE and "scale" in values:
+            values["rate"] = 1 / values.pop("scale")
+        return Plain(FAMILIES[name], tuple(values.values()))
 
     def _optional(self, given: Arguments, key: str, default: Expr) -> Expr:
         return self.reader.expression(given[key]) if key in given else default
@@ -145,9 +206,26 @@ class Builder:
             return plain("Uniform", *ends)
         return truncated
 
+    def _shifted(self, given: Arguments) -> Distribution:
+        base = self.distribution(given["dist"])
+        if base.support.members:
+            raise self._error(f"Shifted cannot move the listed values of {base.name}. Change them.")
+        return Shifted(base, self.reader.expression(given["by"]))
+
     def _censored(self, given: Arguments) -> Distribution:
-        if len(given) == 1 or {"right", "observed"} <= given.keys():
-            raise self._error("Censored takes right=flag or observed=flag, or left=flag.")
+        if len(given) == 2 and "upper" in given:
+            scope = self.reader.scope
+            scope.known[self.target] = column(self.target)  # as in upper=age + 1
+            upper = self.reader.expression(given["upper"])
+            del scope.known[self.target]
+            if upper.parameters:
+                raise self._error("Censored's upper must come from columns, not from parameters.")
+            base = self.distribution(given["dist"])
+            return IntervalCensored.of(base, column(self.target), upper)
+        if len(given) == 1 or "upper" in given or {"right", "observed"} <= given.keys():
+            raise self._error(
+                "Censored takes right=flag or observed=flag, or left=flag; or upper=column alone."
+            )
         right = self._optional(given, "right", 1 - self._optional(given, "observed", number(1)))
         left = self._optional(given, "left", ZERO)
         if "observed" in given and "left" in given:
@@ -160,15 +238,38 @@ class Builder:
         weights, nodes = self.expressions(given["weights"]), self._items(given["dists"])
         if not len(weights) == len(nodes) <= MAX_PARTS:
             raise self._error(f"Mixture takes one weight a distribution, and up to {MAX_PARTS}.")
-        mixture = Mixture(tuple(weights), tuple(self.distribution(node) for node in nodes))
-        alike = all(part.support.discrete == mixture.support.discrete for part in mixture.parts)
+        parts = [self._component(node) for node in nodes]
+        others = [part for part in parts if not isinstance(part, PointMass)]
+        if all(part.support.members for part in others):  # then every value can be listed
+            parts = [
+                p if p in others else Choice(np.array([p.support.low.value]), np.ones(1))
+                for p in parts
+            ]
+            others = parts
+        mixture = (Mixture if others == parts else Inflated)(tuple(weights), tuple(parts))
+        alike = all(part.support.discrete == mixture.support.discrete for part in others)
         if not alike or not mixture.proper:
             raise self._error(
-                "Mixture's parts must be proper, and all discrete or all continuous. For an amount "
-                "that is often 0, write bought ~ Bernoulli(p) and "
-                "amount ~ Censored(LogNormal(mu, sigma), observed=bought)."
+                "Mixture's parts must be proper, and all discrete or all continuous. A number may "
+                "stand beside either, as in Mixture([1 - p, p], [0, LogNormal(mu, sigma)]), and "
+                "beside counts it must be whole."
             )
         return mixture
+
+    def _component(self, node: ast.expr) -> Distribution:
+        name = self.name_of(node)
+        named = name in FAMILIES or is_scipy_distribution(self.reader.scope.using.get(name))
+        if named or (isinstance(node, ast.Call) and name not in FUNCTIONS):
+            return self.distribution(node)
+        if not (value := self.reader.expression(node)).is_number or not np.isfinite(value.value):
+            raise self._error(f"{name[:80]} in Mixture must be a distribution or a fixed number.")
+        return PointMass(value.value)
+
+    def _orderedlogistic(self, given: Arguments) -> Distribution:
+        cutpoints = self.expressions(given["cutpoints"])
+        if len(cutpoints) >= MAX_PARTS:
+            raise self._error(f"OrderedLogistic takes up to {MAX_PARTS} ratings. Merge some.")
+        return OrderedLogistic.of(self.reader.expression(given["eta"]), tuple(cutpoints))
 
     def _choice(self, given: Arguments) -> Distribution:
         values = self._numbers(given["values"])
@@ -188,11 +289,18 @@ class Builder:
         return Choice(distinct, merged / merged.sum())
 
     def _categorical(self, given: Arguments) -> Distribution:
-        scope, name = self.reader.scope, self.name_of(given["p"])
+        if len(given) != 1:
+            raise self._error('Categorical takes either p or logits={"label": value, ...}.')
+        [node] = given.values()
+        scope, name = self.reader.scope, self.name_of(node)
         if name in scope.vectors:
             weights = {label: scope.known[f"{name}[{label}]"] for label in scope.vectors[name]}
         else:
-            weights = self.labelled(given["p"])
+            weights = self.labelled(node)
+        if "logits" in given:
+            if len(weights) > MAX_PARTS:
+                raise self._error(f"Categorical takes up to {MAX_PARTS} logits. Merge some.")
+            return Softmax.of(weights)
         return Weighted(np.arange(float(len(weights))), tuple(weights.values()), tuple(weights))
 
     def _density(self, given: Arguments) -> Distribution:

@@ -117,12 +117,12 @@ def _log_weibull_hazard(x: Expr, shape: Expr, scale: Expr) -> Expr:
     return shape * (log(x) - log(scale))
 
 
-def _log1mexp_exp(x: Expr) -> Expr:
+def log1mexp_exp(x: Expr) -> Expr:
     """log(1 - exp(-exp(x))), which is x itself once exp(x) underflows."""
     return call(_log_cloglog, x)
 
 
-@with_partial(lambda _, x: exp(x - exp(x) - _log1mexp_exp(x)))
+@with_partial(lambda _, x: exp(x - exp(x) - log1mexp_exp(x)))
 def _log_cloglog(x: Any) -> Any:
     chance = -np.expm1(-np.exp(x))
     return np.where(x < -40, x, np.log(chance))
@@ -206,7 +206,7 @@ CONTINUOUS = [
         REAL,
         lambda x, loc, scale: (loc - x) / scale - exp((loc - x) / scale) - log(scale),
         log_cdf=lambda x, loc, scale: -exp((loc - x) / scale),
-        log_sf=lambda x, loc, scale: _log1mexp_exp((loc - x) / scale),
+        log_sf=lambda x, loc, scale: log1mexp_exp((loc - x) / scale),
         quantile=lambda q, loc, scale: loc - scale * log(-log(q)),
         mean=lambda loc, scale: loc + np.euler_gamma * scale,
         variance=lambda loc, scale: square(math.pi * scale) / 6,
@@ -308,7 +308,7 @@ CONTINUOUS = [
             + _log_weibull_hazard(x, shape, scale)
             - exp(_log_weibull_hazard(x, shape, scale))
         ),
-        log_cdf=lambda x, shape, scale: _log1mexp_exp(_log_weibull_hazard(x, shape, scale)),
+        log_cdf=lambda x, shape, scale: log1mexp_exp(_log_weibull_hazard(x, shape, scale)),
         log_sf=lambda x, shape, scale: -exp(_log_weibull_hazard(x, shape, scale)),
         quantile=lambda q, shape, scale: scale * (-log1m(q)) ** (1 / shape),
         mean=lambda shape, scale: scale * exp(lgamma(1 + 1 / shape)),

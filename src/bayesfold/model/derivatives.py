@@ -106,7 +106,9 @@ def _normal_density(x: Expr) -> Expr:
 
 
 STEPS = frozenset(["floor", "and", "or", "not", *COMPARISONS])
-_STEEP = frozenset(["pow", "sqrt", "log", "logabs", "log1p", "log1m", "log1mexp", "logit"])
+_STEEP = frozenset(
+    ["pow", "sqrt", "log", "logabs", "log1p", "log1m", "log1mexp", "logit", "probit"]
+)
 _CHOICES: dict[str, Callable[..., Expr]] = {  # whether the first of the last two arguments is taken
     "where": lambda test, a, b: test,
     "minimum": lambda a, b: a <= b,
@@ -131,6 +133,7 @@ _PARTIALS: dict[object, list[Callable[..., Expr]]] = {
     "logistic": [lambda y, x: y * _logistic(-x)],
     "logit": [lambda y, x: 1 / (x * (1 - x))],
     "Phi": [lambda y, x: _normal_density(x)],
+    "probit": [lambda y, x: 1 / _normal_density(y)],
     "log_Phi": [lambda y, x: call(NormalRatio(0), x)],
     "gamma": [lambda y, x: y * call(Polygamma(0), x)],
     "lgamma": [lambda y, x: call(Polygamma(0), x)],

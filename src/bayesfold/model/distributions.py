@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
@@ -22,11 +22,12 @@ from bayesfold.model.expression import (
     number,
     substitute,
 )
+from bayesfold.model.extremes import GEV
 from bayesfold.model.family import Family
 from bayesfold.model.functions import floor, maximum, minimum, sqrt, where
 from bayesfold.model.supports import NON_NEGATIVE, POSITIVE, Condition, Support
 
-FAMILIES = {family.name: family for family in [*CONTINUOUS, *COUNTS]}
+FAMILIES = {family.name: family for family in [*CONTINUOUS, GEV, *COUNTS]}
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,11 @@ class Distribution(ABC):
     def parts(self) -> tuple[Distribution, ...]:
         """The distributions that this one is made from."""
         return ()
+
+    @property
+    def point_masses(self) -> tuple[float, ...]:
+        """The values with a probability of their own, where all others have a density."""
+        return tuple(value for part in self.parts for value in part.point_masses)
 
     def requirements(self) -> list[Requirement]:
         return [requirement for part in self.parts for requirement in part.requirements()]
@@ -152,6 +158,11 @@ class Plain(Distribution):
             raise ModelError(f"{self.name}() gives no probabilities. Use a proper distribution.")
         return formula(x, *self.arguments)
 
+    def log_tail(self, x: Expr, upper: bool) -> Expr:
+        if self.family.fades and x not in (INFINITY, MINUS_INFINITY):
+            return self.log_tail_inside(x, upper)  # with no kink at the ends
+        return super().log_tail(x, upper)
+
     def quantile(self, q: Expr) -> Expr | None:
         return self.family.quantile(q, *self.arguments) if self.family.quantile else None
 
@@ -166,17 +177,27 @@ def plain(name: str, *arguments: Expr) -> Plain:
     return Plain(FAMILIES[name], arguments)
 
 
+def families_in(law: Distribution) -> Iterator[Plain]:
+    if isinstance(law, Plain):
+        yield law
+    for part in law.parts:
+        yield from families_in(part)
+
+
 def ordered_ends(distribution: Distribution) -> Requirement:
     """The requirement that a distribution's support is not empty."""
     support = distribution.support
     allowed = NON_NEGATIVE if support.discrete else POSITIVE
     unbounded = support.low is MINUS_INFINITY or support.high is INFINITY
+    unbounded |= distribution.name == GEV.name  # on one side or the other
     width = ONE if unbounded else support.high - support.low
     return Requirement(width, allowed, f"the width of {distribution.name}'s range")
 
 
-def rewritten(part: Any, leaves: Mapping[Expr, Expr]) -> Any:
-    """A distribution, or a part of one, with these leaves replaced."""
+def rewritten(part: Any, leaves: Mapping[Any, Any]) -> Any:
+    """A distribution, or a part of one, with these leaves or plain families replaced."""
+    if isinstance(part, Plain) and part in leaves:
+        return leaves[part]
     if isinstance(part, Expr):
         return substitute(part, leaves)
     if isinstance(part, tuple):

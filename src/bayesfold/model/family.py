@@ -17,6 +17,7 @@ class Family:
     The density and the tails need to be right only inside the support. A family without tails
     is improper. `quantile` takes a probability; without it, the cdf is inverted numerically.
     `draw` takes a NumPy generator and arrays, and is given where it is quicker than the quantile.
+    One that `fades` falls to zero towards ends that its arguments move, and its tails hold beyond.
     """
 
     name: str
@@ -29,3 +30,4 @@ class Family:
     mean: Callable[..., Operand] | None = None
     variance: Callable[..., Operand] | None = None
     draw: Callable[..., Any] | None = None
+    fades: bool = False

@@ -32,7 +32,7 @@ from bayesfold.model.functions import (
 )
 from bayesfold.model.operations import log1mexp
 from bayesfold.model.special_derivatives import with_partial
-from bayesfold.model.supports import FLAG, PROBABILITY, Condition, Members, Support
+from bayesfold.model.supports import FLAG, PROBABILITY, REAL, WHOLE, Condition, Members, Support
 
 SUM_SLACK = 1e-9  # weights may miss 1 by rounding, and by no more
 SUMS_TO_ONE = Support(number(1 - SUM_SLACK), number(1 + SUM_SLACK), words="1")
@@ -63,7 +63,7 @@ def log_mass(base: Distribution, low: Expr, high: Expr) -> Expr:
 
 def _just_below(base: Distribution, x: Expr) -> Expr:
     """A value whose cdf is P(X < x)."""
-    if x is MINUS_INFINITY or not base.support.discrete:
+    if x is MINUS_INFINITY or not (base.support.discrete or base.point_masses):
         return x
     return -floor(-x) - 1 if base.support.whole else call(np.nextafter, x, -math.inf)
 
@@ -136,6 +136,72 @@ class Truncated(Distribution):
 
 
 @dataclass(frozen=True)
+class Shifted(Distribution):
+    """`base` plus `by`."""
+
+    base: Distribution
+    by: Expr
+
+    @property
+    def name(self) -> str:
+        return f"Shifted {self.base.name}"
+
+    @property
+    def parts(self) -> tuple[Distribution, ...]:
+        return (self.base,)
+
+    @cached_property
+    def support(self) -> Support:
+        own = self.base.support
+        low, high = (
+            x if x in (INFINITY, MINUS_INFINITY) else x + self.by for x in (own.low, own.high)
+        )
+        return replace(own, low=low, high=high)
+
+    def requirements(self) -> list[Requirement]:
+        allowed = WHOLE if self.support.whole else REAL
+        return [Requirement(self.by, allowed, "Shifted's by"), *self.base.requirements()]
+
+    def conditions(self, x: Expr) -> list[Condition]:
+        # Written with <=, an unknown threshold needs only the least value of all the rows.
+        return [replace(each, holds=_or_equal(each.holds)) for each in self.support.conditions(x)]
+
+    def landmarks(self) -> list[Expr]:
+        return [each + self.by for each in self.base.landmarks()]
+
+    def log_inside(self, x: Expr) -> Expr:
+        return self.base.log_inside(x - self.by)
+
+    def log_tail_inside(self, x: Expr, upper: bool) -> Expr:
+        return self.log_tail(x, upper)
+
+    def log_tail(self, x: Expr, upper: bool) -> Expr:
+        return self.base.log_tail(x if x in (INFINITY, MINUS_INFINITY) else x - self.by, upper)
+
+    def quantile(self, q: Expr) -> Expr | None:
+        return (found := self.base.quantile(q)) and found + self.by
+
+    def guess(self, q: Expr) -> Expr:
+        return self.base.guess(q) + self.by
+
+    def mean(self) -> Expr | None:
+        return (found := self.base.mean()) and found + self.by
+
+    def variance(self) -> Expr | None:
+        return self.base.variance()
+
+
+def _or_equal(test: Expr) -> Expr:
+    """The same test, with a < that involves parameters written as a <=."""
+    if test.op != "<" or not test.parameters:
+        return test
+    low, high = test.args
+    if low.parameters:
+        return low <= call(np.nextafter, high, -math.inf)
+    return call(np.nextafter, low, math.inf) <= high
+
+
+@dataclass(frozen=True)
 class Censored(Distribution):
     """`base`, where a row whose flag is 1 lies beyond its value."""
 
@@ -177,6 +243,38 @@ class Censored(Distribution):
 
     def log_tail_inside(self, x: Expr, upper: bool) -> Expr:
         return self.base.log_tail_inside(x, upper)
+
+
+@dataclass(frozen=True)
+class IntervalCensored(Censored):
+    """`base`, where a row lies above its value and at most at `upper`, unless those are equal.
+
+    `right` flags the rows with no upper end, and `between` those with two ends.
+    """
+
+    upper: Expr
+    between: Expr
+
+    @classmethod
+    def of(cls, base: Distribution, x: Expr, upper: Expr) -> IntervalCensored:
+        return cls(base, equal(upper, math.inf), ZERO, upper, (x < upper) * (upper < math.inf))
+
+    def requirements(self) -> list[Requirement]:
+        return self.base.requirements()
+
+    def conditions(self, x: Expr) -> list[Condition]:
+        # An interval need only reach into the support.
+        support, exact = self.support, equal(x, self.upper)
+        found = [Condition(x <= self.upper, "an upper end that is not below the lower")]
+        found += Support(low=support.low).conditions(self.upper)
+        found += Support(high=support.high).conditions(x)
+        return found + [
+            replace(each, holds=where(1 - exact, 1, each.holds)) for each in self.base.conditions(x)
+        ]
+
+    def log_inside(self, x: Expr) -> Expr:
+        above, within = self.base.log_tail(x, upper=True), log_mass(self.base, x, self.upper)
+        return where(self.right, above, where(self.between, within, self.base.log_inside(x)))
 
 
 @dataclass(frozen=True)
@@ -238,20 +336,23 @@ class Mixture(Distribution):
             times(equal(position, n), p.guess(within)) for n, p in enumerate(self.components)
         )
 
-    def _average(self, values: list[Expr | None]) -> Expr | None:
-        known = [value for value in values if value is not None]
-        return (
-            total(map(times, self.weights, known, strict=True))
-            if len(known) == len(values)
-            else None
-        )
+    def _average(self, values: list[Expr]) -> Expr:
+        return total(map(times, self.weights, values, strict=True))
+
+    def pooled(self, means: list[Expr], variances: list[Expr]) -> tuple[Expr, Expr]:
+        """The mean and the variance, from those of the components."""
+        mean = self._average(means)
+        return mean, self._average(variances) + self._average([square(x - mean) for x in means])
+
+    @cached_property
+    def _moments(self) -> tuple[Expr, Expr] | None:
+        means = [found for part in self.components if (found := part.mean())]
+        variances = [found for part in self.components if (found := part.variance())]
+        known = len(means) == len(variances) == len(self.components)
+        return self.pooled(means, variances) if known else None
 
     def mean(self) -> Expr | None:
-        return self._average([part.mean() for part in self.components])
+        return self._moments and self._moments[0]
 
     def variance(self) -> Expr | None:
-        mean, within = self.mean(), self._average([part.variance() for part in self.components])
-        if mean is None or within is None:
-            return None
-        between = self._average([square((part.mean() or ZERO) - mean) for part in self.components])
-        return within + (between or ZERO)
+        return self._moments and self._moments[1]

@@ -102,6 +102,7 @@ KERNELS: dict[str, Kernel] = {
     "logistic": lambda x: 1 / (1 + np.exp(-x)),
     "logit": special.logit,
     "Phi": special.ndtr,
+    "probit": special.ndtri,
     "log_Phi": special.log_ndtr,
     "gamma": special.gamma,
     "lgamma": special.gammaln,

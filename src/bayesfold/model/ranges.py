@@ -22,7 +22,8 @@ _UNIT = Range(0.0, 1.0)
 # Functions that rise with each argument, and the least argument that they accept.
 _RISING = dict.fromkeys(
     ["add", "exp", "expm1", "softplus", "logistic", "Phi", "log_Phi", "arctan", "floor"], -math.inf
-) | {"minimum": -math.inf, "maximum": -math.inf, "log": 0, "sqrt": 0, "logit": 0, "log1p": -1}
+) | {"minimum": -math.inf, "maximum": -math.inf, "log1p": -1}
+_RISING |= dict.fromkeys(["log", "sqrt", "logit", "probit"], 0)
 _FIXED = {"sin": Range(-1.0, 1.0), "cos": Range(-1.0, 1.0)} | dict.fromkeys(
     [*COMPARISONS, "and", "or", "not"], _UNIT
 )

@@ -5,7 +5,7 @@ import datetime
 import math
 import numbers
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Any
 
@@ -15,13 +15,13 @@ from bayesfold.errors import suggestion
 from bayesfold.model.dates import days_of, read_date
 from bayesfold.model.expression import Expr, apply, call, every, number, total
 from bayesfold.model.external import UserFunction
-from bayesfold.model.syntax import Phrase, Word
+from bayesfold.model.syntax import Phrase, Predictor, Word, phrase
 
 MAX_DEPTH = 100  # operations inside one another, with definitions written out
 MAX_TERMS = 2_000  # in one sum
 
 FUNCTIONS = {"minimum": 2, "maximum": 2, "where": 3} | dict.fromkeys(
-    "exp log log1p expm1 sqrt abs sin cos arctan gamma lgamma logistic logit Phi".split(),  # noqa: SIM905
+    "exp log log1p expm1 sqrt abs sin cos arctan gamma lgamma logistic logit Phi probit".split(),  # noqa: SIM905
     1,
 )
 CONSTANTS = {"pi": math.pi, "inf": math.inf}
@@ -34,6 +34,7 @@ _RECIPES = {  # for functions that other tools have, whose nearest name here is 
     "sinh": "(exp(x) - exp(-x)) / 2",
     "cosh": "(exp(x) + exp(-x)) / 2",
     "erf": "2 * Phi(sqrt(2) * x) - 1",
+    **dict.fromkeys(["qnorm", "ndtri", "inv_Phi"], "probit(p)"),
     "pow": "x ** y",
     "min": "minimum(x, y)",
     "max": "maximum(x, y)",
@@ -67,7 +68,11 @@ class Scope:
             if name in self.known:
                 return self.known[name]
         if word.value in self.vectors:
-            members = [f"{word.value}[{label}]" for label in self.vectors[word.value]]
+            labels = self.vectors[word.value]
+            for label in (each for each in labels if isinstance(each, Predictor)):
+                if label.is_spelled(word.label or ""):
+                    return self.known[f"{word.value}[{label}]"]
+            members = [f"{word.value}[{label}]" for label in labels]
             hint = suggestion(word.full, members) or f" Write {members[0]}, for example."
             raise phrase.error(f"{word.spelling} does not name one parameter.{hint}")
         if word.spelling in CONSTANTS and word.full not in self.using:
@@ -173,7 +178,7 @@ class Reader:
         if name == "date":
             return number(read_date(args, self.phrase))
         if name == "dot":
-            return self._dot(args)
+            return self._dot(args, depth)
         if name in _RECIPES:
             raise self.phrase.error(f"there is no function {name}. Write {_RECIPES[name]}.")
         if name not in FUNCTIONS:
@@ -184,12 +189,17 @@ class Reader:
             raise self.phrase.error(f"{name} takes {FUNCTIONS[name]} argument(s), not {len(args)}.")
         return apply(name, *self._each(args, depth))
 
-    def _dot(self, args: list[ast.expr]) -> Expr:
+    def _dot(self, args: list[ast.expr], depth: int) -> Expr:
         word = self.phrase.word(args[0]) if len(args) == 1 else None
         if word is None or word.full not in self.scope.vectors:
             raise self.phrase.error("dot takes coefficients declared as b{x1, x2} ~ ...: dot(b).")
         return total(
-            self.scope.known[f"{word.value}[{label}]"]
-            * self.scope.resolve(Word("name", label, None, f"`{label}`"), self.phrase)
+            self.scope.known[f"{word.value}[{label}]"] * self._predictor(label, word.value, depth)
             for label in self.scope.vectors[word.value]
         )
+
+    def _predictor(self, label: str, name: str, depth: int) -> Expr:
+        if not isinstance(label, Predictor):
+            return self.scope.resolve(Word("name", label, None, f"`{label}`"), self.phrase)
+        parsed = replace(phrase(label), place=f"{self.phrase.place}, in {name}[{label[:80]}]")
+        return Reader(parsed, self.scope).expression(parsed.tree, depth)

@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from bayesfold.errors import ModelError
+from bayesfold.model.spellings import MIXED_MODEL
 
 MAX_CHARACTERS = 100_000  # the longest published models we know take under 2,000
 MAX_BRACKETS = 40
@@ -30,6 +31,7 @@ _SYMBOLS = frozenset("+-*/^()[]{},:<>=!~.")
 _STATEMENT = re.compile(
     r"\s*(_\d+(?:\s*,\s*_\d+)*)\s*(?:\{([^{}]*)\})?\s*(~|=(?!=))(.*)", re.DOTALL
 )
+_GROUP_TERM = re.compile(r"[\w .+*-]+")  # what comes before the bar in a formula's (1 + x | g)
 _PLACEHOLDER = re.compile(r"_(\d+)")
 
 
@@ -99,6 +101,15 @@ class Statement:
         return self.target, *self.others
 
 
+class Predictor(str):
+    """An expression in the braces of `b{x, x^2}`. Any other member is the name of a column."""
+
+    def is_spelled(self, text: str) -> bool:
+        """Whether `text` is this expression, but for its spaces and its sign for a power."""
+        ours, theirs = (re.sub(r"[\s`]", "", x).replace("**", "^") for x in (self, text))
+        return ours == theirs
+
+
 def clean_label(text: str) -> str:
     """Labels that differ only in padding or Unicode form are the same label."""
     return unicodedata.normalize("NFC", text.strip())
@@ -107,7 +118,7 @@ def clean_label(text: str) -> str:
 def quoted(name: str) -> str:
     """A name as model text must spell it."""
     plain = re.fullmatch(r"[^\W\d]\w*(\[.*\])?", name) and name not in ("and", "or", "not")
-    return name if plain else f"`{name}`"
+    return name if plain or isinstance(name, Predictor) else f"`{name}`"
 
 
 def statements(text: str, section: str) -> Iterator[Statement]:
@@ -154,6 +165,8 @@ def _lines(text: str, section: str) -> Iterator[tuple[str, str, list[Word]]]:
             piece = " "
         elif kind == "symbol":
             depth += (piece in "([{") - (piece in ")]}")
+            if piece == "|" and _GROUP_TERM.fullmatch(text[: token.start()].rpartition("(")[2]):
+                raise ModelError(f"{place}: write `or` in place of '|' for logic. {MIXED_MODEL}")
             _check_symbol(piece, depth, place)
             piece = "**" if piece == "^" else piece
         elif after_word:
@@ -189,9 +202,9 @@ def _word(token: re.Match[str]) -> Word:
 
 
 def _members(source: str, words: list[Word], place: str) -> tuple[str, ...]:
-    """Expand `x1, x2` and `x1...x20`."""
+    """Expand `x1, x2`, `x1...x20` and expressions."""
     names: list[str] = []
-    for item in source.split(","):
+    for item in _items(source):
         found = re.fullmatch(r"\s*_(\d+)\s*(?:\.\.\.?\s*_(\d+)\s*)?", item)
         ends = [words[int(group)] for group in found.groups() if group] if found else []
         numbered = [re.fullmatch(r"(.*?)([0-9]{1,4})", end.value) for end in ends]
@@ -201,12 +214,30 @@ def _members(source: str, words: list[Word], place: str) -> tuple[str, ...]:
             case ["name", "name"], [re.Match() as first, re.Match() as last] if first[1] == last[1]:
                 span = range(int(first[2]), int(last[2]) + 1)
                 names += [f"{first[1]}{n:0{len(first[2])}}" for n in span]
+            case _ if item.strip() and "." not in item:
+                parsed = _parse(place, item, words)
+                typed = " ".join(parsed.source.replace("**", "^").split())
+                names.append(
+                    Predictor(_PLACEHOLDER.sub(lambda n: words[int(n[1])].spelling, typed))
+                )
             case _:
                 names.clear()
                 break
     if not names:
-        raise ModelError(f"{place}: list columns in the braces, as b{{age, dose}} or b{{x1...x9}}.")
+        raise ModelError(
+            f"{place}: list columns in the braces, as b{{age, dose}} or b{{x1...x9}}, "
+            "or expressions, as b{x, x^2}."
+        )
     return tuple(names)
+
+
+def _items(source: str) -> list[str]:
+    """What commas separate, outside brackets."""
+    items: list[str] = []
+    for piece in source.split(","):
+        unclosed = items and items[-1].count("(") > items[-1].count(")")
+        items.append(f"{items.pop()},{piece}" if unclosed else piece)
+    return items
 
 
 def _parse(place: str, source: str, words: list[Word]) -> Phrase:

@@ -19,7 +19,8 @@ from bayesfold.model.ranges import Range, range_of
 
 PROBES = 1024  # enough to visit every corner of four parameters many times
 ROUNDING = 1e-12  # a + (1 - a) * p may pass 1 by this much
-_UNDEFINED_BELOW = {"log": 0, "sqrt": 0, "pow": 0, "log1p": -1, "logit": math.inf, "call": math.inf}
+_UNDEFINED_BELOW = {"log": 0, "sqrt": 0, "pow": 0, "log1p": -1.0}
+_UNDEFINED_BELOW |= dict.fromkeys(["logit", "probit", "call"], math.inf)
 
 
 @dataclass(frozen=True)

@@ -17,12 +17,14 @@ class Needs:
 
     `whole` names the numbers that count something, which tells 1,234 from a decimal. `times`
     names the labels that stand for moments, which come as dates or as numbers, never as text.
+    `endless` names the upper ends of intervals, where a blank or inf says that there is none.
     """
 
     numbers: tuple[str, ...] = ()
     labels: tuple[str, ...] = ()
     whole: tuple[str, ...] = ()
     times: tuple[str, ...] = ()
+    endless: tuple[str, ...] = ()
 
     @property
     def measured(self) -> tuple[str, ...]:

@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 from bayesfold.arrays import Floats
 from bayesfold.model.expression import Expr, call, column
 from bayesfold.model.finite import Weighted
+from bayesfold.model.functions import where
 from bayesfold.model.likelihood import Likelihood
-from bayesfold.model.modifiers import Censored
+from bayesfold.model.modifiers import Censored, IntervalCensored
 from bayesfold.model.program import Program
 from bayesfold.observations.segments import Segments
 
@@ -44,6 +45,8 @@ def observed_values(likelihood: Likelihood) -> tuple[Expr, ...]:
         found.append(value)
         if isinstance(law, Censored):  # zero hashes to zero, so exact rows add nothing
             found.append((law.right + 2 * law.left) * (value + math.pi))
+        if isinstance(law, IntervalCensored):
+            found.append(where(law.between, law.upper + math.e * (value + math.pi), 0))
     return tuple(found or map(column, likelihood.numbers))
 
 

@@ -2,6 +2,7 @@
 
 import bisect
 import itertools
+from dataclasses import replace
 from functools import reduce
 
 import numpy as np
@@ -17,11 +18,16 @@ SKIP_ADVICE = (
 )
 
 
-def complete(batch: Batch, skip: bool, remedy: str = SKIP_ADVICE) -> Batch:
-    """Refuse infinite values, and refuse or drop rows with missing ones."""
+def complete(
+    batch: Batch, skip: bool, remedy: str = SKIP_ADVICE, endless: tuple[str, ...] = ()
+) -> Batch:
+    """Refuse infinite values, and refuse or drop rows with missing ones, unless `endless`."""
+    if endless:
+        filled = {n: np.fmin(batch.numbers[n], np.inf) for n in endless}
+        batch = replace(batch, numbers={**batch.numbers, **filled})
     gaps = {n: x.is_null().to_numpy() for n, x in batch.labels.items() if x.null_count()}
     for name, column in batch.numbers.items():
-        if not np.isfinite(column).all():
+        if name not in endless and not np.isfinite(column).all():
             gaps[name] = np.isnan(column)
             for row in np.flatnonzero(np.isinf(column))[:1]:
                 raise DataError(
@@ -35,13 +41,15 @@ def complete(batch: Batch, skip: bool, remedy: str = SKIP_ADVICE) -> Batch:
     return only_rows(batch, np.flatnonzero(~np.any(list(gaps.values()), axis=0)))
 
 
-def counted_rows(batch: Batch, counted: str) -> Batch:
-    """Check the counts, and drop the rows that were never seen."""
+def counted_rows(batch: Batch, counted: str, weighted: bool = False) -> Batch:
+    """Check the counts or weights, and drop the rows that have none."""
     counts = batch.numbers[counted]
-    for row in np.flatnonzero((counts < 0) | (counts != np.floor(counts)))[:1]:
+    need = "weight must be" if weighted else "count must be a whole number,"
+    for row in np.flatnonzero((counts < 0) | (not weighted and counts != np.floor(counts)))[:1]:
+        other = " For fractions, use weights= (--weights)." * bool(counts[row] > 0)
         raise DataError(
             f"{batch.place(row)}: {counted.rstrip('=')} is {counts[row]:.15g}, "
-            "but a count must be a whole number, zero or more."
+            f"but a {need} zero or more.{other}"
         )
     return batch if counts.all() else only_rows(batch, np.flatnonzero(counts))
 

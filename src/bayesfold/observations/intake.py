@@ -10,7 +10,9 @@ import numpy as np
 
 from bayesfold.arrays import Floats
 from bayesfold.errors import DataError, ModelError
+from bayesfold.model.expression import parameter, substitute
 from bayesfold.model.model import Model
+from bayesfold.model.modifiers import IntervalCensored
 from bayesfold.observations.batches import Batch, Needs, Source
 from bayesfold.observations.dates import as_dates, check_dates
 from bayesfold.observations.gaps import complete, concatenated
@@ -19,7 +21,7 @@ from bayesfold.observations.labels import number_groups, plain_position, positio
 from bayesfold.observations.misspellings import Vocabulary
 from bayesfold.observations.plan import Plan, make_plan
 from bayesfold.observations.rules import RowRules
-from bayesfold.observations.sifting import sifted
+from bayesfold.observations.sifting import Weights, sifted
 from bayesfold.observations.summary import Rows, Summary, merged_in_turn
 from bayesfold.observations.tables import NUMBER, Table
 
@@ -63,7 +65,7 @@ class Intake:
 
     @cached_property
     def rules(self) -> RowRules:
-        return RowRules(self.model, self.plan)
+        return RowRules(self.model, self.plan, self.needs.endless)
 
     @cached_property
     def needs(self) -> Needs:
@@ -72,7 +74,16 @@ class Intake:
         counts = [each.value for each in likelihood.observed if each.distribution.support.whole]
         counts += [each.value for each in self.model.row_requirements if each.allowed.whole]
         whole = tuple(name for count in counts if not count.args for name in count.columns)
-        return replace(self.wanting(likelihood.numbers, [*self.keys, *coded]), whole=whole)
+        needs = self.wanting(likelihood.numbers, [*self.keys, *coded])
+        return replace(needs, whole=whole, endless=self._endless())
+
+    def _endless(self) -> tuple[str, ...]:
+        """The columns that only give the upper ends of intervals, and so may be infinite."""
+        likelihood = self.model.likelihood
+        laws = (each.distribution for each in likelihood.observed)
+        ends = {law.upper: parameter("#upper") for law in laws if isinstance(law, IntervalCensored)}
+        others = substitute(likelihood.log_density, ends).columns
+        return tuple(n for n in likelihood.numbers if any(n in x.columns - others for x in ends))
 
     def wanting(self, numbers: Iterable[str], labels: Iterable[str]) -> Needs:
         """These columns. The labels that a parameter moves in are read as times."""
@@ -99,7 +110,10 @@ class Intake:
             if rows.size and (named := self.rules.named):
                 part = replace(part, vocabulary=Vocabulary.of(named, batch.labels))
             if rows.size and (dated := batch.dated | self.model.dates):
-                part = replace(part, dated=dated.intersection(self.needs.numbers))
+                part = replace(
+                    part,
+                    dated=dated.intersection(self.needs.numbers).difference(self.needs.endless),
+                )
             yield replace(part, skipped=skipped) if skipped else part
 
     def rows(
@@ -115,7 +129,8 @@ class Intake:
                     f"For the column, write `{name}` in backticks. Otherwise rename the column."
                 )
         for batch, counted, skipped in sifted(data, self.needs, counts, missing, self.model.names):
-            yield batch, self._checked(batch, counted), skipped
+            rows = self._checked(batch, counted)
+            yield batch, replace(rows, weighted=isinstance(counts, Weights)), skipped
 
     def one_by_one(
         self, data: Any, counts: Any, missing: str
@@ -123,10 +138,12 @@ class Intake:
         """Yield each checked row as a mapping, with its count and a share of the rows skipped."""
         for batch, rows, skipped in self.rows(data, counts, missing):
             columns: dict[str, Any] = {**batch.numbers, **batch.labels}
-            columns |= {n: as_dates(x) for n, x in batch.numbers.items() if n in batch.dated}
+            dated = batch.dated.intersection(batch.numbers).difference(self.needs.endless)
+            columns |= {name: as_dates(batch.numbers[name]) for name in dated}
             for n in range(batch.size):
                 row = {name: column[n] for name, column in columns.items()}
                 count = None if rows.counts is None else rows.counts[n]
+                count = Weights(count) if rows.weighted else count
                 yield row, count, skipped if n == batch.size - 1 else 0
 
     def given(self, data: Any, needs: Needs, target: str, seen: Summary) -> tuple[Rows, bool]:

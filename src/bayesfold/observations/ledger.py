@@ -42,7 +42,8 @@ class Ledger:
 
     @property
     def discounted(self) -> bool:
-        return self._base.discounted
+        """Whether rows count for other than they were seen, by a discount or by weights."""
+        return self._base.discounted or bool(self._backlog and self._backlog.waiting.discounted)
 
     @property
     def dates(self) -> frozenset[str]:

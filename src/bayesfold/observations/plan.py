@@ -7,7 +7,7 @@ from functools import cached_property
 from bayesfold.model.expression import ONE, ZERO, Expr, column, every, total
 from bayesfold.model.functions import equal, times, where
 from bayesfold.model.likelihood import Likelihood
-from bayesfold.model.modifiers import Censored
+from bayesfold.model.modifiers import Censored, IntervalCensored
 from bayesfold.model.program import Program
 from bayesfold.observations.digests import observed_values
 from bayesfold.observations.terms import KeptTerm, Product, is_summable, separate, separate_by_cases
@@ -108,6 +108,7 @@ def make_plan(likelihood: Likelihood) -> Plan:
                 fits += [] if ceiling else [condition.holds]
         if isinstance(law, Censored):
             flags = {"right-censored": law.right, "left-censored": law.left}
+            flags["interval-censored"] = law.between if isinstance(law, IntervalCensored) else ZERO
             censored |= {f"with {observed.name} {k}": f for k, f in flags.items() if f is not ZERO}
     tested = [key for key, coding in likelihood.codings.items() if len(coding.labels) == 1]
     outcomes = {name for each in likelihood.observed for name in each.value.columns}

@@ -43,6 +43,7 @@ class RowRules:
 
     model: Model
     plan: Plan
+    endless: tuple[str, ...] = ()  # the columns in which inf is valid
 
     def check(self, batch: Batch, values: Mapping[str, Floats]) -> None:
         """Apply every rule whose columns are among `values`."""
@@ -178,6 +179,7 @@ class RowRules:
         if all(np.isfinite(array).all() for array in arrays):
             return
         computed = [*Program(*self._finite)(rows.values), *rows.values.values()]
+        computed = [x for x in computed if not any(x is rows.values.get(n) for n in self.endless)]
         row = int(np.nan_to_num(np.abs(computed), nan=np.inf).max(axis=0).argmax())
         cells = ", ".join(f"{name} is {x[row]:.15g}" for name, x in rows.values.items())
         impossible = (

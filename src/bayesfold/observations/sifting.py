@@ -9,7 +9,27 @@ from bayesfold.observations.batches import Batch, Needs, Source
 from bayesfold.observations.gaps import complete, counted_rows
 from bayesfold.observations.tables import Table
 
-GIVEN_COUNTS = "counts="  # the column name under which an array of counts travels
+
+@dataclass(frozen=True)
+class Weights:
+    """Travels in the place of counts, and need not be whole. It is a column's name or an array."""
+
+    source: Any
+
+
+def counts_or_weights(counts: Any, weights: Any) -> Any:
+    """What to pass on as `counts`."""
+    if weights is None or weights is False:
+        return weights if counts is None else counts
+    if counts is not None and counts is not False:
+        raise DataError("Give counts or weights, not both. Their product will do for the weights.")
+    return Weights(weights)
+
+
+def column_of(counts: Any) -> str | None:
+    """The column that these counts or weights name, if they do."""
+    source = counts.source if isinstance(counts, Weights) else counts
+    return source if isinstance(source, str) else None
 
 
 @dataclass(frozen=True)
@@ -33,15 +53,16 @@ def joint_needs(needs: Iterable[Needs]) -> Needs:
         tuple(dict.fromkeys(name for one in each for name in one.labels)),
         tuple(dict.fromkeys(name for one in each for name in one.whole)),
         tuple(dict.fromkeys(name for one in each for name in one.times)),
+        tuple(dict.fromkeys(name for one in each for name in one.endless)),
     )
 
 
 def with_counts(needs: Needs, counted: Any) -> Needs:
-    """The needs with the column of counts, if `counted` names one."""
-    return (
-        joint_needs([needs, Needs((counted,), whole=(counted,))])
-        if counted and isinstance(counted, str)
-        else needs
+    """The needs with the column of counts or weights, if `counted` names one."""
+    if not (name := column_of(counted)):
+        return needs
+    return joint_needs(
+        [needs, Needs((name,), whole=() if isinstance(counted, Weights) else (name,))]
     )
 
 
@@ -51,12 +72,15 @@ def sifted(
     """Yield each batch's complete rows, the column of their counts, and how many were skipped."""
     if missing not in ("raise", "skip"):
         raise DataError(f'missing must be "raise" or "skip", not {missing!r}.')
-    apart = not isinstance(counts, str | None)
-    source, counted = data, GIVEN_COUNTS if apart else counts
+    weighted, apart = isinstance(counts, Weights), counts is not None and column_of(counts) is None
+    source, word = data, "weights" if weighted else "counts"
+    counted = f"{word}=" if apart else column_of(counts)  # an array travels under such a name
     if not isinstance(data, Source):
-        source = Table(data, {GIVEN_COUNTS: counts} if apart else {}, parameters)
+        extra = {f"{word}=": counts.source if weighted else counts} if apart else {}
+        source = Table(data, extra, parameters)
     elif apart:
-        raise DataError("For a file, counts must be the name of one of its columns.")
-    for whole in source.batches(with_counts(needs, counted)):
-        batch = complete(whole, missing == "skip")
-        yield counted_rows(batch, counted) if counted else batch, counted, whole.size - batch.size
+        raise DataError(f"For a file, {word} must be the name of one of its columns.")
+    for whole in source.batches(with_counts(needs, Weights(counted) if weighted else counted)):
+        batch = complete(whole, missing == "skip", endless=needs.endless)
+        kept = counted_rows(batch, counted, weighted) if counted else batch
+        yield kept, counted, whole.size - batch.size

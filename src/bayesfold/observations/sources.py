@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from bayesfold.observations.batches import Source
+from bayesfold.observations.sifting import Weights, column_of
 from bayesfold.observations.tables import column_names, is_dask_frame
 
 
@@ -14,14 +15,15 @@ class Recorded(Source):
 
 @dataclass(frozen=True)
 class Sources:
-    """`files` are the fingerprints of those taken in, and `counts` is the column last named.
+    """`files` are the fingerprints of those taken in, and `counts` is the column last named
+    for counts or for weights.
 
     `saved` has the checksum of each saved belief, by its path, as it was when this belief was
     loaded from it or written to it. A belief shares this one dict with all that come of it.
     """
 
     files: tuple[Any, ...] = ()
-    counts: str | None = None
+    counts: str | Weights | None = None
     saved: dict[str, bytes] = field(default_factory=dict, compare=False)
 
     @classmethod
@@ -35,11 +37,11 @@ class Sources:
 
         False counts each row once. None is the column last named, which a file must have.
         """
-        if isinstance(counts, str):
+        if column_of(counts) is not None:
             return counts, replace(self, counts=counts)
         if counts is not None or self.counts is None:
             return None if counts is False else counts, self
         if isinstance(data, Source):
             return self.counts if isinstance(data, Recorded) else None, self
         names = getattr(data, "columns", ()) if is_dask_frame(data) else column_names(data)
-        return self.counts if names is not None and self.counts in names else None, self
+        return self.counts if names is not None and column_of(self.counts) in names else None, self

@@ -28,6 +28,7 @@ class Rows:
     """Checked rows, as the numbers that a likelihood's expressions read.
 
     With `labels`, one line for each group, `groups` gives each row's line there.
+    If they are `weighted`, `counts` are their weights, and each is one observation.
     """
 
     values: Mapping[str, Floats]
@@ -35,6 +36,7 @@ class Rows:
     counts: Floats | None = None
     labels: pl.DataFrame | None = None
     groups: Ints | None = None
+    weighted: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +44,8 @@ class Summary:
     """Every array has one line for each group. Without `labels` there is exactly one group.
 
     The columns of `sums` follow `Plan.summed`, and those of `maxima` follow `Plan.ceilings`.
-    `rows` counts observations; the first of `sums` is their weight, which `discounted` lowers.
+    `rows` counts observations; the first of `sums` is their weight, which differs if they are
+    `discounted`. Rows that came with weights are that too, and are also `weighted`.
     `digests` are equal where the observed values were, in whatever order they came, and
     `given` has the like for each of `Plan.given`, unless some rows were saved without it.
     `examples`, (columns, rows), are a few rows of `Plan.exemplified`, from any of the groups.
@@ -62,6 +65,7 @@ class Summary:
     examples: Floats | None = None
     vocabulary: Vocabulary = field(default_factory=Vocabulary)
     dated: frozenset[str] = frozenset()
+    weighted: bool = False
 
     @classmethod
     def empty(cls, plan: Plan, labels: pl.DataFrame | None = None) -> Summary:
@@ -100,10 +104,13 @@ class Summary:
             groups = None if rows.groups is None else rows.groups.astype(GROUP_TYPE)
             blocks = (Block(values, rows.counts, groups).distinct(),)
         shaped = np.array(maxima).reshape(len(maxima), segments.count).T
-        digests, given = digests_of(plan.observed, plan.given, rows.values, rows.counts, segments)
-        statistics = count, np.array(sums).T, shaped, tuple(squares), digests
+        repeats = None if rows.weighted else rows.counts
+        digests, given = digests_of(plan.observed, plan.given, rows.values, repeats, segments)
+        seen = segments.sum(np.ones(rows.size)) if rows.weighted else count
+        statistics = seen, np.array(sums).T, shaped, tuple(squares), digests
         examples = _examples([rows.values[name] for name in plan.exemplified])
-        return cls(*statistics, blocks, rows.labels, given=given, examples=examples)
+        found = cls(*statistics, blocks, rows.labels, given=given, examples=examples)
+        return replace(found, discounted=True, weighted=True) if rows.weighted else found
 
     @property
     def size(self) -> int:
@@ -143,6 +150,7 @@ class Summary:
             _examples(np.hstack(examples)) if examples else None,
             first.vocabulary.merged(other.vocabulary),
             first.dated | other.dated,
+            first.weighted or other.weighted,
         )
 
     def refuse_other_dates(self, other: Summary) -> None:

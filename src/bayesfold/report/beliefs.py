@@ -31,7 +31,8 @@ def model_facts(ledger: Ledger) -> list[tuple[str, Sequence[str]]]:
     if summary.skipped:
         notes.append(f"{summary.skipped:,} skipped for a missing value")
     if summary.discounted:
-        notes.append(f"discounted to a weight of {summary.sums[:, 0].sum():,.6g}")
+        words = "with weights, which add up to" if summary.weighted else "discounted to a weight of"
+        notes.append(f"{words} {summary.sums[:, 0].sum():,.6g}")
     rows = f"{ledger.rows:,}" + (f" ({', '.join(notes)})" if notes else "")
     return [
         ("prior", list(model.prior.lines.values())),
@@ -92,7 +93,8 @@ def describe(belief: Belief, level: float = 0.95) -> Page:
     try:
         evidence = evidence_cell(belief.log_evidence, accuracy)
     except InferenceError:
-        reason = "the prior is improper" if belief.model.prior.improper else "rows were discounted"
+        changed = "weighted" if belief.ledger.summary.weighted else "discounted"
+        reason = "the prior is improper" if belief.model.prior.improper else f"rows were {changed}"
         evidence = f"none, as {reason}"
     opening = Facts([*facts, ("posterior", forms if belief.rows else [])])
     header, rest = interval_header(level), iter(lines)

@@ -13,6 +13,7 @@ from bayesfold.beliefs.methods import (
     LISTED_CELLS,
     TARGETS,
     Accuracy,
+    goal_for,
     rounded_up,
     too_rough,
 )
@@ -138,7 +139,7 @@ def _solve(ledger: Ledger, summary: Summary, tol: float | None, work: Work) -> P
         return Listed(target, work)
     if len(target.axes) > MAX_AXES:
         raise Exhausted
-    return Quadrature(target, min(tol or 1, TARGETS["quadrature"]), work)
+    return Quadrature(target, min(tol or 1, goal_for(target)), work)
 
 
 @dataclass(frozen=True, eq=False)

@@ -25,7 +25,7 @@ from bayesfold.integrate.refusals import improper
 from bayesfold.integrate.sampling.solve import MAX_BLACK_BOX, MAX_PARAMETERS
 from bayesfold.laws.known import VALUE
 from bayesfold.laws.law import Law, Moments
-from bayesfold.model.distributions import Distribution, Plain
+from bayesfold.model.distributions import Distribution, families_in
 from bayesfold.model.expression import ZERO, Expr, parameter, substitute, total
 from bayesfold.model.model import Model
 from bayesfold.model.program import evaluate
@@ -143,14 +143,14 @@ class Linear(Eliminated):
         block, model = self.block, self.model
         if not linear_parts(model.inline(law.log_density(VALUE)), block.names):
             return super().predictive(law, rows)
-        assert isinstance(law, Plain)  # Normal or LogNormal, or there would be no exact block
+        [normal] = families_in(law)  # Normal or LogNormal, or there would be no exact block
         wider, cells = self.widened(rows)
         if wider.size > self.summary.size:
             block = self.kind(model, self.plan, wider, Indexes(model, wider.labels), block.names)
-        centre, noise = map(model.inline, law.arguments)
+        centre, noise = map(model.inline, normal.arguments)
         normals = Normals(block, [in_rows(block, centre, rows, cells)], "the prediction")
         averager = replace(self.averager, tolerance=self.tolerance(2))
-        return normal_rows(law, noise, rows, normals, averager, self.refinement)
+        return normal_rows(law, model, noise, rows, normals, averager, self.refinement)
 
     def averager_of(self, names: Sequence[str]) -> Averager:
         own = [name for name in names if name not in self.axes]

@@ -29,7 +29,7 @@ class Averaged(Law):
                 "values. Predict from each, with belief(name).predict()."
             )
         low, high = min(axis.low for axis in axes), max(axis.high for axis in axes)
-        self.axis = Axis("", low, high, axes[0].discrete, values)
+        self.axis = Axis("", low, high, axes[0].discrete, values, point_masses=axes[0].point_masses)
         self.costly = any(part.law.costly for part in parts)
 
     def _average(self, ask: Callable[[Law, Ints], Floats], members: Ints) -> Floats:

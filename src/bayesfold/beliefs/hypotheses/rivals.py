@@ -219,6 +219,8 @@ def _kind(observed: Observed) -> str:
     law = observed.distribution
     if getattr(law, "labels", ()):
         return "a probability of a label"
+    if points := ", ".join(f"{value:.12g}" for value in law.point_masses):
+        return f"a probability at {points} and a density elsewhere"
     return "a probability" if law.support.discrete else "a density"
 
 

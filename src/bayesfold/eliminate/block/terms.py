@@ -8,7 +8,17 @@ import numpy as np
 from bayesfold.arrays import Flags, Floats, Ints
 from bayesfold.eliminate.block.members import linear, linear_parts
 from bayesfold.errors import Unsuited
-from bayesfold.model.expression import ONE, ZERO, Expr, apply, column, parameter, substitute, total
+from bayesfold.model.expression import (
+    ONE,
+    ZERO,
+    Expr,
+    apply,
+    column,
+    parameter,
+    substitute,
+    total,
+    walk,
+)
 from bayesfold.model.functions import times
 from bayesfold.model.model import Model
 from bayesfold.model.program import evaluate
@@ -111,7 +121,9 @@ def _split(root: Expr, names: Set[str]) -> Iterator[tuple[Expr, Expr]]:
     }
     weights = linear(substitute(root, stand_ins), {leaf.value for leaf in stand_ins.values()})
     if weights is None:
-        raise Unsuited
+        common = _common(parts, names)
+        yield substitute(root, {common: PREDICTOR}), common
+        return
     if weights.get(ONE, ZERO) is not ZERO:
         yield weights[ONE], ZERO
     for node, leaf in stand_ins.items():
@@ -122,3 +134,12 @@ def _split(root: Expr, names: Set[str]) -> Iterator[tuple[Expr, Expr]]:
                 if straight
                 else (weights[leaf] * density, predictor)
             )
+
+
+def _common(parts: list[Expr], names: Set[str]) -> Expr:
+    """The one linear form through which all these read the block, as an interval's two ends do."""
+    for node in reversed(walk(parts[0])):
+        others = (substitute(part, {node: PREDICTOR}).parameters for part in parts)
+        if not node.parameters.isdisjoint(names) and all(each.isdisjoint(names) for each in others):
+            return node
+    raise Unsuited

@@ -7,7 +7,7 @@ import numpy as np
 
 from bayesfold.arrays import Floats, Ints
 from bayesfold.integrate.modes.search import Survey, locate
-from bayesfold.integrate.problem import Goal, View
+from bayesfold.integrate.problem import Exhausted, Goal, View
 from bayesfold.integrate.quadrature.curves import Curves
 from bayesfold.integrate.quadrature.integrand import Pass
 from bayesfold.integrate.quadrature.nested import along
@@ -75,6 +75,8 @@ class Marginals:
 
     def passes(self, rows: Ints, axis: int) -> list[Pass]:
         """Integrate those members with `axis` outermost."""
+        if self.view.target.fading:
+            raise Exhausted
         goal = replace(self.goal.take(rows), tolerance=self.goal.tolerance * 2 / 3)
         found = along(self.view.take(rows), axis, self.survey.take(rows), goal, moments=True)
         return [replace(each, rows=rows[each.rows]) for each in found]

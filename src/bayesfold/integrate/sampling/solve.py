@@ -72,7 +72,7 @@ class Sampled(Posterior):
         tol = min(tol or TARGET_ERROR, TARGET_ERROR)
         required, effort = HEADROOM * tol, min(TARGET_ERROR / tol, MOST_EFFORT)
         self._required, self._laws = required, list[SampledLaw]()
-        few = spare and self.dimensions <= MAX_AXES
+        few = spare and self.dimensions <= MAX_AXES and not target.fading
         wished = min(required, FEW_AXES_ERROR) if few else required
         try:
             if self.dimensions > MAX_BLACK_BOX and not target.differentiable:

@@ -1,14 +1,16 @@
 """What the expression graph says about the shape of a posterior, before anything is computed."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
 from bayesfold.integrate.problem import Shape
-from bayesfold.model.distributions import Distribution, Plain
+from bayesfold.model.distributions import Distribution, Plain, families_in
 from bayesfold.model.expression import Expr, column, parameter, substitute, summands, walk
 from bayesfold.model.from_scipy import FromScipy
+from bayesfold.model.inflated import Inflated
+from bayesfold.model.logits import OrderedLogistic, Softmax
 from bayesfold.model.model import Model, is_opaque
 from bayesfold.model.modifiers import Mixture
 from bayesfold.model.proofs import AFFINE, LOG_AFFINE, Bounds, bends, is_concave
@@ -34,7 +36,7 @@ class Structure:
     changes sign, may be narrowly peaked where one of `marks` does, and repeats with each of
     `phases`. `bends` says, for each parameter, how far from linearly it enters the likelihood.
     The `located` ones set no scale or shape. Further `curves` may be `hidden` in a function or
-    a SciPy family.
+    a SciPy family. Towards the walls that are `fading` the density falls to zero, with no cliff.
     """
 
     def __init__(self, model: Model, log_prior: Expr) -> None:
@@ -49,6 +51,13 @@ class Structure:
             if len(condition.holds.parameters - value.parameters) > 0
         ]
         self.walls = switches_of(conditions, model.prior.ranges)
+        fading = [
+            model.inline(each.support.contains(value))
+            for value, law in observed
+            for each in families_in(law)
+            if each.family.fades
+        ]
+        self.fading = switches_of(fading, model.prior.ranges)
         switches = switches_of([log_prior, row_density], model.prior.ranges)
         self.switches = [each for each in switches if each not in self.walls]
         self.arguments = [
@@ -98,7 +107,7 @@ class Structure:
     def curves(self) -> list[Curve]:
         found = {}
         for each in self.model.likelihood.observed:
-            for law in _families(each.distribution):
+            for law in families_in(each.distribution):
                 arguments = list(map(self.model.inline, law.arguments))
                 for node in walk(self.model.inline(law.log_inside(each.value))):
                     for centre, seen in (node.args, node.args[::-1]) if node.op == "sub" else ():
@@ -148,13 +157,6 @@ class Structure:
         )
 
 
-def _families(law: Distribution) -> Iterator[Plain]:
-    if isinstance(law, Plain):
-        yield law
-    for part in law.parts:
-        yield from _families(part)
-
-
 def _is_foreign(law: Distribution) -> bool:
     return isinstance(law, FromScipy) or any(map(_is_foreign, law.parts))
 
@@ -170,7 +172,11 @@ def _factor(node: Expr) -> Expr:
 
 
 def _is_plain(law: Distribution) -> bool:
-    """Whether it is one family, perhaps truncated or censored."""
+    """Whether it is one family, perhaps truncated, censored or beside point masses."""
+    if isinstance(law, Inflated):
+        return len(others := law.others.components) == 1 and _is_plain(others[0])
+    if isinstance(law, OrderedLogistic | Softmax):
+        return True
     modified = bool(law.parts) and not isinstance(law, Mixture)
     return isinstance(law, Plain) or (modified and all(map(_is_plain, law.parts)))
 

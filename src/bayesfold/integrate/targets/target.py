@@ -5,12 +5,13 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from itertools import compress
+from itertools import compress, filterfalse
 from typing import Any
 
 import numpy as np
 
 from bayesfold.arrays import EPSILON, Floats, Ints
+from bayesfold.errors import InferenceError
 from bayesfold.integrate.differences import Quadratic
 from bayesfold.integrate.problem import Breaks, Shape, Target
 from bayesfold.integrate.targets.breaks import SMOOTH_PERIODS, BreakFinder, SeenRows
@@ -51,6 +52,7 @@ POINT_COST, STEP_COST, CELL_COST = 25.0, 1.0, 0.6  # nanoseconds: a point, an op
 SPECIAL_STEPS = {
     "Phi": 20,
     "log_Phi": 40,
+    "probit": 30,
     "lgamma": 30,
     "log_rising": 70,
     "sin": 15,
@@ -81,7 +83,32 @@ def in_coordinates(log_density: Expr, axes: Sequence[Axis]) -> Expr:
 
 
 def _special_steps(*expressions: Expr) -> int:
-    return sum(SPECIAL_STEPS.get(node.op, 0) for node in walk(*expressions))
+    nodes = walk(*expressions)
+    return sum(getattr(node.value, "steps", SPECIAL_STEPS.get(node.op, 0)) for node in nodes)
+
+
+def _has_room(axis: Axis) -> bool:
+    return axis.discrete or (axis.low < axis.high and axis.reach[0] < axis.reach[1])
+
+
+def _within_ceilings(
+    axes: tuple[Axis, ...], model: Model, plan: Plan, summary: Summary
+) -> tuple[Axis, ...] | None:
+    """Axes that end where the rows say, if all that the rows bound are single parameters.
+
+    A threshold then leaves no cliff, which a lattice could not cross. Two axes need no lattice.
+    """
+    if len(axes) <= 2 or not plan.ceilings or plan.fits or summary.size > 1 or model.indexes:
+        return None
+    found = {parameter(axis.name): axis for axis in axes}
+    for ceiling, most in zip(plan.ceilings, summary.maxima[0].tolist(), strict=True):
+        limit = model.inline(ceiling.limit)
+        leaf = -limit if limit.op == "neg" else limit
+        if (axis := found.get(leaf)) is None or axis.discrete:
+            return None
+        ends = {"low": max(axis.low, most)} if leaf is limit else {"high": min(axis.high, -most)}
+        found[leaf] = replace(axis, **ends)
+    return tuple(found.values()) if all(map(_has_room, found.values())) else None
 
 
 class ModelTarget(Target):
@@ -102,17 +129,26 @@ class ModelTarget(Target):
         self._prior_expansions: dict[tuple[int, ...], Expansion] = {}
         priors = (each.distribution for each in model.prior.parameters)
         self.proper = model.likelihood.discrete and all(law.proper for law in priors)
-        self.constrained = bool(structure.walls)
+        bare = tuple(
+            axis_for(p.distribution, model.prior.ranges, p.name) for p in model.prior.parameters
+        )
+        for axis in filterfalse(_has_room, bare):
+            raise InferenceError(
+                f"Doubles cannot resolve {axis.name} in its range, from {axis.low:.17g} to "
+                f"{axis.high:.17g}. Centre and rescale it."
+            )
         limits = zip(plan.ceilings, summary.maxima.T, strict=True)
         walls = [model.inline(each.limit) - for_each_group(most) for each, most in limits]
+        if narrowed := _within_ceilings(bare, model, plan, summary):
+            bare, walls = narrowed, []
+            structure.walls = [each for each in structure.walls if not each.columns]
+        self.axes, self.constrained = bare, not set(structure.walls) <= set(structure.fading)
+        self.fading = bool(structure.fading) and len(bare) > 2
         self._finder = BreakFinder(
             [*walls, *structure.walls, *structure.switches],
             structure.marks,
             structure.phases,
             SeenRows(plan, summary),
-        )
-        self.axes = bare = tuple(
-            axis_for(p.distribution, model.prior.ranges, p.name) for p in model.prior.parameters
         )
         prior = prior_starts(model, bare)
         self.seen, spreads = seen_values(model, plan, summary)
@@ -248,7 +284,7 @@ class ModelTarget(Target):
 
     @cached_property
     def continuous(self) -> bool:
-        if not self.differentiable or self.constrained or any(a.discrete for a in self.axes):
+        if not self.differentiable or self.structure.walls or any(a.discrete for a in self.axes):
             return False
         nodes = walk(self.log_prior, self.model.inline(self.model.likelihood.log_density))
         return not any(node.parameters and node.op in STEPS for node in nodes)
@@ -336,7 +372,7 @@ class ModelTarget(Target):
 
     @cached_property
     def _subsample(self) -> Target:
-        if self.size > 1 or self.constrained or self.likelihood.cost < 2 * SUBSAMPLE_ROWS:
+        if self.size > 1 or self.structure.walls or self.likelihood.cost < 2 * SUBSAMPLE_ROWS:
             return self
         block = sample_of(self.summary, SUBSAMPLE_ROWS)
         assert block is not None

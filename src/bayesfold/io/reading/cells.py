@@ -38,6 +38,7 @@ class NumberColumn:
 
     `custom` is the mark that such files usually have. It counts only where no cell shows the mark.
     `whole` says that the model expects whole numbers, and `percent` whether cells have had a %.
+    In an `endless` column, inf is as good as a blank.
     The first filled cell says whether the column is `dated`, and `dates` reads the texts if so.
     """
 
@@ -45,6 +46,7 @@ class NumberColumn:
     dates: DateColumn
     custom: str | None
     whole: bool = False
+    endless: bool = False
     mark: str | None = None
     percent: bool | None = None
     dated: bool | None = None
@@ -74,6 +76,7 @@ class NumberColumn:
         else:
             refuse(cells.is_not_null().to_numpy(), "but a number is needed. Convert the column.")
             values = np.full(len(cells), np.nan)
+        values = np.where(values == np.inf, np.nan, values) if self.endless else values
         refuse(np.isinf(values), "but a finite number is needed. Correct it, or leave it empty.")
         return values
 

@@ -60,7 +60,11 @@ def with_batches(
         columns, place = table.columns, table.place
         readers = readers or [
             NumberColumn(
-                n, DateColumn(n, partial(whole, n), date_order), table.custom, n in needs.whole
+                n,
+                DateColumn(n, partial(whole, n), date_order),
+                table.custom,
+                n in needs.whole,
+                n in needs.endless,
             )
             for n in needs.measured
         ]

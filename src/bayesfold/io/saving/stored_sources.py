@@ -7,6 +7,7 @@ import numpy as np
 from bayesfold.io.reading.fingerprints import Fingerprint
 from bayesfold.io.reading.traces import Trace
 from bayesfold.io.saving.container import count, field, floats, hashes, require
+from bayesfold.observations.sifting import Weights, column_of
 from bayesfold.observations.sources import Sources
 
 
@@ -16,7 +17,8 @@ def store_sources(sources: Sources) -> dict[str, Any]:
         | {"trace": f.trace and _store_trace(f.trace)}
         for f in sources.files
     ]
-    return {"files": files, "counts": sources.counts}
+    weighted = isinstance(sources.counts, Weights)
+    return {"files": files, "counts": column_of(sources.counts), "weighted": weighted}
 
 
 def _store_trace(trace: Trace) -> dict[str, Any]:
@@ -44,7 +46,8 @@ def restore_sources(document: Any) -> Sources:
         )
         for each in field(document, "files", list)
     )
-    return Sources(files, field(document, "counts", str, None))
+    column = field(document, "counts", str, None)
+    return Sources(files, Weights(column) if column and document.get("weighted") else column)
 
 
 def _restore_trace(stored: Any) -> Trace:

@@ -64,6 +64,7 @@ def store_summary(summary: Summary, plan: Plan) -> dict[str, Any]:
         "rows": summary.rows,
         "skipped": int(summary.skipped),
         "discounted": bool(summary.discounted),
+        "weighted": bool(summary.weighted),
         "digests": summary.digests,
         "given": [{"of": name, "digests": x} for name, x in summary.given.items()],
         "examples": [{"of": name, "values": x} for name, x in examples],
@@ -95,24 +96,38 @@ def restore_summary(stored: Any, intake: Intake) -> Summary:
         maxima=np.reshape(maxima, (len(maxima), size)).T,
         squares=tuple(_squares(s, size, k) for s, k in zip(found["squares"], widths, strict=True)),
         digests=hashes(stored, "digests", size),
-        blocks=tuple(_block(each, kept, plan, None if labels is None else size) for each in blocks),
+        blocks=tuple(
+            _block(each, kept, intake, None if labels is None else size) for each in blocks
+        ),
         labels=labels,
         skipped=count(stored, "skipped"),
         discounted=field(stored, "discounted", bool),
+        weighted=stored.get("weighted") is True,
         given=given,
-        examples=_examples(stored, plan),
+        examples=_examples(stored, intake),
         vocabulary=restore_vocabulary(stored.get("vocabulary")),
         dated=frozenset(texts(stored, "dated") if "dated" in stored else ()),
     )
 
 
-def _examples(stored: Any, plan: Plan) -> Floats | None:
+def _examples(stored: Any, intake: Intake) -> Floats | None:
+    plan = intake.plan
     columns = {field(each, "of", str): each for each in field(stored, "examples", list)}
     if not plan.exemplified or not columns.keys() >= set(plan.exemplified):
         return None
     size = field(columns[plan.exemplified[0]], "values", np.ndarray).size
     require(size, "examples are missing")
-    return np.array([floats(columns[name], "values", size) for name in plan.exemplified])
+    return np.array(
+        [_column(columns[n], size, n in intake.needs.endless) for n in plan.exemplified]
+    )
+
+
+def _column(stored: Any, size: int, endless: bool) -> Floats:
+    """A column of rows, which is finite unless it holds the upper ends of intervals."""
+    values = field(stored, "values", np.ndarray)
+    unended = (values == np.inf) & endless
+    finite = floats({"values": np.where(unended, 0, values) if endless else values}, "values", size)
+    return np.where(unended, np.inf, finite) if endless else finite
 
 
 def _matched(stored: Any, kind: str, names: list[str]) -> list[Any]:
@@ -144,11 +159,12 @@ def _squares(stored: Any, size: int, width: int) -> Squares:
     )
 
 
-def _block(stored: Any, kept: tuple[str, ...], plan: Plan, group_count: int | None) -> Block:
+def _block(stored: Any, kept: tuple[str, ...], intake: Intake, group_count: int | None) -> Block:
     size, columns = count(stored, "size"), field(stored, "columns", list)
     require(size and len(columns) == len(kept), "a block of rows has the wrong shape")
     values: list[Floats] = [
-        floats(columns[kept.index(name)], "values", size) for name in plan.kept_columns
+        _column(columns[kept.index(name)], size, name in intake.needs.endless)
+        for name in intake.plan.kept_columns
     ]
     counts = groups = None
     if field(stored, "counts") is not None:

@@ -12,9 +12,10 @@ from bayesfold.eliminate.conditionals import Conditionals, Scalars
 from bayesfold.integrate.posterior import Posterior
 from bayesfold.laws.known import axis_for
 from bayesfold.laws.law import Law
-from bayesfold.model.distributions import Distribution, Plain
+from bayesfold.model.distributions import Distribution, Plain, families_in, rewritten
 from bayesfold.model.expression import Expr, call, parameter, substitute
 from bayesfold.model.functions import sqrt, square
+from bayesfold.model.model import Model
 from bayesfold.model.program import evaluate
 from bayesfold.model.ranges import Range
 from bayesfold.observations.summary import Rows
@@ -122,14 +123,19 @@ class _GroupValue:
 
 
 def normal_rows(
-    law: Plain,
+    law: Distribution,
+    model: Model,
     noise: Expr,
     rows: Rows,
     centres: Normals,
     averager: Averager,
     refinement: Refinement,
 ) -> Law:
-    """For a Normal or LogNormal `law`, whose centre's own spread just adds to its `noise`."""
+    """For a Normal or LogNormal `law`, whose centre's own spread just adds to its `noise`.
+
+    It may be shifted, or stand beside point masses.
+    """
+    [normal] = families_in(law)
     mean, sd = given_moments(centres)
     meanings = {CENTRE: mean, SPREAD: sqrt(square(sd) + square(noise))}
     careful = replace(averager, posterior=Refined(replace(refinement, compact=())))
@@ -142,14 +148,15 @@ def normal_rows(
         careful=careful,
     )
     found = AboutCentres(
-        Plain(law.family, (CENTRE, SPREAD)),
-        lambda part: substitute(part, meanings),
-        axis_for(law, {}),
+        rewritten(law, {normal: Plain(normal.family, (CENTRE, SPREAD))}),
+        lambda part: substitute(model.inline(part), meanings),
+        axis_for(law, model.ranges),
         quick if refinement.compact else careful,
         {**rows.values, KIND.value: np.arange(rows.size, dtype=float)},
         rows.size,
     )
     found.centres, found.noise, found.shared = centres, noise, averager.posterior
+    found.model = model
     return found
 
 
@@ -159,10 +166,12 @@ class AboutCentres(Predictive):
     centres: Normals
     noise: Expr
     shared: Posterior
+    model: Model
 
     def unknowns(self, members: Ints, rng: np.random.Generator) -> dict[str, Floats]:
         shared, centres = self.centres.draw(self.shared, len(members), rng)
         values = dict(zip(self.centres.shared, shared[..., None], strict=True))
         values |= {name: x[members] for name, x in self.rows.items()}
         own = np.take_along_axis(centres.T, members, axis=1)
-        return {CENTRE.value: own, SPREAD.value: evaluate(self.noise, values)}
+        values |= {CENTRE.value: own, SPREAD.value: evaluate(self.noise, values)}
+        return self.defined(values, self.model.inline)
