@@ -12,9 +12,9 @@ from matplotlib.figure import Figure
 import bayesfold as bf
 
 
-def analyses() -> dict[str, Figure]:
-    """The figures that analyses.md makes, by the names that it gives them."""
-    page, names = Path(__file__).with_name("analyses.md"), dict[str, object]()
+def made_in(name: str) -> dict[str, Figure]:
+    """The figures that a page makes, by the names that it gives them."""
+    page, names = Path(__file__).with_name(name), dict[str, object]()
     text = re.sub("```.*", "", page.read_text("utf-8"))
     with contextlib.chdir(page.parents[1]):
         for example in doctest.DocTestParser().get_examples(text):
@@ -35,7 +35,8 @@ def figures() -> dict[str, Figure]:
     examples = Path(__file__).parents[1] / "examples"
     shuttle = bf.Belief(**tomllib.loads((examples / "challenger.toml").read_text("utf-8")))
     flights = bf.read(examples / "challenger.csv")
-    return analyses() | {
+    return made_in("analyses.md") | {
+        "information": made_in("planning.md")["first"],
         "residuals": shuttle.update(flights).loo(flights).plot(),
         "challenger": shuttle.update(flights).plot(),
         "disease": patient.update("positive").plot(),

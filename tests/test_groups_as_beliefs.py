@@ -135,3 +135,10 @@ def test_derived_quantities_in_a_summary():
     chances = table.filter(parameter="p > 0.15")["mean"].to_numpy()[::-1]
     assert chances == pytest.approx(stats.beta.sf(0.15, K + 1, N - K + 1), abs=1e-4)
     assert ARMS.at({"g": "new"}, "p").ppf([1e-6, 0.3]) == pytest.approx([1e-6, 0.3], rel=1e-3)
+
+
+def test_simulated_data_sets():
+    table = ARMS.simulate({"g": ["a", "new"], "n": [100, 100]}, 2000, 0)
+    assert table.columns == ["draw", "g", "n", "k"]
+    means = table["k"].to_numpy().reshape(-1, 2).mean(axis=0)
+    assert means == pytest.approx([100 * 4 / 14, 50], abs=2)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bayesfold.arrays import Floats
+from bayesfold.beliefs.groups.together import AllGroups, Together
 from bayesfold.beliefs.inference import Inference
 from bayesfold.beliefs.marginal import Seed, checked_count
 from bayesfold.beliefs.placed import Placed, drawn
@@ -52,8 +53,11 @@ def simulate(
             f"{count:,} draws of {rows.size:,} rows are over the limit of {MOST_CELLS:,} rows in "
             "all. Ask for fewer draws at a time."
         )
-    placed, generator = Placed(inference, model, rows), np.random.default_rng(rng)
-    parameters = placed.draw(leaves_of(model), max(count, 1), generator)
+    generator = np.random.default_rng(rng)
+    if isinstance(inference, AllGroups):
+        parameters = Together(*inference.placed(rows)).draw_for_rows(max(count, 1), generator)
+    else:
+        parameters = Placed(inference, model, rows).draw(leaves_of(model), max(count, 1), generator)
     found = outcomes(model, rows, parameters, max(count, 1), generator)
     draw, row = np.indices((count, rows.size)).reshape(2, -1)
     repeated = {name: each.gather(row) for name, each in columns.items()}

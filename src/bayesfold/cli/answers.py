@@ -2,12 +2,13 @@
 
 import json
 import math
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from bayesfold.beliefs.belief import Belief
-from bayesfold.beliefs.groups.groups import Groups
+from bayesfold.beliefs.groups.groups import Groups, labelled
 from bayesfold.beliefs.hypotheses.hypotheses import Hypotheses
 from bayesfold.beliefs.marginal import Marginal
 from bayesfold.beliefs.questions import FIGURES, Probability, expression_of
@@ -39,10 +40,18 @@ def refuse_unsuited(belief: Belief | Groups | Hypotheses, questions: Questions) 
         raise ModelError(
             f"--best compares groups. Add --by COLUMN, or index the prior: {name}[COLUMN] ~ ..."
         )
+    elif isinstance(belief, Belief) and (questions.within or questions.worth is not None):
+        raise ModelError("--within and --worth take independent groups. Use --by, not an index.")
 
 
-def report(belief: Belief | Groups | Hypotheses, questions: Questions, as_json: bool) -> str:
+def report(
+    belief: Belief | Groups | Hypotheses, questions: Questions, as_json: bool, planned: Any = None
+) -> str:
+    """`planned` are the new rows of --worth."""
     shown, chances, best = _asked(belief, questions)
+    worth = None
+    if isinstance(belief, Groups) and planned is not None:
+        worth = belief.worth(str(questions.best), planned, questions.lowest)
     accuracy = belief.accuracy  # a posterior that cannot be computed is refused here
     dates = dates_of(belief)
     if as_json:
@@ -59,18 +68,25 @@ def report(belief: Belief | Groups | Hypotheses, questions: Questions, as_json: 
         for name, figures in [*found["parameters"].items(), *keyed.items()]:
             figures |= dates_for_json(figures) if is_date(name, dates) else {}
         found |= {"probabilities": chances} if chances else {}
+        found |= {} if worth is None else {"worth": worth}
         return json_text(found | ({} if best is None else {"best": best.to_dicts()}))
     page = [*describe(belief, questions.level)]
     if shown:
         lines = [
             [text, *beliefs.figure_cells(*line, dated=is_date(text, dates))]
-            for text, line in shown.items()
+            for text, line in islice(shown.items(), MAX_LINES * len(questions.expressions))
         ]
-        page.append(Grid(["expression", *beliefs.interval_header(questions.level)], lines))
+        header = ["expression", *beliefs.interval_header(questions.level)]
+        page.append(Grid(header, lines, more=len(shown) - len(lines)))
         page += beliefs.moments_notes(shown.values())
     if chances:
         page.append(Facts([(f"P({event})", [beliefs.chance(p)]) for event, p in chances.items()]))
-    return as_text(page if best is None else [*page, *_best_page(best, questions)])
+    page += [] if best is None else _best_page(best, questions)
+    if worth is not None:
+        page.append(
+            Facts([(f"expected gain in {questions.best} from the new rows", [f"{worth:.3g}"])])
+        )
+    return as_text(page)
 
 
 def table(frame: Any, as_json: bool) -> str:
@@ -124,13 +140,21 @@ def _asked(
         for text in (*questions.expressions, *questions.events):
             expression_of(belief.inference, text)
     chances = {event: belief.prob(event) for event in questions.events}
-    shown = {text: figures_of(belief[text], questions.level) for text in questions.expressions}
-    name = questions.best
-    return shown, chances, None if name is None else belief.best(name, lowest=questions.lowest)
+    shown: dict[str, list[float]] = {}
+    for text in questions.expressions:
+        if isinstance(belief, Groups) and belief.each_has(text):
+            table = belief.summary(questions.level, text).select(FIGURES).fill_null(math.nan)
+            names = (f"{text} [{title}]" for title in titles(belief.labels))
+            shown |= zip(names, map(list, table.rows()), strict=True)
+        else:
+            shown[text] = figures_of(belief[text], questions.level)
+    name, within = questions.best, {"within": questions.within} if questions.within else {}
+    return shown, chances, None if name is None else belief.best(name, questions.lowest, **within)
 
 
 def _best_page(best: pl.DataFrame, questions: Questions) -> list[Grid | str]:
     shown = best.sort("probability", descending=True, nulls_last=True, maintain_order=True)
+    shown = shown.sort(questions.within, maintain_order=True) if questions.within else shown
     shown = shown.head(MAX_LINES)
     lines = [
         [title, "-", "-"] if p is None else [title, _rounded_chance(p), figure(loss)]
@@ -150,7 +174,7 @@ def _rounded_chance(value: float) -> str:
 
 def _log_evidence(belief: Belief | Groups | Hypotheses) -> float | None:
     try:
-        return None if isinstance(belief, Groups) else belief.log_evidence
+        return belief.log_evidence
     except InferenceError:
         return None
 
@@ -167,7 +191,7 @@ def _figures(belief: Belief | Groups | Hypotheses, level: float) -> dict[str, An
         return found | (_now(belief, level) if belief.model.prior.moving and belief.rows else {})
     labels = summary[:, : belief.labels.width]
     pairs = zip(summary["parameter"], titles(labels), strict=True)
-    names = [f"{n[:-1]}, {title}]" if n.endswith("]") else f"{n}[{title}]" for n, title in pairs]
+    names = [labelled(name, title) for name, title in pairs]
     firsts = summary.select("rows", "status").gather_every(len(belief.parameters))
     each_group = zip(belief.labels.to_dicts(), firsts.to_dicts(), strict=True)
     return {

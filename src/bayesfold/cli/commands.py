@@ -43,6 +43,8 @@ def update(
     by: o.By = None,
     best: o.Best = None,
     lowest: o.Lowest = False,
+    within: o.Within = None,
+    worth: o.Worth = None,
     events: o.Events = None,
     expressions: o.Expressions = None,
     save: o.Save = None,
@@ -77,7 +79,15 @@ def update(
         scheduler,
         date_order,
     )
-    questions = Questions(level, tuple(events or ()), best, lowest, tuple(expressions or ()))
+    questions = Questions(
+        level,
+        tuple(events or ()),
+        best,
+        lowest,
+        tuple(expressions or ()),
+        tuple(within or ()),
+        worth,
+    )
     jobs.update(
         source, by or [], tol, prior, rows, questions, Outputs(as_json, plot, save, overwrite)
     )
@@ -89,6 +99,8 @@ def show(
     by: o.By = None,
     best: o.Best = None,
     lowest: o.Lowest = False,
+    within: o.Within = None,
+    worth: o.Worth = None,
     events: o.Events = None,
     expressions: o.Expressions = None,
     save: o.Save = None,
@@ -102,7 +114,15 @@ def show(
     """Report a belief, with no new data."""
     from bayesfold.cli import jobs
 
-    questions = Questions(level, tuple(events or ()), best, lowest, tuple(expressions or ()))
+    questions = Questions(
+        level,
+        tuple(events or ()),
+        best,
+        lowest,
+        tuple(expressions or ()),
+        tuple(within or ()),
+        worth,
+    )
     jobs.update(
         source, by or [], tol, prior, Rows(), questions, Outputs(as_json, plot, save, overwrite)
     )
@@ -207,6 +227,27 @@ def simulate(
 
     rows = Rows((given,), encoding, sheet, date_order=date_order)
     jobs.simulate(source, tol, prior, rows, draws, seed, Outputs(as_json))
+
+
+@app.command("next")
+def next_rows(
+    source: o.Source,
+    candidates: o.Candidates,
+    about: o.About = None,
+    name: o.Name = None,
+    plot: o.Plot = None,
+    as_json: o.Json = False,
+    tol: o.Tol = None,
+    prior: o.Prior = None,
+    encoding: o.Encoding = None,
+    sheet: o.Sheet = None,
+    date_order: o.DateOrder = None,
+) -> None:
+    """Rank candidate rows by the bits that each is expected to give."""
+    from bayesfold.cli import jobs
+
+    rows = Rows((candidates,), encoding, sheet, date_order=date_order)
+    jobs.next_rows(source, tol, prior, rows, about or [], name, Outputs(as_json, plot))
 
 
 @app.command()

@@ -32,13 +32,15 @@ def update(
 ) -> None:
     files = _files(rows)  # a slow pipe is drained before others are made to wait
     cluster = nullcontext() if rows.scheduler is None else connected(rows.scheduler)
-    with cluster, reserved(outputs, source, rows.paths) as in_place:
+    inputs = [*rows.paths, *filter(None, [questions.worth])]
+    with cluster, reserved(outputs, source, inputs) as in_place:
         opened = open_source(source, tol)
         belief = _split(_under(opened, prior), by, source)
         answers.refuse_unsuited(belief, questions)
         belief = _updated(belief, files, rows, outputs)
         unchanged = in_place and belief is opened and tol is None
-        text = _finish(belief, questions, outputs, save=not unchanged)
+        planned = None if questions.worth is None else _rows_or_number(questions.worth, rows)
+        text = _finish(belief, questions, outputs, not unchanged, planned)
     emit(text)
 
 
@@ -54,9 +56,9 @@ def compare(sources: Sequence[str], tol: float | None, rows: Rows, outputs: Outp
         except ModelError as error:
             raise ModelError(error if files else f"{error} Data files follow --data.") from None
         for source, model in zip(sources, models, strict=True):
-            if not isinstance(model, Belief):
+            if isinstance(model, Hypotheses):
                 raise ModelError(
-                    f"{source} holds {type(model).__name__.lower()}, but compare takes single "
+                    f"{source} holds hypotheses, but compare takes single "
                     f"models. For its own report, run: bayesfold show {source}"
                 )
         hypotheses = Hypotheses(names, dict(zip(names, models, strict=True)))
@@ -133,12 +135,33 @@ def simulate(
 ) -> None:
     from bayesfold.cli.checks import csv_text
 
-    belief, given = _under(open_source(source, tol), prior), rows.paths[0]
+    belief = _under(open_source(source, tol), prior)
     if not hasattr(belief, "simulate"):
         raise ModelError(f"{source} holds several beliefs, and simulate takes one. Name a model.")
-    number = given.isdecimal() and not Path(given).exists()
-    frame = belief.simulate(int(given) if number else _files(rows), draws, seed)
+    frame = belief.simulate(_rows_or_number(rows.paths[0], rows), draws, seed)
     emit(answers.json_text({"rows": frame.to_dicts()}) if outputs.as_json else csv_text(frame))
+
+
+def next_rows(
+    source: str,
+    tol: float | None,
+    prior: str | None,
+    rows: Rows,
+    about: Sequence[str],
+    name: str | None,
+    outputs: Outputs,
+) -> None:
+    from bayesfold.cli.planning import ranking
+
+    with reserved(outputs, source, rows.paths):
+        text = ranking(_under(open_source(source, tol), prior), _files(rows), about, name, outputs)
+    emit(text)
+
+
+def _rows_or_number(given: str, like: Rows) -> Files | int | None:
+    if given.isdecimal() and not Path(given).exists():
+        return int(given)
+    return _files(Rows((given,), like.encoding, like.sheet, date_order=like.date_order))
 
 
 def _under(belief: Any, prior: str | None) -> Any:
@@ -196,9 +219,11 @@ def _updated(belief: Any, files: Files | None, rows: Rows, outputs: Outputs) -> 
     return after
 
 
-def _finish(belief: Any, questions: Questions, outputs: Outputs, save: bool) -> str:
+def _finish(
+    belief: Any, questions: Questions, outputs: Outputs, save: bool, planned: Any = None
+) -> str:
     """Saving comes last, so that a command that fails has changed no belief."""
-    text = answers.report(belief, questions, outputs.as_json)
+    text = answers.report(belief, questions, outputs.as_json, planned)
     if outputs.plot is not None:
         options = {} if isinstance(belief, Hypotheses) else {"level": questions.level}
         draw(belief, outputs.plot, **options)

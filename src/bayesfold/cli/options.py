@@ -23,6 +23,7 @@ Given = Annotated[str | None, _argument("NEW_ROWS", "A data file of the other co
 Simulated = Annotated[
     str, _argument("NEW_ROWS", "A data file of the other columns, or a number of rows.")
 ]
+Candidates = Annotated[str, _argument("CANDIDATES", "A data file of rows that might be observed.")]
 DataOption = Annotated[list[str] | None, _option("--data", "DATA", "A data file. Repeatable.")]
 
 By = Annotated[list[str] | None, _option("--by", "COLUMN", "One belief a label. Repeatable.")]
@@ -30,6 +31,19 @@ Best = Annotated[
     str | None, _option("--best", "NAME", "Each group's chance of having the highest NAME.")
 ]
 Lowest = Annotated[bool, _option("--lowest", None, "For --best, lowest is best.")]
+Within = Annotated[
+    list[str] | None,
+    _option("--within", "COLUMN", "For --best, compare only within each label. Repeatable."),
+]
+Worth = Annotated[
+    str | None,
+    _option(
+        "--worth", "ROWS", "For --best, the gain from a file of new rows, or N for each group."
+    ),
+]
+About = Annotated[
+    list[str] | None, _option("--about", "NAME", "Count only what is learnt of this. Repeatable.")
+]
 Events = Annotated[
     list[str] | None, _option("--prob", "EVENT", 'The chance of, say, "b < 0". Repeatable.')
 ]

@@ -58,12 +58,18 @@ class Questions:
     best: str | None = None
     lowest: bool = False
     expressions: tuple[str, ...] = ()
+    within: tuple[str, ...] = ()
+    worth: str | None = None
 
     def __post_init__(self) -> None:
         if not 0 < self.level < 1:
             raise ModelError(f"--level must lie between 0 and 1, such as 0.95, not {self.level:g}.")
         if self.lowest and self.best is None:
             raise ModelError("--lowest says which end is best. Add --best NAME.")
+        if self.best is None and (self.within or self.worth is not None):
+            raise ModelError("--within and --worth are about the best group. Add --best NAME.")
+        if self.within and self.worth is not None:
+            raise ModelError("--worth weighs one choice among all the groups. Leave out --within.")
 
 
 @dataclass(frozen=True)

@@ -148,8 +148,7 @@ class EachGroup(Law):
         return found
 
     def draw(self, members: Ints, rng: np.random.Generator) -> Floats:
-        groups, turns = self.together.members[members], np.arange(len(members))[:, None]
-        values = {n: x[groups, turns] for n, x in self.together.draw(len(members), rng).items()}
+        values = self.together.draw_for_rows(len(members), rng, members)
         values |= {name: x[members] for name, x in self.columns.items()}
         return self.question.checked(evaluate(self.question.expression, values) + 0.0 * members)
 

@@ -201,6 +201,12 @@ class Groups(Reported):
 
         return LeaveOneOut.of_groups(OwnRows.of(self.ledger, data, counts, missing), self.tol)
 
+    def simulate(self, given: Any, draws: int = 1000, rng: Seed = None) -> pl.DataFrame:
+        """As `Belief.simulate`. Each row names its group, and a new label has the prior."""
+        from bayesfold.beliefs.simulation import simulate
+
+        return simulate(self.inference, self.ledger.intake, given, draws, rng)
+
     def sample(self, n: int, rng: Seed = None) -> pl.DataFrame:
         """`n` joint draws, as a Polars frame with a column for each ``p[label]``."""
         import polars as pl
@@ -256,6 +262,13 @@ class Groups(Reported):
         known = text in self.parameters
         expression = parameter(text) if known else read_expression(text, self.model.scope())
         return Question(text, expression, self.model.prior)
+
+    def each_has(self, text: str) -> bool:
+        """Whether it is a quantity of each group, as ``"p"`` is and ``"p[A]"`` is not."""
+        try:
+            return bool(self.question(text))
+        except ModelError:
+            return False
 
     def _values(self, text: str, level: float) -> Floats:
         """(groups, figures) for one quantity."""

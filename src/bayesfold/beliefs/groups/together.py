@@ -149,6 +149,13 @@ class Together(Averager):
             found[:, member] = self.own(member).posterior.draw(count, rng)
         return dict(zip(self.names, found, strict=True))
 
+    def draw_for_rows(
+        self, count: int, rng: np.random.Generator, rows: Ints | None = None
+    ) -> dict[str, Floats]:
+        """Each parameter's (count, rows) draws, in which the rows of one group share its value."""
+        groups, turns = self.members[rows], np.arange(count)[:, None]
+        return {name: x[groups, turns] for name, x in self.draw(count, rng).items()}
+
     def predictive(self, law: Distribution, rows: Rows) -> Law:
         """The next observation from `law`, for each of the rows."""
         model = self.model
@@ -187,8 +194,9 @@ def _estimate(
 class _ByGroup(Predictive):
     """In a draw, the rows of one group share its parameters."""
 
+    averager: Together
+
     def unknowns(self, members: Ints, rng: np.random.Generator) -> dict[str, Floats]:
         values = {name: x[members] for name, x in self.rows.items()}
-        groups, turns = values[MEMBER].astype(int), np.arange(len(members))[:, None]
-        values |= {n: x[groups, turns] for n, x in self.averager.draw(len(members), rng).items()}
+        values |= self.averager.draw_for_rows(len(members), rng, members)
         return self.defined(values, self.inline)
