@@ -30,7 +30,7 @@ from bayesfold.report.canvas import (
 POINTS = 300  # along a curve
 MAX_TICKS = 6  # so few values each get their own
 MAX_BARS = 60  # more values are drawn as a curve
-WIDEST_PRIOR = 4  # times the posterior's width; showing all of a wider one would leave a spike
+WIDEST_PRIOR = 8  # times the posterior's width; showing all of a wider one would leave a spike
 SKEWED = 12  # an interval that reaches this many times the median needs a logarithmic axis
 Span = tuple[float, float]
 
