@@ -205,3 +205,19 @@ def test_the_command_line_shows_dates(tmp_path, capsys):
     assert found["dates"]["median"] == "2025-04-02 12:00:00.000"
     assert "2025-04-03 12:00" in printed("predict", tmp_path / "b", *rows)
     assert "2025-04-01 12:28" in printed("update", model, *rows, "--by", "y")
+
+
+def test_simulated_rows_hold_dates(tmp_path):
+    belief = bf.Belief(
+        'm ~ Normal(date("2025-03-01"), 1e-9)', "seen ~ Normal(m + y + (day < 0), 1e-9)"
+    )
+    found = belief.simulate(bf.read(csv(tmp_path, DAYS)), draws=1, rng=0)
+    assert found["day"].to_list() == DAYS
+    assert found["seen"].dt.round("1s").to_list() == [dt.datetime(2025, 3, 2)] * 2
+
+
+def test_one_day_does_not_become_two_groups():
+    groups = bf.Belief("m ~ Flat()", "y ~ Normal(m, 1)").by("day")
+    first = groups.update({"day": "13/03/2025", "y": 1})
+    with pytest.raises(bf.DataError, match="two ways"):
+        first.update({"day": "2025-03-13", "y": 1}).labels  # noqa: B018

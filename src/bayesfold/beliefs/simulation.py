@@ -19,6 +19,7 @@ from bayesfold.model.model import Model
 from bayesfold.model.modifiers import Censored
 from bayesfold.model.program import Program
 from bayesfold.observations.batches import Source
+from bayesfold.observations.dates import as_dates
 from bayesfold.observations.given import fetched, reusable
 from bayesfold.observations.intake import Intake
 from bayesfold.observations.sifting import Fetched
@@ -64,6 +65,8 @@ def simulate(
     observed = {
         each.name: _column(each, found[each.name][:count]) for each in model.likelihood.observed
     }
+    for name in observed.keys() & (model.dates | inference.summary.dated):
+        observed[name] = as_dates(observed[name])
     return pl.DataFrame({"draw": draw} | repeated | observed)
 
 
@@ -163,7 +166,10 @@ def given_rows(
     else:
         batch, _ = fetched(given, needs, observed[0], intake.model.names)
         rows, _ = intake.given(Fetched((batch,)), needs, observed[0], inference.summary)
-        found = {**batch.labels} | {name: pl.Series(x) for name, x in batch.numbers.items()}
+        found = {**batch.labels} | {
+            name: as_dates(x) if name in batch.dated else pl.Series(x)
+            for name, x in batch.numbers.items()
+        }
         columns |= {name: x for name, x in found.items() if name not in columns}
     for name in (name for name, x in columns.items() if len(x) != rows.size):
         raise DataError(

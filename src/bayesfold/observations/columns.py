@@ -13,6 +13,7 @@ import numpy as np
 
 from bayesfold.arrays import Floats
 from bayesfold.errors import DataError
+from bayesfold.model.dates import days_of
 from bayesfold.observations.dates import DateColumn, as_days, is_dated, looks_dated
 from bayesfold.observations.label_rule import EXACT_UP_TO, cleaned
 from bayesfold.observations.words import WORDS
@@ -97,6 +98,9 @@ def numbers_or_days(name: str, column: Any) -> tuple[Floats, bool]:
     column = list(column) if isinstance(column, Iterator) else _unwrapped(column)
     if getattr(getattr(column, "dtype", None), "tz", None):  # pandas would make an object of each
         column = getattr(column, "array", column).tz_convert(None)
+    if isinstance(column, list) and column and isinstance(column[0], datetime.date):
+        with suppress(TypeError, AttributeError):  # a gap, or a text, takes the slower way
+            return np.array([days_of(cell) for cell in column]), True
     array = _array(name, column)
     if array.dtype.kind in "biuf":
         return array.astype(np.float64, copy=False), False

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 MICROSECONDS = 86_400_000_000  # in a day
 ORDERS = ("ymd", "dmy", "mdy")
+FURTHEST = 700_000  # days from 1970: Python has no year before 1
 LAST_DAY = 30_000  # in 2052; a spreadsheet's serial numbers are past it from 1982 on
 
 _MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
@@ -44,7 +45,11 @@ _TIDIED = (
 _PARTS = {"Y": r"\d{4}", "y": r"(?:[0-27-9]\d|69)", "m": r"\d\d?", "d": r"\d\d?", "b": _MONTH}
 _LAYOUTS = {"ymd": ("Ymd", "ymd"), "dmy": ("dmY", "dmy"), "mdy": ("mdY", "mdy")}
 _NAMED_MONTH = ("Ybd", "dbY", "bdY", "dby", "bdy")  # which no order can mistake
-_ISO = {10: "%F", 19: "%FT%T"}  # by length: the commonest texts need no patterns
+_ISO = {  # the commonest texts, which Polars reads several times faster than it does _CLOCK
+    "%F": r"^\d{4}-\d\d-\d\d$",
+    "%FT%T%.f": r"^\d{4}-\d\d-\d\d[T ][\d:.]{8,}$",
+    "%FT%T%.f%#z": r"^\d{4}-\d\d-\d\d[T ][\d:.]{8,}(Z|[+-]\d\d:\d\d)$",
+}
 
 Place = Callable[[int], str]
 
@@ -63,10 +68,12 @@ def as_days(moments: pl.Series | np.ndarray) -> Floats:
 
 
 def as_dates(days: Floats, name: str = "") -> pl.Series:
-    """The inverse of `as_days`: dates, with their times if any is not midnight."""
+    """The inverse of `as_days`: dates, with times if any is not midnight. Wild numbers stay."""
     import polars as pl
 
     column = pl.Series(name, days, pl.Float64, nan_to_null=True)
+    if (column.abs() > FURTHEST).any():
+        return column
     if (column % 1 == 0).all():
         return column.cast(pl.Int32).cast(pl.Date)
     return (column * MICROSECONDS).round().cast(pl.Int64).cast(pl.Datetime("us"))
@@ -179,14 +186,14 @@ def _microseconds(text: pl.Series) -> tuple[Floats, Flags]:
     """Each text's moment under each of `ORDERS`, or NaN, and whether it has a time zone."""
     import polars as pl
 
-    lengths = text.str.len_bytes()
-    if (layout := _ISO.get(lengths[0] if len(text) else 0)) and lengths.n_unique() == 1:
-        spelt = text.str.replace(" ", "T", literal=True)
-        plain = spelt.str.to_datetime(layout, time_unit="us", strict=False)
-        if not plain.has_nulls():
-            ticks = np.full((len(ORDERS), len(text)), np.nan)
-            ticks[0] = plain.to_physical().to_numpy()
-            return ticks, np.zeros(len(text), bool)
+    for layout, pattern in _ISO.items():
+        if len(text) and re.match(pattern, text[0]) and text.str.contains(pattern).all():
+            spelt = text.str.replace(" ", "T", literal=True)
+            plain = spelt.str.to_datetime(layout, time_unit="us", strict=False)
+            if not plain.has_nulls():
+                ticks = np.full((len(ORDERS), len(text)), np.nan)
+                ticks[0] = plain.to_physical().to_numpy()
+                return ticks, np.full(len(text), layout.endswith("z"))
     cell, zone, hour = pl.col("cell"), pl.col("zone"), pl.col("hour").cast(pl.Float64)
     minute, half = pl.col("minute").cast(pl.Float64), pl.col("half")
     second = pl.col("second").str.replace(",", ".").cast(pl.Float64).fill_null(0)

@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 
 _CODE = "\0code"  # no user's column has this name
 _COMMA = r"\s*,\s*"
+_OTHER_DATE = r"^(\d\d?[-/. ](\d\d?|[A-Za-z]{3,9})[-/. ]\d{4}|\d{4}[/.]\d\d?[/.]\d\d?)$"
 DENSE = 4  # slots for each row, at most, in a table that whole-number labels index
 SUGGESTED_FROM = 2_000  # labels compared with a mistaken one; more would take seconds
 
@@ -256,6 +257,12 @@ def _refuse_twins(table: pl.DataFrame, old: int = 0) -> None:
 
     for column in filter(is_text, table):
         labels = column.cast(pl.String).unique(maintain_order=True)
+        for other in labels.filter(labels.str.contains(_OTHER_DATE)).head(1):
+            for plain in labels.filter(labels.str.contains(f"^{DATE}$")).head(1):
+                raise DataError(
+                    f"Column {column.name}: the labels {plain!r} and {other!r} spell dates in two "
+                    "ways, so one day could become two groups. Write them all as 2025-12-31."
+                )
         if (forms := folded(labels)).n_unique() < len(labels):
             later = (~forms.is_first_distinct()).arg_true()
             for n in later.filter(later >= column.head(old).n_unique()).head(1):
