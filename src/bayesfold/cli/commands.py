@@ -63,6 +63,7 @@ def update(
     again: o.Again = False,
     new_rows: o.NewRows = False,
     scheduler: o.Scheduler = None,
+    weights: o.Weights = None,
 ) -> None:
     """Take in data files, and report the posterior."""
     from bayesfold.cli import jobs
@@ -78,6 +79,7 @@ def update(
         new_rows,
         scheduler,
         date_order,
+        weights,
     )
     questions = Questions(
         level,

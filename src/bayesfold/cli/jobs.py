@@ -19,6 +19,7 @@ from bayesfold.io.cluster_files import connected, take_in_on_workers
 from bayesfold.io.model_files import open_source
 from bayesfold.io.reading.read import Files, read
 from bayesfold.io.sources import Joined, sources_of, take_in
+from bayesfold.observations.sifting import Weights, column_of, counts_or_weights
 
 
 def update(
@@ -199,21 +200,30 @@ def _files(rows: Rows) -> Files | None:
 
 
 def _note_counts(belief: Any, rows: Rows) -> None:
-    if rows.paths and rows.counting is None and (column := sources_of(belief).counts):
-        tell(f"Note: using --counts {column}, as for earlier rows.")
+    if (
+        rows.paths
+        and rows.counting is None
+        and rows.weights is None
+        and (column := sources_of(belief).counts)
+    ):
+        option = "--weights" if isinstance(column, Weights) else "--counts"
+        tell(f"Note: using {option} {column_of(column)}, as for earlier rows.")
 
 
 def _updated(belief: Any, files: Files | None, rows: Rows, outputs: Outputs) -> Any:
     if files is None:
         return belief
     _note_counts(belief, rows)
+    if rows.weights is not None and isinstance(belief, Hypotheses):
+        raise ModelError("Weighted rows give no evidence to weigh hypotheses by. Use --counts.")
+    counts = counts_or_weights(rows.counting, rows.weights)
     take = take_in if rows.scheduler is None else take_in_on_workers
     sources, alone = sources_of(belief), len(files.files) == 1 and rows.scheduler is None
     if alone and outputs.save is None and not sources.files and sources.counts is None:
         # With nothing to compare the file with, now or later, its record would be wasted.
-        after = belief.update(Joined([files]), counts=rows.counts, missing=rows.missing)
+        after = belief.update(Joined([files]), counts=counts, missing=rows.missing)
     else:
-        after = take(belief, files, rows.counting, rows.missing)
+        after = take(belief, files, counts, rows.missing)
     if (after.rows, after.skipped) == (belief.rows, belief.skipped):
         tell("Note: there are no new rows, so the belief is unchanged.")
     return after

@@ -103,6 +103,9 @@ Json = Annotated[bool, _option("--json", None, "Print JSON, with every line and 
 Counts = Annotated[
     str | None, _option("--counts", "COLUMN", "The column that says how often a row was seen.")
 ]
+Weights = Annotated[
+    str | None, _option("--weights", "COLUMN", "The column of each row's weight, zero or more.")
+]
 NoCounts = Annotated[
     bool, _option("--no-counts", None, "Count each row once, though earlier files had --counts.")
 ]

@@ -23,12 +23,15 @@ class Rows:
     new_rows: bool = False
     scheduler: str | None = None
     date_order: str | None = None
+    weights: str | None = None
 
     def __post_init__(self) -> None:
         if self.again and self.new_rows:
             raise DataError("--again takes a whole file and --new-rows only unseen rows. Give one.")
         if self.no_counts and self.counts is not None:
             raise DataError("--counts weighs the rows and --no-counts counts each once. Give one.")
+        if self.weights is not None and (self.no_counts or self.counts is not None):
+            raise DataError("--weights takes the place of --counts and --no-counts. Give one.")
         if self.paths.count("-") > 1:
             raise DataError("Standard input can be read only once. Give - once.")
         if sys.platform == "win32":

@@ -12,7 +12,7 @@ from bayesfold.model.from_scipy import FromScipy
 from bayesfold.model.inflated import Inflated
 from bayesfold.model.logits import OrderedLogistic, Softmax
 from bayesfold.model.model import Model, is_opaque
-from bayesfold.model.modifiers import Mixture
+from bayesfold.model.modifiers import IntervalCensored, Mixture
 from bayesfold.model.proofs import AFFINE, LOG_AFFINE, Bounds, bends, is_concave
 from bayesfold.model.ranges import Range, bounds_from, range_of
 from bayesfold.model.supports import REAL
@@ -94,13 +94,23 @@ class Structure:
 
     @cached_property
     def _loose(self) -> list[Expr]:
-        """The locations in which a row's log density is not concave: it can be an outlier."""
+        """The locations in which a row's log density is not concave: it can be an outlier.
+
+        Where a density is log-concave, so is the mass of an interval, by Prékopa's theorem.
+        """
+        likelihood = self.model.likelihood
+        exact = {
+            law.log_inside(each.value): law.base.log_inside(each.value)
+            for each in likelihood.observed
+            if isinstance(law := each.distribution, IntervalCensored)
+        }
+        density = self.model.inline(substitute(likelihood.log_density, exact))
         return [
             value
             for value, allowed in self.arguments
             if allowed is REAL
             and value.parameters
-            and not is_concave(self.row_density, {value: AFFINE}, self._bounds)
+            and not is_concave(density, {value: AFFINE}, self._bounds)
         ]
 
     @cached_property
