@@ -17,7 +17,7 @@ from bayesfold.errors import DataError
 from bayesfold.model.distributions import Distribution
 from bayesfold.model.expression import ONE, Expr, number
 from bayesfold.model.likelihood import Observed
-from bayesfold.model.modifiers import Censored
+from bayesfold.model.modifiers import Censored, IntervalCensored
 from bayesfold.model.program import evaluate
 from bayesfold.observations.batches import Batch, Needs
 from bayesfold.observations.gaps import concatenated, only_rows
@@ -39,6 +39,7 @@ class Shown:
     intake: Intake
     batch: Batch
     weights: Floats
+    weighted: bool = False  # whether those are a survey's weights, not counts
 
     @classmethod
     def of(cls, subject: Belief | Groups, data: Any, counts: Any, missing: str) -> Shown:
@@ -47,10 +48,11 @@ class Shown:
         if not found:
             raise DataError("There are no rows to plot. Give at least one in data=.")
         weights = [np.ones(x.size) if x.counts is None else x.counts for _, x, _ in found]
-        return cls(intake, concatenated([each[0] for each in found]), np.concatenate(weights))
+        batch = concatenated([each[0] for each in found])
+        return cls(intake, batch, np.concatenate(weights), found[0][1].weighted)
 
     def __getitem__(self, rows: Ints) -> Shown:
-        return Shown(self.intake, only_rows(self.batch, rows), self.weights[rows])
+        return replace(self, batch=only_rows(self.batch, rows), weights=self.weights[rows])
 
     @cached_property
     def values(self) -> dict[str, Floats]:
@@ -65,7 +67,11 @@ class Shown:
         if not isinstance(law, Censored):
             return seen, seen
         left, right = self.each(law.left) == 1, self.each(law.right) == 1
-        upper = self.each(getattr(law, "upper", observed.value)) - left * law.support.whole
+        upper = (
+            self.each(law.upper)
+            if isinstance(law, IntervalCensored)
+            else seen - left * law.support.whole
+        )
         return np.where(left, -np.inf, seen), np.where(right, np.inf, upper)
 
     def dots(

@@ -14,11 +14,12 @@ from bayesfold.beliefs.marginal import checked_level
 from bayesfold.errors import InferenceError
 from bayesfold.model.dates import is_date
 from bayesfold.observations.gaps import only_rows
-from bayesfold.observations.sifting import GIVEN_COUNTS, Fetched
+from bayesfold.observations.sifting import Fetched, Weights
 from bayesfold.report.canvas import POSTERIOR, legend, name_axis, panels, percent
 from bayesfold.report.densities import whole_ticks
 from bayesfold.report.rows import Shown
 
+COUNTS = "\0counts"  # no user's column has this name
 MAX_STEPS = 60  # each costs a posterior
 
 
@@ -33,15 +34,15 @@ def plot_steps(
 ) -> Figure:
     """The median and the central interval, from this belief on through the rows of `data`."""
     shown = Shown.of(belief, data, counts, missing)
-    batch = replace(shown.batch, numbers={**shown.batch.numbers, GIVEN_COUNTS: shown.weights})
-    counted = GIVEN_COUNTS if (shown.weights != 1).any() else False
+    batch = replace(shown.batch, numbers={**shown.batch.numbers, COUNTS: shown.weights})
+    counted = Weights(COUNTS) if shown.weighted else (shown.weights != 1).any() and COUNTS
     # The first rows move a belief most, so the steps shown are closest there.
     spread = np.ceil(np.linspace(0, 1, MAX_STEPS) ** 2 * batch.size).astype(int)
     stops = np.arange(batch.size + 1) if batch.size <= MAX_STEPS else np.unique(spread)
     beliefs = [belief]
     for start, stop in itertools.pairwise(stops):
         rows = Fetched((only_rows(batch, np.arange(start, stop)),))
-        beliefs.append(beliefs[-1].update(rows, counts=counted))
+        beliefs.append(beliefs[-1].update(rows, counts=counted or False))
     names = names or beliefs[-1].parameters
     figure, axes = panels(len(names), ax)
     x, tail = np.array([each.rows for each in beliefs]), (1 - checked_level(level)) / 2
