@@ -146,3 +146,13 @@ def test_arviz_gets_the_likelihood_of_its_own_draws():
         2, abs=0.1
     )
     assert np.array_equal(tree["observed_data"]["y"], Y)
+
+
+def test_a_walk_keeps_its_start_when_the_first_row_is_left_out():
+    y, t = np.array([4.0, 0.1, 0.4, 0.2]), np.array([0, 1, 2, 5])
+    belief = bf.Belief("x[t] ~ RandomWalk(Normal(0, 1), 0.5)", "y ~ StudentT(1e9, x[t], 0.3)")
+    precision = np.linalg.inv(1 + 0.25 * np.minimum.outer(t, t) + 0.09 * np.eye(4))
+    oracle = stats.norm(y - precision @ y / precision.diagonal(), precision.diagonal() ** -0.5)
+    check = belief.update({"t": t, "y": y}).loo({"t": t, "y": y})
+    assert check.refitted[0]
+    assert_rows(check, oracle.logpdf(y), oracle.cdf(y))

@@ -38,7 +38,7 @@ MOST_REFITS, MOST_SAMPLED_REFITS = 1_000, 100
 POWERS = (6, 8, 10, 12, 14)  # each replicate of a sample has 2 ** power points
 OWN_STEPS = (0.3, 0.06)  # in the normal score of a parameter that only one row reads
 TOGETHER_CELLS = 2**17
-LEAST_SPARE = 1e-9  # of a row's variance: what its own leverage must leave, to keep any digits
+LEAST_SPARE = 1e-8  # of a row's variance: what its own leverage must leave, to keep any digits
 
 
 def ends(observed: Observed) -> tuple[Expr, Expr]:
@@ -180,6 +180,7 @@ class LeftOut:
         """
         parameters, placed = self.model.prior.parameters, self.placed
         bound = {name for each in parameters for name in (*each.parents, each.original)}
+        bound |= {each.name for each in self.model.prior.moving}
         for each in parameters:
             free = each.columns and not each.original and each.name not in bound
             read = each.name in self.model.inline(self.model.likelihood.log_density).parameters
@@ -223,7 +224,6 @@ class LeftOut:
         one = own.only(row)
         rest = inference_for(self.model, whole.plan, own.without(row), whole.tol)
         try:
-            Placed(rest, self.model, one)  # it refuses a new label under an improper prior
             found = np.array([whole.log_mass - rest.log_mass, 0.0, 0.0])
             if self.observed and self.ordered:
                 x = np.array([np.ravel(x)[0] for x in Program(*ends(self.observed))(one.values)])

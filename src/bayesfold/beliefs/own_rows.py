@@ -69,11 +69,12 @@ class OwnRows:
         return OwnRows(self.intake, only_rows(self.batch, rows), None).rows
 
     def without(self, row: int) -> Summary:
-        """With that row seen once less."""
+        """With that row seen once less. Its labels stay, since a walk starts at the first."""
         counts = np.ones(self.batch.size) if self.rows.counts is None else self.rows.counts.copy()
         counts[row] -= 1
         batch = replace(self.batch, numbers={**self.batch.numbers, _COUNTS: counts})
-        return OwnRows(self.intake, batch, _COUNTS).summary()
+        rest = OwnRows(self.intake, batch, _COUNTS).summary()
+        return Summary.empty(self.intake.plan, self.rows.labels).merged(rest)
 
     def columns(self) -> dict[str, Any]:
         import polars as pl

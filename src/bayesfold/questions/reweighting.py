@@ -8,6 +8,7 @@ from scipy import special
 
 from bayesfold.arrays import Floats, Ints
 from bayesfold.integrate.weighted_points import BOUNDARY_FACTOR, WeightedPoints
+from bayesfold.laws.axes import LARGEST
 from bayesfold.model.expression import Expr, column
 from bayesfold.model.program import Program
 from bayesfold.threads import quietly
@@ -116,8 +117,8 @@ class Reweighting:
         if weighted.boundary is not None:
             outer = weighted.boundary | (logs < logs.max() + np.log(REMOTE))
         shares = np.column_stack([weighted.replicate[:, None] == np.arange(sets), outer]) * 1.0
-        top, sums = np.full(len(rows), -np.inf), np.zeros((4, len(rows), sets + 1))
-        least = np.full(len(rows), np.inf)
+        top, sums = np.full(len(rows), -LARGEST), np.zeros((4, len(rows), sets + 1))
+        least, lost = np.full(len(rows), np.inf), np.zeros(len(rows))
         height = min(len(rows), self.terms.rows)
         width = self.terms.points * max(self.terms.rows // height // 4, 1)
         for start in range(0, len(kept), width):
@@ -133,7 +134,14 @@ class Reweighting:
                     slight = (np.exp(most) * len(kept) < SLIGHT * sums[0, part].sum(axis=1)).all()
                 if not slight:
                     density, *others = self.terms.with_cdfs(values | own)
-                ratios = logs[points] - density + np.zeros((len(rows[part]), 1))
+                density = density + np.zeros((len(rows[part]), len(points)))
+                if (undefined := np.isnan(density)).any():  # as where rounding leaves no digits
+                    lost[part] += undefined @ np.exp(logs[points])
+                    density, others = (
+                        np.where(undefined, np.inf, density),
+                        [*map(np.nan_to_num, others)],
+                    )
+                ratios = logs[points] - density
                 least[part] = np.minimum(least[part], np.min(density, axis=-1))
                 higher = np.maximum(top[part], ratios.max(axis=1))
                 sums[:, part] *= np.exp(top[part] - higher)[:, None]
@@ -151,4 +159,4 @@ class Reweighting:
             errors += np.maximum(1 / totals[0] - np.exp(logs.max()), 0)
         elif weighted.gaussian:
             errors += (figures[0] - least > np.log(STEEPEST)) * HOPELESS / 2
-        return figures, errors, totals[1] / totals[0]
+        return figures, errors, totals[1] / totals[0] + BOUNDARY_FACTOR * lost
