@@ -22,6 +22,7 @@ from bayesfold.eliminate.block.quantities import in_rows
 from bayesfold.errors import InferenceError, ModelError, Unsuited
 from bayesfold.integrate.sampling.solve import Sampled
 from bayesfold.laws.law import Law
+from bayesfold.model.distributions import plain
 from bayesfold.model.expression import ONE, ZERO, Expr, column, number, parameter, substitute
 from bayesfold.model.functions import equal
 from bayesfold.model.likelihood import Coding
@@ -40,7 +41,7 @@ from bayesfold.observations.kept import distinct_rows
 from bayesfold.observations.label_rule import as_text
 from bayesfold.observations.labels import number_groups, positions
 from bayesfold.observations.summary import Rows
-from bayesfold.questions.question import Question
+from bayesfold.questions.question import Question, is_event
 from bayesfold.questions.rowwise import FORM, Monotone, Stacked, stacked
 
 KEPT_LAWS = 8  # one row's law may hold ten megabytes of sorted points
@@ -189,10 +190,21 @@ class Curve(Marginal):
         axis = Question(self.name, expression, placed.model.prior).axis_within(self._ranges)
         return Stacked(law(0).axis if len(first) == 1 else axis, law, kinds)
 
+    def _without_noise(self) -> Law | None:
+        """The expression as a prediction, where that averages over the same points in each row."""
+        placed, used = self.placed, self.expression.parameters
+        inference, model = placed.inference, placed.model
+        alone = placed.rows.size == 1 or not used or not used <= {*model.names}
+        if alone or isinstance(inference, Linear) or model.prior.simplex:
+            return None
+        if (model.indexes and not self._indexed) or may_be_undefined(self.expression, self._ranges):
+            return None
+        return inference.predictive(plain("Normal", self.expression, ZERO), placed.rows)
+
     def _law(self) -> Law:
         """Rows are found together where they rise or fall with one linear form."""
         careful, used = self._one_by_one(self.expression), self.expression.parameters
-        forms = linear_parts(self.expression, used)
+        forms, careful.together = linear_parts(self.expression, used), self._without_noise()
         if len(forms) != 1 or careful.axis.discrete or not used <= {*self.placed.model.names}:
             return careful
         outer = substitute(self.expression, {forms[0]: FORM})
@@ -204,6 +216,10 @@ class Curve(Marginal):
             return careful
         base = base or self._one_by_one(forms[0])  # a form's quantiles settle on fewer points
         return Monotone(base, outer, rises, self.placed.rows.values, careful)
+
+    def mean(self) -> Any:
+        """An event's mean is its probability, which is found sooner."""
+        return self.sf(0.5) if is_event(self.expression) else super().mean()
 
     def sample(self, n: int, rng: Seed = None) -> Any:
         placed, count = self.placed, checked_count(n)

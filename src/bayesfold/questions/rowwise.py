@@ -24,11 +24,19 @@ SCORES = np.linspace(-7, 7, 141)  # of the trapezoid rule over a table's quantil
 
 @dataclass
 class Stacked(Law):
-    """Row n has the law `of(kinds[n])`, which is made whenever it is needed."""
+    """Row n has the law `of(kinds[n])`, which is made whenever it is needed.
+
+    A law that has the same moments may be there, to find them for all the rows `together`.
+    """
 
     axis: Axis
     of: Callable[[int], Law]
     kinds: Ints
+    together: Law | None = None
+
+    @cached_property
+    def body(self) -> Law:
+        return replace(self, of=lambda kind: self.of(kind).body)
 
     def _each(self, members: Ints, ask: Callable[[Law, Ints, Ints], Floats]) -> Floats:
         found, kinds = np.empty(len(members)), self.kinds[members]
@@ -47,9 +55,13 @@ class Stacked(Law):
         return self._each(members, lambda law, first, at: law.quantile(first, q[at]))
 
     def mean(self) -> Floats:
+        if self.together:
+            return self.together.mean()
         return self._each(np.arange(len(self.kinds)), lambda law, *_: law.mean())
 
     def sd(self) -> Floats:
+        if self.together:
+            return self.together.sd()
         return self._each(np.arange(len(self.kinds)), lambda law, *_: law.sd())
 
     def closed_form(self, member: int) -> str | None:
@@ -71,6 +83,14 @@ class Monotone(Law):
 
     def __post_init__(self) -> None:
         self.axis = self.careful.axis
+
+    @property
+    def body(self) -> Law:
+        return self if self._tabulated else self.careful.body
+
+    @property
+    def _tabulated(self) -> bool:
+        return isinstance(self.base, Stacked) and isinstance(self.base.of(0), Tabulated)
 
     def _value(self, expression: Expr, members: Ints, form: Floats) -> Floats:
         values = {name: x[members] for name, x in self.rows.items()} | {FORM.value: form}
@@ -105,10 +125,9 @@ class Monotone(Law):
     @cached_property
     def _table(self) -> tuple[Floats, Floats] | None:
         """Each row's values at the nodes of a rule, and their weights."""
-        if not isinstance(self.base, Stacked) or np.isinf(self.axis.high - self.axis.low):
+        if not self._tabulated or np.isinf(self.axis.high - self.axis.low):
             return None
-        if not isinstance(self.base.of(0), Tabulated):
-            return None
+        assert isinstance(self.base, Stacked)
         forms = np.array([self.base.of(kind).at_scores(SCORES) for kind in self.base.kinds])
         members = np.arange(len(forms))[:, None]
         return self._value(self.expression, members, forms), special.softmax(-(SCORES**2) / 2)
