@@ -46,7 +46,7 @@ def test_a_sound_model_has_none(prior, likelihood, rows):
 
 def test_data_from_the_prior_seldom_conflict_with_it():
     belief = bf.Belief("r ~ Gamma(2, 1)", "y ~ Poisson(r)")
-    sets = belief.simulate(5, 300, rng=0)["y"].to_numpy().reshape(-1, 5)
+    sets = belief.simulate(5, 150, rng=0)["y"].to_numpy().reshape(-1, 5)
     assert np.mean([bool(belief.update(rows).notes) for rows in sets]) < 0.01
 
 

@@ -23,7 +23,7 @@ from bayesfold.model.expression import ZERO, Expr, call, parameter, substitute, 
 from bayesfold.model.functions import equal, exp, sqrt, square, where
 from bayesfold.model.likelihood import Observed
 from bayesfold.model.model import is_opaque
-from bayesfold.model.modifiers import Censored, IntervalCensored, _just_below
+from bayesfold.model.modifiers import Censored, IntervalCensored, just_below
 from bayesfold.model.program import Program, evaluate
 from bayesfold.observations.kept import distinct_rows
 from bayesfold.progress import progress
@@ -44,7 +44,7 @@ LEAST_SPARE = 1e-8  # of a row's variance: what its own leverage must leave, to 
 def ends(observed: Observed) -> tuple[Expr, Expr]:
     """The row says that the value lies above the first, and at most at the second."""
     law, value = observed.distribution, observed.value
-    below = _just_below(uncensored(observed), value)
+    below = just_below(uncensored(observed), value)
     if not isinstance(law, Censored):
         return below, value
     if isinstance(law, IntervalCensored):

@@ -61,7 +61,7 @@ def log_mass(base: Distribution, low: Expr, high: Expr) -> Expr:
     return call(_log_between, *tails)
 
 
-def _just_below(base: Distribution, x: Expr) -> Expr:
+def just_below(base: Distribution, x: Expr) -> Expr:
     """A value whose cdf is P(X < x)."""
     if x is MINUS_INFINITY or not (base.support.discrete or base.point_masses):
         return x
@@ -104,7 +104,7 @@ class Truncated(Distribution):
 
     @cached_property
     def _start(self) -> Expr:
-        return _just_below(self.base, self.low)
+        return just_below(self.base, self.low)
 
     @cached_property
     def _log_kept(self) -> Expr:
@@ -237,7 +237,7 @@ class Censored(Distribution):
         return closed + [replace(c, holds=where(censored, 1, c.holds)) for c in exact]
 
     def log_inside(self, x: Expr) -> Expr:
-        below = self.base.log_tail(_just_below(self.base, x), upper=False)
+        below = self.base.log_tail(just_below(self.base, x), upper=False)
         above = self.base.log_tail(x, upper=True)
         return where(self.right, above, where(self.left, below, self.base.log_inside(x)))
 

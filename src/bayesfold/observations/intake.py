@@ -1,7 +1,7 @@
 """From whatever the user gives to a summary of checked rows."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -13,17 +13,16 @@ from bayesfold.errors import DataError, ModelError
 from bayesfold.model.expression import parameter, substitute
 from bayesfold.model.model import Model
 from bayesfold.model.modifiers import IntervalCensored
-from bayesfold.observations.batches import Batch, Needs, Source
+from bayesfold.observations.batches import Batch, Needs
 from bayesfold.observations.dates import as_dates, check_dates
-from bayesfold.observations.gaps import complete, concatenated
-from bayesfold.observations.given import also_holds, reusable
+from bayesfold.observations.given import also_holds, fetched, reusable
 from bayesfold.observations.labels import number_groups, plain_position, positions
 from bayesfold.observations.misspellings import Vocabulary
 from bayesfold.observations.plan import Plan, make_plan
 from bayesfold.observations.rules import RowRules
 from bayesfold.observations.sifting import Weights, sifted
 from bayesfold.observations.summary import Rows, Summary, merged_in_turn
-from bayesfold.observations.tables import NUMBER, Table
+from bayesfold.observations.tables import NUMBER
 
 
 class Spread(ABC):
@@ -151,25 +150,11 @@ class Intake:
         numbers, labels = needs.numbers, needs.labels
         if not numbers and not labels:
             return Rows({}, 1), False
-        if data is None:
-            example = ", ".join(f"{name!r}: ..." for name in (*numbers, *labels))
-            raise DataError(
-                f"A prediction of {target} needs its other columns. Pass given={{{example}}}."
-            )
-        source = data if isinstance(data, Source) else Table(data, {}, self.model.names)
-        batch = concatenated(
-            [complete(each, False, "Fill it in.") for each in source.batches(needs)]
-        )
-        if not batch.size:
-            raise DataError(f"There are no rows to predict {target} for. Give at least one.")
+        batch, many = fetched(data, needs, target, self.model.names)
         rows = self._checked(batch, None)
         check_dates(batch, seen.dated, set() if not seen.rows.any() else {*numbers} - seen.dated)
         self.rules.check_new_labels(batch, seen)
-        cells = (
-            [data[name] for name in (*numbers, *labels)] if isinstance(data, Mapping) else [data]
-        )
-        lone = all(isinstance(cell, str) or not hasattr(cell, "__len__") for cell in cells)
-        return rows, batch.size > 1 or isinstance(data, Source) or not lone
+        return rows, many
 
     def values(self, batch: Batch) -> dict[str, Floats]:
         """The numbers that expressions read, for the columns that the batch has."""
