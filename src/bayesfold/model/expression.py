@@ -304,6 +304,7 @@ _RULES: dict[str, Callable[..., Expr | None]] = {
     "pow": _pow,
     "log": _log,
     "log1m": _log1m,
+    "logit": lambda x: x.args[0] if x.op == "logistic" else None,
     "where": _where,
     "logabs": lambda x: _log(x) if x.op in ("exp", "logistic", "Phi") else None,
     "neg": lambda x: x.args[0] if x.op == "neg" else None,

@@ -14,8 +14,10 @@ MAX_STEPS = 80
 CLOSE = 0.04  # squared distance to the mode, in widths, at which one last Newton step suffices
 FLATTEST = 0.01  # so a factor grows at most tenfold a step
 STEEPEST = 1e8  # past this curvature a step is meaningless, and the factor only shrinks
-LENGTHS = np.array([1.0, 2.0, 6.0, 40.0, 0.4, 0.1, 0.01, 1e-4])  # multiples of Newton's step to try
-SHORTEST = 0.3  # in widths: on a steep, straight slope, the last of those is cut down to this
+LENGTHS = np.array([1.0, 2.0, 6.0, 40.0, 0.4, 0.1, 0.01, 1e-4, 1e-5])  # of Newton's step, to try
+# In widths. On a steep, straight slope the last two are cut down to these, since a width there
+# may have grown past the peak.
+SHORTEST = np.array([0.3, 0.02])
 KNOWN = 100.0  # squared distance, in widths, out to which a known mode may explain a point
 PATIENCE = 12  # steps without gain before a start is given up
 
@@ -83,7 +85,7 @@ def newton(view: View, start: Modes, steps: int = MAX_STEPS, known: Modes | None
     """
     points, factors, values = start.points.copy(), start.factors.copy(), start.values.copy()
     converged = np.zeros(len(points), dtype=bool)
-    idle = np.zeros(len(points), dtype=int)
+    idle, widest = np.zeros(len(points), dtype=int), np.abs(factors).max(axis=(1, 2))
     active = np.flatnonzero(np.isfinite(values))
     for _ in range(steps):
         if known is not None and len(active):
@@ -93,8 +95,11 @@ def newton(view: View, start: Modes, steps: int = MAX_STEPS, known: Modes | None
             break
         here = Modes(points[active], factors[active], values[active], converged[active])
         there = _step(view.take(active), here)
-        growing = np.abs(there.factors).max(axis=(1, 2)) > 5 * np.abs(here.factors).max(axis=(1, 2))
-        idle[active] = np.where(there.values > here.values + 1e-3, 0, idle[active] + ~growing)
+        # On a plateau a factor must grow before there is any gain, but not by turns with shrinking.
+        size = np.abs(there.factors).max(axis=(1, 2))
+        gained = there.values > here.values + 1e-3 + 1e-9 * np.abs(here.values)
+        idle[active] = np.where(gained, 0, idle[active] + ~(size > 5 * widest[active]))
+        widest[active] = np.where(gained, size, np.maximum(widest[active], size))
         points[active], factors[active] = there.points, there.factors
         values[active], converged[active] = there.values, there.converged
         active = active[~there.converged & (idle[active] < PATIENCE) & np.isfinite(there.values)]
@@ -133,7 +138,7 @@ def _step(view: View, here: Modes) -> Modes:
     if not converged.all():
         rest = np.flatnonzero(~converged)
         lengths = np.tile(LENGTHS, (len(rest), 1, 1))
-        lengths[:, 0, -1] = np.minimum(LENGTHS[-1], SHORTEST / np.sqrt(distance[rest]))
+        lengths[:, 0, -2:] = np.minimum(LENGTHS[-2:], SHORTEST / np.sqrt(distance[rest, None]))
         tried = view.clip(here.points[rest, :, None] + step[rest, :, None] * lengths)
         gains = np.fmax(view.take(rest)(tried) - values[rest, None], 0)
         gains[gains == np.inf] = 0  # an overflow is no peak

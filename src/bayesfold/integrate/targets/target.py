@@ -241,8 +241,9 @@ class ModelTarget(Target):
         """Sorts the axes that most need a line of their own to the outside."""
         axis, bend = self.axes[position], self.structure.bends[self.axes[position].name]
         constrained = any(axis.name in wall.parameters for wall in self.structure.walls)
-        location = axis.linear and axis.name in self.structure.located
-        return not axis.discrete, not axis.rough, not constrained, bend < 3, location, bend < 2
+        located = axis.name in self.structure.located
+        gentle = bend < 3, located and axis.linear, bend < 2, located
+        return not axis.discrete, not axis.rough, not constrained, *gentle
 
     @property
     def log_likelihood(self) -> Expr:
