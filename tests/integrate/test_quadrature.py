@@ -68,3 +68,21 @@ def test_a_function_is_never_called_with_nan():
     belief = bf.Belief("m ~ Normal(50, 1)", "y ~ Normal(f(log(m)), 1e6)", using={"f": double})
     assert belief.update([8.0])["m"].mean() == pytest.approx(50, abs=1e-4)
     assert not any(seen)
+
+
+def test_a_tol_past_all_digits_is_not_blamed_on_the_rows():
+    belief = bf.Belief("m ~ Cauchy(0, 1)", "y ~ Normal(m, 1)", tol=1e-15).update([1.0, 2.0])
+    with pytest.raises(bf.InferenceError, match=r"digits than that\. Allow a larger tol\.$"):
+        belief["m"].mean()
+
+
+def test_a_lift_in_log_odds_under_a_kinked_prior_is_cheap():
+    rows = {"n": [1527, 4073], "x": [0, 1], "y": [47, 119]}
+    likelihood = "y ~ Binomial(n, logistic(logit(p) + lift * x))"
+    belief = bf.Belief("p ~ Beta(3, 97); lift ~ Laplace(0, 0.05)", likelihood).update(rows)
+    p, lift = np.linspace(0.01, 0.05, 101)[:, None], np.linspace(-0.7, 0.7, 2801)
+    treated = special.expit(special.logit(p) + lift)
+    logs = 49 * np.log(p) + 1576 * np.log1p(-p) - np.abs(lift) / 0.05
+    weights = special.softmax(logs + 119 * np.log(treated) + 3954 * np.log1p(-treated))
+    assert belief["lift"].mean() == pytest.approx((weights * lift).sum(), abs=6e-6)
+    assert belief.accuracy.evaluations < 500_000

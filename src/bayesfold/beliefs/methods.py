@@ -70,18 +70,21 @@ def within_limits(model: Model) -> Model:
 def too_rough(
     names: Sequence[str], error: float, tol: float | None, model: Model, method: str
 ) -> str:
-    """Quadrature goes on until only rounding is left, so the method tells the cause."""
-    if method == "sampling":
-        remedy = "It is too far from Normal to sample well. Use firmer priors"
-    elif model.likelihood.discrete:
-        remedy = "Doubles round a likelihood of this size. Use fewer or smaller counts"
-    else:
-        remedy = "Doubles round its likelihood. Centre and rescale the data, or use firmer priors"
+    """Quadrature stops at rounding, or in a hierarchy or a chain at the work allowed."""
     wanted = f"tol={tol:g}" if tol else f"the limit of {WORST_ERROR}"
-    return (
-        f"The posterior of {', '.join(names)} reached an error of {error:.2g}, above {wanted}. "
-        f"{remedy}{', or allow a larger tol' if tol else ''}."
-    )
+    reached = f"The posterior of {', '.join(names)} reached an error of {error:.2g}, above {wanted}"
+    if error < TARGETS["exact"]:
+        return f"{reached}. Doubles hold few more digits than that. Allow a larger tol."
+    if method == "sampling":
+        remedy = "It is too far from Normal to sample well. Use"
+    elif model.likelihood.discrete:
+        remedy = "If the counts are huge, doubles round them: use smaller counts. Otherwise use"
+    else:
+        remedy = (
+            "If a column varies only in its last digits, doubles round it: model its differences "
+            "from a typical value. Otherwise use"
+        )
+    return f"{reached}. {remedy} firmer priors{', or allow a larger tol' if tol else ''}."
 
 
 def goal_for(target: Target, usual: float = TARGETS["quadrature"]) -> float:
