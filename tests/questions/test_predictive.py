@@ -176,3 +176,20 @@ def test_a_sampled_belief_answers_for_rows_whose_tails_are_tiny(monkeypatch):
     exact = stats.norm(x @ covariance @ x.T @ y, np.sqrt(1 + np.diag(x @ covariance @ x.T))).cdf(-5)
     assert belief.accuracy.method == "sampling"
     assert belief.predict(rows).cdf(-5) == pytest.approx(exact, rel=0.06, abs=0.0012)
+
+
+def test_a_density_near_its_pole_needs_only_a_relative_error():
+    belief = bf.Belief("a ~ LogNormal(-1, 0.3); b ~ Gamma(3, 3)", "y ~ Gamma(a, b)")
+    scores = np.linspace(-9, 9, 361)
+    given_a = stats.betaprime.pdf(1e-9, np.exp(-1 + 0.3 * scores), 3, scale=3)
+    expected = given_a @ stats.norm.pdf(scores) * 0.05
+    assert belief.predict().pdf(1e-9) == pytest.approx(expected, rel=2e-3)
+    assert belief.predict().mode() == 0
+
+
+def test_the_moments_of_a_life_past_an_unknown_threshold():
+    prior = "start ~ Uniform(0, 10); rate ~ Gamma(20, 100)"
+    life = bf.Belief(prior, "y ~ Truncated(Exponential(rate), low=start)").predict()
+    wait = stats.lomax(20, scale=100)
+    assert life.mean() == pytest.approx(5 + wait.mean(), abs=6e-3)
+    assert life.std() == pytest.approx(np.sqrt(100 / 12 + wait.var()), abs=6e-3)

@@ -5,6 +5,7 @@ from operator import itemgetter
 from typing import Any
 
 import numpy as np
+from scipy.special import ndtr
 
 from bayesfold.arrays import Floats
 from bayesfold.errors import InferenceError
@@ -14,6 +15,7 @@ from bayesfold.integrate.targets.expression_target import ExpressionTarget
 from bayesfold.laws.axes import Axis
 from bayesfold.laws.known import VALUE, axis_for
 from bayesfold.laws.law import Law
+from bayesfold.laws.tabulated import normal_density
 from bayesfold.model.density import Normalised
 from bayesfold.model.distributions import Distribution
 from bayesfold.model.expression import ZERO, Expr, call, number, total, walk
@@ -24,6 +26,7 @@ from bayesfold.model.supports import Support
 from bayesfold.threads import quietly
 
 LEVELS = np.array([0.5, 0.1, 0.9, 0.001, 0.999])
+SCORES = np.linspace(-7.2, 7.2, 49)
 MOMENT_TOLERANCE, SHAPE_TOLERANCE = 1e-6, 1e-10
 BATCH = 4_096  # members integrated at once
 
@@ -71,15 +74,35 @@ class _Moments:
         for start in range(0, found.shape[1], BATCH):
             rows = slice(start, start + BATCH)
             values = {name: x[rows] for name, x in zip(self.names, flat, strict=True)}
-            self._fill(found[:, rows], values)
+            found[:, rows] = self._from_quantiles(values)
+            if len(hard := np.flatnonzero(found[2, rows])):
+                found[:, start + hard] = self._integrated({n: x[hard] for n, x in values.items()})
         return found.reshape(3, *shape)
 
-    def _fill(self, found: Floats, values: dict[str, Floats]) -> None:
+    def _from_quantiles(self, values: dict[str, Floats]) -> Floats:
+        """The trapezoid rule over normal scores, where the guessed quantiles prove to be exact.
+
+        It needs no search, and no cuts at bounds that differ from one member to the next.
+        """
+        law, columns = self.distribution, {n: x[:, None] for n, x in values.items()}
+        if law.support.discrete:
+            return np.ones((3, 1))
+        x = np.atleast_2d(evaluate(law.guess(VALUE), columns | {VALUE.value: ndtr(SCORES)}))
+        below = evaluate(law.log_tail(VALUE, False), columns | {VALUE.value: x[:, ::6]})
+        exact = np.abs(np.exp(below) - ndtr(SCORES[::6])).max(axis=1) < MOMENT_TOLERANCE / 10
+        weights = normal_density(SCORES) / normal_density(SCORES).sum()
+        mean = x @ weights
+        squares = (x - mean[:, None]) ** 2 * weights
+        variance, alternating = squares.sum(axis=1), squares @ (-1.0) ** np.arange(len(SCORES))
+        error = np.abs(alternating) + 10 * (squares[:, 0] + squares[:, -1])
+        return np.array([mean, variance, ~(exact & (error < MOMENT_TOLERANCE * variance))])
+
+    def _integrated(self, values: dict[str, Floats]) -> Floats:
         law, columns = self.distribution, {n: x[:, None] for n, x in values.items()}
         guesses = evaluate(law.guess(VALUE), columns | {VALUE.value: LEVELS})
-        guesses = guesses + np.zeros((found.shape[1], len(LEVELS)))
+        guesses = guesses + np.zeros((max(map(len, values.values()), default=1), len(LEVELS)))
         middle, spread = guesses[:, 0], (guesses[:, 2] - guesses[:, 1]) / 2.56
-        found[0], found[1], found[2] = middle, spread**2, 1
+        found = np.array([middle, spread**2, np.ones(len(middle))])
         axis = axis_for(law, {n: Range(x.min(), x.max()) for n, x in values.items()})
         fixed = law.support.low.is_number and law.support.high.is_number
         kinked = any(node.op in ("abs", "where") for node in walk(law.log_inside(VALUE)))
@@ -88,6 +111,7 @@ class _Moments:
         integrated = Quadrature(target, MOMENT_TOLERANCE, Work())
         moments, whole = integrated.moments(0), np.abs(integrated.log_mass) < 1e-3
         found[:, whole] = np.array([moments.mean, moments.sd**2, 0 * whole])[:, whole]
+        return found
 
 
 @dataclass(frozen=True, eq=False)

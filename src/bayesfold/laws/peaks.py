@@ -9,7 +9,8 @@ from bayesfold.threads import quietly
 
 SCORES = np.linspace(-5.5, 5.5, 221)
 ZOOMS = 4  # each narrows the cells that matter sixteenfold, or sixfold if the law is costly
-MAX_LISTED, DEAR_LISTED = 2_000_000, 5_000  # whole numbers; more are treated as continuous
+DRAWS = 1_024
+MAX_LISTED, DEAR_LISTED = 2_000_000, 500  # whole numbers; more are treated as continuous
 RIPPLE = 0.02  # in a log density: several dips that are no deeper are taken for its error
 SLIVER = 1e-4  # a piece with less probability is within the error, and may be only a ripple
 TILT = 1e-9  # breaks a level density's ties in favour of the centre
@@ -19,43 +20,63 @@ def _quantiles(law: Law, member: int, q: Floats) -> Floats:
     return law.quantile(np.full(len(q), member), q)
 
 
-def _spread(law: Law, member: int, level: float = 0.0) -> Floats:
-    """Where each figure is costly, only as far out as a region of that level may reach."""
-    reach = -special.ndtri((1 - max(level, 0.99)) / 50)
-    scores = SCORES[::4][np.abs(SCORES[::4]) < reach] if law.costly else SCORES
-    return np.unique(_quantiles(law.body, member, special.ndtr(scores)))
+def _spread(law: Law, member: int, level: float = 0.0) -> tuple[Floats, Floats]:
+    """Rising values that lay out a grid, and about the cdf there.
+
+    Where each figure is costly, they go only as far as a region of that level may reach, and
+    draws stand in for all the quantiles but those two.
+    """
+    levels = special.ndtr(SCORES)
+    if law.costly:
+        tail, inner = (1 - max(level, 0.99)) / 50, levels[::4][np.abs(SCORES[::4]) < 3]
+        ends = _quantiles(law.body, member, np.array([tail, 1 - tail]))
+        draws = law.draw(np.full((DRAWS, 1), member), np.random.default_rng(0))
+        middle = np.clip(np.quantile(draws, inner, method="inverted_cdf"), *ends)
+        x, levels = np.insert(ends, 1, middle), np.insert([tail, 1 - tail], 1, inner)
+    else:
+        x = _quantiles(law.body, member, levels)
+    x, first = np.unique(x, return_index=True)
+    return x, levels[first]
 
 
-def listed(law: Law, member: int, tail: float = 1e-8) -> tuple[Floats, Floats] | None:
+def listed(
+    law: Law, member: int, tail: float = 1e-8, level: float = 0.0
+) -> tuple[Floats, Floats] | None:
     """A discrete law's values and their probabilities, unless they are too many."""
     if not law.body.axis.discrete:
         return None
     values = law.body.axis.values
     if values is None:
-        low, high = _quantiles(law.body, member, np.array([tail, 1 - tail]))
-        if high - low > (DEAR_LISTED if law.costly else MAX_LISTED):
+        some = _spread(law, member, level)[0]
+        if not law.costly:
+            some = np.union1d(some, _quantiles(law.body, member, np.array([tail, 1 - tail])))
+        if np.ptp(some) > (DEAR_LISTED if law.costly else MAX_LISTED):
             return None
-        some = np.union1d(_spread(law, member), [low, high])
         values = np.arange(some[0], some[-1] + 1) if (some % 1 == 0).all() else some
     return values, law.body.density(np.full(len(values), member), values)
 
 
 class _Profile:
-    """The log density on a grid that can be made finer where it matters."""
+    """The log density on a grid that can be made finer where it matters.
+
+    For a region of some `level`, it also has the cdf.
+    """
 
     def __init__(self, law: Law, member: int, level: float = 0.0, tilt: float = TILT) -> None:
-        self.law, self.member, self.tilt = law.body, member, tilt
-        x = _spread(law, member, level)
+        self.law, self.member, self.level, self.tilt = law.body, member, level, tilt
+        self.spread = _spread(law, member, level)
+        # A region's ends are interpolated, so they need a coarser grid than a peak does.
+        self.zooms = ZOOMS if not law.costly else 2 if level else 3
         self.x, self.logs, self.below = np.empty((3, 0))
+        x = self.spread[0]
         self.add(np.append(x, (x[1:] + x[:-1]) / 2))  # the midpoints find the gaps between modes
 
     def add(self, x: Floats) -> None:
         x = np.setdiff1d(np.round(x) if self.law.axis.discrete else x, self.x)
         members, order = np.full(len(x), self.member), np.argsort(np.append(self.x, x))
-        below = self.law.tail(members, x, False)
-        logs = np.log(np.clip(self.law.density(members, x), 1e-300, 1e300)) - self.tilt * np.abs(
-            below - 0.5
-        )
+        below = self.law.tail(members, x, False) if self.level else np.interp(x, *self.spread)
+        logs = np.log(np.clip(self.law.density(members, x), 1e-300, 1e300))
+        logs -= self.tilt * np.abs(below - 0.5)
         self.x, self.logs, self.below = (
             np.append(*pair)[order]
             for pair in [(self.x, x), (self.logs, logs), (self.below, below)]
@@ -92,7 +113,7 @@ def mode(law: Law, member: int) -> float:
     if (table := listed(law, member)) is not None:
         return float(table[0][table[1].argmax()])
     profile = _Profile(law, member)
-    for _ in range(ZOOMS):
+    for _ in range(profile.zooms):
         profile.zoom(profile.logs.argmax(axis=0, keepdims=True))
     best = int(profile.logs.argmax())
     return profile.edge(-bool(best)) if best in (0, len(profile.x) - 1) else float(profile.x[best])
@@ -100,7 +121,7 @@ def mode(law: Law, member: int) -> float:
 
 @quietly
 def highest_density(law: Law, member: int, level: float) -> list[tuple[float, float]]:
-    if (table := listed(law, member)) is not None:
+    if (table := listed(law, member, level=level)) is not None:
         values, probabilities = table
         order = np.argsort(-probabilities, kind="stable")
         inside = np.zeros(len(values) + 2, dtype=int)
@@ -120,7 +141,7 @@ def _region(profile: _Profile, level: float, rippled: bool = False) -> list[tupl
     def excess(height: float) -> float:
         return float(np.diff(profile.ends(height)[2])[::2].sum() - level)
 
-    for turn in range(ZOOMS + 1):
+    for turn in range(profile.zooms + 1):
         height = brentq(
             excess,
             profile.logs.min() - 1,
@@ -133,7 +154,7 @@ def _region(profile: _Profile, level: float, rippled: bool = False) -> list[tupl
         dips = np.minimum.reduceat(profile.logs, np.append(0, cells + 1))[1:-1]
         if not rippled and ((dips < height) & (dips > height - RIPPLE)).sum() > 2:
             return []
-        if turn < ZOOMS and len(cells):
+        if turn < profile.zooms and len(cells):
             profile.zoom(cells)
     masses = np.diff(below)[::2]
     x = x[np.repeat(masses >= min(SLIVER, masses.max()), 2)]

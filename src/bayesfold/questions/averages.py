@@ -173,12 +173,15 @@ class Averager:
             best.offer(limits, np.where(limits == 0, np.inf, 0))
             if not len(best.waiting):
                 return best.values
+        before = np.inf
         for weighted in self.point_sets():
             guess = self._estimate(weighted, features, best.of(rows), len(best.waiting))
             rough = best.offer(guess.value, guess.error + guess.unseen)
             # A larger point set would be too costly, or would still not reach far enough.
             most = max(INTEGRATE_FROM * len(self.names) ** 2, 3 * self.posterior.evaluations)
-            costly = 8 * len(weighted.weights) > most
+            now = best.shortfall if rough.any() and not weighted.smooth_only else np.inf
+            # Under a heavy tail the error hardly falls from one set to the next.
+            costly, before = 8 * len(weighted.weights) > most or now > before / 2, now
             if (
                 may_integrate
                 and rough.any()

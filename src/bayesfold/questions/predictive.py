@@ -16,7 +16,7 @@ from bayesfold.laws.inversion import invert
 from bayesfold.laws.known import VALUE, Known
 from bayesfold.laws.law import Law
 from bayesfold.model.distributions import Distribution
-from bayesfold.model.expression import Expr, column, every, parameter
+from bayesfold.model.expression import Expr, call, column, every, parameter
 from bayesfold.model.program import Program, evaluate
 from bayesfold.questions.averages import Allowance, Averager
 from bayesfold.questions.moments import TotalMoments
@@ -30,6 +30,11 @@ NEGLIGIBLE = 1e-12  # a share of the belief where a guess at a moment does no ha
 LOG_UNIT = column("#log unit")
 DRAWN_CELLS = 2_000_000  # draws times rows, made at once
 GUESSES = 64  # draws from which a rough location and spread are read
+
+
+def _capped(log_tail: Floats) -> Floats:
+    """A formula that is tried outside the support must still give a probability."""
+    return np.minimum(log_tail, 0)
 
 
 class Predictive(Law):
@@ -79,7 +84,7 @@ class Predictive(Law):
             logarithm, possible = law.log_density(VALUE), [c.holds for c in law.conditions(VALUE)]
         else:
             above_low = support.low <= VALUE if support.discrete else support.low < VALUE
-            logarithm = law.log_tail(VALUE, upper)
+            logarithm = call(_capped, law.log_tail(VALUE, upper))
             possible = [support.high > VALUE if upper else above_low]
         given = self._given(members, x)
         if unit is not None:
@@ -113,7 +118,12 @@ class Predictive(Law):
 
     def density(self, members: Ints, x: Floats) -> Floats:
         unit = np.ones(len(x)) if self.axis.discrete else self._guesses[1][members]
-        found = self._average(None, members, x, lambda _, found: self._allowed(found), unit)
+
+        def allowed(_: Ints, found: Floats) -> Floats:
+            """Near a pole, the error is relative."""
+            return np.asarray(self._allowed(found) * np.maximum(found, 1))
+
+        found = self._average(None, members, x, allowed, unit)
         return found / unit
 
     @cached_property
