@@ -70,6 +70,16 @@ def test_a_test_that_stops_at_a_limit():
     assert belief.information({"t": [0.5] * 2, "running": [1, 0]}) == near([wanted, 0.2274])
 
 
+def test_inspections_and_a_hurdle():
+    belief = bf.Belief("r ~ Gamma(3, 2)", "low ~ Censored(Exponential(r), upper=high)")
+    ends = [0, 0.2, 1], [0, 0.5]
+    tables = (-np.diff(np.exp(-RATES[:, None] * each), append=0) for each in ends)
+    wanted = [mutual(np.full(400, 1 / 400), each) for each in tables]
+    assert belief.information({"low": [0.2, 0.5], "high": [1, None]}) == near(wanted)
+    hurdle = bf.Belief("p ~ Beta(1, 1)", "y ~ Mixture([1 - p, p], [0, LogNormal(0, 1)])")
+    assert hurdle.information() == near(1 - 0.5 / np.log(2))
+
+
 def test_information_about_some_parameters_or_an_expression():
     x = np.array([0, 1])
     assert LINE.information({"x": x}, about="b") == near(np.log2(1 + 2 * x**2) / 2)
@@ -156,3 +166,10 @@ def test_worth_for_a_number_of_rows_and_for_what_cannot_be_weighed():
         means.worth("m", 8)
     with pytest.raises(bf.DataError, match="n"):
         ARMS.worth("p", 8)
+
+
+def test_rows_that_stop_at_once_add_nothing_to_the_worth():
+    tests = bf.Belief("r ~ Gamma(3, 2)", "t ~ Censored(Exponential(r), right=running)").by("g")
+    summed = tests.worth("r", {"g": list("ab"), "t": [0.5, 0.5]})
+    simulated = tests.worth("r", {"g": list("aabb"), "t": [0.5, 1e-9] * 2})
+    assert simulated == pytest.approx(summed, rel=0.01)

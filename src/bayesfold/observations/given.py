@@ -29,7 +29,9 @@ def fetched(
             f"A prediction of {target} needs its other columns. Pass given={{{example}}}."
         )
     source = data if isinstance(data, Source) else Table(data, {}, parameters)
-    batch = concatenated([complete(each, False, "Fill it in.") for each in source.batches(needs)])
+    batch = concatenated(
+        [complete(each, False, "Fill it in.", needs.endless) for each in source.batches(needs)]
+    )
     if not batch.size:
         raise DataError(f"There are no rows to predict {target} for. Give at least one.")
     cells = [data[name] for name in names] if isinstance(data, Mapping) else [data]

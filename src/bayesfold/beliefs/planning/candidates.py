@@ -1,7 +1,7 @@
 """Rows that might be observed, and the bits that are expected of each."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from bayesfold.beliefs.questions import given_needs, observed_named
 from bayesfold.errors import DataError
 from bayesfold.model.expression import ZERO
 from bayesfold.model.likelihood import Observed
-from bayesfold.model.modifiers import Censored
+from bayesfold.model.modifiers import Censored, IntervalCensored
 from bayesfold.model.program import evaluate
 from bayesfold.observations.batches import Batch, Needs
 from bayesfold.observations.given import also_holds, fetched
@@ -43,7 +43,8 @@ def limit_needs(intake: Intake, name: str | None, given: Any) -> Needs:
         return needs
     others = law.log_inside(observed.value).columns - {*needs.numbers, observed.name}
     held = [each for each in sorted(others) if also_holds(given, needs, each)]
-    return Needs((*needs.numbers, observed.name, *held), needs.labels)
+    endless = tuple(each for each in intake.needs.endless if each in held)
+    return replace(needs, numbers=(*needs.numbers, observed.name, *held), endless=endless)
 
 
 def window_of(observed: Observed, columns: Mapping[str, Floats], size: int) -> Window:
@@ -52,12 +53,15 @@ def window_of(observed: Observed, columns: Mapping[str, Floats], size: int) -> W
     if not isinstance(law, Censored) or observed.name not in columns:
         return Window(low, high)
     limit, flags = columns[observed.name], (law.left, law.right)
-    if (upper := getattr(law, "upper", None)) is not None:
-        return Window(
-            limit,
-            evaluate(upper, columns) + 0 * limit if upper.columns <= columns.keys() else high,
-            True,
-        )
+    if isinstance(law, IntervalCensored):
+        if law.upper.columns <= columns.keys():
+            high = evaluate(law.upper, columns) + 0 * limit
+        if not (limit < high).all():
+            raise DataError(
+                f"A candidate's {observed.name} and upper end are two inspections, so the first "
+                f"must come before the second. For an exact value, leave {observed.name} out."
+            )
+        return Window(limit, high, coarse=True)
     if all(flag.columns <= columns.keys() for flag in flags):
         left, right = (evaluate(flag, columns) for flag in flags)
     elif ZERO in flags:

@@ -56,7 +56,7 @@ def _from_bins(parts: Sequence[Marginal], weights: Floats, window: Window) -> tu
     members, levels = np.repeat(rows, len(LEVELS)), np.tile(LEVELS, len(rows))
     marks = [p.law.body.quantile(members * bool(p.shape), levels) for p in parts]
     edges = np.hstack([each.reshape(len(rows), -1) for each in marks])
-    masses = [x for part in parts for x in getattr(part.law.axis, "point_masses", ())]
+    masses = [x for part in parts for x in part.law.axis.point_masses]
     fixed = np.append(masses, np.nextafter(masses, -np.inf))
     lowest = edges.min(axis=1, keepdims=True) - parts[0].discrete
     edges = np.hstack([edges, lowest, np.tile(fixed, (len(rows), 1))])

@@ -116,7 +116,7 @@ def outcome_of(
     """A point mass at an end is one outcome, as a censored value is."""
     known = {name: Range(x.min(), x.max()) for name, x in rows.items()} | model.ranges
     axis, low, high = axis_for(law, known), window.low, window.high
-    for value in () if axis.discrete or window.coarse else getattr(law, "point_masses", ()):
+    for value in () if axis.discrete or window.coarse else law.point_masses:
         if value <= axis.low:
             low = np.maximum(low, value)
         elif value >= axis.high:
@@ -204,9 +204,8 @@ def information_of(
         for some, part in _by_label(placed, outcome) if model.indexes else [(everyone, outcome)]:
             own = _Bits(part, asked)
             averager = averager_for(whole, own.names, own.about is None)
-            last = own.settled_by(
-                _fresh(averager, belief, CARRIED_POINTS if sampled else MOST_POINTS)
-            )
+            most = CARRIED_POINTS if sampled and not part.common else MOST_POINTS
+            last = own.settled_by(_fresh(averager, belief, most))
             bits.found[some], bits.errors[some] = own.found, own.errors
             belief._carried = last if {*averager.names} == {*model.names} else None
     if (error := float(bits.errors.max())) > (WORST_ERROR if sampled else TARGET):

@@ -17,10 +17,11 @@ from bayesfold.beliefs.planning.information import averager_for, outcome_of
 from bayesfold.beliefs.simulation import as_read, given_rows, outcomes, uncensored
 from bayesfold.errors import DataError, InferenceError, ModelError
 from bayesfold.integrate.posterior import resample
+from bayesfold.integrate.weighted_points import REPLICATES, RULE_POINTS
 from bayesfold.model.distributions import Distribution, Plain, plain
 from bayesfold.model.expression import number
 from bayesfold.model.functions import where
-from bayesfold.model.modifiers import Censored
+from bayesfold.model.modifiers import Censored, IntervalCensored
 from bayesfold.model.program import Program, evaluate
 from bayesfold.observations.given import reusable
 from bayesfold.observations.intake import Intake
@@ -45,11 +46,12 @@ if TYPE_CHECKING:
 TARGET = 0.01  # of the gain
 # A gain below this share of the widest posterior sd is right only to the target times that share.
 SUMMED_FLOOR, SIMULATED_FLOOR = 1e-3, 0.1
-ROUNDS, FIRST_SETS = 4, 2_048  # each round simulates four times as many data sets
+ROUNDS, FIRST_SETS = 7, 2_048  # each round simulates twice as many data sets
+POINT_SETS = 4
 MOST_CELLS = 4e8  # for one group and round: data sets times (rows drawn and likelihoods computed)
 DRAW_CELLS = 5  # drawing and summarising a row takes as long as this many likelihoods
 PILOT_SETS = 128
-COARSEST = 0.1  # the replicates' means may differ by this share of how far the mean moves
+COARSEST = 0.04  # the replicates' means may differ by this share of how far the mean moves
 
 
 def _pooled(law: Distribution, count: int) -> Distribution | None:
@@ -96,7 +98,9 @@ class _Study:
 
     def shifts(self) -> Iterator[Shifts]:
         """Ever more accurate ones."""
-        sets = islice(Points.each_of(averager_for(self.inference, self.inference.name_set)), ROUNDS)
+        sets = islice(
+            Points.each_of(averager_for(self.inference, self.inference.name_set)), POINT_SETS
+        )
         if self.pooled is not None:
             [window], row = self.windows.values(), {n: x[:1] for n, x in self.rows.values.items()}
             outcome = outcome_of(self.inference.model, self.pooled, row, window.take(slice(1)))
@@ -104,7 +108,7 @@ class _Study:
             return
         rng, found = np.random.default_rng(self.seed), list[Floats]()
         points = next((each for each in sets if self._resolves(each, rng)), None)
-        for count in (FIRST_SETS * 4**n for n in range(ROUNDS)):
+        for count in (FIRST_SETS * 2**n for n in range(ROUNDS)):
             if points is None or count * self._cost(points) > MOST_CELLS:
                 break
             table = controls(self._values(points), points.weighted.weights)
@@ -130,12 +134,20 @@ class _Study:
         own = weighted.replicate[:, None] == np.arange(weighted.replicates)
         each = (weights * values) @ own / (weights @ own + 1e-300)
         noise = each.std(axis=1) / np.sqrt(weighted.replicates)
-        return bool(np.sqrt(np.mean(noise**2)) <= COARSEST * (weights @ values).std() + 1e-300)
+        covered = np.median(np.vecdot(weights, weights)) < 1 / RULE_POINTS
+        close = np.sqrt(np.mean(noise**2)) <= COARSEST * (weights @ values).std()
+        return weighted.replicates == 1 or bool(covered and close)
 
     def _posteriors(self, points: Points, count: int, rng: np.random.Generator) -> Iterator[Floats]:
         """The (data sets, points) weights after each of `count` simulated data sets."""
         model, weighted = self.inference.model, points.weighted
-        picks = resample(weighted.log_weights, count, rng)
+        # Each replicate's true values are stratified along the quantity.
+        order = np.argsort(self._values(points))
+        each = (
+            resample(weighted.log_weights[order], count // REPLICATES, rng)
+            for _ in range(REPLICATES)
+        )
+        picks = order[np.column_stack(list(each)).ravel()]
         step = max(2, 4 * TILE_CELLS // max(points.size, self.rows.size))
         for some in np.array_split(picks, -(-count // step)):
             truth = {name: x[some, None] for name, x in points.values.items()}
@@ -160,7 +172,7 @@ class _Study:
             if isinstance(law, Censored):
                 window = self.windows[each.name]
                 flags = {law.left: table <= window.low, law.right: table > window.high}
-                if hasattr(law, "upper") or any(flag.args for flag in flags):
+                if isinstance(law, IntervalCensored) or any(flag.args for flag in flags):
                     raise ModelError(
                         f"{each.place}: to weigh several rows for a group, worth needs Censored "
                         "with plain columns of 0 and 1 for its flags."

@@ -15,7 +15,7 @@ from bayesfold.questions.planning.information import BINS, Points
 from bayesfold.questions.planning.outcomes import Outcome
 from bayesfold.threads import quietly
 
-KNEES = np.arange(-2.0, 3.0)  # in sds: where the control variates bend
+KNEES = np.linspace(-3, 3, 9)  # in sds: where the control variates bend
 
 
 @dataclass(frozen=True, eq=False)
