@@ -192,7 +192,7 @@ class Corrected(Posterior):
         return means[..., 0], sds[..., 0], f.astype(np.float32), weighted.astype(np.float32)
 
     def _refined(self, error_of: Callable[[], float]) -> float:
-        """Double the points until the error is small enough, or no work that is left could do it."""
+        """Double the points until the error is small enough, or no allowed work could do it."""
         error, work = error_of() if self._kept else np.inf, self.work
         while not self._kept or 1 < error / self.tolerance < work.limit / work.spent / 2:
             self._double()
