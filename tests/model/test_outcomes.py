@@ -222,6 +222,24 @@ def test_a_three_parameter_weibull():
     assert belief.inference.posterior.method == "quadrature"
 
 
+def test_a_threshold_beside_effects():
+    g = np.repeat(np.arange(20), 2)
+    y = 5 + np.exp(np.random.default_rng(1).normal(size=40) / 2 + np.sin(g) / 2)
+    variances, axes = np.linalg.eigh(1 + 0.25 * (g[:, None] == g))
+
+    def logs(gap, s):  # the gap is a logarithm
+        gaps = np.log(y - y.min() + np.exp(gap)[..., None])
+        rows = stats.norm.logpdf(gaps @ axes, 0, np.sqrt(variances + s[..., None] ** 2)) - gaps
+        return rows.sum(axis=-1) + gap - math.log(10 * 0.9)
+
+    (gap, _), weights, expected = grid(logs, (-9, 1.5), (0.1, 1))
+    prior = "a ~ Normal(0, 1); u[g] ~ Normal(0, 0.5); s ~ Uniform(0.1, 1); t ~ Uniform(0, 10)"
+    belief = bf.Belief(prior, "y ~ Shifted(LogNormal(a + u[g], s), t)").update({"g": g, "y": y})
+    assert belief.log_evidence == pytest.approx(expected, abs=2e-3)
+    assert belief["t"].mean() == pytest.approx(y.min() - (weights * np.exp(gap)).sum(), abs=1e-3)
+    assert belief.inference.axes == ("s", "t")
+
+
 @pytest.mark.parametrize(
     ("text", "law"),
     [("Gamma(2, 0.5), -3", stats.gamma(2, -3, 2)), ("Poisson(2), 1", stats.poisson(2, 1))],

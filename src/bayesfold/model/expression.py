@@ -307,6 +307,7 @@ _RULES: dict[str, Callable[..., Expr | None]] = {
     "logit": lambda x: x.args[0] if x.op == "logistic" else None,
     "where": _where,
     "logabs": lambda x: _log(x) if x.op in ("exp", "logistic", "Phi") else None,
+    "probit": lambda x: x.args[0] if x.op == "Phi" else None,
     "neg": lambda x: x.args[0] if x.op == "neg" else None,
     "times": lambda a, b: a * b if a.is_number or b is ONE else None,
     "<=": lambda a, b: ONE if a is MINUS_INFINITY or b is INFINITY else None,

@@ -83,7 +83,8 @@ class Predictive(Law):
         if upper is None:
             logarithm, possible = law.log_density(VALUE), [c.holds for c in law.conditions(VALUE)]
         else:
-            above_low = support.low <= VALUE if support.discrete else support.low < VALUE
+            closed = support.discrete or law.point_masses
+            above_low = support.low <= VALUE if closed else support.low < VALUE
             logarithm = call(_capped, law.log_tail(VALUE, upper))
             possible = [support.high > VALUE if upper else above_low]
         given = self._given(members, x)
@@ -118,6 +119,7 @@ class Predictive(Law):
 
     def density(self, members: Ints, x: Floats) -> Floats:
         unit = np.ones(len(x)) if self.axis.discrete else self._guesses[1][members]
+        unit = np.where(np.isin(x, self.axis.point_masses), 1, unit)
 
         def allowed(_: Ints, found: Floats) -> Floats:
             """Near a pole, the error is relative."""

@@ -15,7 +15,7 @@ from bayesfold.eliminate.block.block import Block
 from bayesfold.eliminate.block.design import Forms
 from bayesfold.eliminate.block.members import linear_parts
 from bayesfold.eliminate.block.normals import Normals
-from bayesfold.eliminate.block.outline import outline
+from bayesfold.eliminate.block.outline import outline, refuse_bounds
 from bayesfold.eliminate.block.quantities import each_label, each_member, in_rows, with_forms
 from bayesfold.eliminate.conditionals import Conditionals
 from bayesfold.eliminate.names import Indexes
@@ -56,6 +56,7 @@ class Linear(Eliminated):
     ) -> None:
         super().__init__(model, plan, summary, tol)
         self.block = self.kind(model, plan, summary, self.indexes, members)
+        refuse_bounds(self.block, plan, summary)
         self.axes = self.block.shared
         others_can = len(self.names) <= (MAX_BLACK_BOX if self.indexed else MAX_PARAMETERS) or (
             len(self.indexed) == 1 and len(self.plain) <= MAX_BLACK_BOX

@@ -10,7 +10,7 @@ from bayesfold.beliefs.hierarchy.indexed import Hierarchy, Part
 from bayesfold.eliminate.block.block import Block, refuse_past
 from bayesfold.eliminate.block.copula import Copula
 from bayesfold.eliminate.block.corrected import Corrected
-from bayesfold.eliminate.block.outline import outline
+from bayesfold.eliminate.block.outline import outline, refuse_bounds
 from bayesfold.eliminate.block.quantities import each_member, with_forms
 from bayesfold.eliminate.names import Indexes
 from bayesfold.eliminate.shared import SharedTarget
@@ -42,6 +42,7 @@ class Mixed(Hierarchy):
         super().__init__(model, plan, summary, tol)
         self.block = Block(model, plan, summary, self.indexes, members)
         block = self.block
+        refuse_bounds(block, plan, summary)
         refuse_past(MOST_DRAWN, block.layout.dense, " where the rows are not Normal")
         self.axes = (*block.shared, *(name for name in self.names if name not in block.shared))
         joint = outline(block, plan, summary)

@@ -109,7 +109,7 @@ class Block:
     def __init__(
         self, model: Model, plan: Plan, summary: Summary, indexes: Indexes, names: Set[str]
     ) -> None:
-        if plan.ceilings or plan.fits:
+        if plan.fits:
             raise Unsuited
         self.model, self.indexes, self.names = model, indexes, names
         self.shared = tuple(name for name in model.names if name not in names)

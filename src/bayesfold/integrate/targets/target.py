@@ -98,7 +98,9 @@ def _within_ceilings(
 
     A threshold then leaves no cliff, which a lattice could not cross. Two axes need no lattice.
     """
-    if len(axes) <= 2 or not plan.ceilings or plan.fits or summary.size > 1 or model.indexes:
+    if len(axes) <= 2 or not plan.ceilings or plan.fits or model.indexes:
+        return None
+    if not summary.size or (summary.maxima != summary.maxima[0]).any():
         return None
     found = {parameter(axis.name): axis for axis in axes}
     for ceiling, most in zip(plan.ceilings, summary.maxima[0].tolist(), strict=True):
