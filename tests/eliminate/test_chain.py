@@ -217,3 +217,50 @@ def test_what_cannot_be_done_is_refused(prior, words):
 def test_a_walk_has_no_past():
     with pytest.raises(bf.DataError, match="starts at 0"):
         counted(WALK).predict({"t": -1})
+
+
+def test_the_interval_of_a_difference(walk):
+    x, _, _, joint = walk
+    table, steps = joint(3, 7), np.arange(-200, 201)
+    chances = np.array([[np.trace(table, offset) for offset in steps]])
+    [expected], found = figures(steps * (x[1] - x[0]), chances), counted(WALK)["x[9] - x[4]"]
+    ours = [found.mean(), found.std(), found.median(), *found.interval()]
+    assert_allclose(ours, expected, atol=1e-3 * expected[1])
+
+
+def test_with_no_jump_a_difference_is_exactly_nothing():
+    belief = counted(JUMPS)
+    assert belief["x[15] - x[14]"].median() == 0
+    moved = belief.prob("x[15] > x[14]") + 1 - belief.prob("x[15] >= x[14]")
+    assert moved == pytest.approx(belief.path("x")["jump"][-1], abs=1e-3)
+
+
+def test_each_group_has_a_series_of_its_own(tmp_path):
+    shops = np.array(["north", "south"])[np.arange(len(TIMES)) % 2]
+    groups = bf.Belief(*WALK).by("shop").update({"shop": shops, "t": TIMES, "y": COUNTS})
+    groups.save(tmp_path / "shops.bf")
+    groups = bf.load(tmp_path / "shops.bf")
+    each = [bf.Belief(*WALK).update({"t": TIMES[n::2], "y": COUNTS[n::2]}) for n in (0, 1)]
+    assert groups.path("x").filter(shop="south").drop("shop").equals(each[1].path("x"))
+    assert groups.log_evidence == pytest.approx(sum(one.log_evidence for one in each))
+    assert_allclose(groups.summary()["mean"], [one.path("x")["mean"][-1] for one in each])
+    ahead = groups.predict({"shop": ["east", "south"], "t": [16, 16]}).mean()
+    assert_allclose(ahead, [np.exp(1.5), each[1].predict({"t": 16}).mean()], 1e-3)
+
+
+def test_the_plot_shows_each_time_s_own_rate():
+    path, jumps = counted(JUMPS).plot().axes
+    assert_allclose(path.lines[1].get_ydata(), COUNTS, atol=0.02)
+    assert jumps.get_ylabel() == "P(jump)"
+
+
+def test_a_path_that_could_be_either_sign_is_refused():
+    with pytest.raises(bf.InferenceError, match="lie far apart"):
+        counted((WALK[0], "y ~ Normal(x[t]^2 - 9, 2)")).summary()
+
+
+def test_a_discount_drops_the_rows_that_no_longer_count():
+    model = bf.Belief("m ~ Normal(0, 10)", "y ~ StudentT(4, m, 1)")
+    found = model.update(COUNTS + 0.5).discount(1e-8).update([3.0]).discount(1e-8).update([2.0])
+    assert sum(block.size for block in found.ledger.summary.blocks) == 2
+    assert found["m"].mean() == pytest.approx(model.update([2.0])["m"].mean(), abs=1e-4)

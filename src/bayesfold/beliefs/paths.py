@@ -1,7 +1,7 @@
 """`path`: a moving parameter, or a quantity that rises or falls with it, at each time."""
 
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -11,15 +11,21 @@ from bayesfold.beliefs.hierarchy.moving import InTime
 from bayesfold.beliefs.inference import Inference
 from bayesfold.beliefs.questions import FIGURES
 from bayesfold.errors import ModelError, suggestion
+from bayesfold.laws.known import axis_for
 from bayesfold.model.expression import Expr, parameter
+from bayesfold.model.functions import where
 from bayesfold.model.model import Model, read_expression
-from bayesfold.model.program import evaluate
+from bayesfold.model.program import Program, evaluate
 from bayesfold.model.validity import may_be_undefined
 from bayesfold.observations.labels import beside
+from bayesfold.observations.loglik import GROUP, log_likelihood
 from bayesfold.questions.conditional.mapped import mapped_moments
+from bayesfold.threads import quietly
 
 if TYPE_CHECKING:
     import polars as pl
+
+ZOOMS = 6  # each places an own estimate four times as closely
 
 
 def moving_names(model: Model) -> dict[str, Expr]:
@@ -79,6 +85,40 @@ def jump_chances(inference: Inference) -> dict[str, float] | None:
     if not isinstance(inference, InTime) or inference.jumps is None:
         return None
     return dict(zip([*inference.clock.positions][1:], inference.jumps[1:].tolist(), strict=True))
+
+
+@quietly
+def own_estimates(inference: Inference, text: str) -> Floats:
+    """The value that best fits each time's rows alone, with all other parameters at their means.
+
+    Where they only push it one way, that is very far out, and where they say nothing it is NaN.
+    """
+    asked, stem, _ = _asked(inference.model, text)
+    assert isinstance(inference, InTime)
+    model, indexes, own = inference.model, inference.indexes, inference.indexed[stem]
+    values: dict[str, Any] = {each.name: inference.means([each.name]) for each in inference.plain}
+    for each in (each for each in model.prior.parameters if each.columns):
+        means = inference.means(indexes.of(each).names(each.original or each.name))
+        values[each.name] = means[indexes.codes(each), None]
+    values[GROUP.value], times = np.arange(inference.summary.size)[:, None], indexes.codes(own)
+    rows = log_likelihood(inference.plan, inference.summary)
+    density = Program(model.inline(where(rows.holds, rows.varying, -np.inf)))
+    axis, centre = axis_for(own.distribution, model.ranges), np.empty(indexes.size(own.index))
+    centre[times] = values[stem][:, 0]
+    if axis.discrete:
+        return np.full(len(centre), np.nan)
+    centre = axis.coordinate(centre)[:, None]
+    steps = (np.ptp(centre) + 1e-3 * np.abs(centre).max() + 1e-9) * np.sinh(np.linspace(-9, 9, 19))
+    u, every = np.clip(centre + steps, *axis.reach), np.arange(len(centre))
+    for turn in range(ZOOMS):
+        logs = np.zeros(u.shape)
+        np.add.at(logs, times, density(values | {stem: axis.natural(u)[times]})[0])
+        best = np.fmax(logs, -np.inf).argmax(axis=1)
+        if not turn:
+            silent = np.ptp(logs, axis=1) == 0
+        low, high = (u[every, np.clip(best + side, 0, u.shape[1] - 1)] for side in (-1, 1))
+        found, u = u[every, best], np.linspace(low, high, 9).T
+    return np.where(silent, np.nan, evaluate(asked, {stem: axis.natural(found)}))
 
 
 def path(inference: Inference, text: str, level: float) -> pl.DataFrame:

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 FULL_BLOCK = 65_536  # rows; a block this large is never copied again
 SAMPLE = 2_048  # rows looked at to see whether sorting out repeats would pay
 REPEATS = 0.9  # it pays if the sample has fewer than this share of distinct rows
+NEGLIGIBLE = 1e-15  # a row with less weight adds less than rounding does to one whole row
 GROUP_TYPE: Any = np.int32  # so that rows and a regrouped copy fit in twice their columns
 
 
@@ -46,6 +47,11 @@ class Block:
 
     def scaled(self, factor: float) -> Block:
         return replace(self, counts=self.weights * factor)
+
+    def weighty(self) -> Block:
+        """Without the rows whose weight is negligible."""
+        kept = self.weights >= NEGLIGIBLE
+        return self if kept.all() else self.take(np.flatnonzero(kept))
 
     def distinct(self) -> Block:
         """Merge equal rows, if there are enough of them."""

@@ -1,6 +1,7 @@
 """A summary with the last few single rows held aside, so that each costs microseconds."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from bayesfold.errors import ModelError
 from bayesfold.observations.backlog import Backlog, deferred
 from bayesfold.observations.intake import Intake
+from bayesfold.observations.kept import Block
 from bayesfold.observations.sources import Sources
 from bayesfold.observations.summary import Rows, Summary
 
@@ -82,4 +84,11 @@ class Ledger:
     def discount(self, factor: float) -> Ledger:
         if not 0 <= factor <= 1:
             raise ModelError(f"A discount factor must be from 0 to 1, not {factor}.")
-        return Ledger(self.intake, self.summary.discount(factor), self.sources)
+        intake, summary = self.intake, self.summary.discount(factor)
+        listed = any(each.discrete for each in intake.model.prior.parameters)
+        if not (intake.plan.fits or intake.calls_python or listed):  # or a row may rule values out
+            blocks = (
+                each.weighty() if isinstance(each, Block) else each for each in summary.blocks
+            )
+            summary = replace(summary, blocks=tuple(each for each in blocks if each.size))
+        return Ledger(intake, summary, self.sources)

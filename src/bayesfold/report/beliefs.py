@@ -117,7 +117,7 @@ def _now(belief: Belief, level: float) -> Page:
     time, figures = paths.latest(belief.inference, level)
     lines = [[f"{name}[{time}]", *figure_cells(*line)] for name, line in figures.items()]
     grid = Grid(["latest", *interval_header(level)], lines)
-    if (jumps := paths.jump_chances(belief.inference)) is None:
+    if not (jumps := paths.jump_chances(belief.inference)):
         return [grid]
     likeliest = sorted(jumps, key=jumps.__getitem__, reverse=True)[:RANKED]
     return [grid, Facts([("likeliest jumps", [f"{jumps[at]:.3f} at {at}" for at in likeliest])])]

@@ -22,10 +22,12 @@ MAX_REASONS = 5  # the rest are in the summary's status column
 
 
 def describe(groups: Groups, level: float = 0.95) -> Page:
-    keys, table = groups.ledger.intake.keys, groups.summary(level)
+    keys, table = groups.labels.columns, groups.summary(level)
     each_group = table.gather_every(len(groups.parameters))
     failed = each_group.filter(each_group["status"] != OK)
     count = f"{len(each_group):,}, by {', '.join(keys)}"
+    if moving := groups.model.prior.moving:
+        count += f", each at its latest {moving[0].index}"
     if len(failed):
         count += f" ({len(failed):,} with no posterior)"
     facts = Facts([*model_facts(groups.ledger), ("groups", [count])])

@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 from bayesfold.beliefs.belief import Belief
 from bayesfold.beliefs.groups.groups import Groups
 from bayesfold.beliefs.hypotheses.hypotheses import Hypotheses
+from bayesfold.beliefs.paths import moving_names
 from bayesfold.errors import ModelError, suggestion
 from bayesfold.report.calibration import plot_calibration
 from bayesfold.report.canvas import POSTERIOR, PRIOR, legend, panels, text
@@ -20,6 +21,7 @@ from bayesfold.report.curves import plot_curve
 from bayesfold.report.densities import plot_marginals, plot_posteriors, plot_slices
 from bayesfold.report.forests import LINE_INCHES, forest, members, plot_forest
 from bayesfold.report.pairs import plot_joint
+from bayesfold.report.paths import plot_path, plot_paths
 from bayesfold.report.predictive import plot_predictive
 from bayesfold.report.steps import plot_steps
 from bayesfold.report.survival import plot_survival
@@ -29,7 +31,8 @@ MAX_MARGINALS = 9  # a belief with more parameters is shown as a forest
 
 
 def plot_belief(belief: Belief, *names: str, kind: str | None = None, **options: Any) -> Figure:
-    """Draw one of `KINDS`. By default marginals or, for indexed or many parameters, a forest."""
+    """Draw one of `KINDS`. By default a path or marginals, and for many parameters a forest."""
+    kind = kind or ("path" if _moves(belief, names) and "data" not in options else None)
     chosen = members(belief, names) if kind is None else []
     indexed = belief.model.indexes and chosen != list(names)
     if kind is None and ("data" not in options or (indexed and names)):
@@ -60,7 +63,12 @@ def with_options(
     return draw(subject, *names, **options)
 
 
-def plot_groups(groups: Groups, *names: str, kind: str = "forest", **options: Any) -> Figure:
+def _moves(subject: Belief | Groups, names: Sequence[str]) -> bool:
+    return bool(subject.rows and (moving := moving_names(subject.model)) and {*names} <= {*moving})
+
+
+def plot_groups(groups: Groups, *names: str, kind: str | None = None, **options: Any) -> Figure:
+    kind = kind or ("path" if _moves(groups, names) else "forest")
     return with_options(_of_kind(kind, GROUP_KINDS), groups, names, options)
 
 
@@ -113,12 +121,14 @@ KINDS: dict[str, Callable[..., Figure]] = {
     "predictive": plot_predictive,
     "slices": plot_slices,
     "forest": plot_forest,
+    "path": plot_path,
     "curve": plot_curve,
     "survival": plot_survival,
     "calibration": plot_calibration,
 }
 GROUP_KINDS: dict[str, Callable[..., Figure]] = {
     "forest": _group_panels,
+    "path": plot_paths,
     "curve": plot_curve,
     "survival": plot_survival,
 }

@@ -179,10 +179,10 @@ def figures(parts: Iterable[Chunk], size: int, levels: Floats, axes: range) -> F
                 values[start + members, n] = np.transpose(columns)
         start += len(chunk.positions)
         log_mass, error = log_mass + chunk.log_mass, error + chunk.mass_error
-    return Figures(values, dict(sorted(failures.items())), _worst(accuracies), log_mass, error)
+    return Figures(values, dict(sorted(failures.items())), worst(accuracies), log_mass, error)
 
 
-def _worst(each: list[Accuracy]) -> Accuracy | None:
+def worst(each: list[Accuracy]) -> Accuracy | None:
     if not each:
         return None
     method = max((a.method for a in each), key=TARGETS.__getitem__)

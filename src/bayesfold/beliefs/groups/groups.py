@@ -66,7 +66,12 @@ class Groups(Reported):
     @classmethod
     def of(cls, ledger: Ledger, tol: float | None) -> Groups:
         """For the package's own use: groups from their parts."""
-        groups = object.__new__(cls)
+        kind: type[Groups] = Groups
+        if ledger.intake.model.prior.moving:
+            from bayesfold.beliefs.groups.in_time import GroupsInTime
+
+            kind = GroupsInTime
+        groups = object.__new__(kind)
         groups.ledger, groups.tol, groups._figures, groups._beliefs = ledger, tol, {}, {}
         return groups
 
@@ -82,7 +87,9 @@ class Groups(Reported):
                 f"This belief already holds {belief.rows:,} row(s), and did not keep their "
                 f"{', '.join(keys)}. Split it before the first update: by(...).update(...)."
             )
-        intake = Intake(_checked(belief.model), keys)
+        if clash := sorted({*keys} & {*_checked(belief.model).indexes}):
+            raise ModelError(f"The prior is indexed by {clash[0]}, so split by another column.")
+        intake = Intake(belief.model, (*keys, *belief.model.indexes))
         summary = replace(intake.empty(), skipped=belief.skipped)
         return cls.of(Ledger(intake, summary, belief.ledger.sources), belief.tol)
 
@@ -117,6 +124,10 @@ class Groups(Reported):
     def _labels(self) -> pl.DataFrame:
         assert self.ledger.summary.labels is not None
         return self.ledger.summary.labels
+
+    @property
+    def _sizes(self) -> Floats:
+        return self.ledger.summary.rows
 
     @cached_property
     def _order(self) -> Ints:
@@ -193,6 +204,12 @@ class Groups(Reported):
         rows, question = curve.placed.rows, Question(expression, asked.expression, self.model.prior)
         law = EachGroup(question, Together(*self.inference.placed(rows)), rows.values)
         return Marginal(expression, lambda: law, curve.shape)
+
+    def path(self, name: str, level: float = 0.95) -> pl.DataFrame:
+        """As `Belief.path`, after the group columns."""
+        return Belief.of(Ledger(intake := Intake(self.model), intake.empty()), self.tol).path(
+            name, level
+        )
 
     def loo(self, data: Any, *, counts: Any = None, missing: Missing = "raise") -> LeaveOneOut:
         """As `Belief.loo`. Each row is predicted from the others of its group."""
@@ -303,7 +320,7 @@ class Groups(Reported):
         table = numbers.select(
             pl.Series("parameter", names).gather(name),
             pl.when(pl.Series(reason == 0)).then(pl.all()).name.keep(),
-            rows=pl.Series(self.ledger.summary.rows[self._order[group]]).cast(pl.Int64),
+            rows=pl.Series(self._sizes[self._order[group]]).cast(pl.Int64),
             status=pl.Series([OK, *found.failures.values()]).gather(reason),
         )
         return beside(self._labels[self._order[group]], table)
@@ -370,6 +387,8 @@ def labelled(name: str, title: str) -> str:
 
 
 def _checked(model: Model) -> Model:
+    if model.prior.moving:
+        return model
     if model.indexes:
         raise ModelError(
             f"This prior already has a parameter for each {model.indexes[0]}, so it cannot be "

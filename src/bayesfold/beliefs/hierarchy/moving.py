@@ -1,7 +1,9 @@
 """Parameters that move: a banded block where the rows are Normal, and otherwise a trellis."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
+from itertools import islice
 
 import numpy as np
 
@@ -22,7 +24,7 @@ from bayesfold.errors import DataError, ModelError
 from bayesfold.integrate.posterior import Posterior, resample
 from bayesfold.integrate.problem import Shape, View, Work
 from bayesfold.integrate.targets.target import ModelTarget
-from bayesfold.integrate.weighted_points import WeightedPoints
+from bayesfold.integrate.weighted_points import REPLICATES, WeightedPoints
 from bayesfold.laws.law import Law
 from bayesfold.model.distributions import Distribution
 from bayesfold.model.expression import Expr
@@ -32,12 +34,16 @@ from bayesfold.model.ranges import range_of
 from bayesfold.observations.plan import Plan
 from bayesfold.observations.summary import Rows, Summary
 from bayesfold.questions.averages import WORST_ERROR, Averager, fell_short
-from bayesfold.questions.conditional.levels import Joint
+from bayesfold.questions.conditional.contrasts import Contrast
+from bayesfold.questions.conditional.levels import SPACINGS, Joint, on_lattices
 from bayesfold.questions.conditional.predictions import predicted
 from bayesfold.questions.conditional.refinement import Place
+from bayesfold.questions.conditional.two_times import TwoTimes
+from bayesfold.questions.question import Question
 from bayesfold.threads import quietly
 
 SHARE = 0.125  # of the tolerance, for a trellis's mass, and as much again for its laws
+RUNGS = 2  # of the shared parameters' points, over which several times are sampled
 TYPICAL, TEMPER = (
     12,
     0.4,
@@ -52,6 +58,14 @@ class _Target(SharedTarget):
     def shape(self, free: tuple[int, ...]) -> Shape:
         """The outline has no steps in it, so it proves nothing of their sizes."""
         return min(super().shape(free), Shape.LIGHT_TAILED)
+
+
+class _Scattered(Joint):
+    """Levels that are dealt out to a rule's nodes are a sample, so events can be counted."""
+
+    def point_sets(self) -> Iterator[WeightedPoints]:
+        for cloud in super().point_sets():
+            yield replace(cloud, boundary=None) if cloud.replicates == REPLICATES else cloud
 
 
 class InTime(Eliminated):
@@ -84,6 +98,18 @@ class InTime(Eliminated):
         moving = {each.title for each in self.declared.prior.moving}
         return {title: names for title, names in super().ranked().items() if title not in moving}
 
+    def log_density(self, point: Mapping[str, Floats]) -> Floats:
+        raise ModelError("A whole path has no joint density here. Give pdf one parameter.")
+
+    def contest(self, asked: Expr, lowest: bool) -> tuple[Floats, Floats]:
+        if any(
+            self.indexed[n].index in self.clock.labels for n in asked.parameters & {*self.indexed}
+        ):
+            raise ModelError(
+                "best compares labels, not times. Read path(), or compare two times with prob()."
+            )
+        return super().contest(asked, lowest)
+
     def widened(self, rows: Rows) -> tuple[Summary, Ints]:
         wider, cells = super().widened(rows)
         self.check_times(Indexes(self.declared, wider.labels)[self.declared.prior.moving[0].index])
@@ -109,6 +135,7 @@ class Trellised(InTime):
         [self.stem], self.axes = self.indexed, self.names[: len(self.plain)]
         series = Series(model, plan, summary, self.index_of(self.stem))
         self.chain, self._error = Chain(model, series, SHARE * self.goal), 0.0
+        self._jumping = isinstance(self.indexed[self.stem].distribution, Jumps)
         self.method_given = "quadrature" if self.chain.finest else "exact"
 
     @property
@@ -190,18 +217,19 @@ class Trellised(InTime):
         if len(own) < 2:
             return self.joint_averager(own, states, members) if own else self.averager
         # Each distinct point costs a pass through the chain, so rules serve in place of samples.
-        joint = Joint(
-            self.posterior, self.refinement.rungs(moments=True), self.states.paths, members
-        )
+        rules = self.refinement.rungs
+        first: Iterable[WeightedPoints] = ()
+        if len(own) in SPACINGS and not self._jumping:
+            first = on_lattices(islice(rules(moments=True), RUNGS), len(own))
+        sampled = islice(rules(moments=True), RUNGS)
+        joint = _Scattered(self.posterior, sampled, self.states.paths, members, first)
         return Averager([*self.axes, *own], joint, self.tolerance(2))
 
     def law(self, text: str, expression: Expr) -> Law:
         names = sorted(expression.parameters.difference(self.axes))
         if expression.op == "parameter" or not names:
             return super().law(text, expression)
-        others = {name: partial(self.marginal, name) for name in names}
-        part = Part(self, others, self.averager_of(names), self.indexed[self.stem])
-        return part.law(text, expression)
+        return _Times(self, names).law(text, expression)
 
     def predictive(self, law: Distribution, rows: Rows) -> Law:
         (wider, cells), whole = self.widened(rows), self
@@ -214,7 +242,7 @@ class Trellised(InTime):
     @cached_property
     @quietly
     def jumps(self) -> Floats | None:
-        if not isinstance(self.indexed[self.stem].distribution, Jumps):
+        if not self._jumping:
             return None
         best, least = np.zeros(self.states.size), np.inf
         for cloud in self.refinement.rungs(moments=True) if len(best) else ():
@@ -230,6 +258,22 @@ class Trellised(InTime):
         if len(best):
             fell_short("The chance of a jump", least, self.tolerance(1))
         return best
+
+
+class _Times(Part):
+    def __init__(self, whole: Trellised, names: list[str]) -> None:
+        others = {name: partial(whole.marginal, name) for name in names}
+        super().__init__(whole, others, whole.averager_of(names), whole.indexed[whole.stem])
+        self.states, self.refinement = whole.states, whole.refinement
+        self.times = {name: whole.label_of(name)[1] for name in names}
+
+    def joint_law(self, question: Question) -> Law:
+        given = question, self.averager, self.states, self.times
+        if len(self.times) == 1:
+            return Contrast(*given, self.refinement.rungs())
+        if len(self.times) == 2:
+            return TwoTimes(*given, self.refinement)
+        return super().joint_law(question)
 
 
 def _equally(points: Floats, log_weights: Floats) -> WeightedPoints:

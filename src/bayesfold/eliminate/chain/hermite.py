@@ -20,6 +20,7 @@ from bayesfold.eliminate.chain.trellis import Point, Series, Trellis, neighbours
 from bayesfold.integrate.problem import Shape
 from bayesfold.integrate.quadrature.lattice import stretched, unstretched
 from bayesfold.integrate.quadrature.tabled import Tabled, tabled
+from bayesfold.laws.blended import Blended
 from bayesfold.laws.known import VALUE
 from bayesfold.laws.law import Law, Moments
 from bayesfold.model.functions import square
@@ -287,20 +288,17 @@ class Hermite(Trellis):
         logs = np.minimum(ratios @ rule.between, limits) - stretched(rule.t[None])[0] ** 2 / 2
         return tabled(self.axis, rule.t, centre, width, logs, moments)
 
-    def onward(self, start: int, end: int, owners: Ints, x: Floats, levels: Floats) -> Floats:
+    def onward(self, start: int, end: int, owners: Ints, x: Floats) -> Law:
         fit = self.fit
         z = (x - fit.mean[owners, start]) / fit.sd[owners, start]
-        if len(z) == self.count:
-            return self._pinned(start, end, z[:, None]).quantile(owners, levels)
+        if np.array_equal(owners, np.arange(self.count)):
+            return self._pinned(start, end, z[:, None])
         law = self._pinned(start, end, np.tile(PINS, (self.count, 1)))
-        # What is interpolated is only the departure from the Gaussian chain's own slope.
-        slope = fit.correlation[:, start:end].prod(axis=1)[owners] * fit.sd[owners, end]
-        near = zip(*neighbours((z - PINS[0]) / (PINS[1] - PINS[0]), len(PINS)), strict=True)
-        each = (
-            weight * (law.quantile(owners * len(PINS) + pin, levels) - slope * PINS[pin])
-            for pin, weight in near
-        )
-        return np.asarray(slope * z + sum(each))
+        pins, weights = neighbours((z - PINS[0]) / (PINS[1] - PINS[0]), len(PINS))
+        # What is interpolated is only the departure from a straight line through the pins' means.
+        means = law.mean().reshape(self.count, -1)[:, len(PINS) // 2 + np.array([-1, 1])]
+        slopes = np.diff(means)[owners, 0] / (2 * (PINS[1] - PINS[0]))
+        return Blended(law, owners * len(PINS) + pins, weights, slopes * (z - PINS[pins]))
 
     def _pinned(self, start: int, end: int, pins: Floats) -> Tabled:
         """The law at `end`, given (points, any) scores at `start`. That chain has its own nodes."""

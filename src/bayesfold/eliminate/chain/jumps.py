@@ -12,6 +12,7 @@ from bayesfold.integrate.enumerated import all_cells, cell_count
 from bayesfold.integrate.quadrature.lattice import STRETCH, stretched, unstretched
 from bayesfold.integrate.quadrature.tabled import tabled
 from bayesfold.integrate.tail_cutoff import SIDES
+from bayesfold.laws.blended import Blended
 from bayesfold.laws.known import VALUE
 from bayesfold.laws.law import Law, Moments
 from bayesfold.laws.tables import Tables
@@ -151,13 +152,17 @@ class Renewed(Trellis):
         return np.asarray(np.vecdot(chances, self.grid.log_weights < FAINTEST))
 
     def law(self, times: Ints, chances: Floats) -> Law:
-        flat = chances.reshape(-1, chances.shape[-1])
-        if self.grid.placement is None:
-            return Tables(self.axis.name, self.grid.values[0], flat)
-        t, *placed = self.grid.placement
-        centre, width = (np.broadcast_to(x[:, 0], chances.shape[:2]).ravel() for x in placed)
-        moments = Moments.of(self.grid.values, chances)
-        return tabled(self.axis, t, centre, width, np.log(flat) - stretched(t[None])[1], moments)
+        owners = np.tile(np.arange(self.count), len(chances))
+        return self._law(owners, chances.reshape(len(owners), -1))
+
+    def _law(self, owners: Ints, chances: Floats) -> Law:
+        """For each line of chances, which is at the point of that owner."""
+        grid, lines = self.grid, owners % len(self.grid.values)
+        if grid.placement is None:
+            return Tables(self.axis.name, grid.values[0], chances)
+        (t, centre, width), moments = grid.placement, Moments.of(grid.values[lines], chances)
+        logs = np.log(chances) - stretched(t[None])[1]
+        return tabled(self.axis, t, centre[lines, 0], width[lines, 0], logs, moments)
 
     def jumps(self) -> Floats:
         """(times, points): the chance of a fresh draw since the time before."""
@@ -167,33 +172,35 @@ class Renewed(Trellis):
             found[some + 1] = fresh / np.vecdot(rest * self.weights, before)
         return found
 
-    def onward(self, start: int, end: int, owners: Ints, x: Floats, levels: Floats) -> Floats:
-        """It is still `x` with some chance. Otherwise `x` tells only of when it first jumped."""
+    def _place(self, owners: Ints, x: Floats) -> Floats:
+        """Each value's position among the states."""
+        if self.grid.placement is None:
+            return np.searchsorted(self.grid.values[0], x) * 1.0
+        (t, centre, width), lines = self.grid.placement, owners % len(self.grid.values)
+        z = (self.axis.coordinate(x) - centre[lines, 0]) / width[lines, 0]
+        return np.asarray(np.clip((unstretched(z) - t[0]) / (t[1] - t[0]), 0, len(t) - 1))
+
+    def staying(self, start: int, end: int, owners: Ints, x: Floats) -> Floats:
         found = self.stretch(end)
-        later = found.after[end - found.start]
-        stayed, whole = later, later
+        stayed = whole = found.after[end - found.start]
         for time in range(end, start, -1):
             [factor], [gap] = self.factors(time, time + 1)[0], self.gaps(time - 1, time)
-            mass = np.vecdot(whole := whole * factor, self.weights)[..., None]
+            mass = np.vecdot(whole := whole * factor, self.weights)[:, None]
             stayed, whole = stayed * factor * gap[0] / mass, self.moved(whole / mass, gap)
-        share, values = np.nan_to_num(stayed / whole), self.grid.values
+        share, place = stayed / np.maximum(whole, 1e-300), self._place(owners, x)
         if self.grid.placement is None:
-            node = np.searchsorted(values[0], x)
-            staying = share[owners, node]
-        else:
-            t, *placed = self.grid.placement
-            centre, width = (np.broadcast_to(each[:, 0], self.count)[owners] for each in placed)
-            place = (unstretched((self.axis.coordinate(x) - centre) / width) - t[0]) / (t[1] - t[0])
-            near, weights = neighbours(place, len(t))
-            node = np.clip(place.round(), 0, len(t) - 1).astype(int)
-            staying = np.clip((share[owners, near] * weights).sum(axis=0), 0, 1)
-        bins, chances = self._after_jump(start, end)
-        chances *= later
-        law = self.law(bins, np.nan_to_num(chances / chances.sum(axis=2, keepdims=True)))
-        moved, x = np.flatnonzero(levels > staying), x.copy()
-        members = bins[owners, node] * self.count + owners
-        x[moved] = law.quantile(members[moved], ((levels - staying) / (1 - staying))[moved])
-        return x
+            return np.asarray(share[owners, place.astype(int)])
+        near, weights = neighbours(place, share.shape[1])
+        return np.asarray(np.clip((share[owners, near] * weights).sum(axis=0), 0, 1))
+
+    def onward(self, start: int, end: int, owners: Ints, x: Floats) -> Law:
+        """Once it has jumped, `x` tells only of when it first did so."""
+        (bins, chances), found = self._after_jump(start, end), self.stretch(end)
+        nodes = self._place(owners, x).round().astype(int)
+        used, members = np.unique(bins[owners, nodes] * self.count + owners, return_inverse=True)
+        lines, own = np.divmod(used, self.count)
+        chances = chances[lines, own] * found.after[end - found.start, own] + 1e-300
+        return Blended.picked(self._law(own, chances / chances.sum(axis=1)[:, None]), members)
 
     def _after_jump(self, start: int, end: int) -> tuple[Ints, Floats]:
         """Each state's bin at `start`, and from each bin the chances of those that it jumps to."""

@@ -245,6 +245,11 @@ class Paths(Conditionals):
             x = trellis.law(first, trellis.chances(first)).quantile(owners, levels[order[0], some])
             found[order[0], some] = x
             for before, n in pairwise(order):
-                x = trellis.onward(int(kinds[before]), int(kinds[n]), owners, x, levels[n, some])
+                span = int(kinds[before]), int(kinds[n])
+                staying = trellis.staying(*span, owners, x)
+                if len(moved := np.flatnonzero(levels[n, some] >= staying)):
+                    rest = ((levels[n, some] - staying) / (1 - staying))[moved]
+                    law = trellis.onward(*span, owners[moved], x[moved])
+                    x[moved] = law.quantile(np.arange(len(moved)), rest)
                 found[n, some] = x
         return found

@@ -99,8 +99,12 @@ class Trellis(ABC):
         """From the states' chances, with a member for each time and point."""
 
     @abstractmethod
-    def onward(self, start: int, end: int, owners: Ints, x: Floats, levels: Floats) -> Floats:
-        """Quantiles at the time `end`, given values `x` at `start`, for the points `owners`."""
+    def onward(self, start: int, end: int, owners: Ints, x: Floats) -> Law:
+        """At the time `end`, if it has moved from each `x` at `start`, at the points `owners`."""
+
+    def staying(self, start: int, end: int, owners: Ints, x: Floats) -> Floats:
+        """The chance that it has not."""
+        return np.zeros(len(x))
 
     @cached_property
     def weights(self) -> Floats:

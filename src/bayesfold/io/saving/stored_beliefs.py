@@ -46,7 +46,7 @@ def store_belief(belief: AnyBelief) -> dict[str, Any]:
         "using": [{"name": n, "value": store_value(v)} for n, v in plain.items() if v is not None],
         "supplied": list(_objects(model)),
         "tol": belief.tol and float(belief.tol),
-        "by": list(ledger.intake.keys) if isinstance(belief, Groups) else [],
+        "by": belief.labels.columns if isinstance(belief, Groups) else [],
         "summary": store_summary(ledger.summary, ledger.intake.plan),
         "probes": store_probes(probes_of(ledger)),
     }

@@ -38,7 +38,7 @@ GUESSES = 256
 
 
 @dataclass(frozen=True)
-class _Tile:
+class Tile:
     """At some points of a cloud: the `others`' values, and the `members` of the last group's law.
 
     `marks` are its (LEVELS, points) quantiles as coordinates, and `heights` the expression there.
@@ -52,16 +52,16 @@ class _Tile:
 
 
 @dataclass(frozen=True)
-class _Rung:
+class Rung:
     """`program` computes the expression, in which the last group is called `name`."""
 
     cloud: WeightedPoints
-    tiles: list[_Tile]
+    tiles: list[Tile]
     program: Program
     name: str
     axis: Axis
 
-    def _below(self, tile: _Tile, x: float) -> Floats:
+    def _below(self, tile: Tile, x: float) -> Floats:
         under, each = tile.heights <= x, np.arange(len(tile.members))
         cell = np.clip((under == under[0]).sum(axis=0), 1, len(LEVELS) - 1)
         low, high = tile.marks[cell - 1, each], tile.marks[cell, each]
@@ -106,7 +106,7 @@ class Contrast(Joint):
         [self._rungs] = itertools.tee(itertools.takewhile(bool, rungs), 1)
 
     @quietly
-    def _rung(self, cloud: WeightedPoints) -> _Rung | None:
+    def _rung(self, cloud: WeightedPoints) -> Rung | None:
         """With that group last which moves the expression most. None if neither is monotone."""
         cloud = pruned(cloud, SPARE * self.averager.tolerance)
         if len(cloud.weights) > MOST_POINTS:
@@ -120,10 +120,10 @@ class Contrast(Joint):
             doubt = (~monotone + tied) @ cloud.weights
             sway = float(np.ptp(heights[QUARTILES], axis=0) @ cloud.weights)
             if doubt < self.averager.tolerance / 20 and sway > most:
-                best, most = _Rung(cloud, list(tiles), self._program, name, self.groups.axis), sway
+                best, most = Rung(cloud, list(tiles), self._program, name, self.groups.axis), sway
         return best
 
-    def _tiles(self, cloud: WeightedPoints) -> Iterator[list[_Tile]]:
+    def _tiles(self, cloud: WeightedPoints) -> Iterator[list[Tile]]:
         """For each part of the cloud, a tile with each of the groups last."""
         groups, names = self.groups, list(self.kinds)
         points, position = runs(cloud.points[: len(groups.shared)])
@@ -144,11 +144,11 @@ class Contrast(Joint):
                 marks = marks.reshape(len(LEVELS), -1)[:, which]
                 [heights] = self._program({**others, name: marks})
                 marks = np.clip(groups.axis.coordinate(marks), *groups.axis.reach)
-                tiles.append(_Tile(others, law, members[last], marks, heights))
+                tiles.append(Tile(others, law, members[last], marks, heights))
             yield tiles
 
     def _smoothly(
-        self, attempt: Callable[[_Rung], tuple[Floats, Floats]], rough: bool = False
+        self, attempt: Callable[[Rung], tuple[Floats, Floats]], rough: bool = False
     ) -> Floats | None:
         tolerance = self.averager.tolerance
         for turn, rung in enumerate(copy.copy(self._rungs), 1):
@@ -172,7 +172,7 @@ class Contrast(Joint):
 
     @quietly
     def quantile(self, members: Ints, q: Floats) -> Floats:
-        def attempt(rung: _Rung) -> tuple[Floats, Floats]:
+        def attempt(rung: Rung) -> tuple[Floats, Floats]:
             def tail(_: Ints, x: Floats, upper: bool) -> Floats:
                 return np.abs(upper - rung.cdf(x)[0])
 
