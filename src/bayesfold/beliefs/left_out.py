@@ -151,7 +151,7 @@ class LeftOut:
         posterior, sets = averager.posterior, averager.point_sets()
         if isinstance(posterior, Sampled):  # one row moves it little, so a few points may do
             sets = (quasi_points(posterior.transport, posterior.dimensions, n) for n in POWERS)
-        cost = self.inference.posterior.evaluations * (1 + 100 * (averager.target is None))
+        cost = self.inference.posterior.evaluations
         return Reweighting(terms, rows, tuple(averager.names), cost), sets
 
     def _normal_terms(self, found: AboutCentres) -> Terms:

@@ -22,7 +22,7 @@ from bayesfold.model.supports import REAL
 from bayesfold.model.validity import proven
 from bayesfold.threads import quietly
 
-PILED = 1.25  # sds from mean to limit: a Normal cut at its peak has 1.32, one cut far before it 1
+PILED = 1.17  # sds from mean to limit, as for a Normal that is cut one width before its peak
 PULLED = 0.5  # and the rows must have brought the mean this much nearer than the prior's median
 RARE = 1e-3  # the share of beliefs with a sound prior that are told of a conflict
 LOW_DENSITY = 0.1  # of the prior's at its median: under a flat prior, no value is a surprise
@@ -94,7 +94,10 @@ def _conflict(each: Parameter, mean: float, sd: float, tests: int) -> Iterator[s
 
     Any other prior is made Normal by its own cdf.
     """
-    prior, at = Known(each.distribution), np.array([round(mean) if each.discrete else mean]) * 1.0
+    prior, (low, high), middle = Known(each.distribution), each.range, mean
+    if math.isfinite(low) and high == math.inf and mean > low:  # a skewed law's median
+        middle = low + (mean - low) / math.hypot(1, sd / (mean - low))
+    at = np.array([round(middle) if each.discrete else middle]) * 1.0
     above = float(prior.tail(FIRST, at - each.discrete, True)[0])
     tail = min(float(prior.tail(FIRST, at, False)[0]), above)
     if not tail < 0.05:

@@ -22,6 +22,7 @@ LEAST_REFIT = 5_000  # points that a fit is worth, however few it took
 OWN_REACH = 6.0  # in normal scores
 OWN_LEVELS = 12_000  # for a cdf, dealt out to all the points
 STEEPEST = 4.0  # a row that raises a weight more than this may need points farther out
+HALF = np.array(0.5)  # stands in for a cdf that is not computed
 GOLDEN = (5**0.5 - 1) / 2  # its multiples are spread evenly
 
 Values = Mapping[str, Floats]
@@ -95,68 +96,89 @@ class Reweighting:
     def settle(self, sets: Iterable[WeightedPoints], waiting: Ints, tolerance: float) -> Floats:
         """(3, waiting): the log density and the two cdfs, or NaN where they would not settle."""
         found, rest = np.full((3, len(waiting)), np.nan), np.arange(len(waiting))
+        cost = 0
         for weighted in sets if len(rest) else ():
+            cost = cost or max(self.refit_cost, len(weighted.weights), LEAST_REFIT)
             figures, errors, lasting = self._estimate(weighted, waiting[rest])
             good = errors + lasting <= tolerance
             found[:, rest[good]] = figures[:, good]
             rest = rest[~good & (errors < HOPELESS) & (lasting < tolerance)]
-            if 4 * len(weighted.weights) > len(rest) * max(self.refit_cost, LEAST_REFIT):
+            if 4 * len(weighted.weights) > len(rest) * cost:
                 break
         return found
 
     def _estimate(self, weighted: WeightedPoints, rows: Ints) -> tuple[Floats, Floats, Floats]:
         """The figures, their error from the points, and that from the terms themselves."""
-        logs = special.log_softmax(np.fmax(weighted.log_weights, -np.inf))
-        kept, sets = (
-            np.argsort(-logs, kind="stable")[: np.isfinite(logs).sum()],
-            weighted.replicates,
-        )
-        faint = np.cumsum(np.exp(logs[kept[::-1]]))[::-1] < SLIGHT / 100
-        kept = np.append(np.sort(kept[~faint]), np.sort(kept[faint]))  # neighbours share work
+        sums = _Sums(weighted, len(rows))
+        order = np.argsort(-sums.logs, kind="stable")[: np.isfinite(sums.logs).sum()]
+        faint = np.cumsum(np.exp(sums.logs[order[::-1]]))[::-1] < SLIGHT / 100
+        order = np.append(np.sort(order[~faint]), np.sort(order[faint]))  # neighbours share work
+        height = min(len(rows), self.terms.rows)
+        width = self.terms.points * max(self.terms.rows // height // 4, 1)
+        for start in range(0, len(order), width):
+            points = order[start : start + width]
+            values = dict(zip(self.names, weighted.points[:, points], strict=True))
+            values |= {POINT: start + 0.5 + np.arange(len(points)), POINTS: np.array(len(order))}
+            for part in (slice(n, n + height) for n in range(0, len(rows), height)):
+                tile = values | {name: x[rows[part], None] for name, x in self.rows.items()}
+                # Points that weigh nothing for any of these rows are spared the dear cdfs.
+                if faint[start] and sums.slight(part, points, (own := self.terms.density(tile))[0]):
+                    sums.add(part, points, *own, HALF, HALF)
+                else:
+                    sums.add(part, points, *self.terms.with_cdfs(tile))
+        return sums.figures()
+
+
+class _Sums:
+    """Each row's weights: a point's own, over the row's density there, in units of the largest.
+
+    They are summed for each replicate and for the boundary: alone, times the density's error, and
+    times each cdf.
+    """
+
+    def __init__(self, weighted: WeightedPoints, rows: int) -> None:
+        self.weighted, sets = weighted, weighted.replicates
+        self.logs = logs = special.log_softmax(np.fmax(weighted.log_weights, -np.inf))
         outer = np.zeros(len(logs), dtype=bool)
         if weighted.boundary is not None:
             outer = weighted.boundary | (logs < logs.max() + np.log(REMOTE))
-        shares = np.column_stack([weighted.replicate[:, None] == np.arange(sets), outer]) * 1.0
-        top, sums = np.full(len(rows), -LARGEST), np.zeros((4, len(rows), sets + 1))
-        least, lost = np.full(len(rows), np.inf), np.zeros(len(rows))
-        height = min(len(rows), self.terms.rows)
-        width = self.terms.points * max(self.terms.rows // height // 4, 1)
-        for start in range(0, len(kept), width):
-            points = kept[start : start + width]
-            values = dict(zip(self.names, weighted.points[:, points], strict=True))
-            values |= {POINT: start + 0.5 + np.arange(len(points)), POINTS: np.array(len(kept))}
-            for part in (slice(n, n + height) for n in range(0, len(rows), height)):
-                own = {name: x[rows[part], None] for name, x in self.rows.items()}
-                # Points that weigh nothing for any of these rows are spared the dear cdfs.
-                if slight := faint[start]:
-                    density, *others = *self.terms.density(values | own), 0.5, 0.5
-                    most = (logs[points] - density).max(axis=-1) - top[part]
-                    slight = (np.exp(most) * len(kept) < SLIGHT * sums[0, part].sum(axis=1)).all()
-                if not slight:
-                    density, *others = self.terms.with_cdfs(values | own)
-                density = density + np.zeros((len(rows[part]), len(points)))
-                if (undefined := np.isnan(density)).any():  # as where rounding leaves no digits
-                    lost[part] += undefined @ np.exp(logs[points])
-                    density, others = (
-                        np.where(undefined, np.inf, density),
-                        [*map(np.nan_to_num, others)],
-                    )
-                ratios = logs[points] - density
-                least[part] = np.minimum(least[part], np.min(density, axis=-1))
-                higher = np.maximum(top[part], ratios.max(axis=1))
-                sums[:, part] *= np.exp(top[part] - higher)[:, None]
-                top[part], weights = higher, np.exp(ratios - higher[:, None])
-                plain = weights @ (own_shares := shares[points])
-                sums[:, part] += [
-                    (weights * x) @ own_shares if np.ndim(x) else plain * x for x in (1.0, *others)
-                ]
-        each, totals = sums[..., :sets], sums[..., :sets].sum(axis=2)
-        figures = np.vstack([-top - np.log(totals[0]), totals[2:] / totals[0]])
-        masses = np.exp(logs) @ shares[:, :sets]
+        self.sets = np.column_stack([weighted.replicate[:, None] == np.arange(sets), outer]) * 1.0
+        self.top, self.sums = np.full(rows, -LARGEST), np.zeros((4, rows, sets + 1))
+        self.least = np.full(rows, np.inf)  # log density, at any point
+        self.lost = np.zeros(rows)  # the weight of the points where rounding left no density
+
+    def slight(self, part: slice, points: Ints, density: Floats) -> bool:
+        most = (self.logs[points] - density).max(axis=-1) - self.top[part]
+        return bool((np.exp(most) * len(self.logs) < SLIGHT * self.sums[0, part].sum(axis=1)).all())
+
+    def add(self, part: slice, points: Ints, density: Floats, *others: Floats) -> None:
+        logs, sets, top = self.logs[points], self.sets[points], self.top[part]
+        density = np.broadcast_to(density, (len(top), len(points)))
+        if (undefined := np.isnan(density)).any():
+            self.lost[part] += undefined @ np.exp(logs)
+            density = np.where(undefined, np.inf, density)
+            others = tuple(np.where(undefined, 0, x) for x in others)
+        self.least[part] = np.minimum(self.least[part], density.min(axis=1))
+        ratios = logs - density
+        higher = np.maximum(top, ratios.max(axis=1))
+        self.sums[:, part] *= np.exp(top - higher)[:, None]
+        self.top[part], weights = higher, np.exp(ratios - higher[:, None])
+        plain = weights @ sets
+        self.sums[:, part] += [
+            plain,
+            *((weights * x) @ sets if x.ndim else plain * x for x in others),
+        ]
+
+    def figures(self) -> tuple[Floats, Floats, Floats]:
+        weighted, each = self.weighted, self.sums[..., :-1]
+        mass, inexact, *cdfs = each.sum(axis=2)
+        figures = np.vstack([-self.top - np.log(mass), cdfs / mass])
+        masses = np.exp(self.logs) @ self.sets[:, :-1]
         apart = np.array([np.log(each[0] / masses), *(each[2:] / each[0])])
-        errors = weighted.spread(apart).max(axis=0) + BOUNDARY_FACTOR * sums[0, :, -1] / totals[0]
-        if sets > 2 and weighted.boundary is None:  # a few heavy weights hint at heavier unseen
-            errors += np.maximum(1 / totals[0] - np.exp(logs.max()), 0)
+        errors = weighted.spread(apart).max(axis=0) + BOUNDARY_FACTOR * self.sums[0, :, -1] / mass
+        if weighted.replicates > 2 and weighted.boundary is None:
+            # A few heavy weights hint at heavier ones unseen.
+            errors += np.maximum(1 / mass - np.exp(self.logs.max()), 0)
         elif weighted.gaussian:
-            errors += (figures[0] - least > np.log(STEEPEST)) * HOPELESS / 2
-        return figures, errors, totals[1] / totals[0] + BOUNDARY_FACTOR * lost
+            errors += (figures[0] - self.least > np.log(STEEPEST)) * HOPELESS / 2
+        return figures, errors, inexact / mass + BOUNDARY_FACTOR * self.lost
