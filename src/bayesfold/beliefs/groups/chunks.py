@@ -137,7 +137,8 @@ def _solve(ledger: Ledger, summary: Summary, tol: float | None, work: Work) -> P
     target = ModelTarget(model, plan, summary)
     if cell_count(target.axes) <= LISTED_CELLS:
         return Listed(target, work)
-    if len(target.axes) > MAX_AXES:
+    # Only a group on its own has axes that end at its thresholds.
+    if len(target.axes) > (2 if plan.ceilings and target.constrained else MAX_AXES):
         raise Exhausted
     return Quadrature(target, min(tol or 1, goal_for(target)), work)
 

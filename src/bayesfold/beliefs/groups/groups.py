@@ -27,7 +27,7 @@ from bayesfold.observations.batches import Needs
 from bayesfold.observations.intake import Intake
 from bayesfold.observations.labels import beside, find, in_order, titles
 from bayesfold.observations.ledger import Ledger
-from bayesfold.observations.sifting import joint_needs
+from bayesfold.observations.sifting import counts_or_weights, joint_needs
 from bayesfold.observations.sources import Recorded
 from bayesfold.observations.tables import is_dask_frame
 from bayesfold.questions.averages import WORST_ERROR
@@ -133,8 +133,11 @@ class Groups(Reported):
     def _order(self) -> Ints:
         return in_order(self._labels)
 
-    def update(self, data: Any, *, counts: Any = None, missing: Missing = "raise") -> Groups:
+    def update(
+        self, data: Any, *, counts: Any = None, weights: Any = None, missing: Missing = "raise"
+    ) -> Groups:
         """Return the groups after these rows. The arguments are those of `Belief.update`."""
+        counts = counts_or_weights(counts, weights)
         if isinstance(data, Recorded):
             return self._after_files(data, counts, missing)
         counts, sources = self.ledger.sources.counting(data, counts)
