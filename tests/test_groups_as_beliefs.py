@@ -134,6 +134,7 @@ def test_derived_quantities_in_a_summary():
         assert (abs(odds[column].to_numpy()[::-1] - wanted) < 1e-4 * true.std()).all()
     chances = table.filter(parameter="p > 0.15")["mean"].to_numpy()[::-1]
     assert chances == pytest.approx(stats.beta.sf(0.15, K + 1, N - K + 1), abs=1e-4)
+    assert ARMS.plot("p / (1 - p)").axes[0].get_xlabel() == "p / (1 - p)"
     assert ARMS.at({"g": "new"}, "p").ppf([1e-6, 0.3]) == pytest.approx([1e-6, 0.3], rel=1e-3)
 
 

@@ -6,7 +6,6 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import polars as pl
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -80,12 +79,11 @@ def _group_panels(
     level: float = 0.95,
     ax: Axes | None = None,
 ) -> Figure:
-    """A forest for each of the named parameters, or of all. Or a density for each expression."""
-    if not set(names) <= set(groups.parameters):
+    """A forest for each quantity that every group has. Or densities, of those that name groups."""
+    if not all(map(groups.each_has, names)):
         return plot_posteriors([groups[name] for name in names], level, ax, groups.ledger.dates)
-    chosen = pl.col("parameter").is_in(names or groups.parameters)
     return forest(
-        groups.summary(level).filter(chosen),
+        groups.summary(level, names),
         reference=reference,
         ratio=ratio,
         dates=groups.ledger.dates,
