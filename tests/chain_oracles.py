@@ -3,6 +3,8 @@
 import numpy as np
 from scipy import stats
 
+ROOT = np.sqrt(2 * np.pi)
+
 
 def walk_covariance(t, first_sd, step):
     return first_sd**2 + step**2 * (np.minimum.outer(t, t) - t.min())
@@ -47,7 +49,7 @@ def on_grid(first, moves, likelihoods):
 
 def normal_moves(x, centres, sds):
     return [
-        stats.norm.pdf(x, c[:, None], sd) * (x[1] - x[0])
+        np.exp(-np.minimum(((x - c[:, None]) / sd) ** 2, 1200) / 2) * (x[1] - x[0]) / sd / ROOT
         for c, sd in zip(centres, sds, strict=True)
     ]
 

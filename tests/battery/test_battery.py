@@ -8,7 +8,7 @@ from scipy import stats
 
 from tests.battery.forms import FORMS, Grouped
 from tests.battery.oracles import LINEAR, Blend, Grid, Ruled, graded, integrated, normal
-from tests.battery.problems import hierarchies, planes, wide
+from tests.battery.problems import hierarchies, moving, planes, wide
 from tests.battery.questions import QUESTIONS
 from tests.battery.trials import KINDS, matches, problem_of, trials, trials_of
 
@@ -17,6 +17,8 @@ PENDING = [line for line in LINES if line and not line.startswith("#")]
 COSTLY = {kind for kind in KINDS if any(hasattr(m, kind) for m in (planes, wide, hierarchies))}
 COSTLY |= {"sigmoid"}
 SLICE = [(kind, 0, form) for kind in KINDS for form in (["alone"] if kind in COSTLY else FORMS)]
+# The oracles of these are slow, so they are left to `make calibrate`.
+SLICE = [each for each in SLICE if not hasattr(moving, each[0])]
 # The stated error is tight on these.
 SLICE += [("cliff", 5, "alone"), ("hinge", 9, "alone"), ("wedge", 10, "alone")]
 SLICE += [("wedge", 13, "alone")]

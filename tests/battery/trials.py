@@ -16,12 +16,21 @@ import numpy as np
 
 import bayesfold as bf
 from tests.battery.forms import FORMS
-from tests.battery.problems import everyday, hierarchies, lines, planes, refusals, scattered, wide
+from tests.battery.problems import (
+    everyday,
+    hierarchies,
+    lines,
+    moving,
+    planes,
+    refusals,
+    scattered,
+    wide,
+)
 from tests.battery.questions import QUESTIONS, SMOOTHED, Allowed, summary
 
 KINDS = {
     name: kind
-    for module in (everyday, scattered, lines, planes, refusals, wide, hierarchies)
+    for module in (everyday, scattered, lines, planes, refusals, wide, hierarchies, moving)
     for name, kind in inspect.getmembers(module, inspect.isfunction)
     if kind.__module__ == module.__name__ and not name.startswith("_")
 }

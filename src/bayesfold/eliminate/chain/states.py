@@ -27,6 +27,7 @@ TILE_CELLS = 2_000_000  # points times the times or the states, whichever are mo
 TABLE_CELLS = 1_000_000  # members of a law, times their states
 NOISE = 1e-3  # of the tolerance: how far the nodes' own placement may move a log mass
 LAW_SHARE = 2.0  # times the tolerance, for a gap between resolutions of which the finer is used
+LAWS_FROM = 3  # the first resolution whose nodes reach a tail of 1e-9
 CHECKED = 12  # times whose whole laws are compared between two resolutions
 SCORES = np.array([-1.96, -1.0, 0.0, 1.0, 1.96])  # at which they are
 KEPT = 4  # sets of points whose trellises are remembered
@@ -163,8 +164,9 @@ class States(Scalars):
                 break
         times = np.unique([*np.argsort(errors)[-CHECKED:], self.size - 1])
         members, scores = (x.ravel() for x in np.meshgrid(range(len(times) * len(weights)), SCORES))
-        levels, coarser = special.ndtr(scores), self._law(times, points, self.resolution - 1)
-        for resolution in range(self.resolution, chain.finest + 1):
+        first = max(self.resolution, LAWS_FROM)
+        levels, coarser = special.ndtr(scores), self._law(times, points, first - 1)
+        for resolution in range(first, chain.finest + 1):
             self.law_resolution, finer = resolution, self._law(times, points, resolution)
             gaps = coarser.tail(members, finer.quantile(members, levels), False) - levels
             gaps, coarser = np.abs(gaps / normal_density(scores)) / HALVING, finer
