@@ -82,6 +82,7 @@ def test_counts_with_extra_zeros(hurdle):
     found, k = bf.Belief("", text).predict(), np.arange(40)
     assert found.cdf(k) == pytest.approx(chances(k).cumsum())
     assert found.mean() == pytest.approx(chances(k) @ k)
+    assert found.var() == pytest.approx(chances(k) @ (k - found.mean()) ** 2)
 
 
 def test_a_hurdle_regression_predicts_and_is_checked_like_its_buyers_alone():
@@ -125,7 +126,7 @@ def test_intervals_from_frames_files_and_saved_beliefs(tmp_path):
     assert "2 with low right-censored, 3 with low interval-censored, 1 observed exactly" in repr(
         after
     )
-    for low, high in [(5, 4), (-3, -1), (0, 0), (None, 3), (1, -math.inf)]:
+    for low, high in [(5, 4), (-3, 0), (0, 0), (None, 3), (1, -math.inf)]:
         with pytest.raises(bf.DataError, match="row 1"):
             before.update({"low": [low], "high": [high]})
 

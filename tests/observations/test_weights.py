@@ -63,3 +63,9 @@ def test_groups_however_many():
 def test_bad_weights_are_refused(options):
     with pytest.raises(bf.DataError, match="weights"):
         COIN.update([1], **options)
+
+
+def test_hypotheses_need_evidence():
+    coins = bf.Hypotheses(["a", "b"], {"a": "y ~ Bernoulli(0.5)", "b": "y ~ Bernoulli(0.2)"})
+    with pytest.raises(bf.ModelError, match="no evidence"):
+        coins.update([1], weights=[0.5])

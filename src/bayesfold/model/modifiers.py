@@ -11,6 +11,7 @@ from bayesfold.model.distributions import Distribution, Requirement
 from bayesfold.model.expression import (
     INFINITY,
     MINUS_INFINITY,
+    ONE,
     ZERO,
     Expr,
     apply,
@@ -22,6 +23,7 @@ from bayesfold.model.expression import (
 from bayesfold.model.functions import (
     equal,
     exp,
+    expm1,
     floor,
     log,
     maximum,
@@ -119,6 +121,19 @@ class Truncated(Distribution):
     def log_tail_inside(self, x: Expr, upper: bool) -> Expr:
         ends = (x, self.high) if upper else (self._start, x)
         return log_mass(self.base, *ends) - self._log_kept
+
+    def mean(self) -> Expr | None:
+        """Known where only a count's zeros are left out, since they add nothing to a moment."""
+        wide = self.base.support
+        if not (wide.whole and wide.low is ZERO and self.low is ONE and self.high is INFINITY):
+            return None
+        return (whole := self.base.mean()) and whole * exp(-self._log_kept)
+
+    def variance(self) -> Expr | None:
+        mean, spread = self.mean(), self.base.variance()
+        if mean is None or spread is None:
+            return None
+        return spread * exp(-self._log_kept) + square(mean) * expm1(self._log_kept)
 
     def guess(self, q: Expr) -> Expr:
         if not self.proper:
@@ -266,8 +281,10 @@ class IntervalCensored(Censored):
         # An interval need only reach into the support.
         support, exact = self.support, equal(x, self.upper)
         found = [Condition(x <= self.upper, "an upper end that is not below the lower")]
-        found += Support(low=support.low).conditions(self.upper)
-        found += Support(high=support.high).conditions(x)
+        bare = not (support.discrete or self.point_masses or support.low.parameters)
+        reach = Support(low=support.low, open_low=bare).conditions(self.upper)
+        reach += Support(high=support.high, open_high=not support.high.parameters).conditions(x)
+        found += [replace(each, holds=where(exact, 1, each.holds)) for each in reach]
         return found + [
             replace(each, holds=where(1 - exact, 1, each.holds)) for each in self.base.conditions(x)
         ]

@@ -35,6 +35,7 @@ _RECIPES = {  # for functions that other tools have, whose nearest name here is 
     "cosh": "(exp(x) + exp(-x)) / 2",
     "erf": "2 * Phi(sqrt(2) * x) - 1",
     **dict.fromkeys(["qnorm", "ndtri", "inv_Phi"], "probit(p)"),
+    "I": "the expression alone, as in x^2",
     "pow": "x ** y",
     "min": "minimum(x, y)",
     "max": "maximum(x, y)",

@@ -214,7 +214,7 @@ def _members(source: str, words: list[Word], place: str) -> tuple[str, ...]:
             case ["name", "name"], [re.Match() as first, re.Match() as last] if first[1] == last[1]:
                 span = range(int(first[2]), int(last[2]) + 1)
                 names += [f"{first[1]}{n:0{len(first[2])}}" for n in span]
-            case _ if item.strip() and "." not in item:
+            case _ if item.strip() and "..." not in item and ":" not in item:
                 parsed = _parse(place, item, words)
                 typed = " ".join(parsed.source.replace("**", "^").split())
                 names.append(
@@ -226,7 +226,7 @@ def _members(source: str, words: list[Word], place: str) -> tuple[str, ...]:
     if not names:
         raise ModelError(
             f"{place}: list columns in the braces, as b{{age, dose}} or b{{x1...x9}}, "
-            "or expressions, as b{x, x^2}."
+            "or expressions, as b{x, x^2, dose * age}."
         )
     return tuple(names)
 

@@ -83,8 +83,12 @@ class Hypotheses(Reported):
     def __reduce__(self) -> tuple[Any, ...]:
         return Hypotheses.of, (self.prior, self.state, self.sources)
 
-    def update(self, data: Any, *, counts: Any = None, missing: Missing = "raise") -> Hypotheses:
+    def update(
+        self, data: Any, *, counts: Any = None, weights: Any = None, missing: Missing = "raise"
+    ) -> Hypotheses:
         """Return the hypotheses after these outcomes or rows, taken as by `Belief.update`."""
+        if weights is not None:
+            raise ModelError("Weighted rows give no evidence to weigh hypotheses by. Use counts.")
         if isinstance(data, Recorded):
             return self._after_files(data, counts, missing)
         counts, sources = self.sources.counting(data, counts)
