@@ -166,3 +166,28 @@ def test_the_plot_command(tmp_path, monkeypatch):
     )
     with pytest.raises(bf.ModelError, match="Give DATA, or --span LOW,HIGH"):
         run("line.belief --kind curve")
+
+
+def test_a_point_mass_is_told_and_left_out_of_the_density():
+    belief = bf.Belief("p ~ Beta(1, 3)", "y ~ Mixture([1 - p, p], [0, LogNormal(0, 0.3)])")
+    [ax] = belief.plot(kind="predictive", data=[0, 0, 1, 1.2]).axes
+    x, density = line(ax, "predicted")
+    assert density == pytest.approx(stats.lognorm.pdf(x, 0.3) / 4, abs=1e-3)
+    assert "exactly 0 with chance 0.75; in the data, 0.5" in ax.get_legend().get_title().get_text()
+
+
+def test_inspections_are_held_against_turnbulls_estimate():
+    belief = bf.Belief("r ~ Gamma(2, 2)", "low ~ Censored(Exponential(r), upper=high)")
+    rows = {"low": [0, 1, 2], "high": [1, 2, None]}
+    times, heights = line(
+        belief.plot(kind="predictive", data=rows, weights=[0.5, 1, 2.5]).axes[0], "Turnbull"
+    )
+    assert np.interp([1, 2], times, heights) == pytest.approx([7 / 8, 5 / 8])
+
+
+def test_ratings_are_shown_as_shares():
+    belief = bf.Belief("b ~ Normal(1, 1e-6)", "stars ~ OrderedLogistic(b * x, [0, 1])")
+    [ax] = belief.plot(kind="predictive", data={"x": [0, 2], "stars": [1, 3]}).axes
+    below = stats.logistic.cdf([[0, 1], [-2, -1]]).mean(axis=0)
+    assert line(ax, "predicted")[1] == pytest.approx(np.diff([0, *below, 1]), abs=1e-5)
+    assert ax.containers[0].datavalues.tolist() == [0.5, 0, 0.5]

@@ -195,6 +195,7 @@ def plot(
     level: o.BandLevel = None,
     prior: o.Prior = None,
     counts: o.Counts = None,
+    weights: o.Weights = None,
     no_counts: o.NoCounts = False,
     skip_missing: o.SkipMissing = False,
     encoding: o.Encoding = None,
@@ -205,7 +206,16 @@ def plot(
     from bayesfold.cli import jobs, pictures
 
     paths = tuple(data or ())
-    rows = Rows(paths, encoding, sheet, counts, no_counts, skip_missing, date_order=date_order)
+    rows = Rows(
+        paths,
+        encoding,
+        sheet,
+        counts,
+        no_counts,
+        skip_missing,
+        date_order=date_order,
+        weights=weights,
+    )
     chosen = {"kind": kind, "along": along, "pooled": pooled, "reference": reference}
     options = pictures.plot_options(span, given or (), ratio=ratio, level=level, **chosen)
     jobs.plot(source, by or [], prior, rows, path, names or (), options)

@@ -121,7 +121,8 @@ def plot(
             raise ModelError("Hypotheses have one plot, with no options. Give only --plot FILE.")
         if not belief.rows and options.get("kind") != "steps":
             belief = _updated(belief, files, rows, outputs)
-        shown = {"data": files, "counts": rows.counting, "missing": rows.missing} if files else {}
+        counts = counts_or_weights(rows.counting, rows.weights)
+        shown = {"data": files, "counts": counts, "missing": rows.missing} if files else {}
         picture(belief, path, names, options, shown)
 
 

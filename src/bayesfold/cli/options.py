@@ -85,7 +85,7 @@ Kind = Annotated[
     _option(
         "--kind",
         "KIND",
-        "marginal, joint, steps, slices, forest, curve, predictive, survival or calibration.",
+        "marginal, joint, steps, slices, forest, path, curve, predictive, survival or calibration.",
     ),
 ]
 Drawn = Annotated[list[str] | None, _option("--show", "EXPR", "What to draw. Repeatable.")]

@@ -5,10 +5,11 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
+from bayesfold.beliefs.belief import Belief
 from bayesfold.cli.destinations import draw
 from bayesfold.errors import BayesfoldError, ModelError
 
-WITHOUT_ROWS = ("marginal", "joint", "slices")
+WITHOUT_ROWS = ("marginal", "joint", "slices", "path")
 _SPELLINGS = (
     (r"span=\(low, high\)", "--span LOW,HIGH"),
     (r"given=\{'([^']*)'[^}]*\}", r"--given \1=VALUE"),
@@ -44,9 +45,11 @@ def picture(
     rows: Mapping[str, Any],
 ) -> None:
     """The `rows` are drawn too, where the plot has a place for them."""
+    from bayesfold.report.forests import lone_leaf
+
     kind = options.get("kind")
-    indexes = getattr(getattr(belief, "model", None), "indexes", ())
-    forest = indexes and len(names) == 1 and f"{names[0]}[" in " ".join(belief.model.prior.names)
+    still = isinstance(belief, Belief) and not belief.model.prior.moving
+    forest = still and len(names) == 1 and lone_leaf(belief, names[0]) is not None
     takes_rows = forest if kind in (None, "forest") else kind not in WITHOUT_ROWS
     takes_rows = kind == "curve" or (takes_rows and "given" not in options)
     try:

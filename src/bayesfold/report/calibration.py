@@ -48,7 +48,9 @@ def plot_calibration(
     shown = whole[np.random.default_rng(0).permutation(rows)[evenly(len(rows), MAX_ROWS)]]
     each_row = asked(belief, observed.name, mean / per).at(Fetched((shown.batch,)))
     chances = each_row.sample(min(CELLS // shown.batch.size, MOST_DRAWS), rng=0).mean(axis=0)
-    tries, hits = (shown.weights * shown.each(each) for each in (per, observed.value))
+    weights = shown.weights  # a survey's are scaled to Kish's effective number of rows
+    weights = weights * weights.sum() / (weights @ weights) if shown.weighted else weights
+    tries, hits = (weights * shown.each(each) for each in (per, observed.value))
     which = binned(chances, tries, bins or int(np.clip(np.sqrt(tries.sum() / 2), 1, MAX_BINS)))
     n, k, expected = (np.bincount(which, each) for each in (tries, hits, tries * chances))
     tail = (1 - checked_level(level)) / 2

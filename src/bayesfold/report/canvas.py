@@ -91,7 +91,9 @@ def logarithmic(axis: Axis, low: float, high: float) -> None:
 
 def band(ax: Axes, x: Floats, draws: Floats, level: float, colour: str, title: str) -> None:
     """The median and the central interval of draws, (draws, x), of a curve."""
-    low, median, high = np.quantile(draws, [(1 - level) / 2, 0.5, (1 + level) / 2], axis=0)
+    levels = [(1 - level) / 2, 0.5, (1 + level) / 2]
+    found = np.quantile(draws, levels, axis=0, method="nearest")
+    low, median, high = np.where(np.isfinite(found), found, np.nan)
     ax.plot(x, median, color=colour, label=text(title) or "median")
     label = "" if title else f"{percent(level)} interval"
     ax.fill_between(x, low, high, color=colour, alpha=0.2, lw=0, label=label)
@@ -101,7 +103,7 @@ def legend(ax: Axes, title: str | None = None) -> None:
     """Above the panel, where it can hide nothing. A label that recurs is listed once."""
     for axis in ax.xaxis, ax.yaxis:
         if isinstance(numbers := axis.get_major_formatter(), ticker.ScalarFormatter):
-            numbers.set_useMathText(True)
+            numbers.set_useMathText(not 1e-3 < np.abs(axis.get_view_interval()).max() < 1e6)
             numbers.set_powerlimits((-4, 6))
     ax.yaxis.get_offset_text().set_horizontalalignment("right")  # an exponent, out of the way
     handles, labels = ax.get_legend_handles_labels()

@@ -18,6 +18,7 @@ from bayesfold.model.expression import ONE, Expr, number
 from bayesfold.model.likelihood import Observed
 from bayesfold.observations.batches import Batch, Needs
 from bayesfold.observations.gaps import only_rows
+from bayesfold.observations.tables import column_names
 from bayesfold.report.canvas import COLOURS, DATA, band, legend, name_axis, panels, percent
 from bayesfold.report.densities import Span, checked_span
 from bayesfold.report.page import figure as rounded
@@ -58,13 +59,17 @@ def plot_curve(
     title, made = _centre(observed) if own and observed else (expression or "", None)
     per = ONE if observed is None or (per := trials(observed)) is None else per
     needs = asked(subject, title, made).needs
+    span = None if span is None else checked_span(span)
+    given = (
+        None if given is None else _columns(given, [*needs.numbers, *needs.labels, *intake.keys])
+    )
     shown = None if data is None else Shown.of(subject, data, counts, missing)
     free = [n for n in needs.numbers if n not in (given or ()) and n not in per.columns]
     along = _along(free, along, shown, title)
     needs = replace(needs, numbers=tuple(n for n in needs.numbers if n != along))
     if not span and not (shown and along in shown.values):
         raise ModelError(f"A curve needs the range of {along}. Give data=, or span=(low, high).")
-    x = np.linspace(*checked_span(span or _range(shown, along)), POINTS)
+    x = np.linspace(*(span or _range(shown, along)), POINTS)
     batch, split, note = _settings(subject, needs, per, shown, given, title)
     if (sets := strata(subject, batch, split)) is None:
         raise ModelError(
@@ -95,11 +100,20 @@ def plot_curve(
     return figure
 
 
+def _columns(given: Any, read: list[str]) -> dict[str, Any]:
+    if not (names := column_names(given)) or not set(names) <= set(read):
+        listed = ", ".join(dict.fromkeys(read))
+        raise ModelError(f"given= sets some of the columns that the curve reads: {listed}.")
+    return {name: given[name] for name in names}
+
+
 def _centre(observed: Observed) -> tuple[str, Expr]:
     law, name = uncensored(observed), observed.name
     mean, median = law.mean(), law.quantile(number(0.5))
     if mean is not None and (per := trials(observed)) is not None:
         return f"{'chance' if per is ONE else 'share'} of {name}", mean / per
+    if law.name == "StudentT":  # its mean need not exist
+        mean = None
     if mean is not None and mean.parameters and not getattr(law, "labels", ()):
         return f"mean of {name}", mean
     if median is not None and median.parameters:

@@ -234,7 +234,7 @@ def plot_slices(
     if len(names) != 1:
         raise ModelError(f"Name the one parameter to slice: {', '.join(belief.parameters)}.")
     [name] = names
-    span = span and checked_span(span)
+    span = None if span is None else checked_span(span)
     sliced = [belief.discretize(**{name: (*span, n) if span else n}) for n in slices]
     low, high = span or belief.model.prior.ranges[name]
     figure, axes = panels(2 * len(slices), None, len(slices), height=2.4)

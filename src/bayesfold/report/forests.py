@@ -130,6 +130,15 @@ def _centre(belief: Belief, stem: str) -> str | None:
     return None
 
 
+def lone_leaf(belief: Belief, stem: str) -> str | None:
+    """The likelihood's name for an indexed quantity, if it reads no other indexed one."""
+    model, full = belief.model, f"{stem}[{', '.join(_index(belief, stem))}]"
+    indexed = {each.name for each in model.prior.parameters if each.columns}
+    read = model.likelihood.log_density.parameters
+    leaves = [name for name in read if indexed & model.inline(parameter(name)).parameters]
+    return leaves[0] if leaves in ([stem], [full]) else None
+
+
 def _own_rows(
     belief: Belief, stem: str, shown: Shown, table: pl.DataFrame, level: float
 ) -> pl.DataFrame:
@@ -138,14 +147,7 @@ def _own_rows(
     For Normal rows with a known sd, these are the observed mean and its usual interval.
     """
     model, columns = belief.model, _index(belief, stem)
-    meaning = model.prior.names[f"{stem}[{', '.join(columns)}]"]
-    leaf = f"{stem}[{', '.join(columns)}]" if meaning.args else stem
-    others = model.likelihood.log_density.parameters - {leaf}
-    if leaf not in model.likelihood.log_density.parameters or any(
-        each.columns and each.name in model.inline(parameter(name)).parameters
-        for name in others
-        for each in model.prior.parameters
-    ):
+    if (leaf := lone_leaf(belief, stem)) is None:
         raise ModelError(
             f"A label's own rows give an estimate of {stem} only if it is the one indexed name in "
             "the likelihood. Leave out data=."
@@ -154,7 +156,8 @@ def _own_rows(
     centre, width = table.select(
         pl.median("median"), (pl.col("high") - pl.col("low")).median()
     ).row(0)
-    least, most = range_of(meaning, model.prior.ranges)
+    others = model.likelihood.log_density.parameters - {leaf}
+    least, most = range_of(model.inline(parameter(leaf)), model.prior.ranges)
     tried = np.unique(np.clip(centre + (width or 1) * TRIED, least, most))
     density, logs = Program(model.likelihood.log_density), np.zeros((len(labels), len(tried)))
     values = {name: belief[name].median() for name in others} | {leaf: tried}

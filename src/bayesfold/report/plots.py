@@ -14,6 +14,7 @@ from bayesfold.beliefs.groups.groups import Groups
 from bayesfold.beliefs.hypotheses.hypotheses import Hypotheses
 from bayesfold.beliefs.paths import moving_names
 from bayesfold.errors import ModelError, suggestion
+from bayesfold.observations.sifting import counts_or_weights
 from bayesfold.report.calibration import plot_calibration
 from bayesfold.report.canvas import POSTERIOR, PRIOR, legend, panels, text
 from bayesfold.report.curves import plot_curve
@@ -52,6 +53,9 @@ def with_options(
 ) -> Figure:
     """Call `draw`, or say which options it takes."""
     signature = inspect.signature(draw, annotation_format=Format.STRING)
+    if "weights" in options and "counts" in signature.parameters:
+        options = dict(options)
+        options["counts"] = counts_or_weights(options.get("counts"), options.pop("weights"))
     try:
         signature.bind(subject, *names, **options)
     except TypeError as error:

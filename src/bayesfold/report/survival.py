@@ -72,9 +72,9 @@ def plot_survival(
     )
     if not (sets := next(filter(None, (strata(subject, batch, each) for each in splits)), None)):
         raise ModelError(f"There would be over {len(COLOURS)} curves. Give the rows of fewer.")
-    if not span and shown:
+    if span is None and shown:
         span = _reach(*shown.ends(observed), law.support.low.value == 0)
-    elif not span:
+    elif span is None:
         firsts = [(s.belief, Fetched((only_rows(batch, s.rows[:1]),))) for s in sets]
         ends = [window(each.predict(row, observed.name)) for each, row in firsts]
         span = np.min(ends), np.max(ends)
