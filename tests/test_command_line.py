@@ -401,3 +401,20 @@ def test_only_what_is_needed_is_imported():
     assert "numpy" not in imported("--version")
     heavy = {"scipy.stats", "scipy.optimize", "matplotlib", "rich", "pandas", "filelock"}
     assert not heavy & imported("update", "coin.toml", "a.csv")
+
+
+def test_what_to_observe_next_and_what_it_is_worth(ok, refused):
+    ok("update flat.toml b.csv --save slope")
+    ranked = ok("next slope a.csv --json")["candidates"]
+    assert [each["given"]["x"] for each in ranked] == [2, 2, 1]
+    assert [each["bits"] for each in ranked] == pytest.approx([1.161, 1.161, 0.5], abs=1e-3)
+    assert "no other column" in refused("next coin.toml a.csv")
+    # A is Beta(3, 1) and B is Beta(2, 2). B leads only after a win to A's loss, by 3/5 - 3/5.
+    found = ok("update coin.toml a.csv b.csv --by arm --best p --worth 1 --show 2*p --json")
+    assert found["worth"] == pytest.approx(0, abs=1e-6)
+    assert found["expressions"]["2*p [A]"]["mean"] == pytest.approx(1.5)
+    assert found["log_evidence"] == pytest.approx(math.log(1 / 3 * 1 / 6))
+    # After two rows each: 1/10 that A falls to 3/6, times 3/10 that B rises to 4/6.
+    found = ok("update coin.toml a.csv b.csv --by arm --best p --worth 2 --json")
+    assert found["worth"] == pytest.approx(1 / 10 * 3 / 10 * 1 / 6, rel=0.01)
+    assert "--best" in refused("update coin.toml a.csv --by arm --worth 2")

@@ -76,6 +76,13 @@ def test_a_moment_that_one_group_lacks():
     assert np.isinf(found.std()).tolist() == [True, False, True]
 
 
+def test_a_mean_that_revives_far_out_is_infinite_as_for_one_belief():
+    prior = bf.Belief("m ~ Normal(0, 5); s ~ HalfCauchy(1)", "y ~ LogNormal(m, s)")
+    y = np.exp(stats.norm.ppf((np.arange(35) + 0.5) / 35))
+    groups = prior.by("g").update({"g": ["a"] * 35, "y": y})
+    assert groups.predict({"g": "a"}).mean() == prior.update(y).predict().mean() == np.inf
+
+
 def test_predictions_and_draws_of_labels_and_of_listed_values():
     shares = bf.Belief('p ~ Dirichlet({"a": 1, "b": 1})', "y ~ Categorical(p)").by("g")
     shares = shares.update({"g": [2, 2, 1], "y": list("aab")})

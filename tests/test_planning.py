@@ -114,6 +114,7 @@ def test_a_posterior_carried_through_trials_stays_right():
 
 def test_the_result_knows_its_candidates():
     found = pickle.loads(pickle.dumps(LINE.information({"x": [1, 2, 0]})))
+    assert found.tolist() == LINE.information({"x": [1, 2, 0]}).tolist()
     assert found.best == {"x": 2}
     assert found.rows.columns == ["x", "bits"]
     assert "highest x" in found.notes[0]

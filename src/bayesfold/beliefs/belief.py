@@ -61,7 +61,9 @@ class Belief(Reported):
     """
 
     _trail: Trail | None = None
-    _carried: Carried | None = None  # the points from which `information` was last found
+    # For `information`: the points that came with the last row, and those that it last used.
+    _carried: Carried | None = None
+    _used: Carried | None = None
 
     def __init__(
         self,
@@ -140,7 +142,8 @@ class Belief(Reported):
         counts, sources = self.ledger.sources.counting(data, counts)
         if counts is None and missing == "raise" and (row := self.ledger.single(data)) is not None:
             after = Belief.of(self.ledger.with_row(row), self.tol, self._trail_to(row))
-            after._carried = self._carried and self._carried.extended(row)
+            carried = self._used or self._carried
+            after._carried = carried and carried.extended(row)
             return after
         if is_dask_frame(data):
             from bayesfold.io.cluster import Partitions

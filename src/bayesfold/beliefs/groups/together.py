@@ -14,12 +14,12 @@ from bayesfold.eliminate.exact import Exact, Shares, closed_form
 from bayesfold.integrate.posterior import resample
 from bayesfold.integrate.tail_cutoff import LOG_GAP
 from bayesfold.integrate.targets.target import ModelTarget
-from bayesfold.integrate.weighted_points import WeightedPoints
+from bayesfold.integrate.weighted_points import BOUNDARY_FACTOR, WeightedPoints
 from bayesfold.laws.known import axis_for
 from bayesfold.laws.law import Law
 from bayesfold.laws.tables import Tables
 from bayesfold.model.distributions import Distribution
-from bayesfold.model.expression import Expr
+from bayesfold.model.expression import Expr, walk
 from bayesfold.model.program import Program, evaluate
 from bayesfold.model.ranges import Range
 from bayesfold.observations.labels import united
@@ -31,6 +31,7 @@ from bayesfold.questions.predictive import GUESSES, Predictive
 from bayesfold.threads import quietly
 
 MEMBER = "#member"  # the column that gives each query's group
+STEEP = frozenset(["exp", "expm1", "gamma", "call"])
 KEPT_BELIEFS = 1_024  # of groups that were integrated on their own
 
 
@@ -116,12 +117,12 @@ class Together(Averager):
         found, waiting = np.zeros(len(members)), np.ones(len(members), dtype=bool)
         features = Features(expression)
         breaks = [*features.places("step"), *(() if logarithm else divisors_in(expression))]
-        program = Program(expression, *breaks)
+        program, faded = Program(expression, *breaks), _faded(expression)
         for level in range(0 if features.places("wave") else self.lattices.levels):
             for tile in self.lattices.tiles(level, members, np.flatnonzero(waiting)):
                 some = tile.queries
                 cells, *places = program(tile.values | {n: x[some, None] for n, x in rows.items()})
-                found[some], errors = _estimate(tile, cells, places, logarithm)
+                found[some], errors = _estimate(tile, cells, places, logarithm, faded)
                 waiting[some] = ~(errors <= allowed(some, found[some]))
         for member in np.unique(members[waiting]).tolist():
             some = np.flatnonzero(waiting & (members == member))
@@ -168,8 +169,18 @@ class Together(Averager):
         return _ByGroup(law, model.inline, axis_for(law, known), self, values, rows.size)
 
 
+def _faded(expression: Expr) -> float:
+    """With less of its average on the boundary, the average exists.
+
+    A power that has faded goes on fading. Anything steeper may revive, and must reach a gap.
+    """
+    nodes = [node for node in walk(expression) if node.parameters]
+    steep = any(n.op in STEEP or (n.op == "pow" and n.args[1].parameters) for n in nodes)
+    return float(np.exp(LOG_GAP)) / BOUNDARY_FACTOR if steep else FADED
+
+
 def _estimate(
-    tile: Tile, cells: Floats, breaks: list[Floats], logarithm: bool
+    tile: Tile, cells: Floats, breaks: list[Floats], logarithm: bool, faded: float
 ) -> tuple[Floats, Floats]:
     """The averages and their errors. No lattice is trusted with a step or a pole in the mass."""
     terms = np.exp(cells) if logarithm else cells
@@ -184,7 +195,7 @@ def _estimate(
         errors += GAP_NODES * nearest * (lost & (shares.max(axis=1) > -np.inf))
         errors += sharp * np.minimum(found, np.abs(1 - found))
     else:  # and an average that has not faded away may not exist
-        errors[~(outer < FADED)] = np.inf
+        errors[~(outer < faded)] = np.inf
     for place in breaks:
         sides = [(tile.weights * side).sum(axis=1) for side in (place > 0, place <= 0)]
         errors[np.minimum(*sides) > np.exp(LOG_GAP)] = np.inf

@@ -194,10 +194,9 @@ def information_of(
     outcome = outcome_of(model, law, values, window_of(observed, {**batch.numbers}, batch.size))
     asked, sampled = _about(belief, about), False
     bits = _Bits(outcome, asked)
-    if old := belief._carried:
-        usable = bits.names <= {*old.averager.names}
-        belief._carried = bits.settled_by(old.and_finer(CARRIED_POINTS)) if usable else None
-    if not belief._carried:
+    old = belief._carried
+    belief._used = old and bits.settled_by(old.and_finer(CARRIED_POINTS))
+    if not belief._used:
         placed = Placed(belief.inference, model, rows)
         whole, everyone = placed.whole, np.arange(batch.size)
         sampled = whole.posterior.method == "sampling"
@@ -207,7 +206,7 @@ def information_of(
             most = CARRIED_POINTS if sampled and not part.common else MOST_POINTS
             last = own.settled_by(_fresh(averager, belief, most))
             bits.found[some], bits.errors[some] = own.found, own.errors
-            belief._carried = last if {*averager.names} == {*model.names} else None
+            belief._used = last if {*averager.names} == {*model.names} else None
     if (error := float(bits.errors.max())) > (WORST_ERROR if sampled else TARGET):
         fell_short("The information", error, TARGET)
     return (

@@ -148,7 +148,7 @@ class _Cells:
             mean = moments[n, :, :, 0] / mass
             variance = moments[n, :, :, n] / mass - mean**2
             terms = (sums[n] / mass - mean * chances) ** 2 / (chances * variance)
-            fisher += np.where((chances > 0) & (variance > 1e-9), terms, 0).sum(axis=-1)
+            fisher += np.where((chances > 1e-100) & (variance > 1e-9), terms, 0).sum(axis=-1)
         within = bins.entropy(chances) - np.log1p(fisher) / 2
         return np.asarray((within * mass[..., 0]).sum(axis=1) / mass[..., 0].sum(axis=0))
 
