@@ -11,6 +11,7 @@ from bayesfold.arrays import Floats, Ints
 from bayesfold.beliefs.hierarchy.eliminated import INDEXED_TARGET, Eliminated
 from bayesfold.beliefs.hierarchy.indexed import Part
 from bayesfold.beliefs.hierarchy.linear import Linear
+from bayesfold.beliefs.methods import Accuracy
 from bayesfold.eliminate.block.outline import outline
 from bayesfold.eliminate.chain.banded import Banded
 from bayesfold.eliminate.chain.jumps import Renewed
@@ -196,12 +197,19 @@ class Trellised(InTime):
 
     @cached_property
     def states(self) -> States:
-        states = States(self.chain, _typical(self.posterior))
-        if not states.law_error <= (self.tol or WORST_ERROR):
-            raise self.chain.too_rough(states.law_error)
-        if states.law_error > self.goal:
-            fell_short(self.indexed[self.stem].title, states.law_error, self.goal)
-        return states
+        return States(self.chain, _typical(self.posterior), self._judge_states)
+
+    def _judge_states(self, error: float) -> None:
+        if not error <= (self.tol or WORST_ERROR):
+            raise self.chain.too_rough(error)
+        if error > self.goal:
+            fell_short(self.indexed[self.stem].title, error, self.goal)
+            self._error = max(self._error, SHARE * error)
+
+    @cached_property
+    def accuracy(self) -> Accuracy:
+        self.states.law_resolution  # noqa: B018  (finding it shows the laws' error)
+        return super().accuracy
 
     def conditionals(self, names: Sequence[str]) -> tuple[Conditionals, Ints]:
         return self.states, np.array([self.label_of(name)[1] for name in names], dtype=int)

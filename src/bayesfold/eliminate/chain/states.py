@@ -1,6 +1,6 @@
 """One moving parameter on a trellis: the mass of all its paths, and its law at each time."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from itertools import pairwise, repeat
 
@@ -128,20 +128,24 @@ class States(Scalars):
     """A member for each time.
 
     Moments and whole laws each have the first resolution at which, at the `typical` points, they
-    agree with the one before.
+    agree with the one before. The `judge` is told of the gap that is left.
     """
 
-    def __init__(self, chain: Chain, typical: WeightedPoints) -> None:
+    def __init__(
+        self, chain: Chain, typical: WeightedPoints, judge: Callable[[float], None]
+    ) -> None:
         self.chain, self.typical, self.shared = chain, typical, chain.shared
         self.model, self.parameter = chain.model, chain.series.parameter
         self.axis, self.size = chain.series.axis, len(chain.series.times)
         self._kept: dict[tuple[bytes, int], list[tuple[slice, Trellis]]] = {}
         if not chain.anchored:  # its posterior came from a belief with fewer times
             chain.anchor(typical.points[:, [typical.weights.argmax()]])
-        self.resolution = self.law_resolution = 0
+        self._judge, self._tolerance = judge, LAW_SHARE * chain.tolerance
+        self.law_error = chain.tolerance * bool(chain.finest)
+        self.resolution, self._errors = 0, np.zeros(self.size)
         if chain.finest and self.size:
             self._refine()
-        states = 60 + 2 * chain.states(self.law_resolution)
+        states = 60 + 2 * chain.states(self.resolution + 2)
         self.tile, self.law_cost = max(TABLE_CELLS // states, 256), 30.0 * states
 
     def trellises(self, points: Floats, resolution: int) -> list[tuple[slice, Trellis]]:
@@ -152,27 +156,36 @@ class States(Scalars):
 
     @quietly
     def _refine(self) -> None:
-        """Moments are compared at all times, and quantiles where the moments agreed least."""
         chain, points, weights = self.chain, self.typical.points, self.typical.weights
         times, first = np.arange(self.size), min(chain.resolution, chain.finest - 1)
-        tolerance, rough = LAW_SHARE * chain.tolerance, self._moments(times, points, first)
+        rough = self._moments(times, points, first)
         for resolution in range(first + 1, chain.finest + 1):
             self.resolution, fine = resolution, self._moments(times, points, resolution)
             gaps, rough = np.abs(fine - rough)[:2].max(axis=0), fine
-            errors = gaps @ weights / (fine[1] @ weights) + fine[2] @ weights
-            if errors.max() <= tolerance:
+            self._errors = gaps @ weights / (fine[1] @ weights) + fine[2] @ weights
+            if self._errors.max() <= self._tolerance:
                 break
-        times = np.unique([*np.argsort(errors)[-CHECKED:], self.size - 1])
+        self._judge(self._errors.max())
+
+    @cached_property
+    @quietly
+    def law_resolution(self) -> int:
+        """Quantiles are compared where the moments agreed least, and at the last time."""
+        if not self.resolution:
+            return 0
+        points, weights = self.typical.points, self.typical.weights
+        times = np.unique([*np.argsort(self._errors)[-CHECKED:], self.size - 1])
         members, scores = (x.ravel() for x in np.meshgrid(range(len(times) * len(weights)), SCORES))
         first = max(self.resolution, LAWS_FROM)
         levels, coarser = special.ndtr(scores), self._law(times, points, first - 1)
-        for resolution in range(first, chain.finest + 1):
-            self.law_resolution, finer = resolution, self._law(times, points, resolution)
+        for resolution in range(first, self.chain.finest + 1):
+            finer = self._law(times, points, resolution)
             gaps = coarser.tail(members, finer.quantile(members, levels), False) - levels
             gaps, coarser = np.abs(gaps / normal_density(scores)) / HALVING, finer
-            if (error := (gaps.reshape(-1, len(weights)) @ weights).max()) <= tolerance:
+            if (error := (gaps.reshape(-1, len(weights)) @ weights).max()) <= self._tolerance:
                 break
-        self.law_error = float(np.maximum(error, errors.max()))
+        self._judge(error)
+        return resolution
 
     def _moments(self, kinds: Ints, points: Floats, resolution: int) -> Floats:
         """(3, kinds, points): the mean, the sd, and the chance that no state can hold."""
