@@ -35,7 +35,9 @@ def figures() -> dict[str, Figure]:
     examples = Path(__file__).parents[1] / "examples"
     shuttle = bf.Belief(**tomllib.loads((examples / "challenger.toml").read_text("utf-8")))
     flights = bf.read(examples / "challenger.csv")
+    line = bf.Belief(**tomllib.loads((examples / "defects-jumps.toml").read_text("utf-8")))
     return made_in("analyses.md") | {
+        "defects": line.update(bf.read(examples / "defects.csv")).plot(),
         "information": made_in("planning.md")["first"],
         "residuals": shuttle.update(flights).loo(flights).plot(),
         "challenger": shuttle.update(flights).plot(),
