@@ -176,6 +176,14 @@ class Summary:
         blocks = appended((), regrouped(self.blocks, moved, grouped=len(positions) > 1))
         return replace(self._take(positions, blocks, None), skipped=0)
 
+    def labelled_part(self, positions: Ints, columns: Sequence[str]) -> Summary:
+        """These groups, with these of their labels, which must still tell them apart."""
+        assert self.labels is not None
+        moved = np.full(self.size, -1)
+        moved[positions] = np.arange(len(positions))
+        blocks, labels = appended((), regrouped(self.blocks, moved)), self.labels[positions]
+        return replace(self._take(positions, blocks, labels.select(columns)), skipped=0)
+
     def _take(
         self, source: Ints, blocks: tuple[Block | Held, ...], labels: pl.DataFrame | None
     ) -> Summary:

@@ -1,10 +1,9 @@
 """A moving parameter's path and its band, over what each time's own rows say."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 
 from bayesfold.beliefs import paths
@@ -12,7 +11,16 @@ from bayesfold.errors import DataError, ModelError
 from bayesfold.model.moving import Jumps
 from bayesfold.observations.dates import is_dated
 from bayesfold.observations.labels import titles
-from bayesfold.report.canvas import DATA, MAX_PANELS, POSTERIOR, legend, panels, percent, text
+from bayesfold.report.canvas import (
+    DATA,
+    MAX_PANELS,
+    POSTERIOR,
+    legend,
+    name_axis,
+    panels,
+    percent,
+    text,
+)
 
 if TYPE_CHECKING:
     from bayesfold.beliefs.belief import Belief
@@ -67,11 +75,8 @@ def _plot(asked: list[tuple[Belief, str, str]], level: float, ax: Axes | None) -
             lower.set(ylim=(0, 1), ylabel="P(jump)")
             lower.spines[["top", "right"]].set_visible(False)
             panel.tick_params(labelbottom=False)
-        if is_dated(path[:, 0]):
-            lower.xaxis.set_major_locator(locator := AutoDateLocator())
-            lower.xaxis.set_major_formatter(ConciseDateFormatter(locator))
-            panel.xaxis.get_offset_text().set_visible(not jumps)
-        lower.set_xlabel(text(path.columns[0]))
+        name_axis(lower.xaxis, path.columns[0], is_dated(path[:, 0]))
+        panel.xaxis.get_offset_text().set_visible(not jumps)
         panel.set_ylabel(text(name))
         legend(panel, text(title) or None)
     return figure
@@ -90,7 +95,7 @@ def _own_estimates(ax: Axes, x: np.ndarray, y: np.ndarray) -> None:
     """Those far outside the band, as a count of 0 is for a log rate, are marks on the edge."""
     low, high = ax.get_ylim()
     near = np.abs(y - (low + high) / 2) < 3 * (high - low)
-    style = {"color": DATA, "ls": "", "ms": 3, "alpha": 0.6, "zorder": 0.5}
+    style: dict[str, Any] = {"color": DATA, "ls": "", "ms": 3, "alpha": 0.6, "zorder": 0.5}
     ax.plot(
         x[near],
         y[near],

@@ -21,7 +21,6 @@ from bayesfold.observations.batches import Needs
 from bayesfold.observations.gaps import only_rows
 from bayesfold.observations.given import fetched
 from bayesfold.observations.intake import Intake
-from bayesfold.observations.kept import appended, regrouped
 from bayesfold.observations.labels import beside, number_groups, titles, united
 from bayesfold.observations.ledger import Ledger
 from bayesfold.observations.sifting import Fetched, joint_needs
@@ -77,13 +76,8 @@ class GroupsInTime(Groups):
     def _belief(self, position: int) -> Belief:
         if position not in self._beliefs:
             whole, lines = self.ledger.summary, np.flatnonzero(self._lines[1] == position)
-            assert whole.labels is not None
             intake = Intake(self.model, self.model.indexes)
-            moved, summary = np.full(whole.size, -1), intake.empty()
-            if len(lines):
-                moved[lines], own = np.arange(len(lines)), whole.labels[lines].select(intake.keys)
-                blocks = appended((), regrouped(whole.blocks, moved))
-                summary = replace(whole.part(lines), labels=own, blocks=blocks)
+            summary = whole.labelled_part(lines, intake.keys) if len(lines) else intake.empty()
             self._beliefs[position] = Belief.of(
                 Ledger(intake, summary, self.ledger.sources), self.tol
             )
@@ -174,4 +168,4 @@ class GroupsInTime(Groups):
         )
 
     _across = best = loo = sample = worth = _apart
-    inference = property(_apart)  # type: ignore[assignment]
+    inference = property(_apart)

@@ -44,6 +44,7 @@ from bayesfold.questions.question import Question
 from bayesfold.threads import quietly
 
 SHARE = 0.125  # of the tolerance, for a trellis's mass, and as much again for its laws
+SUBSAMPLE_TIMES = 1_000  # the last of a long series, on which modes are searched for
 RUNGS = 2  # of the shared parameters' points, over which several times are sampled
 TYPICAL, TEMPER = (
     12,
@@ -52,8 +53,10 @@ TYPICAL, TEMPER = (
 
 
 class _Target(SharedTarget):
-    def __init__(self, chain: Elimination, joint: ModelTarget) -> None:
-        super().__init__(chain, joint)
+    def __init__(
+        self, chain: Elimination, joint: ModelTarget, few: SharedTarget | None = None
+    ) -> None:
+        super().__init__(chain, joint, few)
         self.delicate = True  # a spread of 1e-15 of the values is lost in their rounding
 
     def shape(self, free: tuple[int, ...]) -> Shape:
@@ -127,7 +130,14 @@ class Kalman(InTime, Linear):
 
     @cached_property
     def shared_target(self) -> SharedTarget:
-        return _Target(self.block, outline(self.block, self.plan, self.summary))
+        block, joint = self.block, outline(self.block, self.plan, self.summary)
+        if (size := len(self.clock.labels)) < 2 * SUBSAMPLE_TIMES:
+            return _Target(block, joint)
+        times = self.indexes.codes(self.declared.prior.moving[0])
+        lines = np.flatnonzero(times >= size - SUBSAMPLE_TIMES)
+        last = self.summary.labelled_part(lines, self.model.indexes)
+        few = Banded(self.model, self.plan, last, Indexes(self.model, last.labels), block.names)
+        return _Target(block, joint, _Target(few, joint))
 
 
 class Trellised(InTime):

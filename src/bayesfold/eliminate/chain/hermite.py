@@ -257,7 +257,8 @@ class Hermite(Trellis):
             x[:, times].T[..., None] for x in (fit.mean, fit.sd, fit.pull, fit.bend)
         )
         d, squares = sd * z, z**2 / 2 - 2 * np.maximum(np.abs(z) - FADE, 0) ** 2
-        return self.drift.logs(self.point, times, mean + d) + (bend * sd**2) * squares - pull * d
+        gaussian: Floats = pull * d - (bend * sd**2) * squares
+        return self.drift.logs(self.point, times, mean + d) - gaussian
 
     def logs(self, times: slice) -> Floats:
         return self._residuals(times, self.rule.z)

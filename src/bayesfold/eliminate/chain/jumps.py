@@ -175,7 +175,7 @@ class Renewed(Trellis):
     def _place(self, owners: Ints, x: Floats) -> Floats:
         """Each value's position among the states."""
         if self.grid.placement is None:
-            return np.searchsorted(self.grid.values[0], x) * 1.0
+            return np.searchsorted(self.grid.values[0], x).astype(float)
         (t, centre, width), lines = self.grid.placement, owners % len(self.grid.values)
         z = (self.axis.coordinate(x) - centre[lines, 0]) / width[lines, 0]
         return np.asarray(np.clip((unstretched(z) - t[0]) / (t[1] - t[0]), 0, len(t) - 1))

@@ -6,7 +6,7 @@ under those, so one recursion serves both directions.
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, reduce
 
@@ -127,9 +127,9 @@ class Trellis(ABC):
         """The message that meets each of these times and then the next, and the masses there."""
         messages = np.empty((len(factors) + 1, *message.shape))
         masses, messages[0] = np.empty((len(factors), self.count)), message
-        mass, weights = (
-            (np.vecdot, self.weights) if len(self.weights) > 1 else (np.dot, self.weights[0])
-        )
+        alike = len(self.weights) == 1  # then one product of a matrix serves all the points
+        mass: Callable[..., Floats] = np.dot if alike else np.vecdot
+        weights = self.weights[0] if alike else self.weights
         for n, gap in enumerate(gaps):
             message = message * factors[n]
             message /= mass(message, weights, out=masses[n])[:, None]
