@@ -22,6 +22,7 @@ from bayesfold.threads import quietly
 
 PRINTED, SAMPLED = special.ndtri([0.975, 0.95])  # out to these scores a quantile is judged in sds
 DENSITY_POINTS = 300_000  # no more are spent on a density, whose cusps would never settle
+DENSITY_ERROR = 0.01  # of its own size: a smoothed density promises no more
 GAP_FACTOR = 30.0  # in a gap, a quantile moves more sds than this for each unit of probability
 VALLEY = 0.5  # a gap between modes has less than this share of the density on either side
 
@@ -121,16 +122,19 @@ class Joint(Derived):
         return self.question.finite(self._quantiles(level, q)[0])
 
     @cached_property
-    @quietly
     def body(self) -> Law:
-        """A table of the smoothed quantiles. Its moments are not known."""
+        return self._table(max(self.averager.tolerance, DENSITY_ERROR))
+
+    @quietly
+    def _table(self, allowed: float) -> Law:
+        """The smoothed quantiles, with this relative error in the density, and no moments."""
         if self.axis.discrete:
             return self
         central = np.abs(SCORES) < PRINTED
         for level in self._levels():
             found = level.smoothed
             error = (found.slope_errors / np.abs(found.slopes))[central].max()
-            if error <= self.averager.tolerance or len(level.weighted.weights) >= DENSITY_POINTS:
+            if error <= allowed or len(level.weighted.weights) >= DENSITY_POINTS:
                 break
         # Further out than a few points in each replicate, a slope is only their spacing.
         low, high = level.ends()
@@ -143,16 +147,16 @@ class Joint(Derived):
 
     def tabulated(self) -> Law:
         """The table with its mean, for `best`, which asks for very many probabilities."""
-        if not isinstance(self.body, Tabulated):
-            return self.body
+        if not isinstance(table := self._table(self.averager.tolerance), Tabulated):
+            return table
         self.quantile(np.zeros(3, dtype=int), np.array([0.1, 0.5, 0.9]))  # it may fall short
         mean, weights = self.mean(), normal_density(SCORES) / normal_density(SCORES).sum()
-        x = self.body.at_scores(SCORES)
+        x = table.at_scores(SCORES)
         # A heavy tail keeps part of the mean beyond the table.
         missed = abs(x @ weights - mean[0]) / np.sqrt((x - x @ weights) ** 2 @ weights)
         if np.isfinite(mean[0]) and missed > 2 * self.averager.tolerance:
             fell_short(f"The expected loss in {self.axis.name}", missed, self.averager.tolerance)
-        return replace(self.body, known=replace(self.body.known, mean=mean))
+        return replace(table, known=replace(table.known, mean=mean))
 
     def _density(self, x: Floats) -> Floats:
         return self.body.density(np.zeros(len(x), dtype=int), x)
