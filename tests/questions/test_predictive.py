@@ -193,3 +193,9 @@ def test_the_moments_of_a_life_past_an_unknown_threshold():
     wait = stats.lomax(20, scale=100)
     assert life.mean() == pytest.approx(5 + wait.mean(), abs=6e-3)
     assert life.std() == pytest.approx(np.sqrt(100 / 12 + wait.var()), abs=6e-3)
+
+
+def test_moments_of_a_family_whose_quantiles_are_only_guessed():
+    angle = bf.Belief("kappa ~ Choice([2, 5])", "y ~ VonMises(0, kappa)").predict()
+    variance = np.mean([stats.vonmises(kappa).expect(np.square) for kappa in (2, 5)])
+    assert (angle.mean(), angle.var()) == pytest.approx((0, variance), abs=1e-5)

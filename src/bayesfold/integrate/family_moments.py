@@ -85,9 +85,10 @@ class _Moments:
         It needs no search, and no cuts at bounds that differ from one member to the next.
         """
         law, columns = self.distribution, {n: x[:, None] for n, x in values.items()}
-        if law.support.discrete:
+        guess = law.guess(VALUE)
+        if law.support.discrete or guess.parameters | guess.columns != {*values, VALUE.value}:
             return np.ones((3, 1))
-        x = np.atleast_2d(evaluate(law.guess(VALUE), columns | {VALUE.value: ndtr(SCORES)}))
+        x = np.atleast_2d(evaluate(guess, columns | {VALUE.value: ndtr(SCORES)}))
         below = evaluate(law.log_tail(VALUE, False), columns | {VALUE.value: x[:, ::6]})
         exact = np.abs(np.exp(below) - ndtr(SCORES[::6])).max(axis=1) < MOMENT_TOLERANCE / 10
         weights = normal_density(SCORES) / normal_density(SCORES).sum()
