@@ -110,6 +110,14 @@ def test_nested_effects_are_weighed_component_by_component():
         assert [found.mean(), found.std()] == pytest.approx([mean, sd], abs=error * sd)
 
 
+def test_a_costly_hierarchy_is_corrected_unless_quadrature_is_asked_for():
+    rows = {"g": np.arange(300) // 10, "x": np.sin(np.arange(300)), "y": np.arange(300) % 3 == 0}
+    prior = "a ~ Normal(0, 2); b ~ Normal(0, 1); s ~ HalfNormal(1); u[g] ~ Normal(0, s)"
+    model = prior, "y ~ Bernoulli(logistic(a + b * x + u[g]))"
+    kinds = [type(bf.Belief(*model, tol=tol).update(rows).inference) for tol in (None, 1e-3)]
+    assert [kind.__name__ for kind in kinds] == ["Mixed", "Collapsed"]
+
+
 def test_paired_contests_rank_their_players():
     games = {"home": list("ABCA"), "away": list("BCAC"), "won": [1, 1, 0, 1]}
     model = bf.Belief(

@@ -46,11 +46,12 @@ def inference_for(model: Model, plan: Plan, summary: Summary, tol: float | None)
             return Linear(*given, members)
     if not indexed:
         return Inference(*given)
-    if summary.size and not (scalar and len(model.names) <= 1 + MAX_AXES):
+    collapsed = Collapsed(*given) if scalar else None
+    if summary.size and not (collapsed and collapsed.affordable):
         with suppress(Unsuited):
             if indexed <= (members := effect_members(model)):
                 return Mixed(*given, members)
-    return Collapsed(*given) if scalar else Crossed(*given)
+    return collapsed or Crossed(*given)
 
 
 def _in_time(model: Model, plan: Plan, summary: Summary, tol: float | None) -> Inference:

@@ -13,6 +13,7 @@ from bayesfold.eliminate.conjugate import conjugate
 from bayesfold.eliminate.distinct_groups import DistinctGroups
 from bayesfold.eliminate.scalar.integrated import Integrated
 from bayesfold.eliminate.shared import SharedTarget
+from bayesfold.integrate.problem import MAX_AXES
 from bayesfold.laws.law import Law, Moments
 from bayesfold.model.distributions import Distribution
 from bayesfold.model.expression import Expr, parameter
@@ -31,6 +32,7 @@ from bayesfold.questions.conditional.refinement import Place
 from bayesfold.questions.question import Question
 from bayesfold.threads import quietly
 
+COSTLY = 1.5e5  # nanoseconds a point: a lattice of three or four axes then takes many seconds
 SUBSAMPLE_GROUPS = 200  # distinct groups, on which the shared parameters' modes are searched for
 
 
@@ -38,6 +40,13 @@ class Collapsed(Eliminated):
     def __init__(self, model: Model, plan: Plan, summary: Summary, tol: float | None) -> None:
         super().__init__(model, plan, summary, tol)
         [self.stem], self.axes = self.indexed, self.names[: len(self.plain)]
+
+    @property
+    def affordable(self) -> bool:
+        """Whether quadrature over the shared parameters would be quick, or was asked for."""
+        if not 2 < len(self.axes) <= MAX_AXES or self.tol == self.goal:
+            return len(self.axes) <= MAX_AXES
+        return self.groups.exact or self.groups.cost < COSTLY
 
     @cached_property
     def groups(self) -> GroupConditionals:
