@@ -117,7 +117,10 @@ def von_mises_mass(low: Any, high: Any, mu: Any, kappa: Any) -> Any:
     cuts = np.concatenate([low - shift, around, around + 2 * np.pi, high - shift], axis=-1)
     cuts = np.clip(cuts, low - shift, high - shift)
     nodes, weights = special.roots_legendre(16)
-    half = np.diff(cuts)[..., None] / 2
-    angles = cuts[..., :-1, None] + half * (nodes + 1)
-    mass = (half * weights * np.exp(kappa[..., None] * (np.cos(angles) - 1))).sum((-1, -2))
+    pieces = np.diff(cuts) / 2
+    used = pieces > 0  # most lie outside the arc
+    half, kappas = pieces[used, None], np.broadcast_to(kappa, used.shape)[used, None]
+    angles = cuts[..., :-1][used, None] + half * (nodes + 1)
+    pieces[used] = half * np.exp(kappas * (np.cos(angles) - 1)) @ weights
+    mass = pieces.sum(axis=-1)
     return mass / (2 * np.pi * special.i0e(kappa[..., 0]))
