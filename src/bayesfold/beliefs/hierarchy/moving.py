@@ -218,7 +218,8 @@ class Trellised(InTime):
 
     @cached_property
     def accuracy(self) -> Accuracy:
-        self.states.law_resolution  # noqa: B018  (finding it shows the laws' error)
+        if self.states.law_resolution:  # finding it has held the quantiles to the goal
+            self._error = max(self._error, SHARE * self.goal * (1 - 1e-6))
         return super().accuracy
 
     def conditionals(self, names: Sequence[str]) -> tuple[Conditionals, Ints]:
