@@ -11,6 +11,7 @@ from bayesfold.arrays import Floats
 from bayesfold.beliefs.hierarchy.indexed import rises_with
 from bayesfold.beliefs.hierarchy.linear import Linear
 from bayesfold.beliefs.hierarchy.mixed import Mixed
+from bayesfold.beliefs.hierarchy.moving import Trellised
 from bayesfold.beliefs.inference import Inference
 from bayesfold.beliefs.marginal import Marginal, Seed, checked_count
 from bayesfold.beliefs.placed import Placed
@@ -21,6 +22,7 @@ from bayesfold.eliminate.block.normals import Normals
 from bayesfold.eliminate.block.quantities import in_rows
 from bayesfold.errors import InferenceError, ModelError, Unsuited
 from bayesfold.integrate.sampling.solve import Sampled
+from bayesfold.laws.blended import Blended
 from bayesfold.laws.law import Law
 from bayesfold.model.distributions import plain
 from bayesfold.model.expression import ONE, ZERO, Expr, column, number, parameter, substitute
@@ -244,6 +246,10 @@ def _form_law(placed: Placed, form: Expr, text: str) -> Law | None:
             block = type(block)(model, inference.plan, placed.wider, placed.indexes, block.names)
         normals = Normals(block, [in_rows(block, form, rows, placed.cells)], text)
         return inference.mixture(normals, inference.tolerance(2))
+    if isinstance(inference, Trellised) and form is parameter(inference.stem):
+        times, chain = placed.labels(inference.indexed[form.value]), placed.whole
+        assert isinstance(chain, Trellised)
+        return Blended.picked(chain.mixture(chain.states), times)
     if isinstance(inference, Mixed) and isinstance(whole := placed.whole, Mixed):
         if used <= whole.block.names and isinstance(whole.posterior, Corrected):
             own = whole.posterior.about([in_rows(whole.block, form, rows, placed.cells)])
