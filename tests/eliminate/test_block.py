@@ -160,6 +160,19 @@ def test_a_ridge_regression_is_diagonalised_beside_its_intercept():
     assert belief.predict(rows).var() == pytest.approx((x @ covariance @ x.T).diagonal() + 2.25)
 
 
+def test_an_effect_size_is_a_ratio_of_a_form_and_the_spread():
+    x, y = np.column_stack([ONES, X, X**2, np.sin(X)]), ROWS["y"]
+    sigmas = np.linspace(0.8, 4.5, 186)
+    means, covariances, logs = zip(*(oracle(x, np.eye(4), s) for s in sigmas), strict=True)
+    weights = np.exp(logs) * stats.expon.pdf(sigmas)
+    centres, variances = np.array(means)[:, 1] / sigmas, np.array(covariances)[:, 1, 1] / sigmas**2
+    mean = np.average(centres, weights=weights)
+    sd = np.average(variances + (centres - mean) ** 2, weights=weights) ** 0.5
+    model = bf.Belief("b{x0...x3} ~ Normal(0, 1); s ~ Exponential(1)", "y ~ Normal(dot(b), s)")
+    found = model.update({"y": y} | {f"x{n}": x[:, n] for n in range(4)})["b[x1] / s"]
+    assert [found.mean(), found.std()] == pytest.approx([mean, sd], abs=1e-3 * sd)
+
+
 def test_a_huge_location_loses_no_digits():
     prior, centre, design, covariance = MODELS["crossed"]
     mean, _, evidence = oracle(design, covariance, 1.5)

@@ -65,13 +65,17 @@ def _combined(node: Expr, parts: list[Slopes]) -> Slopes:
     return {leaf: each[0] if len(each) == 1 else total(each) for leaf, each in gathered.items()}
 
 
-def linear_parts(root: Expr, names: Set[str]) -> list[Expr]:
-    """The largest parts of the expression that have some of these parameters, all linearly."""
+def linear_parts(root: Expr, names: Set[str], divided: bool = True) -> list[Expr]:
+    """The largest parts of the expression that have some of these parameters, all linearly.
+
+    Unless `divided`, none has another parameter for a divisor.
+    """
     straight: set[Expr] = set()
     nodes = [node for node in walk(root) if not node.parameters.isdisjoint(names)]
     for node in nodes:
         inner = (arg for arg in node.args if not arg.parameters.isdisjoint(names))
-        if straight.issuperset(inner) and not _bent(node, names):
+        barred = not divided and node.op == "div" and node.args[1].parameters
+        if straight.issuperset(inner) and not barred and not _bent(node, names):
             straight.add(node)
     below = [root, *(arg for node in nodes if node not in straight for arg in node.args)]
     return [node for node in dict.fromkeys(below) if node in straight]

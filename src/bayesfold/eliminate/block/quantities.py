@@ -70,7 +70,9 @@ def with_forms(
         values[parameter(name)] = substitute(
             value, {parameter(n): parameter(f"#score {x}") for n, x in at.items()}
         )
-    parts = {f"#form {n}": each for n, each in enumerate(linear_parts(expression, scalars.keys()))}
+    # A form's moments are averaged with no look at the tails, which b / s may rest on.
+    found = linear_parts(expression, scalars.keys(), divided=False)
+    parts = {f"#form {n}": each for n, each in enumerate(found)}
     forms = {
         name: Forms(
             linear(substitute(part, values), positions.keys()) or {}, {}, positions, 1, block.layout

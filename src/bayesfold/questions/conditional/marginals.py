@@ -51,8 +51,11 @@ class Shrunken(Law):
         """Each kind's mean and sd. One that may rest on the shared parameters' tails follows
         those."""
         kinds, mixtures = np.arange(self.size), self.mixtures
-        found = mixtures.climb(kinds, mixtures.moments, self.tolerance, 0 * kinds, moments=True)
-        if len(far := np.flatnonzero(~(found.errors <= self.tolerance) | mixtures.far_reaching)):
+        if mixtures.far_reaching:
+            found = Climbed(np.empty((self.size, 2)), np.full(self.size, np.inf), 0 * kinds)
+        else:
+            found = mixtures.climb(kinds, mixtures.moments, self.tolerance, 0 * kinds, moments=True)
+        if len(far := np.flatnonzero(~(found.errors <= self.tolerance))):
             groups, averager = mixtures.groups, replace(self.shared, tolerance=self.tolerance)
             middle, width = mixtures.guesses(far)
             middle, spread = self.axis.natural(middle), width * np.exp(self.axis.log_slope(middle))

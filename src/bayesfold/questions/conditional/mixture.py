@@ -74,10 +74,9 @@ class Mixtures:
         self.groups, self.ladder, self.axis = groups, ladder, groups.axis
         # A member may inherit a tail so long that no points show it.
         posterior = ladder.posterior
-        heavy = not all(
+        self.far_reaching = not all(
             np.isfinite(posterior.moments(n).sd[0]) for n in range(posterior.dimensions)
         )
-        self.far_reaching = np.full(groups.size, heavy)
         self._last: tuple[object, Law] | None = None
 
     @quietly
