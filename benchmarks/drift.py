@@ -1,4 +1,4 @@
-"""Parameters that move: python -m benchmarks.drift [coal | lengths].
+"""Parameters that move: python -m benchmarks.drift [lengths].
 
 The yearly British coal-mine disasters (Jarrett 1979, from R's boot package) have a log rate that
 wanders. We find the evidence and every parameter's mean and sd.
@@ -24,6 +24,7 @@ PRIOR = "step ~ HalfNormal(0.5); level[year] ~ RandomWalk(Normal(1, 1), step)"
 LIKELIHOOD = "disasters ~ Poisson(exp(level[year]))"
 WORKLOAD, DRAWS = "Coal-mine disasters, 112 years", 2_000
 WALK = "step ~ HalfNormal(0.5); x[t] ~ RandomWalk(Normal(0, 3), step)"
+LONGEST_JUMPS = 10_000  # times whose whole path is timed
 LONG = {
     "`RandomWalk`, Normal rows": (f"sigma ~ HalfNormal(2); {WALK}", "y ~ Normal(x[t], sigma)"),
     "`RandomWalk`, Poisson rows": (WALK, "y ~ Poisson(exp(x[t]))"),
@@ -133,7 +134,7 @@ def simulated(name: str, size: int) -> Columns:
     return {"t": np.arange(size), "y": y}
 
 
-def lengths(sizes: tuple[int, ...] = (10_000, 100_000)) -> None:
+def lengths(sizes: tuple[int, ...] = (1_000, 10_000, 100_000)) -> None:
     """Processor seconds from text to the evidence, and then on to the whole path."""
     for (name, model), size in product(LONG.items(), sizes):
         bf.Belief(*model).update(simulated(name, 5)).path("x")  # imports
@@ -141,9 +142,12 @@ def lengths(sizes: tuple[int, ...] = (10_000, 100_000)) -> None:
         belief = bf.Belief(*model).update(data)
         belief.log_evidence  # noqa: B018
         middle = time.process_time()
-        belief.path("x")
-        seconds = f"{middle - start:.2f} s | {time.process_time() - middle:.2f} s"
-        print(f"| {name} | {size:,} | {seconds} |", flush=True)
+        print(f"| {name} | {size:,} | {middle - start:.2f} s | ", end="", flush=True)
+        if "Jumps" in name and size > LONGEST_JUMPS:
+            print("|")
+        else:
+            belief.path("x")
+            print(f"{time.process_time() - middle:.2f} s |", flush=True)
 
 
 if __name__ == "__main__":

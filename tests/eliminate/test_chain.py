@@ -264,3 +264,23 @@ def test_a_discount_drops_the_rows_that_no_longer_count():
     found = model.update(COUNTS + 0.5).discount(1e-8).update([3.0]).discount(1e-8).update([2.0])
     assert sum(block.size for block in found.ledger.summary.blocks) == 2
     assert found["m"].mean() == pytest.approx(model.update([2.0])["m"].mean(), abs=1e-4)
+
+
+def test_a_long_series_against_a_kalman_filter():
+    rng = np.random.default_rng(0)
+    y = rng.normal(np.cumsum(rng.normal(0, 0.1, 2_000)))
+    step, sigma = np.meshgrid(np.linspace(0.04, 0.2, 41), np.linspace(0.88, 1.12, 25))
+    mean, variance, logs = 0, 9, np.log(4e-5 * stats.halfnorm.pdf([step, sigma]).prod(axis=0))
+    for value in y:
+        total = variance + sigma**2
+        logs -= ((value - mean) ** 2 / total + np.log(2 * np.pi * total)) / 2
+        mean, variance = (
+            mean + variance / total * (value - mean),
+            variance * sigma**2 / total + step**2,
+        )
+    belief = bf.Belief(
+        "step ~ HalfNormal(1); sigma ~ HalfNormal(1); x[t] ~ RandomWalk(Normal(0, 3), step)",
+        "y ~ Normal(x[t], sigma)",
+    ).update({"t": range(len(y)), "y": y})
+    assert belief.log_evidence == pytest.approx(special.logsumexp(logs), abs=1e-3)
+    assert belief["x[1999]"].mean() == pytest.approx((special.softmax(logs) * mean).sum(), abs=3e-4)
