@@ -16,6 +16,7 @@ from bayesfold.integrate.targets.target import ModelTarget
 from bayesfold.model.expression import walk
 from bayesfold.model.model import Model, build_model
 from bayesfold.model.prior import Prior
+from bayesfold.observations.dates import is_dated
 from bayesfold.observations.intake import Intake
 from bayesfold.observations.ledger import Ledger
 from bayesfold.observations.plan import Plan
@@ -40,6 +41,13 @@ def with_prior(ledger: Ledger, text: str) -> Ledger:
             f"The new prior changes what the likelihood means. It must define {needed}, with the "
             "same indexes and fixed numbers as before, and no name of a column."
         )
+    for each in model.prior.moving if (labels := ledger.summary.labels) is not None else ():
+        assert labels is not None
+        if len(times := labels[each.index]) and not (times.dtype.is_numeric() or is_dated(times)):
+            raise ModelError(
+                f"{each.place}: {each.index} was read as labels, so {each.title} cannot move in "
+                "it. Update a belief that has the new prior with the rows."
+            )
     intake = Intake(model, ledger.intake.keys)
     intake.rules.recheck(ledger.summary)
     return Ledger(intake, ledger.summary, ledger.sources)
