@@ -284,3 +284,21 @@ def test_a_long_series_against_a_kalman_filter():
     ).update({"t": range(len(y)), "y": y})
     assert belief.log_evidence == pytest.approx(special.logsumexp(logs), abs=1e-3)
     assert belief["x[1999]"].mean() == pytest.approx((special.softmax(logs) * mean).sum(), abs=3e-4)
+
+
+def test_a_flat_start_forecasts_once_it_has_rows():
+    belief = bf.Belief("x[t] ~ RandomWalk(Flat(), 2)", "y ~ Normal(x[t], 1)")
+    assert belief.update({"t": [1], "y": [7]}).predict({"t": 3}).std() == pytest.approx(10**0.5)
+
+
+def test_a_regime_that_cannot_change_rules_rows_out():
+    belief = bf.Belief("x[t] ~ Jumps(Choice([0, 1]), 0)", "y ~ Bernoulli(x[t])")
+    with pytest.raises(bf.InferenceError, match="impossible"):
+        belief.update({"t": [1, 2, 3], "y": [0, 1, 1]}).summary()
+
+
+def test_times_are_finite_numbers_of_any_type():
+    belief = bf.Belief(*WALK).update({"t": [10, 2], "y": [1, 2]})
+    assert belief.update({"t": [2.5], "y": [1]}).path("x")["t"].to_list() == [2, 2.5, 10]
+    with pytest.raises(bf.DataError, match="row 2: t is infinite"):
+        belief.update({"t": [3, np.inf], "y": [1, 2]})

@@ -10,6 +10,7 @@ from bayesfold.beliefs.hierarchy.indexed import rises_with
 from bayesfold.beliefs.hierarchy.moving import InTime
 from bayesfold.beliefs.inference import Inference
 from bayesfold.beliefs.questions import FIGURES
+from bayesfold.eliminate.chain.links import times_of
 from bayesfold.errors import ModelError, suggestion
 from bayesfold.laws.known import axis_for
 from bayesfold.model.expression import Expr, parameter
@@ -17,6 +18,7 @@ from bayesfold.model.functions import where
 from bayesfold.model.model import Model, read_expression
 from bayesfold.model.program import Program, evaluate
 from bayesfold.model.validity import may_be_undefined
+from bayesfold.observations.dates import as_times
 from bayesfold.observations.labels import beside
 from bayesfold.observations.loglik import GROUP, log_likelihood
 from bayesfold.questions.conditional.mapped import mapped_moments
@@ -128,4 +130,6 @@ def path(inference: Inference, text: str, level: float) -> pl.DataFrame:
     assert isinstance(inference, InTime)
     if (jumps := inference.jumps) is not None:
         table = table.with_columns(jump=jumps)
-    return beside(inference.clock.labels, table)
+    if (times := inference.clock.labels.to_series()).dtype == pl.String:  # of mixed numbers
+        times = as_times(times.name, times_of(inference.clock), dated=False)
+    return beside(times.to_frame(), table)

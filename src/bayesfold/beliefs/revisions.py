@@ -41,7 +41,8 @@ def with_prior(ledger: Ledger, text: str) -> Ledger:
             f"The new prior changes what the likelihood means. It must define {needed}, with the "
             "same indexes and fixed numbers as before, and no name of a column."
         )
-    for each in model.prior.moving if (labels := ledger.summary.labels) is not None else ():
+    for each in model.prior.moving if not old.prior.moving else ():
+        labels = ledger.summary.labels
         assert labels is not None
         if len(times := labels[each.index]) and not (times.dtype.is_numeric() or is_dated(times)):
             raise ModelError(

@@ -171,6 +171,11 @@ class Intake:
         if not batch.size:
             return Rows({}, 0)
         check_dates(batch, self.model.dates, {*self.needs.whole, counted} - self.model.dates)
+        for name in (
+            n for n in self.needs.times if n in batch.labels and batch.labels[n].dtype.is_float()
+        ):
+            for row in batch.labels[name].is_infinite().arg_true().head(1):
+                raise DataError(f"{batch.place(row)}: {name} is infinite. Give the row a time.")
         values = self.values(batch)
         self.rules.check(batch, values)
         counts = batch.numbers[counted].copy() if counted else None

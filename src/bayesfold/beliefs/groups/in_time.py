@@ -133,7 +133,10 @@ class GroupsInTime(Groups):
             if isinstance(found, str):
                 raise InferenceError(f"Group {titles(self.labels[line])[0]!r}: {found}")
             parts.append(beside(self.labels[[line] * len(found)], found))
-        return pl.concat(parts or [beside(self.labels, self._belief(0).path(name, level))])
+        return pl.concat(
+            parts or [beside(self.labels, self._belief(0).path(name, level))],
+            how="vertical_relaxed",
+        )
 
     def _by_group(
         self, given: Any, needs: Needs, text: str, ask: Callable[[Belief, Any], Marginal]

@@ -31,6 +31,7 @@ from bayesfold.model.distributions import Distribution
 from bayesfold.model.expression import Expr
 from bayesfold.model.model import Model
 from bayesfold.model.moving import Jumps, RandomWalk, Reverting
+from bayesfold.model.prior import Parameter
 from bayesfold.model.ranges import range_of
 from bayesfold.observations.plan import Plan
 from bayesfold.observations.summary import Rows, Summary
@@ -101,6 +102,11 @@ class InTime(Eliminated):
         """Times have their own order."""
         moving = {each.title for each in self.declared.prior.moving}
         return {title: names for title, names in super().ranked().items() if title not in moving}
+
+    def refuse_improper(self, each: Parameter) -> None:
+        """A new time rests on those that the rows have pinned down."""
+        if not (each.moves and len(self.clock.labels)):
+            super().refuse_improper(each)
 
     def log_density(self, point: Mapping[str, Floats]) -> Floats:
         raise ModelError("A whole path has no joint density here. Give pdf one parameter.")

@@ -130,6 +130,8 @@ class Renewed(Trellis):
         chances = renewal.chances(values | {GAP.value: renewal.gaps[:, None, None]})
         zeros = np.zeros((len(renewal.gaps), count, 1))
         self._chances, self._kinds = np.stack([x + zeros for x in chances], axis=1), renewal.kinds
+        if grid.placement is None or not self._chances[:, 1].all():  # then a row may rule out all
+            self.least_log = -np.inf
 
     def logs(self, times: slice) -> Floats:
         logs = self.series.logs(self.point, times, self.grid.values[None])

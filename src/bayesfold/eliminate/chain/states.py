@@ -116,8 +116,8 @@ class Chain:
             "Its rows may have a kink or a bound, or tails too heavy for its steps. Use a smooth "
             "family such as Normal or StudentT, Jumps, or a firmer prior for its steps"
             if isinstance(self.method, Drift)
-            else "Its rows may lie far out in the distribution that it is drawn from, or pin it "
-            "down too sharply. Bring that distribution nearer to the rows"
+            else "Its rows may bound it, or lie far out in the distribution that it is drawn from, "
+            "or that may have no variance. Use a smooth family, and a distribution near the rows"
         )
         return InferenceError(
             f"{each.title} reached an error of {np.fmin(error, np.inf):.2g}. {cause}."

@@ -71,6 +71,7 @@ class Trellis(ABC):
 
     axis: Axis
     log_weights: Floats
+    least_log = LEAST_LOG
     constant: Floats | float = 0.0  # of the log mass
 
     def __init__(self, series: Series, point: Point, count: int) -> None:
@@ -121,7 +122,7 @@ class Trellis(ABC):
         few = tops.shape[2] < FEW_STATES
         tops = (reduce(np.maximum, np.moveaxis(tops, 2, 0)) if few else tops.max(axis=2))[..., None]
         logs = logs - np.where(tops == -np.inf, 0, tops)
-        return np.exp(np.maximum(logs, LEAST_LOG, out=logs), out=logs), tops.sum(axis=(0, 2))
+        return np.exp(np.maximum(logs, self.least_log, out=logs), out=logs), tops.sum(axis=(0, 2))
 
     def _swept(self, message: Floats, factors: Floats, gaps: Floats) -> tuple[Floats, Floats]:
         """The message that meets each of these times and then the next, and the masses there."""
@@ -146,7 +147,9 @@ class Trellis(ABC):
             factors, scale = self.factors(start, stop)
             found, masses = self._swept(messages[-1], factors, self.gaps(start, stop))
             messages.append(found[-1].copy())
-            log_mass = log_mass + scale + np.log(np.abs(masses)).sum(axis=0)
+            logs = scale + np.log(np.abs(masses)).sum(axis=0)
+            log_mass = log_mass + np.where((masses == 0).any(axis=0), -np.inf, logs)
+            messages[-1][log_mass == -np.inf] = 1.0
         return messages, np.asarray(log_mass)
 
     @property
