@@ -111,6 +111,7 @@ def run() -> Iterator[Result]:
     data = coal()
     ours, (moments, _) = quickest(partial(answer, data), 5)
     means, sds = moments.T
+    on_grid(data["disasters"])  # its imports take seconds
     theirs, gridded = quickest(partial(on_grid, data["disasters"]), 5)
     check("bayesloop", np.max(np.abs(gridded - means[1:]) / sds[1:]), 0.03)
     yield Result(WORKLOAD, ours, "bayesloop, 300 states by 30 step sizes", theirs, 1)
