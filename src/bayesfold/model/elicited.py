@@ -61,7 +61,10 @@ def _weibull_shape(variation: Any) -> Any:
         found = special.gammaln(1 + 2 * inverse) - 2 * special.gammaln(1 + inverse)
         slope = 2 * inverse * (special.psi(1 + 2 * inverse) - special.psi(1 + inverse))
         inverse = inverse * (wanted / found) ** (found / slope)
-    return 1 / inverse
+    # For a narrow law those differences have no digits, and two terms of a series will do.
+    first = np.sqrt(wanted / special.zeta(2))
+    series = first * (1 + first * special.zeta(3) / special.zeta(2))
+    return 1 / np.where(first < 1e-4, series, inverse)
 
 
 def _weibull(mean: Expr, sd: Expr) -> Arguments:
