@@ -156,3 +156,9 @@ def test_a_walk_keeps_its_start_when_the_first_row_is_left_out():
     check = belief.update({"t": t, "y": y}).loo({"t": t, "y": y})
     assert check.refitted[0]
     assert_rows(check, oracle.logpdf(y), oracle.cdf(y))
+
+
+def test_residuals_are_not_drawn_against_the_outcomes_own_upper_end():
+    rows = {"low": [0, 2, 5, 9], "high": [2, 5, 9, None]}
+    model = bf.Belief("r ~ Gamma(2, 8)", "low ~ Censored(Exponential(r), upper=high)")
+    assert model.update(rows).loo(rows).plot().axes[0].get_xlabel() == "row"

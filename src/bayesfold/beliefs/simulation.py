@@ -18,9 +18,9 @@ from bayesfold.model.likelihood import Observed
 from bayesfold.model.model import Model
 from bayesfold.model.modifiers import Censored
 from bayesfold.model.program import Program
-from bayesfold.observations.batches import Source
+from bayesfold.observations.batches import Needs, Source
 from bayesfold.observations.dates import as_dates
-from bayesfold.observations.given import fetched, reusable
+from bayesfold.observations.given import broadcast, fetched, reusable
 from bayesfold.observations.intake import Intake
 from bayesfold.observations.sifting import Fetched
 from bayesfold.observations.summary import Rows
@@ -46,7 +46,7 @@ def simulate(
     model, count = intake.model, checked_count(draws)
     if not model.likelihood.observed:
         raise ModelError("simulate needs a likelihood written as text, with a family for a column.")
-    rows, columns = given_rows(inference, intake, reusable(given))
+    rows, columns = given_rows(inference, intake, broadcast(reusable(given)))
     if "draw" in [*columns, *intake.observed]:
         raise DataError("simulate numbers the data sets in a column draw. Rename that column.")
     if count * rows.size > MOST_CELLS:
@@ -135,19 +135,24 @@ def _column(each: Observed, table: Floats) -> Any:
     return values.astype(np.int64) if whole else values
 
 
+def predictors(intake: Intake) -> Needs:
+    """The columns that the uncensored outcomes depend on."""
+    likelihood, observed = intake.model.likelihood, intake.observed
+    read = {k for o in likelihood.observed for k in uncensored(o).log_density(o.value).columns}
+    coded = [coding.column for key, coding in likelihood.codings.items() if key in read]
+    return intake.wanting(
+        tuple(name for name in likelihood.numbers if name in read and name not in observed),
+        tuple(name for name in dict.fromkeys([*intake.keys, *coded]) if name not in observed),
+    )
+
+
 def given_rows(
     inference: Inference, intake: Intake, given: Any
 ) -> tuple[Rows, dict[str, pl.Series]]:
     """The rows, and the columns to repeat in each data set."""
     import polars as pl
 
-    likelihood, observed = intake.model.likelihood, intake.observed
-    read = {k for o in likelihood.observed for k in uncensored(o).log_density(o.value).columns}
-    coded = [coding.column for key, coding in likelihood.codings.items() if key in read]
-    needs = intake.wanting(
-        tuple(name for name in likelihood.numbers if name in read and name not in observed),
-        tuple(name for name in dict.fromkeys([*intake.keys, *coded]) if name not in observed),
-    )
+    needs, observed = predictors(intake), intake.observed
     wanted = [*needs.labels, *needs.numbers]
     if isinstance(given, int | np.integer) and wanted:
         raise DataError(

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from operator import length_hint
 from typing import Any
 
 from bayesfold.errors import DataError
@@ -18,6 +19,18 @@ def reusable(data: Any) -> Any:
     return list(data) if isinstance(data, Iterator) else data
 
 
+def _lone(cell: Any) -> bool:
+    return isinstance(cell, str) or not (hasattr(cell, "__len__") or isinstance(cell, Iterator))
+
+
+def broadcast(given: Any) -> Any:
+    """A single value beside whole columns holds in every row."""
+    if not isinstance(given, Mapping):
+        return given
+    size = max((0 if _lone(cells) else length_hint(cells) for cells in given.values()), default=0)
+    return {name: [x] * size if size and _lone(x) else x for name, x in given.items()}
+
+
 def fetched(
     data: Any, needs: Needs, target: str, parameters: tuple[str, ...]
 ) -> tuple[Batch, bool]:
@@ -28,15 +41,14 @@ def fetched(
         raise DataError(
             f"A prediction of {target} needs its other columns. Pass given={{{example}}}."
         )
-    source = data if isinstance(data, Source) else Table(data, {}, parameters)
+    source = data if isinstance(data, Source) else Table(broadcast(data), {}, parameters)
     batch = concatenated(
         [complete(each, False, "Fill it in.", needs.endless) for each in source.batches(needs)]
     )
     if not batch.size:
         raise DataError(f"There are no rows to predict {target} for. Give at least one.")
     cells = [data[name] for name in names] if isinstance(data, Mapping) else [data]
-    lone = all(isinstance(cell, str) or not hasattr(cell, "__len__") for cell in cells)
-    return batch, batch.size > 1 or isinstance(data, Source) or not lone
+    return batch, batch.size > 1 or isinstance(data, Source) or not all(map(_lone, cells))
 
 
 def also_holds(given: Any, needs: Needs, column: str) -> bool:

@@ -9,6 +9,7 @@ from scipy import special
 
 from bayesfold.arrays import Floats
 from bayesfold.beliefs.marginal import checked_level
+from bayesfold.beliefs.simulation import predictors
 from bayesfold.errors import ModelError, suggestion
 from bayesfold.report.canvas import POSTERIOR, PRIOR, legend, panels, percent, text
 
@@ -64,7 +65,10 @@ def _against(ax: Axes, check: LeaveOneOut, x: str | None, rows: np.ndarray, y: F
     if x is not None and x not in names:
         hint = suggestion(str(x), names) or f" It reads {', '.join(names)}."
         raise ModelError(f"The model reads no column {x}.{hint}")
-    x = x or next((n for n in (*intake.keys, *intake.plan.given) if n in names), None)
+    # A column that tells of censoring is part of the outcome, and would show a false trend.
+    needs = predictors(intake)
+    read = {*needs.labels, *needs.numbers} if intake.model.likelihood.observed else {*names}
+    x = x or next((n for n in (*intake.keys, *intake.plan.given) if n in names and n in read), None)
     ax.set_xlabel("row" if x is None else text(x))
     if x is None or frame[x].dtype.is_numeric() or frame[x].dtype.is_temporal():
         _dots(ax, rows + 1 if x is None else frame[x].to_numpy()[rows], y)
