@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -43,10 +43,13 @@ from bayesfold.observations.kept import distinct_rows
 from bayesfold.observations.label_rule import as_text
 from bayesfold.observations.labels import number_groups, positions
 from bayesfold.observations.summary import Rows
+from bayesfold.questions.interpolated import Interpolation
 from bayesfold.questions.question import Question, is_event
 from bayesfold.questions.rowwise import FORM, Monotone, Stacked, stacked
 
 KEPT_LAWS = 8  # one row's law may hold ten megabytes of sorted points
+FEW_ROWS = 8  # an interpolation would work out about this many in full anyway
+SHAPE_DRAWS = 256  # they only steer an interpolation, whose error does not rest on their number
 UNNAMED = "(a new label)"  # stands in for the labels that a row need not give
 
 
@@ -174,12 +177,21 @@ class Curve(Marginal):
         columns = self.placed.rows.values.items()
         return {name: Range(x.min(), x.max()) for name, x in columns} | self.placed.model.ranges
 
+    @cached_property
+    def _blocked(self) -> Inference:
+        """A curve's height and offset are Normal, given its other parameters."""
+        whole, model = self.placed.whole, self.placed.model
+        own = self.expression.parameters & exact_members(model)
+        straight = own and not model.indexes and linear(self.expression, own)
+        return _with_block(whole, model) if straight else whole
+
     def _one_by_one(self, expression: Expr) -> Stacked:
         placed, values = self.placed, self.placed.rows.values
         labels = [placed.labels(each) for each in self._indexed]
         first, kinds = distinct_rows(np.array([*values.values(), *labels], dtype=float))
         stems = [each.original or each.name for each in self._indexed]
         names = [placed.indexes.of(p).names(s) for p, s in zip(self._indexed, stems, strict=True)]
+        many = len(first) > FEW_ROWS and len(expression.parameters) > 1
 
         @lru_cache(KEPT_LAWS)
         def law(kind: int) -> Law:
@@ -187,10 +199,21 @@ class Curve(Marginal):
             leaves = {column(name): number(float(x[row])) for name, x in values.items()}
             for each, own, at in zip(self._indexed, names, labels, strict=True):
                 leaves[parameter(each.name)] = parameter(own[at[row]])
-            return placed.whole.law(self.name, substitute(expression, leaves))
+            return (self._blocked if many else placed.whole).law(
+                self.name, substitute(expression, leaves)
+            )
 
         axis = Question(self.name, expression, placed.model.prior).axis_within(self._ranges)
-        return Stacked(law(0).axis if len(first) == 1 else axis, law, kinds)
+        found = Stacked(law(0).axis if len(first) == 1 else axis, law, kinds)
+        if many and not axis.discrete:
+
+            @cache
+            def interpolation() -> Interpolation:
+                draws = self._drawn(expression, SHAPE_DRAWS, 0)[:, first].T
+                return Interpolation(axis, draws, placed.whole.tolerance(2))
+
+            found.interpolation = interpolation
+        return found
 
     def _without_noise(self) -> Law | None:
         """The expression as a prediction, where that averages over the same points in each row."""
@@ -220,27 +243,43 @@ class Curve(Marginal):
         return Monotone(base, outer, rises, self.placed.rows.values, careful)
 
     def mean(self) -> Any:
-        """An event's mean is its probability, which is found sooner."""
-        return self.sf(0.5) if is_event(self.expression) else super().mean()
+        """An event's mean is its probability, which is found sooner, and from its margin."""
+        event = self.expression
+        if event.op in ("<", "<=") and len(event.parameters) > 1 and self.placed.rows.size > 1:
+            margin = Curve(self.name, event.args[0] - event.args[1], self.placed, self.shape)
+            listed = any(p.discrete for p in self.placed.model.prior.parameters)
+            if not listed and not margin.discrete:
+                return margin.cdf(0 if event.op == "<=" else np.nextafter(0, -1))
+        return self.sf(0.5) if is_event(event) else super().mean()
 
     def sample(self, n: int, rng: Seed = None) -> Any:
-        placed, count = self.placed, checked_count(n)
+        found = self._drawn(self.expression, checked_count(n), rng)
+        return found if self.shape else found[:, 0]
+
+    def _drawn(self, expression: Expr, count: int, rng: Seed) -> Floats:
+        placed = self.placed
         found: Floats = np.zeros((count, placed.rows.size))
         if count:
-            values = placed.draw(self.expression.parameters, count, np.random.default_rng(rng))
-            found += evaluate(self.expression, {**placed.rows.values, **values})
-        Question(self.name, self.expression, placed.model.prior).checked(found)
-        return found if self.shape else found[:, 0]
+            values = placed.draw(expression.parameters, count, np.random.default_rng(rng))
+            found += evaluate(expression, {**placed.rows.values, **values})
+        return Question(self.name, expression, placed.model.prior).checked(found)
+
+
+def _with_block(inference: Inference, model: Model) -> Inference:
+    """A small model was not worth a block until many rows were asked about."""
+    with suppress(Unsuited, InferenceError):
+        if not isinstance(inference, Linear):
+            members = exact_members(model)
+            return Linear(model, inference.plan, inference.summary, inference.tol, members)
+    return inference
 
 
 def _form_law(placed: Placed, form: Expr, text: str) -> Law | None:
     """The law of a linear form in each row, where the method has a way to find them all at once."""
     inference, model, rows = placed.inference, placed.model, placed.rows
     used, posterior = form.parameters, inference.posterior
-    if not model.indexes and len(used) > 1 and used <= (members := exact_members(model)):
-        with suppress(Unsuited, InferenceError):  # a small model was not worth a block until now
-            if not isinstance(inference, Linear):
-                inference = Linear(model, inference.plan, inference.summary, inference.tol, members)
+    if not model.indexes and len(used) > 1 and used <= exact_members(model):
+        inference = _with_block(inference, model)
     if isinstance(inference, Linear) and used <= (block := inference.block).names:
         if placed.wider.size > inference.summary.size:
             block = type(block)(model, inference.plan, placed.wider, placed.indexes, block.names)

@@ -13,6 +13,7 @@ from bayesfold.beliefs.methods import (
     LISTED_CELLS,
     TARGETS,
     Accuracy,
+    goal_for,
     integrate_target,
     rounded_up,
     too_rough,
@@ -149,11 +150,10 @@ class Inference:
 
     def tolerance(self, parameters: int) -> float:
         """The target for a figure that involves this many parameters."""
-        own = (
-            TARGETS[self.posterior.method]
-            if self.tol is None
-            else min(self.tol, TARGETS[self.posterior.method])
-        )
+        usual = TARGETS[self.posterior.method]
+        if self.posterior.method == "quadrature" and type(self) is Inference:
+            usual = goal_for(self.target, usual)
+        own = min(usual, self.tol or usual)
         return max(own, JOINT_TARGET) if parameters > 1 else own
 
     @cached_property

@@ -22,6 +22,7 @@ SCORES = (EDGES[1:] - STEP / 2) * (1 - STEP**2 / 12)  # their centres of mass
 # The cells on each side that a polynomial is fitted to, and its degree, from the noisiest fit on.
 # A fit's bias is taken to be its distance from the one of two degrees less.
 FITS = ((5, 4), (10, 4), (20, 6), (20, 4), (40, 6), (60, 6), (40, 4), (90, 6), (60, 4), (90, 4))
+WIDEST = max(FITS)[0]
 FEW = 3  # points, whose spacing says nothing of a density
 STRETCH = 6.0  # sds, beyond which values are smoothed on a logarithmic scale
 
@@ -119,15 +120,14 @@ class Empirical:
         plain = np.gradient(cells, STEP, axis=1) if order else cells
         jumps = np.abs(np.gradient(np.gradient(plain.mean(axis=0))))
         fits, errors = [plain.mean(axis=0)], [_widest(self.weighted.spread(plain.T) + jumps / 4, 2)]
+        padded = np.pad(cells, ((0, 0), (WIDEST, WIDEST)), "edge")
         for window, degree in FITS:
-            padded = cells[:, np.clip(np.arange(-window, len(SCORES) + window), 0, len(SCORES) - 1)]
-            lower, higher = (
-                np.array([np.correlate(line, _filter(window, d, order)) for line in padded])
-                for d in (degree - 2, degree)
-            )
+            lines = padded[:, WIDEST - window : WIDEST + window + len(SCORES)]
+            higher = np.array([np.correlate(x, _filter(window, degree, order)) for x in lines])
+            lower = np.correlate(lines.mean(axis=0), _filter(window, degree - 2, order))
             fit = higher.mean(axis=0)
             # Either part of the error may pass through zero by chance, so neighbours count too.
-            error = np.hypot(self.weighted.spread(higher.T), fit - lower.mean(axis=0))
+            error = np.hypot(self.weighted.spread(higher.T), fit - lower)
             # A fit is also at least as far out as the narrower ones prove it to be.
             proved = (np.abs(fit - fits) - errors).max(axis=0)
             fits.append(fit)

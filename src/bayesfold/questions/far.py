@@ -150,8 +150,11 @@ class Outskirts:
         sizes, *divisors = Program(log_size(placed), *divisors_in(placed))(
             self._values(self.rays, some)
         )
+        # A zero that the rays reach before any gap needs no second way to it.
+        inside, zeros = self.rays.log_shares > LOG_GAP, [*map(_turned, divisors)]
         steep = (not faded and np.any(sizes > EXPONENTIAL)) or any(
-            np.any(_turned(x)) for x in divisors
+            np.any((x & ~inside).any(axis=(-2, -1)) > (x & inside).any(axis=(-2, -1)))
+            for x in zeros
         )
         return self._with_profiles if steep else self.rays
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 from scipy import special
@@ -118,8 +118,8 @@ class Joint(Derived):
 
     @quietly
     def quantile(self, members: Ints, q: Floats) -> Floats:
-        level = self._settled("A quantile", lambda each: self._quantiles(each, q)[1])
-        return self.question.finite(self._quantiles(level, q)[0])
+        found = cache(lambda level: self._quantiles(level, q))
+        return self.question.finite(found(self._settled("A quantile", lambda x: found(x)[1]))[0])
 
     @cached_property
     def body(self) -> Law:

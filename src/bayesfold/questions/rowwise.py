@@ -16,6 +16,7 @@ from bayesfold.laws.tabulated import Tabulated
 from bayesfold.model.derivatives import derivative
 from bayesfold.model.expression import Expr, parameter
 from bayesfold.model.program import evaluate
+from bayesfold.questions.interpolated import Interpolation
 from bayesfold.threads import quietly
 
 FORM = parameter(VALUE.value)
@@ -26,17 +27,19 @@ SCORES = np.linspace(-7, 7, 141)  # of the trapezoid rule over a table's quantil
 class Stacked(Law):
     """Row n has the law `of(kinds[n])`, which is made whenever it is needed.
 
-    A law that has the same moments may be there, to find them for all the rows `together`.
+    A law that has the same moments may be there, to find them for all the rows `together`. Where
+    there are many kinds, most of them may be left to an `interpolation`.
     """
 
     axis: Axis
     of: Callable[[int], Law]
     kinds: Ints
     together: Law | None = None
+    interpolation: Callable[[], Interpolation] | None = None
 
     @cached_property
     def body(self) -> Law:
-        return replace(self, of=lambda kind: self.of(kind).body)
+        return replace(self, of=lambda kind: self.of(kind).body, interpolation=None)
 
     def _each(self, members: Ints, ask: Callable[[Law, Ints, Ints], Floats]) -> Floats:
         found, kinds = np.empty(len(members)), self.kinds[members]
@@ -45,23 +48,52 @@ class Stacked(Law):
             found[at] = ask(self.of(int(kinds[at[0]])), 0 * at, at)
         return found
 
+    @quietly
     def tail(self, members: Ints, x: Floats, upper: bool) -> Floats:
+        table = np.full(self.kinds.max() + 1, np.nan)
+        table[self.kinds[members]] = x
+        whole = np.isfinite(table).all() and (table[self.kinds[members]] == x).all()
+        if self.interpolation and whole:  # one value for each kind of row
+            first, at = np.zeros(1, dtype=int), table[:, None]
+            found = self.interpolation().chances(
+                lambda kind: self.of(kind).tail(first, at[kind], upper), at, upper
+            )
+            return found[:, 0].take(self.kinds[members])
         return self._each(members, lambda law, first, at: law.tail(first, x[at], upper))
 
     def density(self, members: Ints, x: Floats) -> Floats:
         return self._each(members, lambda law, first, at: law.density(first, x[at]))
 
+    @quietly
     def quantile(self, members: Ints, q: Floats) -> Floats:
+        levels, which = np.unique(q, return_inverse=True)
+        whole = len(members) == len(levels) * len(self.kinds)  # the same levels in every row
+        if self.interpolation and whole and levels[0] > 0 and levels[-1] < 1:
+            first = np.zeros(len(levels), dtype=int)
+            table = self.interpolation().places(lambda kind: self.of(kind).quantile(first, levels))
+            return table[self.kinds[members], which]
         return self._each(members, lambda law, first, at: law.quantile(first, q[at]))
 
+    @quietly
     def mean(self) -> Floats:
         if self.together:
             return self.together.mean()
+        if self.interpolation:
+            return (
+                self.interpolation()
+                .places(lambda kind: self.of(kind).mean())[:, 0]
+                .take(self.kinds)
+            )
         return self._each(np.arange(len(self.kinds)), lambda law, *_: law.mean())
 
+    @quietly
     def sd(self) -> Floats:
         if self.together:
             return self.together.sd()
+        if self.interpolation:
+            return (
+                self.interpolation().widths(lambda kind: self.of(kind).sd())[:, 0].take(self.kinds)
+            )
         return self._each(np.arange(len(self.kinds)), lambda law, *_: law.sd())
 
     def closed_form(self, member: int) -> str | None:

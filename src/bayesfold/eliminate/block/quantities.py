@@ -1,6 +1,7 @@
 """What users ask about, as linear forms in a block's scores."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
+from math import prod
 
 import numpy as np
 
@@ -9,7 +10,10 @@ from bayesfold.eliminate.block.block import Block
 from bayesfold.eliminate.block.design import Forms
 from bayesfold.eliminate.block.members import linear, linear_parts
 from bayesfold.model.expression import Expr, apply, column, parameter, substitute, total, walk
+from bayesfold.model.functions import log
 from bayesfold.model.operations import COMPARISONS
+from bayesfold.model.prior import Prior
+from bayesfold.model.ranges import range_of
 from bayesfold.observations.summary import Rows
 
 
@@ -51,6 +55,28 @@ def in_rows(block: Block, form: Expr, rows: Rows, cells: Ints) -> Forms:
     return block.forms(form, columns, block.positions(cells), rows.size)
 
 
+def _factors(node: Expr) -> list[Expr]:
+    return [x for arg in node.args for x in _factors(arg)] if node.op == "mul" else [node]
+
+
+def _one_exponential(expression: Expr, members: Set[str], prior: Prior) -> Expr:
+    """`p * exp(form)` as `exp(form + log(p))`, which is a function of one form and nothing else."""
+    discrete = {each.name for each in prior.parameters if each.discrete}
+    moving = [each for each in _factors(expression) if each.parameters]
+    exponents = [each.args[0] for each in moving if each.op == "exp"]
+    others = [each for each in moving if each.op != "exp"]
+    positive = all(
+        each.parameters.isdisjoint({*members, *discrete})
+        and range_of(each, prior.ranges).low >= 0
+        and not any(node.op in (*COMPARISONS, "maximum", "minimum") for node in walk(each))
+        for each in others
+    )
+    if len(moving) < 2 or not positive or not linear(total(exponents), members):
+        return expression
+    numbers = (each for each in _factors(expression) if not each.parameters)
+    return prod(numbers, start=apply("exp", total([*exponents, *map(log, others)])))
+
+
 def with_forms(
     block: Block, expression: Expr, scalars: Mapping[str, tuple[str, int]]
 ) -> tuple[Expr, dict[str, Forms]]:
@@ -61,6 +87,7 @@ def with_forms(
     for node in walk(expression):
         if node.op in COMPARISONS and linear(gap := node.args[0] - node.args[1], scalars.keys()):
             expression = substitute(expression, {node: apply(node.op, gap, 0)})
+    expression = _one_exponential(expression, scalars.keys(), block.model.prior)
     values = {}
     positions: dict[str, Ints] = {}
     for name, (stem, label) in scalars.items():
