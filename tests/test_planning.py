@@ -89,6 +89,22 @@ def test_information_about_some_parameters_or_an_expression():
         LINE.information({"x": 0}, about="slope")
 
 
+def test_readings_that_tell_much_about_one_parameter():
+    line, x = (
+        bf.Belief("a ~ Normal(0, 3); b ~ Normal(1, 2)", "y ~ Normal(a + b * x, 0.5)"),
+        np.r_[0, 5],
+    )
+    assert line.information({"x": x}, about="a") == near(np.log2(1 + 9 / (4 * x**2 + 0.25)) / 2)
+
+
+def test_a_lapse_rate_whose_range_is_not_proved_is_carried_too():
+    belief = bf.Belief(
+        "t ~ Normal(0, 2); e ~ Beta(1, 30)", "y ~ Bernoulli(e / 2 + (1 - e) * logistic(x - t))"
+    )
+    belief.information({"x": [0, 1]})
+    assert belief.update({"x": 0.5, "y": 1})._carried is not None
+
+
 def test_an_old_and_a_new_label():
     belief = bf.Belief("mu ~ Normal(0, 1); m[g] ~ Normal(mu, 1)", "y ~ Normal(m[g], 1)")
     found = belief.update({"g": ["a"], "y": [1]}).information({"g": ["a", "new"]})
@@ -157,6 +173,17 @@ def test_the_worth_of_readings_with_an_unknown_spread():
     after = stats.t(11, 0, np.sqrt(4 / 5.5 * (1 / 4 - 1 / 14)))
     wanted = after.expect(lambda m: m - 0.2, lb=0.2)
     assert groups.worth("m", {"g": ["A"] * 10}) == pytest.approx(wanted, rel=0.01)
+
+
+def test_the_worth_of_many_rows_beside_a_point_mass():
+    """Only the count of zeros tells of p, so the gain is that of Binomial rows."""
+    hurdle = bf.Belief(
+        "p ~ Beta(1, 9); r ~ Gamma(9, 9)", "y ~ Mixture([p, 1 - p], [Exponential(r), 0])"
+    )
+    k = np.arange(51)
+    chances = stats.betabinom.pmf(k, 50, 1, 9)
+    wanted = chances @ (1 + np.maximum(k[:, None], k)) @ chances / 60 - 0.1
+    assert hurdle.by("g").worth("p", {"g": list("AB") * 50}) == pytest.approx(wanted, rel=0.01)
 
 
 def test_worth_for_a_number_of_rows_and_for_what_cannot_be_weighed():

@@ -78,8 +78,13 @@ class RowRules:
             return False
         if not self._mixed:
             return True
-        known = self.model.prior.ranges | {name: Range(x, x) for name, x in row.items()}
-        return all(proven(each, known, self.model.prior) for each in self._mixed)
+        prior = self.model.prior
+        known = prior.ranges | {name: Range(x, x) for name, x in row.items()}
+        return not any(
+            find_witness(each, prior, {name: np.array([row[name]]) for name in each.value.columns})
+            for each in self._mixed
+            if not proven(each, known, prior)
+        )
 
     @cached_property
     def named(self) -> dict[str, tuple[str, ...]]:

@@ -203,7 +203,8 @@ def information_of(
         for some, part in _by_label(placed, outcome) if model.indexes else [(everyone, outcome)]:
             own = _Bits(part, asked)
             averager = averager_for(whole, own.names, own.about is None)
-            most = CARRIED_POINTS if sampled and not part.common else MOST_POINTS
+            costly = (sampled or len(own.about or ()) > 1) and not part.common
+            most = CARRIED_POINTS if costly else MOST_POINTS
             last = own.settled_by(_fresh(averager, belief, most))
             bits.found[some], bits.errors[some] = own.found, own.errors
             belief._used = last if {*averager.names} == {*model.names} else None

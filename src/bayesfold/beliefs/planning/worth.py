@@ -18,8 +18,7 @@ from bayesfold.beliefs.simulation import as_read, given_rows, outcomes, uncensor
 from bayesfold.errors import DataError, InferenceError, ModelError
 from bayesfold.integrate.posterior import resample
 from bayesfold.integrate.weighted_points import REPLICATES, RULE_POINTS
-from bayesfold.model.distributions import Distribution, Plain, plain
-from bayesfold.model.expression import number
+from bayesfold.model.distributions import Distribution
 from bayesfold.model.functions import where
 from bayesfold.model.modifiers import Censored, IntervalCensored
 from bayesfold.model.program import Program, evaluate
@@ -30,6 +29,7 @@ from bayesfold.observations.summary import Rows, Summary
 from bayesfold.progress import progress
 from bayesfold.questions.averages import fell_short
 from bayesfold.questions.planning.information import TILE_CELLS, Points
+from bayesfold.questions.planning.totals import condensed, condenses, total_of
 from bayesfold.questions.planning.worth import (
     Shifts,
     controls,
@@ -54,25 +54,6 @@ PILOT_SETS = 128
 COARSEST = 0.04  # the replicates' means may differ by this share of how far the mean moves
 
 
-def _pooled(law: Distribution, count: int) -> Distribution | None:
-    """The law of a sufficient total of that many equal rows, where a family has one."""
-    if count == 1:
-        return law
-    if not isinstance(law, Plain):
-        return None
-    first, last = law.arguments[0], law.arguments[-1]
-    match law.name:
-        case "Bernoulli":
-            return plain("Binomial", number(count), first)
-        case "Binomial" if not first.parameters:
-            return plain("Binomial", count * first, last)
-        case "Poisson":
-            return plain("Poisson", count * first)
-        case "Normal" if not last.parameters:
-            return plain("Normal", first, last / count**0.5)
-    return None
-
-
 @dataclass(frozen=True, eq=False)
 class _Study:
     """One group's new `rows`, with the `windows` of the censored columns."""
@@ -84,13 +65,28 @@ class _Study:
     seed: int
 
     @cached_property
-    def pooled(self) -> Distribution | None:
+    def _equal(self) -> Distribution | None:
+        """The law of every row, if they are all alike and have one outcome."""
         first, *others = self.inference.model.likelihood.observed
         window = self.windows[first.name]
         equal = not any(map(np.ptp, self.rows.values.values()))
         whole = np.isinf([window.low, window.high]).all()
-        summed = not others and (self.rows.size == 1 or (equal and whole))
-        return _pooled(uncensored(first), self.rows.size) if summed else None
+        alike = self.rows.size == 1 or (equal and whole)
+        return uncensored(first) if alike and not others else None
+
+    @cached_property
+    def pooled(self) -> Distribution | None:
+        return self._equal and total_of(self._equal, self.rows.size)
+
+    @cached_property
+    def _condensed(self) -> bool:
+        law = self.inference.model.likelihood.observed[0].distribution
+        return self._equal is not None and condenses(law)
+
+    @property
+    def _drawn(self) -> int:
+        """The most rows in a simulated data set."""
+        return 3 if self._condensed else self.rows.size
 
     def _values(self, points: Points) -> Floats:
         found = evaluate(self.question.expression, points.values) + np.zeros(points.size)
@@ -122,8 +118,8 @@ class _Study:
             )
 
     def _cost(self, points: Points) -> float:
-        visited = self.rows.size * bool(self.inference.plan.kept_columns)
-        return DRAW_CELLS * self.rows.size + points.size * (1 + visited)
+        visited = self._drawn * bool(self.inference.plan.kept_columns)
+        return DRAW_CELLS * self._drawn + points.size * (1 + visited)
 
     def _resolves(self, points: Points, rng: np.random.Generator) -> bool:
         """Whether the points are close enough together for the posteriors after the new rows."""
@@ -148,7 +144,7 @@ class _Study:
             for _ in range(REPLICATES)
         )
         picks = order[np.column_stack(list(each)).ravel()]
-        step = max(2, 4 * TILE_CELLS // max(points.size, self.rows.size))
+        step = max(2, 4 * TILE_CELLS // max(points.size, self._drawn))
         for some in np.array_split(picks, -(-count // step)):
             truth = {name: x[some, None] for name, x in points.values.items()}
             found = log_likelihood(self.inference.plan, self._summary(truth, len(some), rng))
@@ -165,8 +161,16 @@ class _Study:
         """With one simulated data set for each of its groups."""
         import polars as pl
 
-        model, rows = self.inference.model, self.rows
-        drawn, values = outcomes(model, rows, truth, count, rng), dict(rows.values)
+        model, rows, weights = self.inference.model, self.rows, None
+        if self._condensed:
+            [each], values = model.likelihood.observed, {n: x[:1] for n, x in rows.values.items()}
+            leaves, counts = {**truth, **values}, np.full((count, 1), float(rows.size))
+            value = lambda part: evaluate(model.inline(part), leaves)  # noqa: E731
+            parts = zip(*condensed(each.distribution, value, counts, rng), strict=True)
+            table, weights = map(np.hstack, parts)
+            drawn, weights = {each.name: table}, weights.ravel()
+        else:
+            drawn, values = outcomes(model, rows, truth, count, rng), dict(rows.values)
         for each in model.likelihood.observed:
             table, law = drawn[each.name], each.distribution
             if isinstance(law, Censored):
@@ -180,9 +184,10 @@ class _Study:
                 values |= {flag.value: x * 1.0 for flag, x in flags.items() if flag.columns}
                 table = np.clip(table, window.low + law.support.whole, window.high)
             values |= as_read(model, each, table)
-        flat = {name: np.broadcast_to(x, (count, rows.size)).ravel() for name, x in values.items()}
-        groups, labels = np.repeat(np.arange(count), rows.size), pl.DataFrame({"": range(count)})
-        return Summary.of(self.inference.plan, Rows(flat, len(groups), None, labels, groups))
+        flat = {name: np.broadcast_to(x, table.shape).ravel() for name, x in values.items()}
+        groups, labels = np.arange(count).repeat(table.shape[1]), pl.DataFrame({"": range(count)})
+        found = Rows(flat, len(groups), weights, labels, groups, weighted=self._condensed)
+        return Summary.of(self.inference.plan, found)
 
 
 def _for_each_group(groups: Groups, count: int) -> Any:

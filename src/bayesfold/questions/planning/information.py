@@ -17,18 +17,19 @@ from bayesfold.integrate.weighted_points import RULE_POINTS, WeightedPoints
 from bayesfold.model.expression import Expr
 from bayesfold.model.program import evaluate
 from bayesfold.questions.averages import Averager
-from bayesfold.questions.planning.outcomes import MOST_LISTED, Bins, Outcome
+from bayesfold.questions.planning.outcomes import LAST_SCORE, MOST_LISTED, Bins, Outcome
 from bayesfold.threads import quietly
 
 BIT = math.log(2)
 TARGET = 1e-3  # bits
 BINS = 32, 64, 128, 256, 512
 TILE_CELLS = 250_000
-MOST_CELLS = 10_000_000  # points times bins for one row, past which the bins are not halved
+MOST_CELLS = 25_000_000  # points times bins for one row, past which the bins are not halved
 KEPT_CELLS = 12_000_000  # of the tables that serve again in the next trial: about 100 MB
 LIGHTEST = 1e-11  # lighter points are dropped: a million of them hold 1e-5
 LIGHTEST_NODE = 1e-8  # a rule has fewer, and the lightest that are left are its boundary
 FEWEST_POINTS = 100  # in effect; replicates with fewer may agree by chance
+NARROWEST = 2.5  # sds: the width of a cell, if there were one point
 LOST_MASS = 20.0  # nats that an outcome beyond the bins may carry
 # Both grids of a lattice err alike across a sharp ridge. An outcome that gives more nats than this,
 # or more than half of its own entropy, may have one.
@@ -93,64 +94,71 @@ class Points:
             self.tables[key] = kept
 
 
-class _Cells:
-    """Points sorted into cells, within which what is asked about hardly varies.
+def _scores(values: Floats, weighted: WeightedPoints) -> Any:
+    """A quantity's normal scores, roughly. If its values can be listed, their numbers."""
+    distinct, numbers = np.unique(values, return_inverse=True)
+    if len(distinct) <= MOST_LISTED or weighted.replicates == 1:
+        return numbers
+    below = np.bincount(numbers, weighted.weights).cumsum()[:-1]
+    marks = np.linspace(-LAST_SCORE, LAST_SCORE, 21)
+    return np.interp(values, distinct[np.searchsorted(below, special.ndtr(marks))], marks)
 
-    `sums` turns a table into its sums for each cell and replicate: first with the weights, then
-    with the weights times each of the `slopes`, which are positions within a cell.
+
+class _Cells:
+    """Overlapping cells, within which what is asked about varies little and is nearly Normal.
+
+    B-splines in the normal scores share each point among the cells. Sharp edges would cost the
+    points most of their accuracy. `sums` turns a table into its sums for each cell and replicate:
+    first with the weights, then with the weights times each score.
     """
 
-    def __init__(self, weighted: WeightedPoints, codes: Ints, slopes: Sequence[Floats]) -> None:
-        from scipy import sparse
+    def __init__(
+        self, weighted: WeightedPoints, listed: list[Ints], scores: list[Floats], width: float
+    ) -> None:
+        from scipy import interpolate, sparse
 
-        replicates, weights = weighted.replicates, weighted.weights
-        self.shape = 1 + len(slopes), int(codes.max()) + 1, replicates
-        lines, count = codes * replicates + weighted.replicate, math.prod(self.shape[1:])
-        places = (lines[:, None] + count * np.arange(self.shape[0])).ravel()
-        terms = np.column_stack([weights, *(weights * x for x in slopes)]).ravel()
-        starts = np.arange(len(weights) + 1) * self.shape[0]
-        self.sums = sparse.csc_array((terms, places, starts), (count * self.shape[0], len(weights)))
-        powers = np.column_stack([weights > -1, *slopes])
-        self.moments = (self.sums @ powers).reshape(*self.shape, -1)
-
-    @classmethod
-    def of(
-        cls, weighted: WeightedPoints, about: Sequence[tuple[Floats, Ints]], count: int
-    ) -> _Cells:
-        """With `count` cells along each quantity, or one for each of its values if they are few.
-
-        Each quantity comes as its sorted values, and each point's position among them.
-        """
-        codes, slopes = np.zeros(len(weighted.weights), dtype=int), []
-        scores = math.sqrt(3) * special.ndtri(np.arange(1, count) / count)  # the best for a Normal
-        for values, own in about:
-            if len(values) > max(count, MOST_LISTED) and weighted.replicates > 1:
-                below = np.bincount(own, weighted.weights).cumsum()[:-1]
-                edges = values[np.searchsorted(below, special.ndtr(scores))]
-                ends = np.pad(scores, 1, constant_values=(scores[0] - 2, scores[-1] + 2))
-                slopes.append(np.interp(values, [values[0], *edges, values[-1]], ends)[own])
-                own = np.searchsorted(edges, values)[own]
-            codes = codes * (own.max() + 1) + own
-            if len(about) > 1:
+        size, replicates = len(weighted.weights), weighted.replicates
+        degree = max(4 - len(scores), 0)  # a point is in (degree + 1) ** len(scores) cells
+        codes, shares = np.zeros((size, 1), dtype=int), weighted.weights[:, None]
+        for x in (*listed, *scores):
+            own, parts = x[:, None], np.ones((size, 1))
+            if x.dtype.kind == "f":
+                last = math.ceil(np.abs(x).max() / width) + degree
+                found = interpolate.BSpline.design_matrix(x / width, range(-last, last + 2), degree)
+                own, parts = found.indices.reshape(size, -1), found.data.reshape(size, -1)
+            codes = (codes[..., None] * (own.max() + 1) + own[:, None]).reshape(size, -1)
+            shares = (shares[..., None] * parts[:, None]).reshape(size, -1)
+            if codes.max() > size:
                 codes = np.unique(codes, return_inverse=True)[1]
-        return cls(weighted, codes, slopes)
+        codes = (np.bincount(codes.ravel()) > 0).cumsum()[codes] - 1
+        powers = np.column_stack([np.ones(size), *scores])
+        self.shape = int(codes.max()) + 1, replicates, powers.shape[1]
+        lines = (codes * replicates + weighted.replicate[:, None])[..., None] * powers.shape[1]
+        places, terms = lines + np.arange(powers.shape[1]), shares[..., None] * powers[:, None]
+        held = terms.ravel(), places.ravel(), np.arange(size + 1) * terms[0].size
+        self.sums = sparse.csc_array(held, (math.prod(self.shape), size))
+        moments = _with_pooled((self.sums @ powers).reshape(*self.shape, -1), 1)
+        self.mass = np.maximum(moments[..., :1, :1], 1e-300)
+        moments /= self.mass
+        self.means = moments[..., 1:, :1]
+        covariance = moments[..., 1:, 1:] - self.means * self.means.mT
+        self.whiten = np.linalg.inv(np.linalg.cholesky(covariance + 1e-9 * np.eye(len(scores))))
 
-    def entropy(self, sums: Floats, bins: Bins) -> Floats:
+    def entropy(self, sums: Floats, bins: Bins, rows: int) -> Floats:
         """(2, 1 + replicates, rows): the mean entropy within a cell, pooled and in each replicate.
 
-        What the outcome tells of the position within a cell follows from its Fisher information.
+        Less what the outcome tells of the position within the cell: -log(1 - R^2) / 2, where it
+        explains the share R^2 of the variance.
         """
-        sums = _with_pooled(sums.reshape(*self.shape, *sums.shape[1:]), 2)
-        moments = _with_pooled(self.moments, 2)[..., None, None]
-        mass = np.maximum(moments[0, :, :, 0], 1e-300)
-        chances, fisher = sums[0] / mass, np.zeros(sums.shape[1:-1])
-        for n in range(1, self.shape[0]):
-            mean = moments[n, :, :, 0] / mass
-            variance = moments[n, :, :, n] / mass - mean**2
-            terms = (sums[n] / mass - mean * chances) ** 2 / (chances * variance)
-            fisher += np.where((chances > 1e-100) & (variance > 1e-9), terms, 0).sum(axis=-1)
-        within = bins.entropy(chances) - np.log1p(fisher) / 2
-        return np.asarray((within * mass[..., 0]).sum(axis=1) / mass[..., 0].sum(axis=0))
+        sums = _with_pooled(sums.reshape(*self.shape, -1), 1) / self.mass
+        moved = self.whiten @ (sums[..., 1:, :] - self.means * sums[..., :1, :])
+        chances = sums[..., 0, :].reshape(*sums.shape[:2], rows, -1)
+        moved = np.moveaxis(moved, 2, 0).reshape(moved.shape[2], *chances.shape)
+        explained = bins.total(lambda _, p, x: (x**2).sum(axis=0) / (p + 1e-100), chances, moved)
+        # Nor can it tell more than its own entropy, which bounds a cell that holds few points.
+        told = np.fmin(-np.log1p(-explained) / 2, special.entr(chances).sum(axis=-1))
+        mass = self.mass[..., 0]
+        return np.asarray(((bins.entropy(chances) - told) * mass).sum(axis=1) / mass.sum(axis=0))
 
 
 def _with_pooled(sums: Floats, axis: int) -> Floats:
@@ -162,16 +170,16 @@ def _partitions(points: Points, about: Sequence[Expr] | None, binned: bool) -> l
     weighted, size = points.weighted, points.size
     if about is None:
         few = binned and weighted.replicates == 1 and size <= MOST_LISTED
-        return [_Cells(weighted, np.arange(size), [])] * 2 * few
-    values = [
-        np.unique(evaluate(each, points.values) + np.zeros(size), return_inverse=True)
-        for each in about
-    ]
-    if weighted.replicates == 1:
-        return [_Cells.of(weighted, values, 1)] * 2
-    # More cells hide less, but each has fewer points.
-    most = max(16, int(points.effective ** (1 / (1 + len(about)))))
-    return [_Cells.of(weighted, values, most // share) for share in (8, 4, 2, 1)]
+        return [_Cells(weighted, [np.arange(size)], [], 1)] * 2 if few else []
+    scores = [_scores(evaluate(each, points.values) + np.zeros(size), weighted) for each in about]
+    listed, scores = ([x for x in scores if x.dtype.kind == kind] for kind in "if")
+    if not scores:
+        return [_Cells(weighted, listed, [], 1)] * 2
+    variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(scores, aweights=weighted.weights)))
+    scores = list((axes / np.sqrt(variances))[:, variances > 1e-9].T @ scores)  # uncorrelated
+    # Narrower cells hide less, but each has fewer points.
+    width = NARROWEST / points.effective ** (1 / (2 + len(scores)))
+    return [_Cells(weighted, listed, scores, width * times) for times in (4, 2, 1)]
 
 
 def _estimate(
@@ -194,10 +202,8 @@ def _estimate(
         size = len(bins.edges) - 1
         for part, values, count in points.parts(size):
             own = own + (outcome.own_entropy(values, count, size) @ shares[:, part].T)[..., None]
-    given = [
-        each.entropy(x.reshape(len(x), *mixed.shape[1:]), bins)
-        for x, each in zip(sums, partitions, strict=True)
-    ]
+    rows = len(outcome.low)
+    given = [each.entropy(x, bins, rows) for x, each in zip(sums, partitions, strict=True)]
     found = bins.entropy(mixed) - np.array(given or [own + np.zeros((2, 1, 1))] * 2)
     found, coarser = found[1:], found[:-1, 0, 0]  # (partitions, 2, 1 + replicates, rows)
     pooled, each = found[:, 0, 0], found[:, 0, 1:].swapaxes(1, 2)

@@ -13,7 +13,7 @@ from bayesfold.integrate.posterior import resample
 from bayesfold.laws.axes import Axis
 from bayesfold.laws.known import VALUE, Known
 from bayesfold.model.distributions import Distribution
-from bayesfold.model.expression import Expr, parameter
+from bayesfold.model.expression import Expr, apply, parameter
 from bayesfold.model.program import Program, evaluate
 
 MOST_LISTED = 256  # values of a count that are summed one by one
@@ -37,14 +37,17 @@ class Bins:
 
     def entropy(self, chances: Floats) -> Floats:
         """In nats, from (..., bins) chances: the best estimate, and one from half as many bins."""
+        return self.total(lambda widths, p: p * (np.log(widths) - np.log(p + 1e-300)), chances)
+
+    def total(self, term: Callable[..., Floats], *tables: Floats) -> Floats:
+        """The same for any sum of a `term` of each bin's width and its entries in the `tables`."""
         if self.edges is None:
-            return np.array([special.entr(chances).sum(axis=-1)] * 2)
-        outer = special.entr(chances[..., [0, -1]]).sum(axis=-1)
-        inner, widths, levels = chances[..., 1:-1], np.diff(self.edges), []
+            return np.array([term(1.0, *tables).sum(axis=-1)] * 2)
+        outer = term(1.0, *(x[..., [0, -1]] for x in tables)).sum(axis=-1)
+        inner, widths, levels = [x[..., 1:-1] for x in tables], np.diff(self.edges), []
         for _ in range(3):
-            logs = np.log(np.maximum(widths, self.axis.discrete or 1e-300))
-            levels.append((inner * (logs - np.log(inner + 1e-300)), widths))
-            inner, widths = _pairs(inner), _pairs(widths)
+            levels.append((term(np.maximum(widths, self.axis.discrete or 1e-300), *inner), widths))
+            inner, widths = list(map(_pairs, inner)), _pairs(widths)
         return np.asarray(
             outer + np.array([self._extrapolated(*levels[n], levels[n + 1][0]) for n in (0, 1)])
         )
@@ -107,8 +110,9 @@ class Outcome:
         return columns | dict(zip(names, found, strict=True))
 
     def _cdf(self, leaves: Values, x: Floats) -> Floats:
-        inside = np.exp(evaluate(self.law.log_tail(VALUE, False), {**leaves, VALUE.value: x}))
-        return np.where(np.isinf(x), x > 0, inside)
+        logs = self.law.log_tail(VALUE, False)
+        cdf = apply("Phi", *logs.args) if logs.op == "log_Phi" else apply("exp", logs)
+        return np.where(np.isinf(x), x > 0, evaluate(cdf, {**leaves, VALUE.value: x}))
 
     def chances(self, points: Values, count: int, bins: Bins) -> Floats:
         """(points, rows, bins), for `count` points."""

@@ -1,0 +1,55 @@
+"""Many equal rows, stood in for by their sufficient statistics, where a family has them."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from bayesfold.arrays import Floats
+from bayesfold.model.distributions import Distribution, Plain, plain
+from bayesfold.model.expression import Expr, number
+from bayesfold.model.inflated import Inflated
+
+CONDENSED = {"Normal", "LogNormal", "Exponential"}
+
+
+def total_of(law: Distribution, count: int) -> Distribution | None:
+    """The law of a sufficient total of that many rows."""
+    if count == 1:
+        return law
+    if not isinstance(law, Plain):
+        return None
+    first, last = law.arguments[0], law.arguments[-1]
+    match law.name:
+        case "Bernoulli":
+            return plain("Binomial", number(count), first)
+        case "Binomial" if not first.parameters:
+            return plain("Binomial", count * first, last)
+        case "Poisson":
+            return plain("Poisson", count * first)
+        case "Normal" if not last.parameters:
+            return plain("Normal", first, last / count**0.5)
+    return None
+
+
+def condenses(law: Distribution) -> bool:
+    if isinstance(law, Inflated):
+        return len(law.parts) == 2 and any(p.name in CONDENSED for p in law.parts)
+    return isinstance(law, Plain) and law.name in CONDENSED
+
+
+def condensed(
+    law: Distribution, value: Callable[[Expr], Floats], counts: Floats, rng: np.random.Generator
+) -> list[tuple[Floats, Floats]]:
+    """A few values and their weights, whose likelihood is that of `counts` random rows."""
+    if isinstance(law, Inflated):
+        [weight], [other] = law.others.weights, law.others.parts
+        rest = rng.binomial(counts.astype(int), value(weight)).astype(float)
+        held = np.full(counts.shape, law.point_masses[0]), counts - rest
+        return [held, *condensed(other, value, rest, rng)]
+    assert isinstance(law, Plain)
+    n, arguments = np.maximum(counts, 1), list(map(value, law.arguments))
+    if law.name == "Exponential":
+        return [(rng.gamma(n) / n / arguments[0], counts)]
+    mean = rng.normal(arguments[0], arguments[1] / np.sqrt(n))
+    sd = arguments[1] * np.sqrt(rng.gamma((n - 1) / 2, 2 / n))
+    return [(x if law.name == "Normal" else np.exp(x), counts / 2) for x in (mean - sd, mean + sd)]
