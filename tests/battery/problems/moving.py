@@ -34,7 +34,7 @@ def wandering_level(rng):
     truth = {text: step.blend(lambda s, c=c: fit(s).law(c)) for text, c in forms.items()}
     truth["next"] = step.blend(lambda s: fit(s).law(x[-1], unit))
     prior = f"step ~ HalfNormal({2 * unit}); x[t] ~ RandomWalk(Normal(0, {10 * unit}), step)"
-    spellings = {"truncated": {"likelihood": "y ~ Truncated(Normal(x[t], se), -1e30)"}}
+    spellings = {"truncated": {"likelihood": f"y ~ Truncated(Normal(x[t], se), {-1e3 * unit})"}}
     parts = prior, "y ~ Normal(x[t], se)", {"t": t, "y": y, "se": se}, step.log_mass
     return _moving(*parts, truth | {"step": step}, spellings, {"t": t[-1] + 4, "se": unit})
 
