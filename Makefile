@@ -11,7 +11,7 @@ test: .venv/installed-dev .venv/stubs
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/pytest -q -n 2
+	$(BIN)/pytest -q -n 2 --dist worksteal
 
 test-lowest: .venv-lowest/installed
 	.venv-lowest/bin/pytest -q -n 2

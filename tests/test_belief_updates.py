@@ -345,5 +345,5 @@ def test_a_date_is_one_label_in_any_type():
         days = days.update({"day": label, "y": [1]})
     assert days.summary()["rows"].to_list() == [4]
     assert days.update({"day": [noon], "y": [1]}).summary()["rows"].to_list() == [4, 1]
-    with pytest.raises(bf.DataError, match="two types"):
+    with pytest.raises(bf.DataError, match="dates in two ways"):
         days.update({"day": ["1/3/2026"], "y": [1]}).update({"day": [day], "y": [1]})

@@ -32,7 +32,8 @@ def gaussian(design, y, se, covariance):
     """The posterior and the evidence of a linear model with a Normal prior about 0."""
     posterior = np.linalg.inv(np.linalg.inv(covariance) + design.T @ (design / se[:, None] ** 2))
     seen = stats.multivariate_normal(cov=design @ covariance @ design.T + np.diag(se**2))
-    return stats.multivariate_normal(posterior @ design.T @ (y / se**2), posterior), seen.logpdf(y)
+    spread = stats.Covariance.from_cholesky(np.linalg.cholesky(posterior))
+    return stats.multivariate_normal(posterior @ design.T @ (y / se**2), spread), seen.logpdf(y)
 
 
 @pytest.fixture(scope="module")

@@ -409,7 +409,8 @@ def test_any_likelihood_is_answered_or_refused():
 
 def test_the_reference_lists_every_family_function_and_limit():
     page = PAGE.read_text()
-    listed = dict(re.findall(r"^\| `([A-Z]\w+)\((.*?)\)` \|", page, re.MULTILINE))
+    pages = page + PAGE.with_name("drift.md").read_text()
+    listed = dict(re.findall(r"^\| `(?:x\[t\] ~ )?([A-Z]\w+)\((.*?)\)` \|", pages, re.MULTILINE))
     expected = {name: ", ".join(family.arguments) for name, family in FAMILIES.items()}
     for name, signature in builder.SIGNATURES.items():
         expected[name] = ", ".join(signature.replace("|", "").split())

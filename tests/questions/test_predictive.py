@@ -199,3 +199,9 @@ def test_moments_of_a_family_whose_quantiles_are_only_guessed():
     angle = bf.Belief("kappa ~ Choice([2, 5])", "y ~ VonMises(0, kappa)").predict()
     variance = np.mean([stats.vonmises(kappa).expect(np.square) for kappa in (2, 5)])
     assert (angle.mean(), angle.var()) == pytest.approx((0, variance), abs=1e-5)
+
+
+@pytest.mark.parametrize("ends", ["-1e30", "-1e30, 1e30", "-1e30, 50"])
+def test_a_remote_bound_costs_a_quantile_no_digits(ends):
+    belief = bf.Belief("m ~ Normal(0, 1)", f"y ~ Truncated(Normal(m, se), {ends})")
+    assert belief.predict({"se": 1}).ppf(0.9) == pytest.approx(1.281552 * 2**0.5, abs=1e-4)

@@ -13,6 +13,7 @@ from bayesfold.threads import quietly
 MAX_WIDENINGS = 200
 SCORE_TOLERANCE = 1e-11
 WIDE = 1e6  # whole numbers, among which an inexact cdf is solved as if it were continuous
+REMOTE = 1e7  # widths
 TIE = 1e-12  # a discrete cdf that misses a level by only this much has reached it
 
 # From the (n,) positions of some queries and a value for each, to P(X > x) if the flag is set,
@@ -43,6 +44,10 @@ def invert(
             others, axis = (lambda rows, *at: tail(rest[rows], *at)), replace(axis, point_masses=())
             found[rest] = invert(others, q[rest], axis, start[rest], width[rest], close)
         return found
+    if not axis.linear:  # the log of the distance to a remote bound would keep too few digits
+        lowest = -np.inf if (start - axis.low > REMOTE * width).all() else axis.low
+        highest = np.inf if (axis.high - start > REMOTE * width).all() else axis.high
+        axis = replace(axis, low=lowest, high=highest)
     upper = q > 0.5
     wanted = special.ndtri(
         np.where(upper, 1 - q, q) * (1 + TIE * axis.discrete * np.where(upper, 1, -1))

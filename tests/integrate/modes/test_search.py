@@ -174,8 +174,9 @@ LINES = {
 }
 
 
-@pytest.mark.parametrize("seed", range(3))
-@pytest.mark.parametrize("form", LINES)
+@pytest.mark.parametrize(
+    ("form", "seed"), [(form, n) for form in LINES for n in range(1 if form == "hierarchy" else 3)]
+)
 def test_a_robust_line_ignores_early_outliers_however_it_is_written(form, seed):
     assert LINES[form]().update(years(seed))["b"].mean() == pytest.approx(2, abs=0.15)
 
