@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from bayesfold.io.reading.read import read
     from bayesfold.io.saving.store import load
 
+__version__ = "0.1.0"
+
 # Imported at first use, so that the command line can start before NumPy and SciPy have.
 _MODULES = {
     "Accuracy": "beliefs.methods",

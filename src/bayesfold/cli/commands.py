@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from bayesfold import __version__
 from bayesfold.cli import options as o
 from bayesfold.cli.requests import Outputs, Questions, Rows
 from bayesfold.cli.terminal import emit
@@ -20,9 +21,7 @@ app = typer.Typer(
 
 def _print_version(wanted: bool) -> None:
     if wanted:
-        from importlib.metadata import version
-
-        emit(f"bayesfold {version('bayesfold')}")
+        emit(f"bayesfold {__version__}")
         raise typer.Exit
 
 
