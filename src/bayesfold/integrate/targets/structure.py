@@ -90,6 +90,9 @@ class Structure:
                 if condition.holds.op in ("<", "<=") and not condition.holds.parameters:
                     low, high = condition.holds.args
                     facts[high - low] = Range(0.0, math.inf)
+            law = each.distribution  # a hurdle's one condition is a choice among its parts'
+            if isinstance(law, Inflated) and range_of(law.support.low, {}).low >= 0:
+                facts[each.value] = Range(0.0, math.inf)
         return bounds_from(self.model.prior.ranges, facts)
 
     @cached_property
