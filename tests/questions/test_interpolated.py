@@ -74,3 +74,10 @@ def test_a_narrow_weibull_by_mean_and_sd(sd):
     low, high = bf.Belief(f"w ~ Weibull(mean=1, sd={sd})")["w"].interval(0.5)
     wanted = np.log(np.log(4) / np.log(4 / 3)) * np.sqrt(6) / np.pi * sd
     assert high - low == pytest.approx(wanted, rel=1e-3)
+
+
+def test_an_excess_that_is_zero_for_certain_in_one_row():
+    """For two Exponentials, the mean of (a x - b)+ is x^2 / (1 + x)."""
+    belief = bf.Belief("a ~ Exponential(1); b ~ Exponential(1)")
+    found = belief.at({"x": [0, 1, 3]}, "maximum(a * x - b, 0)").mean()
+    assert found == pytest.approx([0, 1 / 2, 9 / 4], abs=1e-3)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from bayesfold.arrays import Floats
+from bayesfold.arrays import Floats, Ints
 from bayesfold.beliefs.hierarchy.indexed import rises_with
 from bayesfold.beliefs.hierarchy.linear import Linear
 from bayesfold.beliefs.hierarchy.mixed import Mixed
@@ -43,6 +43,7 @@ from bayesfold.observations.kept import distinct_rows
 from bayesfold.observations.label_rule import as_text
 from bayesfold.observations.labels import number_groups, positions
 from bayesfold.observations.summary import Rows
+from bayesfold.questions.features import Features
 from bayesfold.questions.interpolated import Interpolation
 from bayesfold.questions.question import Question, is_event
 from bayesfold.questions.rowwise import FORM, Monotone, Stacked, stacked
@@ -224,12 +225,27 @@ class Curve(Marginal):
             return None
         if (model.indexes and not self._indexed) or may_be_undefined(self.expression, self._ranges):
             return None
-        return inference.predictive(plain("Normal", self.expression, ZERO), placed.rows)
+        rows = placed.rows
+        if len(self._flat) == rows.size:
+            return None
+        lent = np.arange(rows.size)
+        lent[self._flat] = np.delete(lent, self._flat)[0]
+        rows = replace(rows, values={name: x[lent] for name, x in rows.values.items()})
+        return inference.predictive(plain("Normal", self.expression, ZERO), rows)
+
+    @cached_property
+    def _flat(self) -> Ints:
+        """Rows on the flat side of a hinge. No average can prove that one is constant."""
+        if not Features(self.expression).places("step") or is_event(self.expression):
+            return np.empty(0, dtype=int)
+        return np.flatnonzero(np.ptp(self._drawn(self.expression, SHAPE_DRAWS, 0), axis=0) == 0)
 
     def _law(self) -> Law:
         """Rows are found together where they rise or fall with one linear form."""
         careful, used = self._one_by_one(self.expression), self.expression.parameters
         forms, careful.together = linear_parts(self.expression, used), self._without_noise()
+        if careful.together:
+            careful.apart = self._flat
         if len(forms) != 1 or careful.axis.discrete or not used <= {*self.placed.model.names}:
             return careful
         outer = substitute(self.expression, {forms[0]: FORM})

@@ -36,6 +36,7 @@ from bayesfold.model.model import Model, build_model
 from bayesfold.model.program import evaluate
 from bayesfold.model.ranges import Range
 from bayesfold.model.reader import Scope
+from bayesfold.model.validity import may_be_undefined
 from bayesfold.observations.plan import Plan, make_plan
 from bayesfold.observations.summary import Rows, Summary
 from bayesfold.progress import progress
@@ -178,6 +179,9 @@ class Inference:
         question, averager = Question(text, expression, prior), self.averager
         if not expression.parameters:
             return atoms(question.checked(np.array([expression.value])), np.ones(1))
+        low, high = question.axis.low, question.axis.high
+        if low == high and math.isfinite(low) and not may_be_undefined(expression, prior.ranges):
+            return atoms(np.array([low + 0.0]), np.ones(1))
         if len(expression.parameters) == 1:
             [name] = expression.parameters
             base = self.marginal(name)

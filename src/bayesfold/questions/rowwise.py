@@ -1,7 +1,7 @@
 """The distributions of one expression in many rows."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -27,14 +27,15 @@ SCORES = np.linspace(-7, 7, 141)  # of the trapezoid rule over a table's quantil
 class Stacked(Law):
     """Row n has the law `of(kinds[n])`, which is made whenever it is needed.
 
-    A law that has the same moments may be there, to find them for all the rows `together`. Where
-    there are many kinds, most of them may be left to an `interpolation`.
+    A law that has the same moments may be there, to find them `together` for all the rows but
+    those set `apart`. Of many kinds, most may be left to an `interpolation`.
     """
 
     axis: Axis
     of: Callable[[int], Law]
     kinds: Ints
     together: Law | None = None
+    apart: Ints = field(default_factory=lambda: np.empty(0, dtype=int))
     interpolation: Callable[[], Interpolation] | None = None
 
     @cached_property
@@ -46,6 +47,11 @@ class Stacked(Law):
         order = np.argsort(kinds, kind="stable")
         for at in np.split(order, np.flatnonzero(np.diff(kinds[order])) + 1) if len(order) else ():
             found[at] = ask(self.of(int(kinds[at[0]])), 0 * at, at)
+        return found
+
+    def _patched(self, figures: Floats, ask: Callable[[Law, Ints, Ints], Floats]) -> Floats:
+        found = figures.copy()
+        found[self.apart] = self._each(self.apart, ask)
         return found
 
     @quietly
@@ -77,7 +83,7 @@ class Stacked(Law):
     @quietly
     def mean(self) -> Floats:
         if self.together:
-            return self.together.mean()
+            return self._patched(self.together.mean(), lambda law, *_: law.mean())
         if self.interpolation:
             return (
                 self.interpolation()
@@ -89,7 +95,7 @@ class Stacked(Law):
     @quietly
     def sd(self) -> Floats:
         if self.together:
-            return self.together.sd()
+            return self._patched(self.together.sd(), lambda law, *_: law.sd())
         if self.interpolation:
             return (
                 self.interpolation().widths(lambda kind: self.of(kind).sd())[:, 0].take(self.kinds)
