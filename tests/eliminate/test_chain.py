@@ -302,3 +302,23 @@ def test_times_are_finite_numbers_of_any_type():
     assert belief.update({"t": [2.5], "y": [1]}).path("x")["t"].to_list() == [2, 2.5, 10]
     with pytest.raises(bf.DataError, match="row 2: t is infinite"):
         belief.update({"t": [3, np.inf], "y": [1, 2]})
+
+
+def test_a_time_with_no_rows_points_to_at():
+    with pytest.raises(bf.ModelError, match=r"use at"):
+        counted(JUMPS)["x[20]"]
+
+
+def test_regimes_whose_levels_may_be_swapped():
+    """Given the regimes, the two levels are Normal, so each of the 256 paths has a closed form."""
+    y = np.array([0.1, -0.3, 0.2, 3.1, 2.8, 3.2, 1.5, 0.1])
+    after = bf.Belief(
+        "a ~ Normal(0.5, 1); b ~ Normal(2, 1); z[t] ~ Jumps(Choice([0, 1]), 0.2)",
+        "y ~ Normal(where(z[t] == 1, b, a), 0.4)",
+    ).update({"t": range(8), "y": y})
+    paths = np.array(list(itertools.product([0, 1], repeat=8)))
+    weights = np.where(np.diff(paths), 0.1, 0.9).prod(axis=1) * [
+        stats.multivariate_normal.pdf(y, 0.5 + 1.5 * z, (z == z[:, None]) + 0.16 * np.eye(8))
+        for z in paths
+    ]
+    assert_allclose(after.path("z")["mean"], weights @ paths / weights.sum(), atol=1e-4)

@@ -133,6 +133,7 @@ class LabelScope(Scope):
 
     families: Mapping[str, tuple[Index, Expr]] = field(default_factory=dict)
     stems: frozenset[str] = frozenset()
+    moving: frozenset[str] = frozenset()
 
     def free(self, word: Word, phrase: Phrase) -> Expr:
         if word.value not in self.families:
@@ -146,6 +147,9 @@ class LabelScope(Scope):
         problem = f"no row has {title} {word.label!r}"
         if word.tidy.label in (None, title):
             problem = f"{word.spelling} is one value for each {title}"
+        elif names and meaning.parameters & self.moving:
+            call = f'at({{"{title}": ...}}, "{word.value}[{title}]")'
+            raise phrase.error(f"{problem}. For a time with no rows, use {call}, or predict.")
         raise phrase.error(f"{problem}.{suggestion(word.full, names) or remedy}")
 
 

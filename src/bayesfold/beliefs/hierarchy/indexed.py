@@ -83,6 +83,7 @@ class Hierarchy(Inference):
         plain = self.declared.scope()
         families: dict[str, tuple[Index, Expr]] = {}
         scope = LabelScope(plain.using, {}, plain.vectors, families, frozenset(self.indexed))
+        scope.moving = frozenset(each.name for each in self.declared.prior.moving)
         for name, meaning in plain.known.items():
             used = [self.indexes.parameters[each] for each in meaning.parameters]
             indexes = {each.index for each in used if each.columns}

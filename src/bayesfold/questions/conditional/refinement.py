@@ -87,7 +87,9 @@ class Refinement:
         samples = Rungs(quasi_points(posterior.transport, size, power) for power in POWERS)
         if not lattice and size in NESTED and not any(axis.discrete for axis in core.view.axes):
             *usual, last = (_nested(posterior, *plan) for plan in NESTED[size])
-            return cls(posterior, samples, turned=Rungs(itertools.chain(*usual)), deep=Rungs(last))
+            # A lattice for each of several modes comes free, and needs no turning without a place.
+            turned = Rungs(itertools.chain([] if place else askew, *usual))
+            return cls(posterior, samples, turned=turned, deep=Rungs(last))
         plans = FINER[place is None :] if lattice else ()
         finer = (rule for each in plans for rule in _finer(core, place, *each, depth))
         return cls(
