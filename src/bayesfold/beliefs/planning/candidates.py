@@ -1,12 +1,12 @@
 """Rows that might be observed, and the bits that are expected of each."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bayesfold.arrays import Floats, Ints
+from bayesfold.arrays import Floats
 from bayesfold.beliefs.questions import given_needs, observed_named
 from bayesfold.errors import DataError
 from bayesfold.model.expression import ZERO
@@ -16,23 +16,12 @@ from bayesfold.model.program import evaluate
 from bayesfold.observations.batches import Batch, Needs
 from bayesfold.observations.given import also_holds, fetched
 from bayesfold.observations.intake import Intake
+from bayesfold.questions.planning.outcomes import Window
 
 if TYPE_CHECKING:
     import polars as pl
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
-
-
-@dataclass(frozen=True, eq=False)
-class Window:
-    """For each row: values up to `low` are censored, and those above `high`. See `Outcome`."""
-
-    low: Floats
-    high: Floats
-    coarse: bool = False
-
-    def take(self, rows: Ints | slice) -> Window:
-        return Window(self.low[rows], self.high[rows], self.coarse)
 
 
 def limit_needs(intake: Intake, name: str | None, given: Any) -> Needs:

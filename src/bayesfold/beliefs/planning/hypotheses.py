@@ -10,20 +10,14 @@ from bayesfold.arrays import Floats, Ints
 from bayesfold.beliefs.hypotheses.outcomes import Outcomes
 from bayesfold.beliefs.hypotheses.rivals import Rivals
 from bayesfold.beliefs.marginal import Marginal
-from bayesfold.beliefs.planning.candidates import (
-    Information,
-    Window,
-    candidates_of,
-    limit_needs,
-    window_of,
-)
+from bayesfold.beliefs.planning.candidates import Information, candidates_of, limit_needs, window_of
 from bayesfold.beliefs.questions import observed_named
 from bayesfold.errors import ModelError
 from bayesfold.observations.given import reusable
 from bayesfold.observations.sifting import joint_needs
 from bayesfold.questions.averages import fell_short
 from bayesfold.questions.planning.information import BIT, TARGET
-from bayesfold.questions.planning.outcomes import MOST_LISTED
+from bayesfold.questions.planning.outcomes import Window
 
 LEVELS = special.ndtr(np.array([-4.0, -2.0, 0.0, 2.0, 4.0]))  # of each prediction, as first edges
 MOST_EDGES = 2_048
@@ -50,7 +44,7 @@ def _binned(weights: Floats, cdfs: Floats) -> Floats:
 
 def _from_bins(parts: Sequence[Marginal], weights: Floats, window: Window) -> tuple[Floats, float]:
     """Bins lose information, less with each halving. They start from each model's quantiles."""
-    rows, ends = np.arange(len(window.low)), np.column_stack([window.low, window.high])
+    rows, ends = np.arange(len(window.low)), window.ends
     if window.coarse:
         return _binned(weights, _cdfs(parts, rows, ends)), 0.0
     members, levels = np.repeat(rows, len(LEVELS)), np.tile(LEVELS, len(rows))
@@ -92,10 +86,9 @@ def information_of(
     batch = candidates_of(candidates, needs, observed.name)
     mixed = state.predict(weights, candidates, name)
     parts, weights, error = mixed.law.parts, weights[possible], 0.0  # type: ignore[attr-defined]
-    window, axis = window_of(observed, batch.numbers, batch.size), mixed.law.axis
-    few = axis.discrete and axis.reach[1] - axis.reach[0] < MOST_LISTED
-    if (few or axis.values is not None) and np.isinf([window.low, window.high]).all():
-        values = mixed.labels or axis.natural(np.arange(axis.reach[0], axis.reach[1] + 1))
+    window = window_of(observed, batch.numbers, batch.size)
+    if (listed := window.listed(mixed.law.axis)) is not None:
+        values = mixed.labels or listed
         chances = np.zeros((len(parts), batch.size, len(values)))
         for table, part in zip(chances, parts, strict=True):
             own = [n for n, x in enumerate(values) if not mixed.labels or x in part.labels]

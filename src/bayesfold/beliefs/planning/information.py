@@ -14,13 +14,7 @@ from bayesfold.beliefs.hierarchy.indexed import Hierarchy
 from bayesfold.beliefs.inference import Inference
 from bayesfold.beliefs.methods import LISTED_CELLS
 from bayesfold.beliefs.placed import Placed
-from bayesfold.beliefs.planning.candidates import (
-    Information,
-    Window,
-    candidates_of,
-    limit_needs,
-    window_of,
-)
+from bayesfold.beliefs.planning.candidates import Information, candidates_of, limit_needs, window_of
 from bayesfold.beliefs.questions import expression_of, next_rows
 from bayesfold.eliminate.exact import Exact
 from bayesfold.errors import ModelError
@@ -36,7 +30,7 @@ from bayesfold.model.ranges import Range
 from bayesfold.observations.given import reusable
 from bayesfold.questions.averages import WORST_ERROR, Averager, fell_short
 from bayesfold.questions.planning.information import TARGET, Points, information
-from bayesfold.questions.planning.outcomes import Outcome
+from bayesfold.questions.planning.outcomes import Outcome, Window
 from bayesfold.threads import quietly
 
 if TYPE_CHECKING:
@@ -126,7 +120,7 @@ def outcome_of(
                 f"Planning takes a point mass only at an end of the range, not at {value:g}. "
                 "Estimate it from simulate() instead."
             )
-    return Outcome(law, model.inline, axis, rows, low, high, window.coarse)
+    return Outcome(law, model.inline, axis, rows, Window(low, high, window.coarse))
 
 
 def _about(belief: Belief, about: str | Sequence[str] | None) -> list[Expr] | None:
@@ -170,7 +164,7 @@ class _Bits:
         if about is not None and {*map(parameter, used)} <= {*about}:
             self.about = None  # given these, the outcome tells nothing of any others
         self.names = used | total(self.about or ()).parameters
-        self.found, self.errors = np.zeros(len(outcome.low)), np.full(len(outcome.low), np.inf)
+        self.found, self.errors = np.zeros(len(outcome)), np.full(len(outcome), np.inf)
 
     def settled_by(self, sets: Iterator[Carried]) -> Carried | None:
         """The first of the sets after which every row is within the target."""

@@ -12,7 +12,7 @@ from bayesfold.arrays import Floats, Ints
 from bayesfold.beliefs.groups.derived import EachGroup
 from bayesfold.beliefs.groups.together import Together
 from bayesfold.beliefs.inference import Inference
-from bayesfold.beliefs.planning.candidates import Window, candidates_of, limit_needs, window_of
+from bayesfold.beliefs.planning.candidates import candidates_of, limit_needs, window_of
 from bayesfold.beliefs.planning.information import averager_for, outcome_of
 from bayesfold.beliefs.simulation import as_read, given_rows, outcomes, uncensored
 from bayesfold.errors import DataError, InferenceError, ModelError
@@ -29,6 +29,7 @@ from bayesfold.observations.summary import Rows, Summary
 from bayesfold.progress import progress
 from bayesfold.questions.averages import fell_short
 from bayesfold.questions.planning.information import TILE_CELLS, Points
+from bayesfold.questions.planning.outcomes import Window
 from bayesfold.questions.planning.totals import condensed, condenses, total_of
 from bayesfold.questions.planning.worth import (
     Shifts,
@@ -68,10 +69,8 @@ class _Study:
     def _equal(self) -> Distribution | None:
         """The law of every row, if they are all alike and have one outcome."""
         first, *others = self.inference.model.likelihood.observed
-        window = self.windows[first.name]
         equal = not any(map(np.ptp, self.rows.values.values()))
-        whole = np.isinf([window.low, window.high]).all()
-        alike = self.rows.size == 1 or (equal and whole)
+        alike = self.rows.size == 1 or (equal and self.windows[first.name].whole)
         return uncensored(first) if alike and not others else None
 
     @cached_property

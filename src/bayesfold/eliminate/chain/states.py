@@ -117,7 +117,8 @@ class Chain:
             "family such as Normal or StudentT, Jumps, or a firmer prior for its steps"
             if isinstance(self.method, Drift)
             else "Its rows may bound it, or lie far out in the distribution that it is drawn from, "
-            "or that may have no variance. Use a smooth family, and a distribution near the rows"
+            "or that may have no variance. Use a smooth family, and a distribution near the rows. "
+            "Levels a hundred sds apart are too far for one grid: fit their stretches separately"
         )
         return InferenceError(
             f"{each.title} reached an error of {np.fmin(error, np.inf):.2g}. {cause}."

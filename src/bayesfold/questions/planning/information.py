@@ -67,6 +67,13 @@ class Points:
     def effective(self) -> float:
         return 1 / float(self.weighted.weights @ self.weighted.weights)
 
+    @cached_property
+    def shares(self) -> Floats:
+        """(1 + replicates, points): weights that sum to 1 in all, and then in each replicate."""
+        weighted = self.weighted
+        each = (weighted.replicate == np.arange(weighted.replicates)[:, None]) * weighted.weights
+        return np.vstack([weighted.weights, each / each.sum(axis=1, keepdims=True)])
+
     def parts(self, width: int) -> Iterator[tuple[slice, dict[str, Floats], int]]:
         """Some points at a time, where each takes `width` cells."""
         step = max(1, TILE_CELLS // width)
@@ -76,13 +83,13 @@ class Points:
 
     def tiles(self, outcome: Outcome, bins: Bins) -> Iterator[tuple[slice, Floats, Floats]]:
         """Each part's (points, rows, bins) chances and, if those are exact, their entropies."""
-        given = (x.tobytes() for x in (*outcome.rows.values(), outcome.low, outcome.high))
-        key = outcome.law.log_density, outcome.coarse, *given
+        given = (x.tobytes() for x in (*outcome.rows.values(), outcome.window.ends))
+        key = outcome.law.log_density, outcome.window.coarse, *given
         if bins is outcome.common and key in self.tables:
             yield from self.tables[key]
             return
         outcomes = bins.edges if bins.listed is None else bins.listed
-        width, kept = len(outcome.low) * (3 if outcomes is None else len(outcomes)), []
+        width, kept = len(outcome) * (3 if outcomes is None else len(outcomes)), []
         keep = bins is outcome.common and width * self.size <= KEPT_CELLS
         for part, values, count in self.parts(width):
             chances = outcome.chances(values, count, bins)
@@ -186,10 +193,7 @@ def _estimate(
     points: Points, outcome: Outcome, bins: Bins, partitions: list[_Cells]
 ) -> tuple[Floats, Floats, Floats]:
     """For each row, in nats: the information, and the errors from the bins and from the points."""
-    weighted = points.weighted
-    shares = (weighted.replicate == np.arange(weighted.replicates)[:, None]) * weighted.weights
-    shares = _with_pooled(shares, 0)
-    shares /= shares.sum(axis=1, keepdims=True)
+    weighted, shares = points.weighted, points.shares
     mixed: Any = 0.0
     own: Any = 0.0
     sums: list[Any] = [0.0] * len(partitions)
@@ -197,12 +201,12 @@ def _estimate(
         flat = chances.reshape(len(chances), -1)
         mixed, own = mixed + shares[:, part] @ flat, own + shares[:, part] @ entropies
         sums = [x + each.sums[:, part] @ flat for x, each in zip(sums, partitions, strict=True)]
-    mixed = mixed.reshape(len(mixed), len(outcome.low), -1)
+    mixed = mixed.reshape(len(mixed), len(outcome), -1)
     if bins.edges is not None and not partitions:
         size = len(bins.edges) - 1
         for part, values, count in points.parts(size):
             own = own + (outcome.own_entropy(values, count, size) @ shares[:, part].T)[..., None]
-    rows = len(outcome.low)
+    rows = len(outcome)
     given = [each.entropy(x, bins, rows) for x, each in zip(sums, partitions, strict=True)]
     found = bins.entropy(mixed) - np.array(given or [own + np.zeros((2, 1, 1))] * 2)
     found, coarser = found[1:], found[:-1, 0, 0]  # (partitions, 2, 1 + replicates, rows)
@@ -212,9 +216,7 @@ def _estimate(
     errors = weighted.spread(each) + np.abs(pooled - coarser) / 2
     errors += LOST_MASS * np.abs(1 - mixed[0].sum(axis=-1))
     if bins.edges is not None:
-        errors += LOST_MASS * (
-            mixed[0, 0, [0, -1]] @ np.isinf(np.append(outcome.low, outcome.high))
-        )
+        errors += LOST_MASS * (mixed[0, 0, [0, -1]] @ np.isinf(outcome.window.ends[0]))
     if weighted.smooth_only:
         errors += np.abs(bias) + weighted.unseen_share
         sharp = pooled > np.minimum(BLUNT, special.entr(mixed[0]).sum(axis=-1) / 2) + TARGET
@@ -232,7 +234,7 @@ def information(
     points: Points, outcome: Outcome, about: Sequence[Expr] | None
 ) -> tuple[Floats, Floats]:
     """What one point set says of each row's bits, and their errors."""
-    found, errors = np.zeros(len(outcome.low)), np.full(len(outcome.low), np.inf)
+    found, errors = np.zeros(len(outcome)), np.full(len(outcome), np.inf)
     if about is not None and points.weighted.smooth_only:
         return found, errors  # a cell's edges are steps, for which a rule is no good
     partitions = _partitions(points, about, outcome.common is None)

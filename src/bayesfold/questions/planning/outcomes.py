@@ -68,35 +68,56 @@ def _pairs(x: Floats) -> Floats:
 
 
 @dataclass(frozen=True, eq=False)
-class Outcome:
-    """A value from `law` in each of some `rows`, whose expressions `inline` writes in parameters.
+class Window:
+    """Values up to a row's `low` cannot be told apart, nor those above its `high`.
 
-    Values up to a row's `low` cannot be told apart, nor those above its `high`. If the outcome is
-    `coarse`, neither can those between.
+    If it is `coarse`, neither can those between.
     """
+
+    low: Floats
+    high: Floats
+    coarse: bool = False
+
+    def take(self, rows: Ints | slice) -> Window:
+        return Window(self.low[rows], self.high[rows], self.coarse)
+
+    @property
+    def ends(self) -> Floats:
+        return np.column_stack([self.low, self.high])
+
+    @property
+    def whole(self) -> bool:
+        return bool(np.isinf(self.ends).all())
+
+    def listed(self, axis: Axis) -> Floats | None:
+        """Every value, if they are few and none is censored."""
+        first, last = axis.reach
+        few = axis.values is not None or (axis.discrete and last - first < MOST_LISTED)
+        return axis.natural(np.arange(first, last + 1)) if few and self.whole else None
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    """A value from `law` in each of some `rows`, which `inline` writes in parameters."""
 
     law: Distribution
     inline: Callable[[Expr], Expr]
     axis: Axis
     rows: Values
-    low: Floats
-    high: Floats
-    coarse: bool = False
+    window: Window
+
+    def __len__(self) -> int:
+        return len(self.window.low)
 
     def take(self, some: Ints) -> Outcome:
         rows = {name: x[some] for name, x in self.rows.items()}
-        return replace(self, rows=rows, low=self.low[some], high=self.high[some])
+        return replace(self, rows=rows, window=self.window.take(some))
 
     @cached_property
     def common(self) -> Bins | None:
         """Bins that serve all the rows, whatever the parameters."""
-        axis = self.axis
-        if self.coarse:
-            return Bins(axis)
-        few = axis.discrete and axis.reach[1] - axis.reach[0] < MOST_LISTED
-        if (few or axis.values is not None) and np.isinf([self.low, self.high]).all():
-            return Bins(axis, axis.natural(np.arange(axis.reach[0], axis.reach[1] + 1)))
-        return None
+        listed = self.window.listed(self.axis)
+        return Bins(self.axis, listed) if self.window.coarse or listed is not None else None
 
     @cached_property
     def _definitions(self) -> tuple[list[str], Program]:
@@ -121,10 +142,9 @@ class Outcome:
             logs = evaluate(self.law.log_density(VALUE), leaves | {VALUE.value: bins.listed})
             found = np.exp(logs)
         else:
-            ends = np.column_stack([self.low, self.high])
-            x = ends if bins.edges is None else self.axis.natural(bins.edges)
+            x = self.window.ends if bins.edges is None else self.axis.natural(bins.edges)
             found = np.maximum(np.diff(self._cdf(leaves, x), prepend=0, append=1), 0)
-        return self._checked(np.broadcast_to(found, (count, len(self.low), found.shape[-1])))
+        return self._checked(np.broadcast_to(found, (count, len(self), found.shape[-1])))
 
     def _checked(self, found: Floats) -> Floats:
         if np.isnan(found).any():
@@ -137,7 +157,7 @@ class Outcome:
     def _quantiles(self, points: Values, count: int, scores: Floats) -> tuple[Floats, Floats]:
         """For one row: each point's levels between `low` and `high`, and the coordinates there."""
         leaves = self._leaves(points)
-        ends = self._cdf(leaves, np.append(self.low, self.high)) + np.zeros((count, 1, 2))
+        ends = self._cdf(leaves, self.window.ends[0]) + np.zeros((count, 1, 2))
         levels = ends[:, 0, :1] + np.diff(ends[:, 0]) * special.ndtr(scores)
         inside = np.clip(levels, 1e-300, 1 - 1e-15)
         flat = {name: np.broadcast_to(x, (count, 1, 1)).ravel() for name, x in leaves.items()}
@@ -146,14 +166,14 @@ class Outcome:
         else:
             members = np.repeat(np.arange(count), len(scores))
             x = Known(self.law, flat).quantile(members, inside.ravel()).reshape(levels.shape)
-        u = self.axis.coordinate(np.clip(self._checked(x), self.low, self.high))
+        u = self.axis.coordinate(np.clip(self._checked(x), *self.window.ends[0]))
         return levels, np.clip(u, *self.axis.reach)
 
     def own_entropy(self, points: Values, count: int, size: int) -> Floats:
         """For one row: (2, points) entropies as in `Bins`, each from `size` bins of its own."""
         levels, u = self._quantiles(points, count, np.linspace(-LAST_SCORE, LAST_SCORE, size + 1))
         if self.axis.discrete:
-            u[:, 0] = np.maximum(u[:, 0] - 1, self.axis.coordinate(self.low))
+            u[:, 0] = np.maximum(u[:, 0] - 1, self.axis.coordinate(self.window.low))
             levels = self._cdf(self._leaves(points), self.axis.natural(u)[:, None])[:, 0]
         chances = np.maximum(np.diff(levels, prepend=0, append=1), 0)
         return Bins(self.axis, edges=u).entropy(chances)
@@ -182,13 +202,13 @@ class Outcome:
                 weights=weights,
                 method="inverted_cdf",
             )
-            low, high = np.clip(axis.coordinate(np.clip(far, self.low, self.high)), *axis.reach)
+            low, high = np.clip(axis.coordinate(np.clip(far, *self.window.ends[0])), *axis.reach)
             marks[[0, -1]] = np.fmin(marks[0], low), np.fmax(marks[-1], high)
         if axis.discrete:
             first, last = max(np.floor(marks[0]), axis.reach[0]), np.ceil(marks[-1])
-            if last - first < MOST_LISTED and np.isinf([self.low, self.high]).all():
+            if last - first < MOST_LISTED and self.window.whole:
                 return Bins(axis, axis.natural(np.arange(first, last + 1)))
-            marks[0] = max(first - 1, axis.coordinate(self.low[0]))
+            marks[0] = max(first - 1, axis.coordinate(self.window.low[0]))
         # Widths are measured so that a long tail takes few bins, and a gap between modes many.
         middle, unit = marks[8], (marks[11] - marks[5]) or 1
         drawn = np.arcsinh((marks - middle) / unit)

@@ -34,9 +34,7 @@ def summed_shifts(points: Points, values: Floats, outcome: Outcome) -> Shifts:
     """Over every outcome of one row. `values` are those of the quantity at the points."""
     weighted = points.weighted
     bins = outcome.common or outcome.bins(points.values, weighted.weights, BINS[-1])
-    each = np.arange(REPLICATES)[:, None] % weighted.replicates == weighted.replicate
-    shares = np.vstack([weighted.weights, each * weighted.weights])
-    shares /= shares.sum(axis=1, keepdims=True)
+    shares = points.shares[[0, *(1 + np.arange(REPLICATES) % weighted.replicates)]]
     both = np.array([shares, shares * (values - (shares @ values)[:, None])])
     tiles = points.tiles(outcome, bins)
     chances, sums = np.sum([both[..., part] @ x[:, 0] for part, x, _ in tiles], axis=0)
