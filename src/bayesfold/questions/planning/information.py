@@ -185,7 +185,7 @@ def _partitions(points: Points, about: Sequence[Expr] | None, binned: bool) -> l
     variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(scores, aweights=weighted.weights)))
     scores = list((axes / np.sqrt(variances))[:, variances > 1e-9].T @ scores)  # uncorrelated
     # Narrower cells hide less, but each has fewer points.
-    width = NARROWEST / points.effective ** (1 / (2 + len(scores)))
+    width = NARROWEST * max(1, len(scores) / 2) / points.effective ** (1 / (2 + len(scores)))
     return [_Cells(weighted, listed, scores, width * times) for times in (4, 2, 1)]
 
 
