@@ -24,6 +24,7 @@ class Alone:
         self.target, self.log_evidence = problem.target, problem.log_evidence
         self.parameters, self.labelled, self.label = declared(model["prior"]), [], {}
         self.plain = all(map(str.isidentifier, self.parameters)) and len(self.parameters) <= 4
+        self.plain &= not re.search(r"\] *~", problem.prior)
 
     def suits(self):
         return True

@@ -15,6 +15,7 @@ from scipy import special
 
 from bayesfold.arrays import Floats
 from bayesfold.eliminate.block.block import TILE_CELLS, Block, Given, over_tiles
+from bayesfold.eliminate.block.controls import Sample
 from bayesfold.eliminate.block.copula import Copula
 from bayesfold.eliminate.block.design import Design, Forms
 from bayesfold.eliminate.block.particles import Drawn, Particles
@@ -31,11 +32,13 @@ from bayesfold.threads import quietly
 
 TRIALS, TRIAL_POWER = 2, 4  # rounds that fit the proposal, each of REPLICATES * 2 ** power points
 FIRST_POWER = 5  # a replicate then starts with 2 ** power values of the shared parameters
+REFERENCE_POWER = 11  # and the control variates are averaged over this many
 CENTRAL_PASSES = 3  # of the variational Normal at the centre; elsewhere two go on from there
 TRIAL_PAIRS = 3
-PAIRS_FOR_VARIANCE, MOST_PAIRS = 40, 64  # at a point, for each unit of weight variance
+PAIRS_FOR_VARIANCE, MOST_PAIRS = 70, 64  # at a point, for each unit of weight variance
 KEPT_CELLS = 30_000_000  # values of parameters that are kept for joint questions
 LEAST_TAIL = 1e-12  # noise may take a cdf past 0 or 1
+SEEN_SCORE = 3.2  # past this normal score, the tail of a shared parameter is extrapolated
 CELL_COST = 6.0  # nanoseconds for a row or a score at one node of one particle
 
 
@@ -59,6 +62,8 @@ class Corrected(Posterior):
         self.copula, self._seed = copula, 0
         self.shared_axes = target.axes if target else ()
         self._fit_proposal()
+        scores, _, logs = self._shared(REFERENCE_POWER, 0, seed=TRIALS + 1)
+        self._reference = Sample(scores, logs)
         self._start(forms, 0)
 
     def _start(self, forms: list[Forms], first: int) -> None:
@@ -66,7 +71,7 @@ class Corrected(Posterior):
         self.forms, self._first = forms, first
         self.dimensions = len(self.block.shared) + sum(each.rows for each in forms)
         self._kept: list[WeightedPoints] = []
-        self._tallies, self._power = Tallies(), FIRST_POWER - 1
+        self._tallies, self._power = Tallies(self._reference), FIRST_POWER - 1
         self._first_error = self._refined(lambda: self._tallies.moments(first)[1])
         self._moments, self._rounds = self._tallies.moments(first)[0], len(self._kept)
         self.log_mass = np.array([self._log_scale + np.log(self._tallies.mass())])
@@ -156,12 +161,9 @@ class Corrected(Posterior):
             designs = [each.at(given.point, len(masses)) for each in self.forms]
             values = np.vstack([design(drawn.scores) for design in designs])
             if "_cdfs" not in vars(self):
-                # What the proposal's longer tails add to the noise is known, and can be taken off.
-                # Its size comes from the other pairs, which leaves no bias.
-                others = (own.sum(axis=1, keepdims=True) - own) / (self._pairs - 1)
-                steadier = (own - others * (drawn.ratios - 1)).mean(axis=1)
+                where = replicate[part], scores[:, part], logs[part], points[:, part]
                 figures = self._against_normal(given, designs, drawn.scores, values, masses)
-                batch = Batch(replicate[part], scores[:, part], points[:, part], steadier, *figures)
+                batch = Batch(*where, masses, drawn.ratios.mean(axis=1), *figures)
             kept = values[..., :: -(-values.shape[2] // room)] if room else values[..., :0]
             noise = (own - masses[:, None] * drawn.ratios).var(axis=1, ddof=1)
             return kept.copy(), masses, noise, batch
@@ -216,10 +218,9 @@ class Corrected(Posterior):
         shared, moments, first = len(self.shared_axes), self._moments, self._first
         values = np.vstack([self._natural(self._knots[:shared]), self._knots[shared:]])
         cdfs = partial(self._tallies.cdfs, self._knots[shared:, HALF], moments.sd[shared:])
-        error = self._refined(
-            lambda: quantile_error((values / moments.sd[:, None])[first:], cdfs()[:, first:])
-        )
-        return cdfs().mean(axis=0), error
+        units = (values / moments.sd[:, None])[first:]
+        error = self._refined(lambda: quantile_error(units, *(x[first:] for x in cdfs())))
+        return cdfs()[0], error
 
     @property
     def evaluations(self) -> int:
@@ -240,6 +241,12 @@ class Corrected(Posterior):
         own = self.shared_axes[axis] if axis < len(self.shared_axes) else Axis("")
         cdf, u = np.maximum.accumulate(self._cdfs[0][axis]), self._knots[axis]
         scores = special.ndtri(np.clip(cdf, LEAST_TAIL, 1 - LEAST_TAIL))
+        if axis < len(self.shared_axes):  # where few points lie, the cdf is only the proposal's
+            u, scores = (x[np.abs(scores) < SEEN_SCORE] for x in (u, scores))
+            slopes = (u[[2, -3]] - u[[0, -1]]) / (scores[[2, -3]] - scores[[0, -1]])
+            ends = special.ndtri([LEAST_TAIL, 1 - LEAST_TAIL])
+            u = np.insert(u[[0, -1]] + slopes * (ends - scores[[0, -1]]), 1, u)
+            scores = np.insert(ends, 1, scores)
         return Tabulated(own, self.moments(axis), u, scores, np.gradient(scores, u))
 
     def point_sets(self) -> Iterator[WeightedPoints]:

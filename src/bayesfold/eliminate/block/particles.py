@@ -63,7 +63,7 @@ class Particles:
 
     def __call__(self, given: Given, pairs: int, rng: np.random.Generator) -> Drawn:
         block, drawn, points = self.block, self.drawn, len(given.log_mass)
-        normal = rng.standard_normal((drawn, points, pairs))
+        normal = special.ndtri(_strata((drawn, points, pairs), rng))  # a Latin hypercube
         scale = math.sqrt(STRETCH * math.sqrt(max(drawn, 1)))
         noise = np.zeros((block.layout.size, points, 2 * pairs))
         noise[:drawn, :, ::2] = scale * np.sinh(normal / scale)

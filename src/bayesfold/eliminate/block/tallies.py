@@ -7,11 +7,13 @@ Phi(-max(f, t)) over phi(f). These are exact, and their noise is only as large a
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy import special
 
-from bayesfold.arrays import Floats, Ints
+from bayesfold.arrays import Floats, Ints, sums_by
+from bayesfold.eliminate.block.controls import Sample, StandIn, features
 from bayesfold.integrate.weighted_points import REPLICATES, STANDARD_ERRORS
 from bayesfold.laws.law import Moments
 
@@ -20,12 +22,13 @@ KNOTS = INNER * np.sinh(STEP * np.arange(-HALF, HALF + 1))
 SCORES = np.linspace(-5.0, 5.0, len(KNOTS))  # a shared parameter's knots, as the proposal's scores
 LEVELS = np.array([[0.025, 0.05, 0.25, 0.45], [0.975, 0.95, 0.75, 0.55]])  # those that are checked
 LENIENCE = np.array([2, 1, 1, 1])  # sampled quantiles beyond 5-95% may err twice as much
+SURE = 3.3  # standard errors that are themselves well known: passed once in 1,000 times
 FARTHEST = 8.0  # a score past this counts as this, where h is about 0
 
 
 @dataclass(frozen=True)
 class Batch:
-    """Some (points,) values of the shared parameters, and their `masses`.
+    """Some (points,) values of the shared parameters, with what `StandIn` needs of them.
 
     `means` and `sds` are the members' (members, points) under the Normal approximation. `f` is
     (members, points, particles), and `weighted_d` is d times the particle's part of the mass.
@@ -33,12 +36,19 @@ class Batch:
 
     replicate: Ints
     scores: Floats
+    offsets: Floats
     points: Floats
     masses: Floats
+    ratios: Floats
     means: Floats
     sds: Floats
     f: Floats
     weighted_d: Floats
+
+    @property
+    def lines(self) -> Floats:
+        """What each figure is summed against: the replicates' indicators, then the features."""
+        return np.vstack([np.eye(REPLICATES)[:, self.replicate], features(self.scores)])
 
 
 def _spread(each: Floats) -> Floats:
@@ -47,14 +57,15 @@ def _spread(each: Floats) -> Floats:
 
 
 class Tallies:
-    """The shared parameters come first, and then the members."""
+    """The shared parameters come first, then the members. `reference` has more of the former."""
 
-    def __init__(self) -> None:
-        self._batches: list[tuple[Ints, Floats, Floats, Floats]] = []
+    def __init__(self, reference: Sample) -> None:
+        self._reference = reference
+        self._batches: list[tuple[Ints, Floats, Floats, Floats, Floats]] = []
         self._waiting: list[Batch] = []
         self._origin: Floats | None = None
-        self._sums: Floats | float = 0.0  # (replicates, axes, 3): of the powers 0, 1 and 2
-        self._below: Floats | float = 0.0  # (replicates, members, knots)
+        self._sums: Floats | float = 0.0  # (lines, axes, 3): of the powers 0, 1 and 2
+        self._below: Floats | float = 0.0  # (lines, members, knots)
 
     def add(self, batch: Batch) -> None:
         places = np.vstack([batch.points, batch.means])
@@ -68,16 +79,30 @@ class Tallies:
             batch.masses * gaps + first,
             batch.masses * gaps**2 + 2 * gaps * first + np.vstack([blank, second]),
         ]
-        self._sums += np.dstack([np.eye(REPLICATES)[:, batch.replicate] @ x.T for x in powers])
-        self._batches.append((batch.replicate, batch.scores, batch.points, batch.masses))
+        self._sums += np.dstack([batch.lines @ x.T for x in powers])
+        self._batches.append(
+            (batch.replicate, batch.scores, batch.offsets, batch.masses, batch.ratios)
+        )
         self._waiting.append(batch)
+        vars(self).pop("_points", None)
+
+    @cached_property
+    def _points(self) -> tuple[Ints, Floats, Floats, StandIn]:
+        replicate, scores, offsets, masses, ratios = (
+            np.concatenate(each, axis=-1) for each in zip(*self._batches, strict=True)
+        )
+        found = StandIn.of(Sample(scores, offsets), replicate, masses, ratios, self._reference)
+        return replicate, scores, masses, found
+
+    def _corrected(self, sums: Floats | float) -> Floats:
+        return np.tensordot(self._points[-1].mixing, sums, 1)
 
     def mass(self) -> float:
-        return float(np.concatenate([masses for *_, masses in self._batches]).mean())
+        return float(self._corrected(self._sums)[:, 0, 0].sum() / len(self._points[0]))
 
     def moments(self, first: int) -> tuple[Moments, float]:
         """With a bound on their error in sds from the `first` axis on, and for 0 on the mass's."""
-        sums = np.asarray(self._sums)
+        sums = self._corrected(self._sums)
         each, (total, mean, second) = sums / sums[..., :1], sums.sum(axis=0).T
         mean, sd = mean / total, np.sqrt(second / total - (mean / total) ** 2)
         of_sds = _spread(each[..., 2] - 2 * mean * each[..., 1]) / (2 * sd**2)
@@ -111,30 +136,48 @@ class Tallies:
         )
         below = lower * (batch.masses[:, None] - right[..., :0:-1].cumsum(axis=2)[..., ::-1])
         below -= upper * left[..., :-1].cumsum(axis=2)
-        self._below += (np.eye(REPLICATES)[:, batch.replicate] @ below).swapaxes(0, 1)
+        self._below += (batch.lines @ below).swapaxes(0, 1)
 
-    def cdfs(self, centres: Floats, units: Floats) -> Floats:
-        """(replicates, axes, knots), for members' knots at these `centres` and `units`."""
+    def cdfs(self, centres: Floats, units: Floats) -> tuple[Floats, Floats]:
+        """(axes, knots) cdfs and errors, for members' knots at these `centres` and `units`."""
         while self._waiting:
             self._tally(self._waiting.pop(), centres, units)
-        replicate, scores, _, masses = (
-            np.concatenate(each, axis=-1) for each in zip(*self._batches, strict=True)
-        )
-        members = np.eye(REPLICATES)[:, replicate]
-        totals = (members @ masses)[:, None]
+        replicate, scores, masses, stand_in = self._points
+        missed = np.eye(REPLICATES)[:, replicate] * (masses - stand_in.fitted)
+        known = stand_in.reference * len(masses) / stand_in.reference.size
+        totals = (missed.sum(axis=1) + known.sum(axis=1))[:, None]
         # The proposal's own cdf is known, so only the weights' departures from their mean count.
-        signed = members * (masses / totals - 1 / members.sum(axis=1, keepdims=True))
-        shared = special.ndtr(SCORES) + np.tensordot(signed, scores.T[..., None] <= SCORES, 1)
-        return np.concatenate([shared, self._below / totals[..., None]], axis=1)
+        departures = known / known.sum(axis=1, keepdims=True) - 1 / known.shape[1]
+        each = zip(np.hsplit(self._reference.scores, REPLICATES), departures, strict=True)
+        guessed = special.ndtr(SCORES) + np.vstack([_below_scores(z, x[None]) for z, x in each])
+        shared = guessed * known.sum(axis=1)[:, None, None] + _below_scores(scores, missed)
+        shared /= totals[..., None]
+        members = self._corrected(self._below) / self._corrected(self._sums)[:, :1, :1]
+        cdfs = np.concatenate([shared, members], axis=1)
+        # What the stand-in misses is mostly noise, whose size the points show better than 8 sets.
+        found, errors = cdfs.mean(axis=0), _spread(cdfs)
+        squares = ((masses - stand_in.fitted) / totals.sum()) ** 2
+        [below], level = _below_scores(scores, squares[None]), found[: len(scores)]
+        noise = np.sqrt(below * (1 - level) ** 2 + np.abs(squares.sum() - below) * level**2)
+        bound = np.hypot(SURE * noise, _spread(guessed))
+        errors[: len(scores)] = np.minimum(errors[: len(scores)], bound)
+        return found, errors
 
 
-def quantile_error(knots: Floats, cdfs: Floats) -> float:
-    """From (axes, knots) values in sds, and each replicate's cdfs there.
+def _below_scores(scores: Floats, weights: Floats) -> Floats:
+    """(lines, axes, knots): each line of (lines, n) weights, summed up to each of SCORES."""
+    cells = np.searchsorted(SCORES, scores)
+    sums = [[sums_by(at, line, len(SCORES) + 1) for at in cells] for line in weights]
+    return np.reshape(sums, (len(weights), len(scores), len(SCORES) + 1)).cumsum(axis=2)[..., :-1]
+
+
+def quantile_error(knots: Floats, cdfs: Floats, errors: Floats) -> float:
+    """From (axes, knots) values in sds, the cdfs there, and their errors.
 
     A level and its mirror image have errors of one size, which is known better from both.
     """
-    rising, worst = np.maximum.accumulate(cdfs.mean(axis=0), axis=1), 0.0
-    for x, cdf, error in zip(knots, rising, _spread(cdfs), strict=True):
+    rising, worst = np.maximum.accumulate(cdfs, axis=1), 0.0
+    for x, cdf, error in zip(knots, rising, errors, strict=True):
         slack = np.interp(np.interp(LEVELS, cdf, x), x, error)
         moved = (np.interp(LEVELS + slack, cdf, x) - np.interp(LEVELS - slack, cdf, x)) / 2
         worst = np.maximum(worst, (np.sqrt((moved**2).mean(axis=0)) / LENIENCE).max())
