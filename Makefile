@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-lowest bench calibrate
+.PHONY: demo test test-slow test-lowest bench calibrate
 
 demo: .venv/installed
 	$(BIN)/bayesfold update examples/challenger.toml examples/challenger.csv --prob "b < 0"
@@ -11,7 +11,10 @@ test: .venv/installed-dev .venv/stubs
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/pytest -q -n 2 --dist worksteal
+	$(BIN)/pytest -q -n 2 --dist worksteal -m "not slow"
+
+test-slow: .venv/installed-dev
+	$(BIN)/pytest -q -n 2 -m slow
 
 test-lowest: .venv-lowest/installed
 	.venv-lowest/bin/pytest -q -n 2

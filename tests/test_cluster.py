@@ -104,6 +104,7 @@ def test_held_rows_take_every_revision_without_a_client(tmp_path):
     assert_same(pickle.loads(pickle.dumps(spread)), local)
 
 
+@pytest.mark.slow
 def test_a_hierarchy_that_keeps_its_rows():
     prior = bf.Belief("t ~ Choice([1, 2]); m[arm] ~ Normal(0, t)", "y ~ StudentT(4, m[arm], 1)")
     spread, local = (prior.update(data) for data in (FRAME, TABLE))
@@ -197,6 +198,7 @@ def test_a_scheduler_that_does_not_answer(tmp_path, monkeypatch, capsys):
     assert f"--scheduler {address}: " in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_lost_workers(client, tmp_path):
     """One dies in the middle of an update. Then one dies while it holds rows."""
 

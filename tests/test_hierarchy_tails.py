@@ -64,6 +64,7 @@ def test_the_quantiles_of_a_contrast(text, signs):
     assert found.ppf(levels) == pytest.approx(exact.ppf(levels), abs=1e-3 * exact.std())
 
 
+@pytest.mark.slow
 def test_a_group_inherits_the_heavy_tail_of_its_spread():
     prior = "tau ~ HalfCauchy(1); t[g] ~ Normal(0, tau)"
     rows = {"g": ["none", "some"], "k": [0, 5], "n": [20, 20]}
@@ -88,6 +89,7 @@ def test_the_loss_of_a_group_with_one_row():
     assert found.to_list() == pytest.approx(exact, rel=1e-4)
 
 
+@pytest.mark.slow
 def test_a_loss_where_no_group_has_an_sd():
     prior, rows = "s[g] ~ InverseGamma(0.5, b)", {"g": ["a", "b"], "y": [10, 30]}
     belief = bf.Belief(f"b ~ Uniform(5, 5.0001); {prior}", "y ~ Exponential(scale=s[g])")

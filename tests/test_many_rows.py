@@ -151,6 +151,7 @@ def test_one_far_row_among_many_is_not_impossible():
     assert slope.mean() == pytest.approx(exact, abs=1e-4 * slope.std())
 
 
+@pytest.mark.slow
 def test_a_median_regression_goes_straight_to_sampling():
     rng = np.random.default_rng(0)
     x = rng.normal(size=60)

@@ -71,6 +71,7 @@ def test_the_mode_of_an_atom():
     assert modes == pytest.approx([0, 0, 99], abs=0.01)
 
 
+@pytest.mark.slow
 def test_a_predicted_count_under_a_vague_prior():
     count = bf.Belief("a ~ Normal(0, 8); b ~ Normal(0, 6)", "y ~ Poisson(exp(a + b))").predict()
     assert special.ndtr(np.log(count.ppf(0.975)) / 10) == pytest.approx(0.975, abs=1e-4)

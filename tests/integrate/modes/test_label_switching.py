@@ -13,11 +13,13 @@ def lifetimes(seed, rows=600):
     return rng.weibull(3, rows) * np.where(rng.random(rows) < 0.4, 1, 9)
 
 
+@pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize(
-    ("prior", "scale", "seed"),
-    [("b ~ LogNormal(1, 2)", "b", 0), ("b ~ Normal(1, 2)", "exp(b)", 1)],
+    ("prior", "scale"),
+    [("b ~ LogNormal(1, 2)", "b"), ("b ~ Normal(1, 2)", "exp(b)")],
     ids=["scale", "log scale"],
 )
+@pytest.mark.slow
 def test_the_components_of_a_mixture_trade_places(prior, scale, seed):
     belief = bf.Belief(
         f"{SCALES}{prior}; k ~ LogNormal(0, 1)",

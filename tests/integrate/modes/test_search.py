@@ -85,6 +85,7 @@ def test_two_outcomes_take_sides_apart():
     assert belief["c"].mean() < 3
 
 
+@pytest.mark.slow
 def test_a_stream_changes_sides_with_the_batch():
     rng, belief = np.random.default_rng(1), bf.Belief(*LINE)
     x = rng.normal(size=110)
@@ -128,6 +129,7 @@ def student_slope(x, y):
     return mean, np.sqrt((weights * (b - mean) ** 2).sum())
 
 
+@pytest.mark.slow
 def test_heavy_tailed_noise_may_ignore_a_cluster_of_leverage_points():
     prior = bf.Belief(
         "a ~ Normal(0, 10); b ~ Normal(0, 10); s ~ HalfNormal(2)", "y ~ StudentT(2, a + b * x, s)"
@@ -174,14 +176,16 @@ LINES = {
 }
 
 
+@pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize(
-    ("form", "seed"), [(form, n) for form in LINES for n in range(1 if form == "hierarchy" else 3)]
+    "form", [pytest.param(form, marks=[pytest.mark.slow] * (form == "hierarchy")) for form in LINES]
 )
 def test_a_robust_line_ignores_early_outliers_however_it_is_written(form, seed):
     assert LINES[form]().update(years(seed))["b"].mean() == pytest.approx(2, abs=0.15)
 
 
 @pytest.mark.parametrize("seed", [38, 107])
+@pytest.mark.slow
 def test_a_group_with_many_rival_lines_matches_its_own_belief(seed):
     rng = np.random.default_rng(seed)
     size = int(rng.choice([30, 60, 150]))

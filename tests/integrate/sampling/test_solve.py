@@ -26,6 +26,7 @@ def regression(more="", likelihood="y ~ Normal(dot(b), 1)"):
     return bf.Belief("b{x1...x5} ~ Normal(0, 2)\n" + more, likelihood).update(ROWS)
 
 
+@pytest.mark.slow
 def test_tol_buys_digits():
     problem = replace(wide.counts(np.random.default_rng(2)), target=0.004)
     model = {"prior": problem.prior, "likelihood": problem.likelihood, "tol": 0.004}
@@ -247,6 +248,7 @@ def test_a_wide_black_box_is_refused_at_once():
         belief.summary()
 
 
+@pytest.mark.slow
 def test_rounding_does_not_decide_a_mixture_with_a_faint_long_arm():
     rng = np.random.default_rng(8)
     y = np.append(rng.negative_binomial(4, 0.8, 150), rng.negative_binomial(4, 0.35, 150))
