@@ -35,7 +35,7 @@ from bayesfold.threads import in_threads, quietly
 MAX_DENSE = 3_000  # scores beside the main effect: a factor of that size takes about a second
 TILE_CELLS = 300_000  # rows or entries, times points, so that the temporaries stay in the cache
 LEAST_PRECISION = 0.01  # of a score whose prior has heavy tails, and so no curvature far out
-THREADED = 2e7  # nanoseconds of work that are worth sharing among the cores
+THREADED = 3e8  # nanoseconds of work that are worth sharing among the cores
 NEWTON_STEPS, HALVINGS = 60, 30
 SETTLED = 1e-9  # squared length, in sds, of a Newton step that is not worth taking
 
