@@ -7,9 +7,9 @@ from functools import cached_property
 
 import numpy as np
 
-from bayesfold.arrays import EPSILON, Floats
+from bayesfold.arrays import Floats
 from bayesfold.eliminate.block.block import Block
-from bayesfold.eliminate.block.cholesky import Factor, inverse_factors
+from bayesfold.eliminate.block.cholesky import Factor, remaining
 from bayesfold.eliminate.block.design import Design, Layout
 from bayesfold.eliminate.block.precision import Weights
 from bayesfold.eliminate.chain.links import Steps, times_of
@@ -125,15 +125,13 @@ class Banded(Block):
         slopes = self.precision.filled(links).swapaxes(0, 1)
         white = _by_score(chain.whiten(_by_time(slopes, layout)))
         coupling = np.ascontiguousarray(white.swapaxes(0, 1))
-        sizes = np.einsum("kk...->k...", rest)
-        sizes += self.prior[: layout.dense, None]
-        dense, pivots = inverse_factors(rest - np.moveaxis(coupling.mT @ coupling, 0, -1), sizes)
+        dense, log_determinant, rounding = remaining(rest, self.prior[: layout.dense], coupling)
         return _ChainFactor(
             layout,
             own,
             coupling,
-            np.ascontiguousarray(np.moveaxis(dense, -1, 0)),
-            chain.log_determinant + np.log(pivots).sum(axis=0),
-            chain.rounding + 4 * EPSILON * (sizes / pivots).sum(axis=0),
+            dense,
+            chain.log_determinant + log_determinant,
+            chain.rounding + rounding,
             chain=chain,
         )
