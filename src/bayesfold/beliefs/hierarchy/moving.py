@@ -273,7 +273,7 @@ class Trellised(InTime):
         for cloud in self.refinement.rungs(moments=True) if len(best) else ():
             each = [
                 t.jumps()
-                for _, t in self.states.trellises(cloud.points, self.states.resolution)
+                for _, t in self.chain.trellises(cloud.points, self.states.resolution)
                 if isinstance(t, Renewed)
             ]
             found, errors = cloud.average(np.hstack(each))

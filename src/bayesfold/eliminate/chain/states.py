@@ -1,6 +1,6 @@
 """One moving parameter on a trellis: the mass of all its paths, and its law at each time."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from itertools import pairwise, repeat
 
@@ -10,7 +10,7 @@ from scipy import special
 from bayesfold.arrays import Floats, Ints
 from bayesfold.eliminate.chain.hermite import Drift
 from bayesfold.eliminate.chain.jumps import Renewal
-from bayesfold.eliminate.chain.trellis import Series, Trellis
+from bayesfold.eliminate.chain.trellis import STRETCH_CELLS, Series, Trellis
 from bayesfold.eliminate.conditionals import Conditionals, Scalars, runs
 from bayesfold.eliminate.scalar.integrated import Patch, Patched
 from bayesfold.errors import InferenceError
@@ -24,13 +24,14 @@ from bayesfold.model.moving import Drifting, Jumps
 from bayesfold.threads import quietly
 
 TILE_CELLS = 2_000_000  # points times the times or the states, whichever are more
+STEP_CELLS = 8_000  # points times states: enough to outweigh NumPy's calls at each time
 TABLE_CELLS = 1_000_000  # members of a law, times their states
 NOISE = 1e-3  # of the tolerance: how far the nodes' own placement may move a log mass
 LAW_SHARE = 2.0  # times the tolerance, for a gap between resolutions of which the finer is used
 LAWS_FROM = 3  # the first resolution whose nodes reach a tail of 1e-9
 CHECKED = 12  # times whose whole laws are compared between two resolutions
 SCORES = np.array([-1.96, -1.0, 0.0, 1.0, 1.96])  # at which they are
-KEPT = 4  # sets of points whose trellises are remembered
+KEPT = 6  # sets of points whose trellises are remembered
 
 
 class Chain:
@@ -45,6 +46,7 @@ class Chain:
         assert isinstance(law, Drifting | Jumps)
         self.method = Renewal(series, law) if isinstance(law, Jumps) else Drift(series, law)
         self.resolution, self.anchored = 0, False
+        self._kept: dict[tuple[bytes, int, int], list[tuple[slice, Trellis]]] = {}
         self.finest = 0 if series.axis.discrete else len(self.method.sizes) - 1
 
     def states(self, resolution: int) -> int:
@@ -58,21 +60,33 @@ class Chain:
     @quietly
     def anchor(self, point: Floats) -> None:
         """Begin every search from what is found at this (shared, 1) point."""
-        self.anchored = True
+        self.anchored, self._kept = True, {}
         if len(self.series.times):
             self.method.anchor(dict(zip(self.shared, point, strict=True)))
 
-    def trellises(self, points: Floats, resolution: int) -> Iterator[tuple[slice, Trellis]]:
-        size = len(self.series.times)
-        step = max(1, TILE_CELLS // max(size, int(size**0.5) * self.states(resolution)))
+    def _tiles(self, points: Floats, resolution: int) -> Iterator[tuple[slice, Trellis]]:
+        size, states = len(self.series.times), self.states(resolution)
+        step = max(1, min(STEP_CELLS // states, TILE_CELLS // max(size, int(size**0.5) * states)))
         for part in (slice(n, n + step) for n in range(0, points.shape[1], step)):
             point = dict(zip(self.shared, points[:, part], strict=True))
             yield part, self.method.trellis(point, points[:, part].shape[1], resolution)
 
+    def trellises(
+        self, points: Floats, resolution: int, keep: bool = True
+    ) -> Iterable[tuple[slice, Trellis]]:
+        """For each tile of the points. Those that are not kept are made one at a time."""
+        if not keep:
+            return self._tiles(points, resolution)
+        key = points.tobytes(), points.shape[1], resolution
+        found = self._kept.pop(key, None) or list(self._tiles(points, resolution))
+        self._kept = dict(list(self._kept.items())[1 - KEPT :]) | {key: found}
+        return found
+
     @quietly
     def log_mass(self, points: Floats, resolution: int) -> Floats:
-        found = np.zeros(points.shape[1])
-        for part, trellis in self.trellises(points, resolution) if len(self.series.times) else ():
+        found, size = np.zeros(points.shape[1]), len(self.series.times)
+        few = size * len(found) < STRETCH_CELLS
+        for part, trellis in self.trellises(points, resolution, few) if size else ():
             found[part] = trellis.log_mass
         return found
 
@@ -138,7 +152,6 @@ class States(Scalars):
         self.chain, self.typical, self.shared = chain, typical, chain.shared
         self.model, self.parameter = chain.model, chain.series.parameter
         self.axis, self.size = chain.series.axis, len(chain.series.times)
-        self._kept: dict[tuple[bytes, int], list[tuple[slice, Trellis]]] = {}
         if not chain.anchored:  # its posterior came from a belief with fewer times
             chain.anchor(typical.points[:, [typical.weights.argmax()]])
         self._judge, self._tolerance = judge, LAW_SHARE * chain.tolerance
@@ -148,12 +161,6 @@ class States(Scalars):
             self._refine()
         states = 60 + 2 * chain.states(self.resolution + 2)
         self.tile, self.law_cost = max(TABLE_CELLS // states, 256), 30.0 * states
-
-    def trellises(self, points: Floats, resolution: int) -> list[tuple[slice, Trellis]]:
-        key = points.tobytes(), resolution
-        found = self._kept.pop(key, None) or list(self.chain.trellises(points, resolution))
-        self._kept = dict(list(self._kept.items())[1 - KEPT :]) | {key: found}
-        return found
 
     @quietly
     def _refine(self) -> None:
@@ -191,7 +198,7 @@ class States(Scalars):
     def _moments(self, kinds: Ints, points: Floats, resolution: int) -> Floats:
         """(3, kinds, points): the mean, the sd, and the chance that no state can hold."""
         table = np.empty((3, len(kinds), points.shape[1]))
-        for part, trellis in self.trellises(points, resolution):
+        for part, trellis in self.chain.trellises(points, resolution):
             for some, before, rest in trellis.messages(kinds):
                 chances = trellis.chances_of(before, rest)
                 found = Moments.of(trellis.values(kinds[some]), chances)
@@ -200,7 +207,7 @@ class States(Scalars):
         return table
 
     def _law(self, kinds: Ints, points: Floats, resolution: int) -> Law:
-        trellises = self.trellises(points, resolution)
+        trellises = list(self.chain.trellises(points, resolution))
         parts = [each.law(kinds, each.chances(kinds)) for _, each in trellises]
         if len(parts) == 1:
             return parts[0]
@@ -220,7 +227,7 @@ class States(Scalars):
     def nodes(self, kinds: Ints, points: Floats) -> tuple[Floats, Floats]:
         each = [
             np.broadcast_arrays(t.values(kinds), t.chances(kinds))
-            for _, t in self.trellises(points, self.resolution)
+            for _, t in self.chain.trellises(points, self.resolution)
         ]
         values, chances = np.concatenate(each, axis=2).reshape(2, len(kinds) * points.shape[1], -1)
         return values, chances
@@ -255,7 +262,9 @@ class Paths(Conditionals):
     def quantiles(self, kinds: Ints, points: Floats, levels: Floats) -> Floats:
         found, (points, position) = np.empty(levels.shape), runs(points)
         order = np.argsort(kinds).tolist()
-        for part, trellis in self.states.chain.trellises(points, self.states.law_resolution):
+        for part, trellis in self.states.chain.trellises(
+            points, self.states.law_resolution, keep=False
+        ):
             some = slice(*np.searchsorted(position, [part.start, part.stop]))
             owners, first = position[some] - part.start, kinds[order[:1]]
             x = trellis.law(first, trellis.chances(first)).quantile(owners, levels[order[0], some])

@@ -78,6 +78,7 @@ class Trellis(ABC):
         self.series, self.point, self.count = series, point, count
         self.axis, self.size = series.axis, len(series.times)
         self._last: Stretch | None = None
+        self._backward: dict[int, Floats] = {}  # the message that meets each stretch's last time
 
     @abstractmethod
     def logs(self, times: slice) -> Floats:
@@ -156,29 +157,25 @@ class Trellis(ABC):
     def log_mass(self) -> Floats:
         return self._forward[1]
 
-    @cached_property
-    def _backward(self) -> list[Floats]:
-        messages = [self._forward[0][0]]
-        for start, stop in self._spans()[:0:-1]:
-            factors, gaps = self.factors(start, stop)[0], self.gaps(start - 1, stop - 1)[::-1]
-            messages.append(self._swept(messages[-1], factors[::-1], gaps)[0][-1].copy())
-        return messages[::-1]
-
     def stretch(self, time: int) -> Stretch:
-        """The one that holds this time. The last is kept."""
-        start = time // self._length * self._length
-        if self._last is None or self._last.start != start:
-            number, stop = time // self._length, min(start + self._length, self.size)
-            at, gaps = self.factors(start, stop)[0], self.gaps(start - 1, stop)
-            before = self._swept(self._forward[0][number], at, gaps[1:])[0][:-1]
-            after = self._swept(self._backward[number], at[::-1], gaps[-2::-1])[0][-2::-1]
-            self._last = Stretch(start, before, at, after)
+        """The one that holds this time. The last is kept, and each leaves the message that the one
+        before it needs, so they are cheapest from the end."""
+        number, entering = time // self._length, self._forward[0]
+        if self._last is None or self._last.start != number * self._length:
+            first = max(number, min(self._backward, default=len(entering) - 2))
+            for n in range(first, number - 1, -1):
+                start, stop = n * self._length, min((n + 1) * self._length, self.size)
+                at, gaps = self.factors(start, stop)[0], self.gaps(start - 1, stop)
+                after = self._swept(self._backward.get(n, entering[0]), at[::-1], gaps[-2::-1])[0]
+                self._backward[n - 1] = after[-1].copy()
+            before = self._swept(entering[number], at, gaps[1:])[0][:-1]
+            self._last = Stretch(start, before, at, after[-2::-1])
         return self._last
 
     def messages(self, times: Ints) -> Iterator[tuple[Ints, Floats, Floats]]:
         """Positions in `times`, with the message from before, and from the time itself onward."""
         numbers = times // self._length
-        for number in np.unique(numbers).tolist():
+        for number in np.unique(numbers)[::-1].tolist():
             some, found = np.flatnonzero(numbers == number), self.stretch(number * self._length)
             rows = times[some] - found.start
             yield some, found.before[rows], found.at[rows] * found.after[rows]

@@ -36,7 +36,7 @@ class _Onward(Conditionals):
 
     def _parts(self, points: Floats) -> Iterator[tuple[Ints, Trellis, Ints]]:
         distinct, position = runs(points[:-1])
-        for part, trellis in self.states.trellises(distinct, self.states.law_resolution):
+        for part, trellis in self.states.chain.trellises(distinct, self.states.law_resolution):
             rows = np.arange(*np.searchsorted(position, [part.start, part.stop]))
             yield rows, trellis, position[rows] - part.start
 
