@@ -15,6 +15,8 @@ STIRLING_FROM = 1e3  # from here two terms of Stirling's series are exact to rou
 
 def softplus(x: Any) -> Any:
     """log(1 + exp(x)), several times faster than `logaddexp`. Underflow in exp is slow too."""
+    if np.ndim(x) and x.dtype == np.float32:  # here NumPy vectorises log, but not log1p
+        return np.maximum(x, 0) + np.log(1 + np.exp(-abs(x)))
     if np.ndim(x) and x.size and x.max() < EXP_LIMIT:
         powers = np.exp(x)
         return np.log1p(powers, out=powers)

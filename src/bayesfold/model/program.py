@@ -53,6 +53,12 @@ class Program:
     def __reduce__(self) -> tuple[Any, ...]:
         return partial(Program, in_place=self._source[1]), self._source[0]
 
+    def single(self) -> Program:
+        """A twin whose numbers do not promote single precision to double."""
+        twin = Program(*self._source[0])
+        twin._blank = [x if x is None else np.float32(x) for x in twin._blank]
+        return twin
+
     def __len__(self) -> int:
         return len(self._steps)
 
