@@ -2,8 +2,7 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from functools import cache, wraps
 from typing import Any
 
@@ -28,16 +27,21 @@ _inside = _Inside()
 _limiting = threading.Lock()
 
 
-@contextmanager
-def _one_blas_thread() -> Iterator[None]:
+def _with_one_blas_thread[Result](work: Callable[[], Result]) -> Result:
     """The limit is the whole process's, so only one caller at a time may set it and lift it."""
     if not _limiting.acquire(blocking=False):
-        yield
-        return
+        return work()
+    before = []
     try:
-        with _libraries().limit(limits=1):
-            yield
+        before = [(each, each.num_threads) for each in _libraries().lib_controllers]
+        for library, threads in before:
+            if threads != 1:
+                library.set_num_threads(1)
+        return work()
     finally:
+        for library, threads in before:
+            if threads != 1:
+                library.set_num_threads(threads)
         _limiting.release()
 
 
@@ -54,8 +58,8 @@ def quietly[**Given, Result](function: Callable[Given, Result]) -> Callable[Give
             return function(*args, **options)
         _inside.quiet = True
         try:
-            with np.errstate(all="ignore"), _one_blas_thread():
-                return function(*args, **options)
+            with np.errstate(all="ignore"):
+                return _with_one_blas_thread(lambda: function(*args, **options))
         finally:
             _inside.quiet = False
 

@@ -18,7 +18,7 @@ from bayesfold.beliefs.reported import Reported
 from bayesfold.beliefs.stream import REUSED_FROM, STREAM_MARGIN, Followed, Trail
 from bayesfold.errors import ModelError
 from bayesfold.integrate.family_moments import normalise
-from bayesfold.model.model import Model, build_model
+from bayesfold.model.model import Model, build_model, once_a_model
 from bayesfold.observations.intake import Intake
 from bayesfold.observations.ledger import Ledger
 from bayesfold.observations.sifting import counts_or_weights
@@ -34,6 +34,16 @@ if TYPE_CHECKING:
     from bayesfold.beliefs.scores import LeaveOneOut
 
 Missing = Literal["raise", "skip"]
+
+
+def _unseen(prior: str, likelihood: str | None, function: Any = None, using: Any = None) -> Ledger:
+    """A model's ledger before any rows."""
+    model = build_model(prior, likelihood, function, dict(using or {}), normalise)
+    intake = Intake(within_limits(model), model.indexes)
+    return Ledger(intake, intake.empty())
+
+
+_unseen_for_text = once_a_model(_unseen)
 
 
 class Belief(Reported):
@@ -76,9 +86,12 @@ class Belief(Reported):
     ) -> None:
         if tol is not None and not 0 < tol < 1:
             raise ModelError(f"tol must lie between 0 and 1, such as 1e-6, not {tol}.")
-        model = build_model(prior, likelihood, log_likelihood, dict(using or {}), normalise)
-        intake = Intake(within_limits(model), model.indexes)
-        self.ledger, self.tol = Ledger(intake, intake.empty()), tol
+        text = isinstance(prior, str) and isinstance(likelihood, str | None)
+        if log_likelihood is not None or using or not text:
+            self.ledger = _unseen(prior, likelihood, log_likelihood, using)
+        else:  # text alone cannot change, so it is read and planned once
+            self.ledger = _unseen_for_text(prior, likelihood)
+        self.tol = tol
 
     @classmethod
     def of(cls, ledger: Ledger, tol: float | None, trail: Trail | None = None) -> Belief:

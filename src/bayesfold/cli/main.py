@@ -2,9 +2,12 @@
 
 import gc
 import io
+import os
 import sys
 import warnings
 from collections.abc import Sequence
+from importlib.machinery import ModuleSpec, PathFinder
+from importlib.util import LazyLoader
 from typing import Any
 
 from bayesfold.cli.terminal import tell
@@ -13,11 +16,25 @@ from bayesfold.errors import BayesfoldError, InferenceError
 FAILED_INFERENCE, BAD_INPUT = 1, 2
 INTERRUPTED = 130  # what shells report for Ctrl-C
 GARBAGE_THRESHOLD = 1_000_000  # imports make fewer objects than this, and all are kept
+# SciPy asks NumPy for all of its parts as it starts. These take a fifth of a whole command's time.
+UNUSED = ("numpy.f2py", "numpy.testing", "numpy.ma", "numpy.polynomial", "numpy.ctypeslib")
+
+
+class _PutOff:
+    """An import hook: each `UNUSED` module runs only once something is read from it."""
+
+    def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
+        spec = PathFinder.find_spec(name, path) if name in UNUSED else None
+        if spec and spec.loader:
+            spec.loader = LazyLoader(spec.loader)
+        return spec
 
 
 def main() -> None:
     """Run the command line, and exit."""
     gc.set_threshold(GARBAGE_THRESHOLD)
+    sys.meta_path.insert(0, _PutOff())
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # any more would only spin
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")

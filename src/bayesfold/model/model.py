@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 from bayesfold.errors import ModelError
@@ -21,6 +21,9 @@ from bayesfold.model.ranges import Range, range_of
 from bayesfold.model.reader import Reader, Scope
 from bayesfold.model.syntax import phrase
 from bayesfold.model.validity import Witness, describe, find_witness, proven
+
+# Keeps what depends only on a model, never on its rows, for the few that were used last.
+once_a_model = lru_cache(maxsize=16)
 
 
 @dataclass(frozen=True, eq=False)

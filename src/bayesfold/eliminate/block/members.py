@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from bayesfold.model.distributions import Plain
 from bayesfold.model.expression import ONE, ZERO, Expr, column, parameter, substitute, total, walk
 from bayesfold.model.functions import times, where
-from bayesfold.model.model import Model
+from bayesfold.model.model import Model, once_a_model
 from bayesfold.model.moving import Drifting
 from bayesfold.model.prior import Parameter
 
@@ -110,6 +110,7 @@ def standardised(each: Parameter) -> Standard | None:
 _SHIFTED = frozenset(["Flat", "Normal", "StudentT", "Cauchy", "Logistic", "Gumbel"])
 
 
+@once_a_model
 def exact_members(model: Model) -> frozenset[str]:
     """The parameters that are jointly Normal given the rest."""
     density = model.inline(model.likelihood.log_density)
@@ -122,6 +123,7 @@ def exact_members(model: Model) -> frozenset[str]:
     return _members(model, forms, outer, normal=True)
 
 
+@once_a_model
 def effect_members(model: Model) -> frozenset[str]:
     """The indexed parameters and the coefficients beside them, whatever the rows' family."""
     density = model.inline(model.likelihood.log_density)

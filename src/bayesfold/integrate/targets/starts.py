@@ -8,7 +8,7 @@ import numpy as np
 from bayesfold.arrays import Floats
 from bayesfold.laws.axes import Axis
 from bayesfold.model.expression import parameter
-from bayesfold.model.model import Model
+from bayesfold.model.model import Model, once_a_model
 from bayesfold.model.program import evaluate
 from bayesfold.observations.loglik import own_rows, sample_of
 from bayesfold.observations.plan import Plan
@@ -31,7 +31,8 @@ def _levels(dimensions: int) -> Floats:
     return np.asarray(np.clip(levels, TAIL, 1 - TAIL))
 
 
-def prior_starts(model: Model, axes: Sequence[Axis]) -> Floats:
+@once_a_model
+def prior_starts(model: Model, axes: tuple[Axis, ...]) -> Floats:
     """(axes, STARTS) coordinates."""
     values: dict[str, Floats] = {}
     found = []

@@ -1,9 +1,12 @@
 """What the expression graph says about the shape of a posterior, before anything is computed."""
 
+import copy
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+
+import numpy as np
 
 from bayesfold.integrate.problem import Shape
 from bayesfold.model.distributions import Distribution, Plain, families_in
@@ -76,6 +79,7 @@ class Structure:
         self._plain = all(_is_plain(law) for _, law in priors + observed) and not self.opaque
         scales = {n for x, allowed in self.arguments if allowed is not REAL for n in x.parameters}
         self.located = set(model.names) - (scales if len(values) > 1 else set())
+        self._shapes: dict[frozenset[str], Shape] = {}
 
     @cached_property
     def _bounds(self) -> Bounds:
@@ -137,7 +141,20 @@ class Structure:
         others += switches_of([self.log_prior], self.model.prior.ranges) + self.walls + self.marks
         return not any(name in each.parameters for each in others)
 
-    def shape(self, names: set[str]) -> Shape:
+    def shape(self, names: frozenset[str]) -> Shape:
+        """What is proved in these parameters, wherever the others are held."""
+        if names not in self._shapes:
+            with np.errstate(all="ignore"):
+                self._shapes[names] = self._shape(names)
+        return self._shapes[names]
+
+    def without_row_walls(self) -> Structure:
+        """For axes that already end where the rows say."""
+        rest = copy.copy(self)
+        rest.walls, rest._shapes = [each for each in self.walls if not each.columns], {}
+        return rest
+
+    def _shape(self, names: frozenset[str]) -> Shape:
         def involves(expressions: list[Expr]) -> bool:
             return any(names & each.parameters for each in expressions)
 
@@ -154,7 +171,7 @@ class Structure:
         fitted = not self.model.indexes and involves([each.residual for each in self.curves])
         return Shape.ANY if fitted else Shape.LINEAR
 
-    def _is_log_concave(self, names: set[str]) -> bool:
+    def _is_log_concave(self, names: frozenset[str]) -> bool:
         """In the parameters, or in the logs of the positive ones.
 
         Either gives one mode in the axes' coordinates, whose Jacobian is log-concave in both.

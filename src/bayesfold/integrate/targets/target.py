@@ -33,7 +33,7 @@ from bayesfold.model.expression import (
     walk,
 )
 from bayesfold.model.functions import where
-from bayesfold.model.model import Model
+from bayesfold.model.model import Model, once_a_model
 from bayesfold.model.prior import Parameter
 from bayesfold.model.program import Program
 from bayesfold.observations.change_points import thresholds
@@ -91,6 +91,18 @@ def _has_room(axis: Axis) -> bool:
     return axis.discrete or (axis.low < axis.high and axis.reach[0] < axis.reach[1])
 
 
+@once_a_model
+def _before_rows(model: Model) -> tuple[Structure, tuple[Axis, ...]]:
+    prior = model.prior
+    axes = tuple(axis_for(each.distribution, prior.ranges, each.name) for each in prior.parameters)
+    for axis in filterfalse(_has_room, axes):
+        raise InferenceError(
+            f"Doubles cannot resolve {axis.name} in its range, from {axis.low:.17g} to "
+            f"{axis.high:.17g}. Centre and rescale it."
+        )
+    return Structure(model, log_prior_of(prior.parameters)), axes
+
+
 def _within_ceilings(
     axes: tuple[Axis, ...], model: Model, plan: Plan, summary: Summary
 ) -> tuple[Axis, ...] | None:
@@ -122,8 +134,8 @@ class ModelTarget(Target):
     @quietly
     def __init__(self, model: Model, plan: Plan, summary: Summary) -> None:
         self.model, self.plan, self.summary, self.size = model, plan, summary, summary.size
-        self.log_prior = log_prior_of(model.prior.parameters)
-        self.structure = structure = Structure(model, self.log_prior)
+        structure, bare = _before_rows(model)
+        self.log_prior = structure.log_prior
         self.likelihood = log_likelihood(plan, summary)
         self.delicate = self.opaque = structure.opaque
         self.differentiable = not structure.opaque
@@ -131,19 +143,11 @@ class ModelTarget(Target):
         self._prior_expansions: dict[tuple[int, ...], Expansion] = {}
         priors = (each.distribution for each in model.prior.parameters)
         self.proper = model.likelihood.discrete and all(law.proper for law in priors)
-        bare = tuple(
-            axis_for(p.distribution, model.prior.ranges, p.name) for p in model.prior.parameters
-        )
-        for axis in filterfalse(_has_room, bare):
-            raise InferenceError(
-                f"Doubles cannot resolve {axis.name} in its range, from {axis.low:.17g} to "
-                f"{axis.high:.17g}. Centre and rescale it."
-            )
         limits = zip(plan.ceilings, summary.maxima.T, strict=True)
         walls = [model.inline(each.limit) - for_each_group(most) for each, most in limits]
         if narrowed := _within_ceilings(bare, model, plan, summary):
-            bare, walls = narrowed, []
-            structure.walls = [each for each in structure.walls if not each.columns]
+            bare, walls, structure = narrowed, [], structure.without_row_walls()
+        self.structure = structure
         self.axes, self.constrained = bare, not set(structure.walls) <= set(structure.fading)
         self.fading = bool(structure.fading) and len(bare) > 2
         self._finder = BreakFinder(
@@ -167,15 +171,11 @@ class ModelTarget(Target):
                 [self._starts, *map(self._at_marks, range(len(bare)))], axis=2
             )
         self.nesting = tuple(sorted(range(len(bare)), key=self._ease))
-        self._shapes: dict[tuple[int, ...], Shape] = {}
         self._steps: dict[tuple[int, ...], int] = {}
         self.cost = self.cost_along(tuple(range(len(bare))))
 
     def shape(self, free: tuple[int, ...]) -> Shape:
-        if free not in self._shapes:
-            with np.errstate(all="ignore"):
-                self._shapes[free] = self.structure.shape({self.axes[n].name for n in free})
-        return self._shapes[free]
+        return self.structure.shape(frozenset([self.axes[n].name for n in free]))
 
     def cost_along(self, free: tuple[int, ...]) -> float:
         if free not in self._steps:
