@@ -15,7 +15,7 @@ import numpy as np
 import polars as pl
 
 import bayesfold as bf
-from benchmarks.timing import Result, fastest, show
+from benchmarks.timing import Result, median_time, show
 
 SMALL, LARGE = 100, 100_000
 MODELS = {
@@ -69,7 +69,7 @@ def timings(model: tuple[str, str], count: int) -> dict[str, float]:
         belief["a"].mean()
         return belief
 
-    found = {"text to means": fastest(fitted, 2)}
+    found = {"text to means": median_time(fitted, 2)}
     for name, ask in QUESTIONS.items():
         for _ in range(2):  # the first time pays for imports
             belief, start = fitted(), time.perf_counter()
@@ -81,10 +81,10 @@ def timings(model: tuple[str, str], count: int) -> dict[str, float]:
         data.write_csv(file)
         data.head(5).write_csv(new)
         saved = Path(folder, "saved.belief")
-        found["save and load"] = fastest(lambda: (belief.save(saved), bf.load(saved)))
+        found["save and load"] = median_time(lambda: (belief.save(saved), bf.load(saved)))
         for command in (["update", source, file], ["show", saved], ["predict", saved, new]):
             line = [sys.executable, "-m", "bayesfold", *command]
-            found[f"`bayesfold {command[0]}`"] = fastest(
+            found[f"`bayesfold {command[0]}`"] = median_time(
                 partial(subprocess.run, line, capture_output=True, check=True), 2
             )
     return found

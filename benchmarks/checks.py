@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from benchmarks.timing import Result, fastest, quickest
+from benchmarks.timing import Result, median_call, median_time
 
 ROWS, PREDICTORS, NEW_ROWS = 4_000, 10, 200
 CHAINS, WARMUP, DRAWS = 2, 500, 2_000
@@ -81,7 +81,7 @@ def peer_loo(peer: str) -> dict[str, float]:
             loo(from_dict({"posterior": {"beta": beta}, "log_likelihood": {"y": logs}})).elpd
         )
 
-    return dict(zip(("seconds", "elpd"), quickest(whole), strict=True))
+    return dict(zip(("seconds", "elpd"), median_call(whole), strict=True))
 
 
 def run() -> Iterator[Result]:
@@ -94,7 +94,7 @@ def run() -> Iterator[Result]:
         f"a ~ Normal(0, 2.5); b{{{', '.join(NAMES)}}} ~ Normal(0, 2.5)",
         "p = logistic(a + dot(b)); y ~ Bernoulli(p)",
     )
-    ours, elpd = quickest(lambda: prior.update(rows).loo(rows).elpd)
+    ours, elpd = median_call(lambda: prior.update(rows).loo(rows).elpd)
     found = {}
     for peer in PEERS:
         command = [sys.executable, "-m", "benchmarks.checks", peer]
@@ -107,9 +107,9 @@ def run() -> Iterator[Result]:
         band = prior.update(rows).at(new, "p")
         return band.mean(), band.interval()
 
-    seconds = fastest(curve)
+    seconds = median_time(curve)
     yield Result("fit and `at`: 200 means and intervals", seconds, "one second", 1, 1)
-    seconds = fastest(lambda: prior.update(rows).simulate(new, 1_000, rng=0))
+    seconds = median_time(lambda: prior.update(rows).simulate(new, 1_000, rng=0))
     yield Result("fit and `simulate`: 1,000 sets of 200 rows", seconds, "one second", 1, 1)
 
 

@@ -17,7 +17,7 @@ import numpy as np
 import bayesfold as bf
 from benchmarks.samplers import time_numpyro, time_nutpie
 from benchmarks.speed import SAMPLERS, STANDARD_ERRORS, check, peer
-from benchmarks.timing import Result, quickest, show
+from benchmarks.timing import Result, median_call, show
 from benchmarks.workloads import Columns
 
 PRIOR = "step ~ HalfNormal(0.5); level[year] ~ RandomWalk(Normal(1, 1), step)"
@@ -109,10 +109,10 @@ def on_grid(counts: np.ndarray) -> np.ndarray:
 
 def run() -> Iterator[Result]:
     data = coal()
-    ours, (moments, _) = quickest(partial(answer, data), 5)
+    ours, (moments, _) = median_call(partial(answer, data), 5)
     means, sds = moments.T
     on_grid(data["disasters"])  # its imports take seconds
-    theirs, gridded = quickest(partial(on_grid, data["disasters"]), 5)
+    theirs, gridded = median_call(partial(on_grid, data["disasters"]), 5)
     check("bayesloop", np.max(np.abs(gridded - means[1:]) / sds[1:]), 0.03)
     yield Result(WORKLOAD, ours, "bayesloop, 300 states by 30 step sizes", theirs, 1)
     forms = product(SAMPLERS, ("centred", "non-centred"))

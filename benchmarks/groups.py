@@ -13,7 +13,7 @@ from scipy import stats
 
 import bayesfold as bf
 from benchmarks.speed import answer
-from benchmarks.timing import Result, fastest, show
+from benchmarks.timing import Result, median_time, show
 from benchmarks.workloads import WORKLOADS, make_data
 
 CONJUGATE_GROUPS, INTEGRATED_GROUPS = 1_000_000, 100_000
@@ -38,8 +38,8 @@ def direct(rows: pl.DataFrame) -> pl.DataFrame:
 
 def conjugate() -> Result:
     rows, belief = simulated(CONJUGATE_GROUPS, 3), bf.Belief("p ~ Beta(1, 1)", "k ~ Binomial(n, p)")
-    ours = fastest(lambda: belief.by("g").update(rows).summary())
-    theirs = fastest(lambda: direct(rows))
+    ours = median_time(lambda: belief.by("g").update(rows).summary())
+    theirs = median_time(lambda: direct(rows))
     return Result("1,000,000 conjugate groups", ours, "Polars and SciPy", theirs, 0.5)
 
 
@@ -50,10 +50,10 @@ def integrated() -> list[Result]:
     def summarise() -> None:
         assert (belief.by("g").update(rows).summary()["status"] == "ok").all()
 
-    ours = fastest(summarise)
+    ours = median_time(summarise)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / MEGABYTE
     parts = rows.filter(pl.col("g") < LOOPED_GROUPS).partition_by("g")
-    loop = fastest(lambda: [belief.update(part).summary() for part in parts])
+    loop = median_time(lambda: [belief.update(part).summary() for part in parts])
     name, scaled = "100,000 non-conjugate groups", loop * INTEGRATED_GROUPS / LOOPED_GROUPS
     return [
         Result(name, ours, f"a loop of beliefs, scaled from {LOOPED_GROUPS}", scaled, 30),
@@ -65,7 +65,7 @@ def growth() -> Iterator[Result]:
     """A ratio of 1 means that a hierarchy's time is linear in its groups."""
     for workload in WORKLOADS["betas_10k"], WORKLOADS["binomials_10k"]:
         small, large = (
-            fastest(partial(answer, workload, make_data(workload.kind, groups)))
+            median_time(partial(answer, workload, make_data(workload.kind, groups)))
             for groups in (10_000, 100_000)
         )
         title = workload.title.replace("10,000", "100,000")

@@ -13,7 +13,7 @@ import numpy as np
 import bayesfold as bf
 from benchmarks.mixed_models import MODELS, Columns, MixedModel
 from benchmarks.speed import SAMPLERS, STANDARD_ERRORS, check, peer
-from benchmarks.timing import Result, quickest, show
+from benchmarks.timing import Result, median_call, show
 
 GOAL = 10
 
@@ -26,7 +26,7 @@ def answer(model: MixedModel, data: Columns) -> tuple[bf.Belief, np.ndarray, flo
 
 def compare(name: str) -> Result:
     model = MODELS[name]
-    ours, (_, moments, _) = quickest(partial(answer, model, model.data()), 5)
+    ours, (_, moments, _) = median_call(partial(answer, model, model.data()), 5)
     found = {
         f"{sampler}, {form}": peer(sampler, name, form, module="mixed_samplers")
         for sampler, form in product(SAMPLERS, ("centred", "non-centred"))

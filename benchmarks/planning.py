@@ -7,7 +7,7 @@ import numpy as np
 from scipy import special
 
 import bayesfold as bf
-from benchmarks.timing import Result, fastest, show
+from benchmarks.timing import Result, median_time, show
 
 PRIOR = "threshold ~ Uniform(-3, 3); width ~ Uniform(0.2, 3); lapse ~ Uniform(0, 0.1)"
 LIKELIHOOD = "right ~ Bernoulli(0.5 + (0.5 - lapse) * Phi((x - threshold) / width))"
@@ -73,7 +73,7 @@ def trials_needed(choose: Callable[[bf.Belief, int], float], seed: int) -> int:
 def run(observers: int = OBSERVERS) -> Iterator[Result]:
     seeds = range(min(3, observers))
     one, other = (
-        np.mean([fastest(partial(experiment, seed), 3) for seed in seeds]) / TRIALS
+        np.mean([median_time(partial(experiment, seed), 3) for seed in seeds]) / TRIALS
         for experiment in (ours, theirs)
     )
     yield Result("one trial of 40, with 41 stimuli", one, "questplus, 61 x 29 x 11", other, 1)

@@ -2,9 +2,11 @@
 
 Prints JSON. For NUTS, `seconds` is to a bulk effective sample size of 10,000 with two chains on
 two cores: compilation is excluded, warm-up is paid once, and the draws are scaled by their
-gradient counts. With --cold, the sampler just runs once at its own defaults, to be timed whole.
+gradient counts. It is the median of runs with fresh seeds. The rows are compiled in, which can only
+help. With --cold, the sampler just runs once at its own defaults, to be timed whole.
 """
 
+import itertools
 import json
 import sys
 import time
@@ -14,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.timing import quickest
+from benchmarks.timing import middle, timed_calls
 from benchmarks.workloads import WORKLOADS, Columns, Workload
 
 CHAINS, WANTED_ESS = 2, 10_000
@@ -92,13 +94,13 @@ def time_nutpie(model: Any, names: list[str], draws: int) -> dict[str, Any]:
     import nutpie
 
     compiled = nutpie.compile_pymc_model(model, var_names=names)
-    sample = partial(
-        nutpie.sample, compiled, seed=1, progress_bar=False, chains=CHAINS, cores=CHAINS
-    )
-    sample(draws=2, tune=2, maxdepth=2)  # finishes lazy compilation
-    seconds, fit = quickest(lambda: sample(draws=draws))
-    steps = [int(each["n_steps"].sum()) for each in (fit.warmup_sample_stats, fit.sample_stats)]
-    return scaled(names, fit.posterior, seconds, *steps)
+    sample = partial(nutpie.sample, compiled, progress_bar=False, chains=CHAINS, cores=CHAINS)
+    sample(draws=2, tune=2, maxdepth=2, seed=1)  # finishes lazy compilation
+    runs = []
+    for seconds, fit in timed_calls(lambda n: sample(draws=draws, seed=n), itertools.count(1)):
+        steps = [int(each["n_steps"].sum()) for each in (fit.warmup_sample_stats, fit.sample_stats)]
+        runs.append(scaled(names, fit.posterior, seconds, *steps))
+    return middle(runs, "seconds")
 
 
 def run_nutpie(workload: Workload, cold: bool) -> dict[str, Any]:
@@ -170,15 +172,23 @@ def time_numpyro(
         return kept, tuning, chain.get_extra_fields()["num_steps"].sum()
 
     # Compiling whole chains ahead of time keeps compilation out of the timing.
-    keys = jax.random.split(jax.random.key(1), CHAINS)
+    seeds = (jax.random.split(jax.random.key(n), CHAINS) for n in itertools.count())
     if rows <= SMALL:
-        both = jax.pmap(one_chain).lower(keys).compile()
-        seconds, found = quickest(lambda: jax.block_until_ready(both(keys)))
+        both = jax.pmap(one_chain).lower(next(seeds)).compile()
     else:  # XLA spreads each gradient over the cores, so the chains take turns
-        each = jax.jit(one_chain).lower(keys[0]).compile()
-        seconds, chains = quickest(lambda: [jax.block_until_ready(each(key)) for key in keys])
-        found = jax.tree.map(lambda *leaves: np.stack(leaves), *chains)
-    return scaled(names, found[0], seconds, int(found[1].sum()), int(found[2].sum()))
+        each = jax.jit(one_chain).lower(next(seeds)[0]).compile()
+
+        def both(keys: Any) -> Any:
+            chains = [jax.block_until_ready(each(key)) for key in keys]
+            return jax.tree.map(lambda *leaves: np.stack(leaves), *chains)
+
+    runs = [
+        scaled(names, kept, seconds, int(tuning.sum()), int(drawing.sum()))
+        for seconds, (kept, tuning, drawing) in timed_calls(
+            lambda keys: jax.block_until_ready(both(keys)), seeds
+        )
+    ]
+    return middle(runs, "seconds")
 
 
 def run_numpyro(workload: Workload, cold: bool) -> dict[str, Any]:

@@ -3,11 +3,12 @@
 Name workloads on the command line to run only those.
 """
 
+import itertools
 import json
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,18 +18,25 @@ import polars as pl
 
 import bayesfold as bf
 from benchmarks.grids import KINDS, grid_means
-from benchmarks.timing import Result, fastest, show
+from benchmarks.timing import Result, median_time, middle, show, timed_calls
 from benchmarks.workloads import WORKLOADS, Columns, Workload
 
 SAMPLERS = ("NumPyro", "nutpie")
 EVIDENCE = ("bioassay", "robust_1k", "logistic_500")
 STANDARD_ERRORS = 5  # a sampler's figure may lie this far from ours
+CALLS = 9
 
 
 def answer(workload: Workload, data: Columns) -> tuple[bf.Belief, np.ndarray, float]:
     belief = bf.Belief(workload.prior, workload.likelihood).update(data)
     marginals = [belief[name] for name in belief.parameters]
     return belief, np.array([(each.mean(), each.std()) for each in marginals]), belief.log_evidence
+
+
+def on_fresh_rows(workload: Workload, work: Callable[[Columns], object]) -> float:
+    """The median seconds of calls that each get rows of their own. No result is held."""
+    tables = map(workload.data, itertools.count(1))
+    return middle(timed_calls(lambda rows: bool(work(rows)), tables, CALLS))[0]
 
 
 def peer(*arguments: str, module: str = "samplers") -> dict[str, Any]:
@@ -49,7 +57,7 @@ def compare(name: str) -> Iterator[Result]:
     workload = WORKLOADS[name]
     data = workload.data()
     belief, moments, log_evidence = answer(workload, data)
-    ours, error = fastest(partial(answer, workload, data)), belief.accuracy.error
+    ours, error = on_fresh_rows(workload, partial(answer, workload)), belief.accuracy.error
 
     def off(means: Sequence[float]) -> float:
         return float(np.max(np.abs(moments[: len(means), 0] - means) / moments[: len(means), 1]))
@@ -73,12 +81,8 @@ def compare(name: str) -> Iterator[Result]:
         yield Result(f"evidence: {workload.title}", ours, "dynesty", nested["seconds"], 100)
     if workload.kind in KINDS:
         check(f"{name}, grid", off(grid_means(workload.kind, data)), 0.02)
-        yield Result(
-            f"floor: {workload.title}",
-            ours,
-            "NumPy grid",
-            fastest(partial(grid_means, workload.kind, data)),
-        )
+        floor = on_fresh_rows(workload, partial(grid_means, workload.kind))
+        yield Result(f"floor: {workload.title}", ours, "NumPy grid", floor)
 
 
 def whole_process() -> Result:
@@ -88,12 +92,13 @@ def whole_process() -> Result:
         model.write_text(f'prior = "{workload.prior}"\nlikelihood = "{workload.likelihood}"\n')
         pl.DataFrame(workload.data()).write_csv(data)
         command = [Path(sys.executable).with_name("bayesfold"), "update", model, data]
-        ours = fastest(partial(subprocess.run, command, capture_output=True, check=True))
+        ours = median_time(partial(subprocess.run, command, capture_output=True, check=True))
     times = {
-        sampler: fastest(partial(peer, sampler, "bioassay", "--cold"), 2) for sampler in SAMPLERS
+        sampler: median_time(partial(peer, sampler, "bioassay", "--cold"), 2)
+        for sampler in SAMPLERS
     }
     faster = min(times, key=times.__getitem__)
-    return Result("whole process: bioassay", ours, faster, times[faster], 5)
+    return Result("whole process: bioassay", ours, faster, times[faster], 10)
 
 
 def run(names: Sequence[str] = (*WORKLOADS, "process")) -> Iterator[Result]:

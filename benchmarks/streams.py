@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 import bayesfold as bf
-from benchmarks.timing import Result, fastest, show
+from benchmarks.timing import Result, median_time, show
 
 NORMAL_ROWS, GRID = 2_000, 200
 ROBUST_ROWS, PREFIXES = 10_000, 40
@@ -38,9 +38,9 @@ def normal_stream() -> Iterator[Result]:
             pmf.normalize()
         means.append((pmf.ps * mu).sum())
 
-    peer = f"empiricaldist's {GRID} x {GRID} update alone", fastest(theirs) / len(rows)
-    yield Result("one Normal row", fastest(lambda: ours(False)) / NORMAL_ROWS, *peer, 10)
-    reading = fastest(lambda: ours(True)) / NORMAL_ROWS
+    peer = f"empiricaldist's {GRID} x {GRID} update alone", median_time(theirs) / len(rows)
+    yield Result("one Normal row", median_time(lambda: ours(False)) / NORMAL_ROWS, *peer, 10)
+    reading = median_time(lambda: ours(True)) / NORMAL_ROWS
     yield Result("one Normal row, and the mean", reading, *peer, 1 / 2)
     np.testing.assert_allclose(means, ours(False)["mu"].mean(), atol=1e-4)
 

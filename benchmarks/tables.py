@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 import bayesfold as bf
-from benchmarks.timing import Result, fastest, show
+from benchmarks.timing import Result, median_time, show
 
 HYPOTHESES, TOSSES, PREDICTIONS = 1_000_000, 1_000, 10_000
 
@@ -31,7 +31,7 @@ def million_hypotheses() -> Iterator[Result]:
             pmf.normalize()
         means.append(pmf.mean())
 
-    peer, at_once, singly = map(fastest, (theirs, lambda: ours(False), lambda: ours(True)))
+    peer, at_once, singly = map(median_time, (theirs, lambda: ours(False), lambda: ours(True)))
     np.testing.assert_allclose(means, (sum(tosses) + 1) / (TOSSES + 2), rtol=1e-9)
     workload = f"{HYPOTHESES:,} hypotheses, {TOSSES:,} rows"
     yield Result(f"{workload} at once", at_once, "empiricaldist, row by row", peer, 10)
@@ -46,8 +46,8 @@ def many_predictions() -> Result:
     ).update({"x": x, "y": rng.logistic(size=200) < 0.5 + x})
     belief.predict({"x": 0}).pmf(1)  # both sides start from a finished posterior
     found = []
-    ours = fastest(lambda: found.append(belief.predict({"x": new}).pmf(1)))
-    theirs = fastest(lambda: found.append([belief.predict({"x": each}).pmf(1) for each in new]))
+    ours = median_time(lambda: found.append(belief.predict({"x": new}).pmf(1)))
+    theirs = median_time(lambda: found.append([belief.predict({"x": each}).pmf(1) for each in new]))
     np.testing.assert_allclose(found[0], found[-1], atol=1e-3)
     return Result(f"{PREDICTIONS:,} predictions in one call", ours, "one by one", theirs, 20)
 

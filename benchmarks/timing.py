@@ -1,16 +1,13 @@
 """What every benchmark shares: the clock, and the form of a result."""
 
-import math
+import itertools
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from operator import itemgetter
 from typing import Any
 
-WINDOW, PATIENCE = (
-    1.0,
-    3.0,
-)  # seconds: a measurement is repeated for the first, never past the second
+WINDOW, PATIENCE = 1.0, 3.0  # seconds: calls are repeated for the first, never past the second
 
 
 @dataclass(frozen=True)
@@ -33,23 +30,39 @@ class Result:
         return "" if self.goal is None else "met" if self.ratio >= self.goal else "MISSED"
 
 
-def quickest(work: Callable[[], Any], repeats: int = 3) -> tuple[float, Any]:
-    """The seconds that the quickest of a few calls takes, and what it returned."""
-    best, spent, calls = (math.inf, None), 0.0, 0
-    while spent < WINDOW or (calls < repeats and spent < PATIENCE):
+def timed_calls(
+    work: Callable[[Any], Any], inputs: Iterable[Any], repeats: int = 3
+) -> list[tuple[float, Any]]:
+    """The seconds and the result of a call on each of the first few `inputs`, made untimed."""
+    calls, spent = [], 0.0
+    for each in inputs:
         start = time.perf_counter()
-        value = work()
-        seconds = time.perf_counter() - start
-        best, spent, calls = (
-            min(best, (seconds, value), key=itemgetter(0)),
-            spent + seconds,
-            calls + 1,
-        )
-    return best
+        value = work(each)
+        calls.append((time.perf_counter() - start, value))
+        spent += calls[-1][0]
+        if spent >= (WINDOW if len(calls) >= repeats else PATIENCE):
+            break
+    return calls
 
 
-def fastest(work: Callable[[], object], repeats: int = 5) -> float:
-    return quickest(work, repeats)[0]
+def middle[Call](calls: Iterable[Call], key: Any = 0) -> Call:
+    """The call whose seconds, at `key`, are the median. Of two, the quicker."""
+    ordered = sorted(calls, key=itemgetter(key))
+    return ordered[(len(ordered) - 1) // 2]
+
+
+def median_call(work: Callable[[], Any], repeats: int = 3) -> tuple[float, Any]:
+    """The seconds that the median call takes, and what the last one returned."""
+    last = [None]
+
+    def keep(_: int) -> None:
+        last[0] = work()
+
+    return middle(timed_calls(keep, itertools.count(), repeats))[0], last[0]
+
+
+def median_time(work: Callable[[], object], repeats: int = 5) -> float:
+    return median_call(work, repeats)[0]
 
 
 def show(results: Iterable[Result]) -> None:

@@ -24,8 +24,8 @@ class Workload:
     def likelihood(self) -> str:
         return MODELS[self.kind][1]
 
-    def data(self) -> Columns:
-        return make_data(self.kind, self.rows)
+    def data(self, seed: int = 0) -> Columns:
+        return make_data(self.kind, self.rows, seed)
 
 
 MODELS = {
@@ -55,22 +55,23 @@ MODELS = {
 }
 
 WORKLOADS = {
-    "coin": Workload("coin, 1,000 rows", "coin", 1_000, 5),
-    "normal_1k": Workload("normal, 1,000 rows", "normal", 1_000, 5),
-    "bioassay": Workload("bioassay", "bioassay", 4, 5),
-    "schools": Workload("eight schools", "schools", 8, 2),
-    "robust_1k": Workload("Student-t, 1,000 rows", "robust", 1_000, 20),
-    "logistic_500": Workload("logistic, 8 coefficients, 500 rows", "logistic", 500, 4),
-    "normal_1m": Workload("normal, 1,000,000 rows", "normal", 1_000_000, 100),
-    "robust_100k": Workload("Student-t, 100,000 rows", "robust", 100_000, 200),
-    "logistic_50k": Workload("logistic, 50,000 rows", "logistic", 50_000, 40),
+    "coin": Workload("coin, 1,000 rows", "coin", 1_000, 10),
+    "normal_1k": Workload("normal, 1,000 rows", "normal", 1_000, 20),
+    "bioassay": Workload("bioassay", "bioassay", 4, 10),
+    "schools": Workload("eight schools", "schools", 8, 10),
+    "robust_1k": Workload("Student-t, 1,000 rows", "robust", 1_000, 30),
+    "logistic_500": Workload("logistic, 8 coefficients, 500 rows", "logistic", 500, 10),
+    "normal_1m": Workload("normal, 1,000,000 rows", "normal", 1_000_000, 250),
+    "robust_100k": Workload("Student-t, 100,000 rows", "robust", 100_000, 1_000),
+    "logistic_50k": Workload("logistic, 50,000 rows", "logistic", 50_000, 300),
     "betas_10k": Workload("beta-binomial hierarchy, 10,000 groups", "betas", 10_000, 10),
     "binomials_10k": Workload("logit-normal hierarchy, 10,000 groups", "binomials", 10_000, 10),
 }
 
 
-def make_data(kind: str, rows: int) -> Columns:
-    rng = np.random.default_rng(0)
+def make_data(kind: str, rows: int, seed: int = 0) -> Columns:
+    """Seed 0 gives a published table as it is. Others redraw its outcomes from a fit to it."""
+    rng = np.random.default_rng(seed)
     match kind:
         case "coin":
             return {"y": rng.binomial(1, 0.6, rows)}
@@ -78,10 +79,13 @@ def make_data(kind: str, rows: int) -> Columns:
             return {"y": rng.normal(41.0, 3.0, rows)}
         case "bioassay":  # Racine, Grieve, Fluhler and Smith (1986)
             doses = np.array([-0.86, -0.30, -0.05, 0.73])
-            return {"log_dose": doses, "animals": np.full(4, 5), "deaths": np.array([0, 1, 3, 5])}
+            redrawn = rng.binomial(5, 1 / (1 + np.exp(-0.85 - 7.75 * doses)))
+            deaths = redrawn if seed else np.array([0, 1, 3, 5])
+            return {"log_dose": doses, "animals": np.full(4, 5), "deaths": deaths}
         case "schools":  # Rubin (1981)
             effects = np.array([28.0, 8, -3, 7, -1, 1, 18, 12])
             errors = np.array([15.0, 10, 16, 11, 9, 11, 10, 18])
+            effects = rng.normal(7.7, np.hypot(errors, 3.6)) if seed else effects
             return {"school": np.arange(8), "y": effects, "se": errors}
         case "robust":
             return {"y": 1.0 + 2.0 * rng.standard_t(4, rows)}

@@ -23,6 +23,7 @@ from bayesfold.observations.intake import Intake
 from bayesfold.observations.ledger import Ledger
 from bayesfold.observations.sifting import counts_or_weights
 from bayesfold.observations.sources import Recorded
+from bayesfold.observations.summary import Summary
 from bayesfold.observations.tables import is_dask_frame
 
 if TYPE_CHECKING:
@@ -36,11 +37,13 @@ if TYPE_CHECKING:
 Missing = Literal["raise", "skip"]
 
 
-def _unseen(prior: str, likelihood: str | None, function: Any = None, using: Any = None) -> Ledger:
-    """A model's ledger before any rows."""
+def _unseen(
+    prior: str, likelihood: str | None, function: Any = None, using: Any = None
+) -> tuple[Intake, Summary]:
+    """How a model reads its rows, and the summary of none."""
     model = build_model(prior, likelihood, function, dict(using or {}), normalise)
     intake = Intake(within_limits(model), model.indexes)
-    return Ledger(intake, intake.empty())
+    return intake, intake.empty()
 
 
 _unseen_for_text = once_a_model(_unseen)
@@ -88,10 +91,10 @@ class Belief(Reported):
             raise ModelError(f"tol must lie between 0 and 1, such as 1e-6, not {tol}.")
         text = isinstance(prior, str) and isinstance(likelihood, str | None)
         if log_likelihood is not None or using or not text:
-            self.ledger = _unseen(prior, likelihood, log_likelihood, using)
+            parts = _unseen(prior, likelihood, log_likelihood, using)
         else:  # text alone cannot change, so it is read and planned once
-            self.ledger = _unseen_for_text(prior, likelihood)
-        self.tol = tol
+            parts = _unseen_for_text(prior, likelihood)
+        self.ledger, self.tol = Ledger(*parts), tol
 
     @classmethod
     def of(cls, ledger: Ledger, tol: float | None, trail: Trail | None = None) -> Belief:

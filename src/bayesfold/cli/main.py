@@ -17,7 +17,7 @@ FAILED_INFERENCE, BAD_INPUT = 1, 2
 INTERRUPTED = 130  # what shells report for Ctrl-C
 GARBAGE_THRESHOLD = 1_000_000  # imports make fewer objects than this, and all are kept
 # SciPy asks NumPy for all of its parts as it starts. These take a fifth of a whole command's time.
-UNUSED = ("numpy.f2py", "numpy.testing", "numpy.ma", "numpy.polynomial", "numpy.ctypeslib")
+UNUSED = ("numpy.f2py", "numpy.testing", "numpy.polynomial", "numpy.ctypeslib")
 
 
 class _PutOff:
