@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 import bayesfold as bf
-from bayesfold.eliminate.block import precision
+from bayesfold.eliminate.block import pooled, precision
 
 N = 90
 RNG = np.random.default_rng(0)
@@ -69,11 +69,12 @@ def oracle(design, prior, noise):
     return gain @ ROWS["y"], prior - gain @ design @ prior, evidence
 
 
-@pytest.mark.parametrize("sparse", [False, True])
+@pytest.mark.parametrize("way", ["pooled", "dense", "sparse"])
 @pytest.mark.parametrize("noise", ["1.5", "se"])
 @pytest.mark.parametrize("name", MODELS)
-def test_every_layout_is_the_joint_normal(name, noise, sparse, monkeypatch):
-    monkeypatch.setattr(precision, "SPARSE_CALLS", -np.inf if sparse else np.inf)
+def test_every_layout_is_the_joint_normal(name, noise, way, monkeypatch):
+    monkeypatch.setattr(pooled, "MOST_PRODUCTS", np.inf if way == "pooled" else 0)
+    monkeypatch.setattr(precision, "SPARSE_CALLS", -np.inf if way == "sparse" else np.inf)
     prior, centre, design, covariance = MODELS[name]
     sds = ROWS.get(noise, 1.5)
     mean, covariance, evidence = oracle(design, covariance, sds)
@@ -93,6 +94,21 @@ def test_every_layout_is_the_joint_normal(name, noise, sparse, monkeypatch):
     assert belief.predict(ROWS).cdf(0) == pytest.approx(stats.norm.cdf(0, design @ mean, spread))
     point = dict(zip(belief.parameters, mean, strict=True))
     assert belief.pdf(**point) == pytest.approx(stats.multivariate_normal(cov=covariance).pdf(0))
+
+
+@pytest.mark.parametrize("nudge", [0, 1e-6])
+def test_groups_share_a_factor_only_if_their_designs_are_equal(nudge):
+    g, x = np.arange(N) // 6, np.arange(N) % 6 * 0.3 + nudge * (np.arange(N) == 0)
+    by_g = np.eye(15)[g]
+    design = np.hstack([ONES, by_g, by_g * x[:, None]])
+    prior = diagonal((1, 3), (30, 0)) + np.pad(np.kron(PAIRED[::20, ::20], np.eye(15)), (1, 0))
+    mean, covariance, evidence = oracle(design, prior, 1.5)
+    belief = bf.Belief(MODELS["slopes"][0], f"y ~ Normal({MODELS['slopes'][1]}, 1.5)")
+    belief = belief.update({"g": g, "x": x, "y": ROWS["y"]})
+    assert len(set(belief.inference.block._products.kind)) == 1 + bool(nudge)
+    assert belief.log_evidence == pytest.approx(evidence, abs=1e-9)
+    assert belief.summary()["mean"].to_numpy() == pytest.approx(mean, abs=1e-9)
+    assert belief.summary()["sd"].to_numpy() == pytest.approx(np.diag(covariance) ** 0.5, abs=1e-9)
 
 
 FEW = {"one": ROWS["g"] % 5, "other": ROWS["rival"] % 5}

@@ -16,6 +16,7 @@ from bayesfold.eliminate.block.design import Forms
 from bayesfold.eliminate.block.members import linear_parts
 from bayesfold.eliminate.block.normals import Normals
 from bayesfold.eliminate.block.outline import outline, refuse_bounds
+from bayesfold.eliminate.block.pooled import Pooled
 from bayesfold.eliminate.block.quantities import each_label, each_member, in_rows, with_forms
 from bayesfold.eliminate.conditionals import Conditionals
 from bayesfold.eliminate.names import Indexes
@@ -49,7 +50,7 @@ HOPELESS = 6.0  # a label this many times the two sds below the leader is left o
 class Linear(Eliminated):
     """`members` are the parameters of the block."""
 
-    kind: type[Block] = Block
+    kind: type[Block] = Pooled
 
     def __init__(
         self, model: Model, plan: Plan, summary: Summary, tol: float | None, members: frozenset[str]
@@ -92,7 +93,7 @@ class Linear(Eliminated):
         if self.summary.labels is None or not SEARCHED_LABELS < len(cells) < len(kept):
             return SharedTarget(block, joint)
         few = replace(self.summary.part(cells), labels=self.summary.labels[cells])
-        fewer = Block(self.model, self.plan, few, Indexes(self.model, few.labels), block.names)
+        fewer = Pooled(self.model, self.plan, few, Indexes(self.model, few.labels), block.names)
         return SharedTarget(block, joint, SharedTarget(fewer, joint))
 
     @property

@@ -8,6 +8,7 @@ approximation, which `corrected` mends.
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -65,6 +66,7 @@ class Rows:
     def __init__(self, term: Term, forms: Forms) -> None:
         self.forms, slope = forms, derivative(term.density, PREDICTOR)
         bend = -derivative(slope, PREDICTOR)
+        self.bend = bend
         self.quadratic, self.curved = PREDICTOR.value not in bend.parameters, bend is not ZERO
         [weight, *more] = factored(bend) if self.quadratic and self.curved else [Product(ONE, bend)]
         weight = Product(ONE, bend) if more else weight
@@ -144,12 +146,27 @@ class Block:
         ]
         self.smooth = all(rows.smooth for rows in self.terms)
         self.exact = all(rows.quadratic for rows in self.terms)
+        self.rows = sum(rows.forms.rows for rows in self.terms)
+
+    @cached_property
+    def _spectral(self) -> Spectral | None:
         curved = [rows for rows in self.terms if rows.curved]
         even = self.exact and len(curved) == 1 and curved[0].even
-        spectral = Spectral.of(curved[0].forms, self.prior) if even else None
-        self.precision = spectral or Precision([t.forms for t in curved], self.layout, self.prior)
-        self.rows = sum(rows.forms.rows for rows in self.terms)
-        self.tile = max(1, TILE_CELLS // (self.rows + self.precision.size + 1))
+        return Spectral.of(curved[0].forms, self.prior) if even else None
+
+    @cached_property
+    def precision(self) -> Precision:
+        curved = [rows.forms for rows in self.terms if rows.curved]
+        return self._spectral or Precision(curved, self.layout, self.prior)
+
+    @cached_property
+    def tile(self) -> int:
+        return max(1, TILE_CELLS // (self.rows + self.precision.size + 1))
+
+    @property
+    def dense(self) -> int:
+        """How many scores the dense part of a factor has."""
+        return (self._spectral or self).layout.dense
 
     def _layout(self) -> Layout:
         own = [each for each in self.members if not each.original]

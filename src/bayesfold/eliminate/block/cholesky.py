@@ -17,26 +17,53 @@ from bayesfold.eliminate.block.design import Design, Layout
 SMALL = 16  # up to this size, loops of array operations beat one call of LAPACK for each point
 
 
-def inverse_factors(matrices: Floats, sizes: Floats) -> tuple[Floats, Floats]:
-    """For (k, k, ...) matrices: the inverses of their lower Cholesky factors, and the pivots.
+def lower_factors(matrices: Floats, sizes: Floats) -> tuple[Floats, Floats]:
+    """For (k, k, ...) matrices: their Cholesky factors, in the lower triangles, and the pivots.
 
     The diagonal was had by subtracting from `sizes`. A pivot that this left no digits is raised.
     """
-    size = len(matrices)
-    if size > SMALL and matrices.ndim == 3:
+    if len(matrices) > SMALL and matrices.ndim == 3:
         each = [_by_lapack(matrices[..., n], sizes[..., n]) for n in range(matrices.shape[2])]
-        inverses = np.moveaxis(np.array(each), 0, -1)
-        return inverses, np.einsum("kk...->k...", inverses) ** -2.0
-    lower, inverses = np.zeros((2, *matrices.shape))
-    pivots = np.empty(sizes.shape)
-    for n in range(size):
-        rest = matrices[n:, n] - np.einsum("ij...,j...->i...", lower[n:, :n], lower[n, :n])
-        pivots[n] = np.maximum(rest[0], EPSILON * sizes[n])
-        inverses[n, n] = pivots[n] ** -0.5
-        lower[n:, n] = rest * inverses[n, n]
-        earlier = np.einsum("j...,jk...->k...", lower[n, :n], inverses[:n, :n])
-        inverses[n, :n] = -earlier * inverses[n, n]
-    return inverses, pivots
+        lower = _stacked(each)
+        return lower, np.einsum("kk...->k...", lower) ** 2
+    lower, pivots = np.empty(matrices.shape), EPSILON * sizes
+    for n, pivot in enumerate(pivots):
+        rest = matrices[n:, n]
+        if n:
+            rest = rest - np.einsum("ij...,j...->i...", lower[n:, :n], lower[n, :n])
+        np.maximum(rest[0], pivot, out=pivot)
+        np.sqrt(pivot, out=lower[n, n])
+        np.divide(rest[1:], lower[n, n], out=lower[n + 1 :, n])
+    return lower, pivots
+
+
+def inverted(lower: Floats) -> Floats:
+    """The inverses of `lower_factors`."""
+    if len(lower) > SMALL and lower.ndim == 3:
+        from scipy.linalg.lapack import dtrtri
+
+        return _stacked([dtrtri(each, lower=True)[0] for each in np.moveaxis(lower, -1, 0)])
+    inverses = np.zeros(lower.shape)
+    for n, line in enumerate(inverses):
+        np.reciprocal(lower[n, n], out=line[n])
+        if n:
+            line[:n] = np.einsum("j...,jk...->k...", lower[n, :n], inverses[:n, :n]) * -line[n]
+    return inverses
+
+
+def inverse_factors(matrices: Floats, sizes: Floats) -> tuple[Floats, Floats]:
+    lower, pivots = lower_factors(matrices, sizes)
+    return inverted(lower), pivots
+
+
+def _stacked(matrices: Sequence[Floats]) -> Floats:
+    """Along a last axis, with each still in LAPACK's order."""
+    return matrices[0][..., None] if len(matrices) == 1 else np.array([x.T for x in matrices]).T
+
+
+def backwards(inverses: Floats) -> Floats:
+    """`Factor.dense`, from the (dense, dense, points) inverses for the scores in reverse."""
+    return np.ascontiguousarray(np.moveaxis(inverses[::-1, ::-1], -1, 0))
 
 
 def remaining(rest: Floats, prior: Floats, coupling: Any) -> tuple[Floats, Floats, Floats]:
@@ -49,8 +76,8 @@ def remaining(rest: Floats, prior: Floats, coupling: Any) -> tuple[Floats, Float
     sizes = sizes[::-1].copy()
     rest -= np.moveaxis(coupling.mT @ coupling, 0, -1)
     inverses, pivots = inverse_factors(rest[::-1, ::-1], sizes)
-    stacked = np.ascontiguousarray(np.moveaxis(inverses[::-1, ::-1], -1, 0))
-    return stacked, np.log(pivots).sum(axis=0), 4 * EPSILON * (sizes / pivots).sum(axis=0)
+    rounding = 4 * EPSILON * (sizes / pivots).sum(axis=0)
+    return backwards(inverses), np.log(pivots).sum(axis=0), rounding
 
 
 def _by_lapack(matrix: Floats, sizes: Floats) -> Floats:
@@ -61,25 +88,29 @@ def _by_lapack(matrix: Floats, sizes: Floats) -> Floats:
         np.einsum("kk->k", work)[:] += raised * sizes
         lower, failed = lapack.dpotrf(work, lower=True, overwrite_a=True)
         if not failed:
-            return np.asarray(lapack.dtrtri(lower, lower=True, overwrite_c=True)[0])
+            return np.asarray(lower)
     return np.full(matrix.shape, np.nan)
 
 
 @dataclass(frozen=True)
 class SparseStack:
-    """One sparse matrix for each point, multiplied as a NumPy stack of matrices is."""
+    """`count` sparse matrices along a diagonal, multiplied as a NumPy stack of matrices is."""
 
-    matrices: Sequence[Any]
+    diagonal: Any
+    count: int
 
     @property
     def mT(self) -> SparseStack:
-        return SparseStack([each.T for each in self.matrices])
+        return SparseStack(self.diagonal.T, self.count)
 
     def __matmul__(self, other: Floats | SparseStack) -> Floats:
         if isinstance(other, SparseStack):
-            pairs = zip(self.matrices, other.matrices, strict=True)
-            return np.array([(a @ b).toarray() for a, b in pairs])
-        return np.array([a @ b for a, b in zip(self.matrices, other, strict=True)])
+            found = self.diagonal.tocsr() @ other.diagonal
+            lines, width = found.shape[0], found.shape[1] // self.count
+            found = type(found)((found.data, found.indices % width, found.indptr), (lines, width))
+            return np.reshape(found.toarray(), (self.count, -1, width))
+        width = other.shape[2]
+        return np.reshape(self.diagonal @ other.reshape(-1, width), (self.count, -1, width))
 
 
 def _by_point(matrices: Floats | SparseStack, columns: Floats) -> Floats:
@@ -110,12 +141,15 @@ class Factor:
         shape = self.layout.width, self.layout.groups, *main.shape[1:]
         return np.asarray(np.einsum(formula, self.own, main.reshape(shape)).reshape(main.shape))
 
+    def _coupled(self, scores: Floats, transposed: bool) -> Floats:
+        return _by_point(self.coupling.mT if transposed else self.coupling, scores)
+
     def whiten(self, slopes: Floats) -> Floats:
         """L^-1 times (scores, points, any)."""
         dense, main = slopes[: self.layout.dense], slopes[self.layout.dense :]
         if self.layout.width:
             main = self._own(main, False)
-            dense = dense - _by_point(self.coupling.mT, main)
+            dense = dense - self._coupled(main, True)
         return np.concatenate([_by_point(self.dense, dense), main])
 
     def colour(self, noise: Floats) -> Floats:
@@ -129,7 +163,7 @@ class Factor:
     def _completed(self, dense: Floats, noise: Floats | float) -> Floats:
         if not self.layout.width:
             return dense
-        main = self._own(noise - _by_point(self.coupling, dense), True)
+        main = self._own(noise - self._coupled(dense, False), True)
         return np.concatenate([dense, main])
 
     def whitened(self, design: Design) -> Floats:

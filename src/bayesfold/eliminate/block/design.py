@@ -5,7 +5,8 @@ Arrays have the rows or the scores first, then the points, and then any columns 
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import iadd
 from typing import Any
 
 import numpy as np
@@ -97,8 +98,9 @@ class Forms:
         self.matrix = np.empty((rows, len(every)))
         for n, values in enumerate(Program(*(each.row for each in every))(columns)):
             self.matrix[:, n : n + 1] = values
+        self.offset, self.shared, self.scattered = slopes.get(ONE, ZERO), every, scattered
         factors = [factor for each in scattered for factor in (each.row, each.coefficient)]
-        self._program = Program(slopes.get(ONE, ZERO), *factors)
+        self._program = Program(self.offset, *factors)
         scales = [each.coefficient for each in every]
         distinct = {scale: n for n, scale in enumerate(dict.fromkeys(scales))}
         self._scales, self.scale_of = Program(*distinct), [distinct[each] for each in scales]
@@ -106,6 +108,15 @@ class Forms:
     @cached_property
     def adders(self) -> list[Any]:
         return [adder(each, self.layout.size) for each in self.positions]
+
+    @cached_property
+    def spans(self) -> list[tuple[slice, Ints | slice]]:
+        """For each of `positions`: the stretch of scores that it reads, and its places there."""
+        found: list[tuple[slice, Ints | slice]] = []
+        for at in self.positions:
+            low, high = at.min(initial=self.layout.size), at.max(initial=-1) + 1
+            found.append((slice(low, high), slice(None) if (np.diff(at) == 1).all() else at - low))
+        return found
 
     @cached_property
     def gram(self) -> Floats:
@@ -139,15 +150,20 @@ class Design:
 
     def times(self, scores: Floats) -> Floats:
         """(scores, points, any) to (rows, points, any), without the offset."""
-        forms, shared = self.forms, len(self.shared_scales)
-        scaled = scores[:shared] * self.shared_scales[..., None]
-        found = forms.matrix @ scaled.reshape(shared, scores.shape[1] * scores.shape[2])
-        found = found.reshape(forms.rows, *scores.shape[1:])
-        for positions, values, scale in zip(forms.positions, self.values, self.scales, strict=True):
-            picked = scores.take(positions, axis=0)
-            picked *= (values * scale)[..., None]
-            found += picked
-        return found
+        return reduce(iadd, self._parts(scores)).reshape(self.forms.rows, *scores.shape[1:])
+
+    def _parts(self, scores: Floats) -> Iterator[Floats]:
+        """The last two axes are kept as one where possible: NumPy is slow along a short axis."""
+        forms, shared, (size, count, width) = self.forms, len(self.shared_scales), scores.shape
+        scores = scores.reshape(size, count * width)
+        if shared or not self.values:
+            yield forms.matrix @ (scores[:shared] * self.shared_scales.repeat(width, axis=1))
+        slopes = zip(forms.scattered, forms.spans, self.values, self.scales, strict=True)
+        for slope, (span, places), values, scale in slopes:
+            picked = (scores[span] * scale.repeat(width))[places]
+            if slope.row is not ONE:
+                picked *= values if values.shape[1] == 1 else values.repeat(width, axis=1)
+            yield picked
 
     def __call__(self, scores: Floats) -> Floats:
         found = self.times(scores)

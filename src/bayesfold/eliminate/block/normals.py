@@ -7,6 +7,7 @@ from scipy import special
 
 from bayesfold.arrays import Floats, Ints, hashed
 from bayesfold.eliminate.block.block import Block, Given
+from bayesfold.eliminate.block.cholesky import SMALL
 from bayesfold.eliminate.block.design import Forms
 from bayesfold.eliminate.conditionals import Conditionals
 from bayesfold.integrate.posterior import Posterior
@@ -39,33 +40,34 @@ class Normals(Conditionals):
     def __init__(self, block: Block, forms: Sequence[Forms], name: str) -> None:
         self.block, self.forms, self.axis = block, forms, Axis(name)
         self.shared, self.size = block.shared, sum(each.rows for each in forms)
-        self._keys = np.empty(0, dtype=np.uint64)
+        self._keys, self._order = np.empty(0, dtype=np.uint64), np.empty(0, dtype=int)
         self._table = np.empty((2, self.size, 0))
 
     @quietly
     def table(self, kinds: Ints | slice, points: Floats) -> Floats:
         """(2, kinds, n): the means and the sds."""
         keys = _keys(points)
-        places = np.searchsorted(self._keys, keys)
-        unknown = np.flatnonzero(np.append(self._keys, np.uint64(0))[places] != keys)
+        unknown = np.flatnonzero(np.append(self._keys, np.uint64(0))[self._places(keys)] != keys)
         if len(unknown):
-            new, first = np.unique(keys[unknown], return_index=True)
-            cells = self.size * (len(new) + len(self._keys))
-            if cells > min(KEPT_CELLS, len(new) * self.block.cost / CELL_COST):
+            new = unknown[np.sort(np.unique(keys[unknown], return_index=True)[1])]
+            cells, cost = self.size * (len(new) + len(self._keys)), self.block.cost
+            if cells > min(KEPT_CELLS, len(new) * (cost / CELL_COST + 8 * self.size)):
                 return self._computed(kinds, points)
-            more = self._computed(slice(None), points[:, unknown[first]])
-            order = np.argsort(joined := np.append(self._keys, new))
-            self._keys, self._table = joined[order], np.dstack([self._table, more])[..., order]
-            places = np.searchsorted(self._keys, keys)
-        return self._table[:, kinds][..., places]
+            self._table = np.dstack([self._table, self._computed(slice(None), points[:, new])])
+            self._keys = np.append(self._keys, keys[new])
+            self._order = np.argsort(self._keys)
+        return self._table[:, kinds].take(self._places(keys), axis=2)
+
+    def _places(self, keys: np.ndarray) -> Ints:
+        """In the table, which is in order of arrival. They mean nothing for unknown keys."""
+        return np.append(self._order, -1)[np.searchsorted(self._keys[self._order], keys)]
 
     def _computed(self, kinds: Ints | slice, points: Floats) -> Floats:
         block = self.block
         if not self.size:
             return np.empty((2, 0, points.shape[1]))
-        columns = min(self.size, block.precision.layout.dense) * (
-            1 + self.size // max(block.rows, 1)
-        )
+        at_once = 1 if block.dense <= SMALL else min(self.size, block.dense)
+        columns = at_once * (1 + self.size // max(block.rows, 1))
 
         def moments(given: Given) -> list[Floats]:
             designs = [each.at(given.point, len(given.log_mass)) for each in self.forms]

@@ -133,13 +133,13 @@ class Precision:
         layout, count = self.layout, links.shape[2]
         shape = layout.width * layout.groups, layout.dense
         if self._sparse:
-            lengths = np.tile(np.bincount(self._group, minlength=layout.groups), layout.width)
-            places = (
-                np.tile(self._column[self._order], layout.width),
-                np.append(0, np.cumsum(lengths)),
-            )
-            lines = links[:, self._order].reshape(-1, count).T
-            return SparseStack([sparse.csr_array((line.copy(), *places), shape) for line in lines])
+            lengths = np.bincount(self._group, minlength=layout.groups)
+            starts = np.append(0, np.tile(lengths, layout.width * count).cumsum())
+            columns = np.tile(self._column[self._order], layout.width)
+            columns = columns + layout.dense * np.arange(count)[:, None]
+            entries = links.take(self._order, axis=1).reshape(-1, count).T
+            whole = (entries.ravel(), columns.ravel(), starts)
+            return SparseStack(sparse.csr_array(whole, (count * shape[0], count * shape[1])), count)
         return self.filled(links)
 
     def filled(self, links: Floats) -> Floats:
