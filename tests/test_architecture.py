@@ -29,6 +29,7 @@ DOORS = {
     "Hypotheses",
     "Information",
     "LeaveOneOut",
+    "Modelled",
     "Reported",
     "UpdateTable",
 }  # their methods reach files and plots at the point of use

@@ -9,7 +9,7 @@ from scipy import stats
 
 import bayesfold as bf
 from bayesfold.cli.main import run
-from bayesfold.cli.requests import Rows
+from bayesfold.cli.options import Request
 
 MEAN = "m ~ Normal(0, 10)", "y ~ Normal(m, 1)"
 ROWS = {"x": [1.0, 250.0, 3.0], "y": [1.5, 1.9, 2.0]}
@@ -115,6 +115,6 @@ def test_wildcards_are_expanded_on_windows(tmp_path, monkeypatch):
         (tmp_path / name).touch()
     given = "day-*.csv", "a[1].csv", "none*", "-"
     monkeypatch.setattr(sys, "platform", "win32")
-    assert Rows(given).paths == ("day-1.csv", "day-2.csv", *given[1:])
+    assert Request(paths=given).paths == ("day-1.csv", "day-2.csv", *given[1:])
     monkeypatch.setattr(sys, "platform", "linux")
-    assert Rows(given).paths == given
+    assert Request(paths=given).paths == given

@@ -15,7 +15,6 @@ from saved_cases import SAVED
 import bayesfold as bf
 from bayesfold.io import screening
 from bayesfold.io.reading import regular, text, traces
-from bayesfold.io.sources import sources_of, with_sources
 
 MEAN = bf.Belief("m ~ Normal(0, 100)", "y ~ Normal(m, 1)")
 RNG = np.random.default_rng
@@ -322,9 +321,9 @@ def test_the_same_subjects_on_another_day_or_site_are_new(put):
 
 def test_format_1_knows_the_rows_of_its_latest_file_where_that_still_lies(tmp_path):
     belief = bf.load(SAVED / "v1" / "with-file.belief")
-    sources = sources_of(belief)
+    sources = belief.sources
     moved = replace(sources.files[-1], path=str(SAVED / "days.csv"))
-    belief = with_sources(belief, replace(sources, files=(moved,)))
+    belief = belief.with_sources(replace(sources, files=(moved,)))
     pl.read_csv(SAVED / "days.csv")[::-1].write_ndjson(path := tmp_path / "later")
     with pytest.raises(bf.DataError, match="already been taken in"):
         belief.update(bf.read(path))

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -12,19 +12,18 @@ from bayesfold.beliefs.choice import inference_for
 from bayesfold.beliefs.inference import Inference
 from bayesfold.beliefs.marginal import Marginal, Seed, checked_count, checked_level
 from bayesfold.beliefs.methods import Accuracy, rounded_up, within_limits
+from bayesfold.beliefs.modelled import Missing, Modelled
 from bayesfold.beliefs.notes import notes
 from bayesfold.beliefs.questions import Probability
-from bayesfold.beliefs.reported import Reported
 from bayesfold.beliefs.stream import REUSED_FROM, STREAM_MARGIN, Followed, Trail
 from bayesfold.errors import ModelError
 from bayesfold.integrate.family_moments import normalise
-from bayesfold.model.model import Model, build_model, once_a_model
+from bayesfold.model.model import build_model, once_a_model
 from bayesfold.observations.intake import Intake
 from bayesfold.observations.ledger import Ledger
 from bayesfold.observations.sifting import counts_or_weights
 from bayesfold.observations.sources import Recorded
 from bayesfold.observations.summary import Summary
-from bayesfold.observations.tables import is_dask_frame
 
 if TYPE_CHECKING:
     import polars as pl
@@ -33,8 +32,6 @@ if TYPE_CHECKING:
     from bayesfold.beliefs.groups.groups import Groups
     from bayesfold.beliefs.planning.information import Carried
     from bayesfold.beliefs.scores import LeaveOneOut
-
-Missing = Literal["raise", "skip"]
 
 
 def _unseen(
@@ -49,7 +46,7 @@ def _unseen(
 _unseen_for_text = once_a_model(_unseen)
 
 
-class Belief(Reported):
+class Belief(Modelled):
     """What is believed about some parameters, given the rows so far. It never changes.
 
     Parameters
@@ -96,20 +93,6 @@ class Belief(Reported):
             parts = _unseen_for_text(prior, likelihood)
         self.ledger, self.tol = Ledger(*parts), tol
 
-    @classmethod
-    def of(cls, ledger: Ledger, tol: float | None, trail: Trail | None = None) -> Belief:
-        """For the package's own use: a belief from its parts."""
-        belief = object.__new__(cls)
-        belief.ledger, belief.tol, belief._trail = ledger, tol, trail
-        return belief
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Belief.of, (self.ledger, self.tol)
-
-    @property
-    def model(self) -> Model:
-        return self.ledger.intake.model
-
     @cached_property
     def inference(self) -> Inference:
         self.ledger.intake.rules.check_labels(self.ledger.summary)
@@ -131,42 +114,12 @@ class Belief(Reported):
             return Trail(followed, (row,))
         return self._trail and self._trail.extended(row)
 
-    def update(
-        self, data: Any, *, counts: Any = None, weights: Any = None, missing: Missing = "raise"
-    ) -> Belief:
-        """Return the belief after these rows. This one is unchanged.
-
-        Parameters
-        ----------
-        data
-            A mapping of columns, a pandas, Polars, Arrow or Dask frame, ``read(path)``, or bare
-            values where the model reads one column.
-        counts : str or array, optional
-            A column or an array that says how often each row was seen. A column's name is
-            remembered: later files must have it, and later frames use it if they do. False counts
-            each row once.
-        weights : str or array, optional
-            In place of `counts`: any numbers of 0 or more, such as survey weights. Each row's
-            likelihood is raised to its weight, and the result has no evidence.
-        missing : {"raise", "skip"}
-            Whether a row with a missing value is an error, or is left out and counted.
-        """
-        counts = counts_or_weights(counts, weights)
-        if isinstance(data, Recorded):
-            return self._after_files(data, counts, missing)
-        intake = self.ledger.intake
-        counts, sources = self.ledger.sources.counting(data, counts)
-        if counts is None and missing == "raise" and (row := self.ledger.single(data)) is not None:
-            after = Belief.of(self.ledger.with_row(row), self.tol, self._trail_to(row))
-            carried = self._used or self._carried
-            after._carried = carried and carried.extended(row)
-            return after
-        if is_dask_frame(data):
-            from bayesfold.io.cluster import Partitions
-
-            data = Partitions(data)
-        more = intake.summarise(data, counts, missing)
-        return Belief.of(self.ledger.with_summary(more).with_sources(sources), self.tol)
+    def _after_row(self, data: Any) -> Self | None:
+        if (row := self.ledger.single(data)) is None:
+            return None
+        after, carried = self.of(self.ledger.with_row(row), self.tol), self._used or self._carried
+        after._trail, after._carried = self._trail_to(row), carried and carried.extended(row)
+        return after
 
     def steps(
         self, data: Any, *, counts: Any = None, weights: Any = None, missing: Missing = "raise"
@@ -176,27 +129,14 @@ class Belief(Reported):
         if isinstance(data, Recorded):
             yield from self._steps_through(data, counts, missing)
             return
-        counts, sources = self.ledger.sources.counting(data, counts)
-        belief = (
-            Belief.of(self.ledger.with_sources(sources), self.tol) if counts is not None else self
-        )
-        intake = self.ledger.intake
+        counts, sources = self.sources.counting(data, counts)
+        belief, intake = self if counts is None else self.with_sources(sources), self.ledger.intake
         for row, count, skipped in intake.one_by_one(data, counts, missing):
             if skipped:
                 gaps = replace(intake.empty(), skipped=skipped)
-                belief = Belief.of(belief.ledger.with_summary(gaps), self.tol)
+                belief = self.of(belief.ledger.with_summary(gaps), self.tol)
             belief = belief.update(row, counts=False if count is None else count)
             yield belief
-
-    @property
-    def rows(self) -> int:
-        """How many observations it has taken in."""
-        return self.ledger.rows
-
-    @property
-    def skipped(self) -> int:
-        """How many rows were left out because a value was missing."""
-        return self.ledger.summary.skipped
 
     @property
     def parameters(self) -> tuple[str, ...]:
@@ -228,8 +168,6 @@ class Belief(Reported):
             )
         return questions.marginal(self.inference, expression)
 
-    __iter__ = None  # without this, Python would iterate by calling __getitem__(0)
-
     def prob(self, event: str) -> Probability:
         """The probability of an event, such as ``"a > b"``."""
         return questions.probability(self.inference, event)
@@ -237,18 +175,6 @@ class Belief(Reported):
     def pdf(self, /, **values: Any) -> Any:
         """The joint density at a value, or at arrays of values, of each parameter."""
         return questions.joint_density(self.inference, values)
-
-    def predict(self, given: Any = None, name: str | None = None) -> Marginal:
-        """The distribution of the next observation.
-
-        Parameters
-        ----------
-        given : optional
-            The other columns, for one row or many.
-        name : str, optional
-            Which column to predict, where several are observed.
-        """
-        return questions.prediction(self.inference, self.ledger.intake, given, name)
 
     def at(self, given: Any, expression: str) -> Marginal:
         """The distribution of an expression in parameters and columns, for one row or many.
@@ -280,16 +206,6 @@ class Belief(Reported):
         from bayesfold.beliefs.paths import path
 
         return path(self.inference, name, checked_level(level))
-
-    def simulate(self, given: Any, draws: int = 1000, rng: Seed = None) -> pl.DataFrame:
-        """Whole data sets, each from one draw of the parameters, before or after data.
-
-        `given` holds the other columns, or is a number of rows. The frame has `draw`, the given
-        columns and the observed ones.
-        """
-        from bayesfold.beliefs.simulation import simulate
-
-        return simulate(self.inference, self.ledger.intake, given, draws, rng)
 
     def loo(self, data: Any, *, counts: Any = None, missing: Missing = "raise") -> LeaveOneOut:
         """Predict each of the belief's own rows from all the others, to check or compare models.
@@ -368,14 +284,6 @@ class Belief(Reported):
         more = None if data is None else ledger.intake.summarise(data, counts, missing)
         ledger.intake.rules.check_labels((ledger.with_summary(more) if more else ledger).summary)
         return revisions.update_table(self.model, ledger.intake.plan, ledger.summary, more)
-
-    def with_prior(self, prior: str) -> Belief:
-        """The same observations under another prior, without reading them again."""
-        return Belief.of(revisions.with_prior(self.ledger, prior), self.tol)
-
-    def discount(self, factor: float) -> Belief:
-        """Scale down the weight of the data so far, never the prior, by a factor from 0 to 1."""
-        return Belief.of(self.ledger.discount(factor), self.tol)
 
     def by(self, *columns: str) -> Groups:
         """One independent belief for each label in a column, or each combination in several."""

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from bayesfold.arrays import Floats
 from bayesfold.beliefs.inference import Inference
 from bayesfold.beliefs.marginal import Marginal
 from bayesfold.errors import InferenceError, ModelError, suggestion
@@ -94,13 +95,17 @@ def joint_density(inference: Inference, values: Mapping[str, Any]) -> Any:
     return found if found.ndim else float(found)
 
 
+def levels_of(level: float) -> Floats:
+    """Those of the median, and of the ends of the central interval."""
+    return np.array([0.5, (1 - level) / 2, (1 + level) / 2])
+
+
 def figures(
     inference: Inference, level: float, names: Sequence[str] | None = None
 ) -> dict[str, list[Any]]:
     """The columns of a summary, for these parameters or for all."""
     names = inference.names if names is None else names
-    levels = np.array([0.5, (1 - level) / 2, (1 + level) / 2])
-    columns = inference.figures(names, levels).T.tolist()
+    columns = inference.figures(names, levels_of(level)).T.tolist()
     return {"parameter": list(names)} | dict(zip(FIGURES, columns, strict=True))
 
 
@@ -114,7 +119,7 @@ def observed_named(intake: Intake, name: str | None) -> Observed:
         return next(iter(observed.values()))
     if name not in observed:
         hint = suggestion(name or "", observed)
-        raise ModelError(f"Say which column to predict, with name=: {', '.join(observed)}.{hint}")
+        raise ModelError(f"Say which column, with name= or --name: {', '.join(observed)}.{hint}")
     return observed[name]
 
 

@@ -9,10 +9,10 @@ import numpy as np
 
 from bayesfold.beliefs.belief import Belief
 from bayesfold.beliefs.groups.groups import Groups, labelled
-from bayesfold.beliefs.hypotheses.hypotheses import Hypotheses
+from bayesfold.beliefs.hypotheses.hypotheses import AnyBelief, Hypotheses
 from bayesfold.beliefs.marginal import Marginal
 from bayesfold.beliefs.questions import FIGURES, Probability, expression_of
-from bayesfold.cli.requests import Questions
+from bayesfold.cli.options import Request
 from bayesfold.cli.terminal import tell
 from bayesfold.errors import InferenceError, ModelError
 from bayesfold.model.dates import is_date
@@ -27,11 +27,11 @@ if TYPE_CHECKING:
 BEST_FLOOR = 1e-3  # the accuracy promised for events in several parameters
 
 
-def refuse_unsuited(belief: Belief | Groups | Hypotheses, questions: Questions) -> None:
+def refuse_unsuited(belief: AnyBelief, asked: Request) -> None:
     """Refuse the questions that no rows could make answerable."""
-    name = questions.best
+    name = asked.best
     if isinstance(belief, Hypotheses):
-        if questions.expressions or questions.events or name is not None:
+        if asked.expressions or asked.events or name is not None:
             raise ModelError(
                 "--show, --prob and --best ask about parameters. Leave them out: the report gives "
                 "each hypothesis's probability."
@@ -40,27 +40,25 @@ def refuse_unsuited(belief: Belief | Groups | Hypotheses, questions: Questions) 
         raise ModelError(
             f"--best compares groups. Add --by COLUMN, or index the prior: {name}[COLUMN] ~ ..."
         )
-    elif isinstance(belief, Belief) and (questions.within or questions.worth is not None):
+    elif isinstance(belief, Belief) and (asked.within or asked.worth is not None):
         raise ModelError("--within and --worth take independent groups. Use --by, not an index.")
 
 
-def report(
-    belief: Belief | Groups | Hypotheses, questions: Questions, as_json: bool, planned: Any = None
-) -> str:
+def report(belief: AnyBelief, asked: Request, planned: Any = None) -> str:
     """`planned` are the new rows of --worth."""
-    shown, chances, best = _asked(belief, questions)
+    shown, chances, best = _answers(belief, asked)
     worth = None
     if isinstance(belief, Groups) and planned is not None:
-        worth = belief.worth(str(questions.best), planned, questions.lowest)
+        worth = belief.worth(str(asked.best), planned, asked.lowest)
     accuracy = belief.accuracy  # a posterior that cannot be computed is refused here
     dates = dates_of(belief)
-    if as_json:
+    if asked.json:
         found: dict[str, Any] = {
             "rows": belief.rows,
             "skipped": belief.skipped,
             "log_evidence": _log_evidence(belief),
             "accuracy": {"method": accuracy.method, "error": accuracy.error},
-            **_figures(belief, questions.level),
+            **_figures(belief, asked.level),
             "notes": getattr(belief, "notes", ()),
         }
         keyed = {text: dict(zip(FIGURES, line, strict=True)) for text, line in shown.items()}
@@ -70,22 +68,20 @@ def report(
         found |= {"probabilities": chances} if chances else {}
         found |= {} if worth is None else {"worth": worth}
         return json_text(found | ({} if best is None else {"best": best.to_dicts()}))
-    page = [*describe(belief, questions.level)]
+    page = [*describe(belief, asked.level)]
     if shown:
         lines = [
             [text, *beliefs.figure_cells(*line, dated=is_date(text, dates))]
-            for text, line in islice(shown.items(), MAX_LINES * len(questions.expressions))
+            for text, line in islice(shown.items(), MAX_LINES * len(asked.expressions or ()))
         ]
-        header = ["expression", *beliefs.interval_header(questions.level)]
+        header = ["expression", *beliefs.interval_header(asked.level)]
         page.append(Grid(header, lines, more=len(shown) - len(lines)))
         page += beliefs.moments_notes(shown.values())
     if chances:
         page.append(Facts([(f"P({event})", [beliefs.chance(p)]) for event, p in chances.items()]))
-    page += [] if best is None else _best_page(best, questions)
+    page += [] if best is None else _best_page(best, asked)
     if worth is not None:
-        page.append(
-            Facts([(f"expected gain in {questions.best} from the new rows", [f"{worth:.3g}"])])
-        )
+        page.append(Facts([(f"expected gain in {asked.best} from the new rows", [f"{worth:.3g}"])]))
     return as_text(page)
 
 
@@ -107,7 +103,7 @@ def figures_of(law: Marginal, level: float) -> list[Any]:
     return [*moments, *quantiles]
 
 
-def dates_of(belief: Belief | Groups | Hypotheses) -> frozenset[str]:
+def dates_of(belief: AnyBelief) -> frozenset[str]:
     """The names that are dates. Rival models have them in common."""
     rivals = getattr(belief.state, "beliefs", ()) if isinstance(belief, Hypotheses) else [belief]
     return frozenset().union(*(each.ledger.dates for each in rivals))
@@ -131,37 +127,38 @@ def _finite(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def _asked(
-    belief: Belief | Groups | Hypotheses, questions: Questions
+def _answers(
+    belief: AnyBelief, asked: Request
 ) -> tuple[dict[str, list[float]], dict[str, Probability], pl.DataFrame | None]:
     if isinstance(belief, Hypotheses):
         return {}, {}, None
+    texts, events = asked.expressions or [], asked.events or []
     if isinstance(belief, Belief):  # a slip in any text is refused before the first is integrated
-        for text in (*questions.expressions, *questions.events):
+        for text in texts + events:
             expression_of(belief.inference, text)
-    chances = {event: belief.prob(event) for event in questions.events}
+    chances = {event: belief.prob(event) for event in events}
     shown: dict[str, list[float]] = {}
-    for text in questions.expressions:
+    for text in texts:
         if isinstance(belief, Groups) and belief.each_has(text):
-            table = belief.summary(questions.level, text).select(FIGURES).fill_null(math.nan)
+            table = belief.summary(asked.level, text).select(FIGURES).fill_null(math.nan)
             names = (f"{text} [{title}]" for title in titles(belief.labels))
             shown |= zip(names, map(list, table.rows()), strict=True)
         else:
-            shown[text] = figures_of(belief[text], questions.level)
-    name, within = questions.best, {"within": questions.within} if questions.within else {}
-    return shown, chances, None if name is None else belief.best(name, questions.lowest, **within)
+            shown[text] = figures_of(belief[text], asked.level)
+    name, within = asked.best, {"within": asked.within} if asked.within else {}
+    return shown, chances, None if name is None else belief.best(name, asked.lowest, **within)
 
 
-def _best_page(best: pl.DataFrame, questions: Questions) -> list[Grid | str]:
+def _best_page(best: pl.DataFrame, asked: Request) -> list[Grid | str]:
     shown = best.sort("probability", descending=True, nulls_last=True, maintain_order=True)
-    shown = shown.sort(questions.within, maintain_order=True) if questions.within else shown
+    shown = shown.sort(asked.within, maintain_order=True) if asked.within else shown
     shown = shown.head(MAX_LINES)
     lines = [
         [title, "-", "-"] if p is None else [title, _rounded_chance(p), figure(loss)]
         for title, (p, loss) in zip(titles(shown[:, :-2]), shown[:, -2:].rows(), strict=True)
     ]
-    end = "lowest" if questions.lowest else "highest"
-    header = [", ".join(best.columns[:-2]), f"P({end} {questions.best})", "expected loss"]
+    end = "lowest" if asked.lowest else "highest"
+    header = [", ".join(best.columns[:-2]), f"P({end} {asked.best})", "expected loss"]
     grid = Grid(header, lines, more=len(best) - len(shown))
     return [grid, beliefs.ENDLESS_LOSS] if shown[:, -1].is_infinite().any() else [grid]
 
@@ -172,14 +169,14 @@ def _rounded_chance(value: float) -> str:
     return beliefs.chance(probability)
 
 
-def _log_evidence(belief: Belief | Groups | Hypotheses) -> float | None:
+def _log_evidence(belief: AnyBelief) -> float | None:
     try:
         return belief.log_evidence
     except InferenceError:
         return None
 
 
-def _figures(belief: Belief | Groups | Hypotheses, level: float) -> dict[str, Any]:
+def _figures(belief: AnyBelief, level: float) -> dict[str, Any]:
     if isinstance(belief, Hypotheses):
         summary = belief.summary()
         logs = summary["log_evidence"]

@@ -1,12 +1,13 @@
 """The commands' arguments. The work is imported only once they are known to be right."""
 
-from typing import Annotated
+import inspect
+from collections.abc import Callable
+from typing import Annotated, Any
 
 import typer
 
 from bayesfold import __version__
-from bayesfold.cli import options as o
-from bayesfold.cli.requests import Outputs, Questions, Rows
+from bayesfold.cli.options import Request, Text, Texts, argument, option
 from bayesfold.cli.terminal import emit
 
 app = typer.Typer(
@@ -17,6 +18,33 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+
+FORMATS = "CSV, TSV, Parquet, JSON Lines or Excel files; - is standard input."
+KINDS = "marginal, joint, steps, slices, forest, path, curve, predictive, survival or calibration."
+SLICES = "Cut each continuous parameter into N slices, or one: NAME=N, NAME=LOW:HIGH:N. Repeatable."
+Source = Annotated[str, argument("SOURCE", "A model file (TOML) or a saved belief.")]
+Data = Annotated[list[str], argument("DATA", FORMATS)]
+AnyData = Annotated[Texts, argument("DATA", FORMATS)]
+
+# Sets of the options in `Request`.
+REPORT = "by best lowest within worth events expressions save overwrite plot json level tol prior"
+READING = "encoding sheet date_order"
+COUNTING = f"counts no_counts skip_missing {READING}"
+TAKING = f"{COUNTING} again new_rows"
+
+SHARED = inspect.signature(Request).parameters
+
+
+def _command(options: str, name: str | None = None) -> Callable[[Any], Any]:
+    """Add a command, whose `**shared` stands for these options."""
+
+    def add(function: Any) -> Any:
+        *own, _ = inspect.signature(function).parameters.values()
+        shared = [SHARED[n].replace(kind=inspect.Parameter.KEYWORD_ONLY) for n in options.split()]
+        function.__signature__ = inspect.Signature([*own, *shared])
+        return app.command(name)(function)
+
+    return add
 
 
 def _print_version(wanted: bool) -> None:
@@ -35,297 +63,131 @@ def _start(
     pass
 
 
-@app.command()
-def update(
-    source: o.Source,
-    data: o.Data,
-    by: o.By = None,
-    best: o.Best = None,
-    lowest: o.Lowest = False,
-    within: o.Within = None,
-    worth: o.Worth = None,
-    events: o.Events = None,
-    expressions: o.Expressions = None,
-    save: o.Save = None,
-    overwrite: o.Overwrite = False,
-    plot: o.Plot = None,
-    as_json: o.Json = False,
-    level: o.Level = 0.95,
-    tol: o.Tol = None,
-    prior: o.Prior = None,
-    counts: o.Counts = None,
-    no_counts: o.NoCounts = False,
-    skip_missing: o.SkipMissing = False,
-    encoding: o.Encoding = None,
-    sheet: o.Sheet = None,
-    date_order: o.DateOrder = None,
-    again: o.Again = False,
-    new_rows: o.NewRows = False,
-    scheduler: o.Scheduler = None,
-    weights: o.Weights = None,
-) -> None:
+@_command(f"{REPORT} {TAKING} scheduler weights")
+def update(source: Source, data: Data, **shared: Any) -> None:
     """Take in data files, and report the posterior."""
     from bayesfold.cli import jobs
 
-    rows = Rows(
-        tuple(data),
-        encoding,
-        sheet,
-        counts,
-        no_counts,
-        skip_missing,
-        again,
-        new_rows,
-        scheduler,
-        date_order,
-        weights,
-    )
-    questions = Questions(
-        level,
-        tuple(events or ()),
-        best,
-        lowest,
-        tuple(expressions or ()),
-        tuple(within or ()),
-        worth,
-    )
-    jobs.update(
-        source, by or [], tol, prior, rows, questions, Outputs(as_json, plot, save, overwrite)
-    )
+    jobs.update(Request(source, data, **shared))
 
 
-@app.command()
-def show(
-    source: o.Source,
-    by: o.By = None,
-    best: o.Best = None,
-    lowest: o.Lowest = False,
-    within: o.Within = None,
-    worth: o.Worth = None,
-    events: o.Events = None,
-    expressions: o.Expressions = None,
-    save: o.Save = None,
-    overwrite: o.Overwrite = False,
-    plot: o.Plot = None,
-    as_json: o.Json = False,
-    level: o.Level = 0.95,
-    tol: o.Tol = None,
-    prior: o.Prior = None,
-) -> None:
+@_command(REPORT)
+def show(source: Source, **shared: Any) -> None:
     """Report a belief, with no new data."""
-    from bayesfold.cli import jobs
-
-    questions = Questions(
-        level,
-        tuple(events or ()),
-        best,
-        lowest,
-        tuple(expressions or ()),
-        tuple(within or ()),
-        worth,
-    )
-    jobs.update(
-        source, by or [], tol, prior, Rows(), questions, Outputs(as_json, plot, save, overwrite)
-    )
+    update(source, [], **shared)
 
 
-@app.command()
+@_command(f"name json level tol prior {READING}")
 def predict(
-    source: o.Source,
-    given: o.Given = None,
-    name: o.Name = None,
-    expressions: o.Curves = None,
-    as_json: o.Json = False,
-    level: o.Level = 0.95,
-    tol: o.Tol = None,
-    prior: o.Prior = None,
-    encoding: o.Encoding = None,
-    sheet: o.Sheet = None,
-    date_order: o.DateOrder = None,
+    source: Source,
+    given: Annotated[Text, argument("NEW_ROWS", "A data file of the other columns.")] = None,
+    curves: Annotated[
+        Texts,
+        option("--show", "EXPR", 'In each row, the figures of, say, "a + b * x". Repeatable.'),
+    ] = None,
+    **shared: Any,
 ) -> None:
     """Predict the next observation, or one for each new row."""
     from bayesfold.cli import jobs
 
-    rows = Rows(() if given is None else (given,), encoding, sheet, date_order=date_order)
-    questions = Questions(level, expressions=tuple(expressions or ()))
-    jobs.predict(source, tol, prior, rows, name, questions, Outputs(as_json))
+    jobs.predict(Request(source, [] if given is None else [given], expressions=curves, **shared))
 
 
-@app.command()
-def check(
-    source: o.Source,
-    data: o.Data,
-    by: o.By = None,
-    plot: o.Plot = None,
-    as_json: o.Json = False,
-    level: o.Level = 0.95,
-    tol: o.Tol = None,
-    prior: o.Prior = None,
-    counts: o.Counts = None,
-    no_counts: o.NoCounts = False,
-    skip_missing: o.SkipMissing = False,
-    encoding: o.Encoding = None,
-    sheet: o.Sheet = None,
-    date_order: o.DateOrder = None,
-) -> None:
+@_command(f"by plot json level tol prior {COUNTING}")
+def check(source: Source, data: Data, **shared: Any) -> None:
     """Predict each row from the others, to see how well the model fits."""
     from bayesfold.cli import jobs
 
-    rows = Rows(
-        tuple(data), encoding, sheet, counts, no_counts, skip_missing, date_order=date_order
-    )
-    jobs.check(source, by or [], tol, prior, rows, Questions(level), Outputs(as_json, plot))
+    jobs.check(Request(source, data, **shared))
 
 
-@app.command()
+@_command(f"by prior weights {COUNTING}")
 def plot(
-    source: o.Source,
-    path: o.Picture,
-    data: o.AnyData = None,
-    kind: o.Kind = None,
-    names: o.Drawn = None,
-    along: o.Along = None,
-    span: o.Span = None,
-    given: o.Settings = None,
-    pooled: o.Pooled = None,
-    reference: o.Reference = None,
-    ratio: o.Ratio = False,
-    by: o.By = None,
-    level: o.BandLevel = None,
-    prior: o.Prior = None,
-    counts: o.Counts = None,
-    weights: o.Weights = None,
-    no_counts: o.NoCounts = False,
-    skip_missing: o.SkipMissing = False,
-    encoding: o.Encoding = None,
-    sheet: o.Sheet = None,
-    date_order: o.DateOrder = None,
+    source: Source,
+    path: Annotated[str, option("--plot", "FILE", "The .png, .svg or .pdf file to draw to.")],
+    data: AnyData = None,
+    kind: Annotated[Text, option("--kind", "KIND", KINDS)] = None,
+    names: Annotated[Texts, option("--show", "EXPR", "What to draw. Repeatable.")] = None,
+    along: Annotated[
+        Text, option("--along", "COLUMN", "The column that a curve runs along.")
+    ] = None,
+    span: Annotated[Text, option("--span", "LOW,HIGH", "The range of the horizontal axis.")] = None,
+    given: Annotated[
+        Texts, option("--given", "COLUMN=VALUE", "Another column's value. Repeatable.")
+    ] = None,
+    pooled: Annotated[Text, option("--pooled", "EXPR", "A forest's pooled effect.")] = None,
+    reference: Annotated[
+        float | None, option("--reference", "X", "Where a forest has its line.")
+    ] = None,
+    ratio: Annotated[
+        bool, option("--ratio", None, "Show a forest of logarithms as ratios.")
+    ] = False,
+    level: Annotated[float | None, option("--level", "P", "Of each interval, if not 0.95.")] = None,
+    **shared: Any,
 ) -> None:
     """Draw a curve, survival, calibration, a forest or any other plot."""
     from bayesfold.cli import jobs, pictures
 
-    paths = tuple(data or ())
-    rows = Rows(
-        paths,
-        encoding,
-        sheet,
-        counts,
-        no_counts,
-        skip_missing,
-        date_order=date_order,
-        weights=weights,
-    )
     chosen = {"kind": kind, "along": along, "pooled": pooled, "reference": reference}
     options = pictures.plot_options(span, given or (), ratio=ratio, level=level, **chosen)
-    jobs.plot(source, by or [], prior, rows, path, names or (), options)
+    jobs.plot(Request(source, data or (), plot=path, **shared), names or (), options)
 
 
-@app.command()
+@_command(f"json tol prior {READING}")
 def simulate(
-    source: o.Source,
-    given: o.Simulated,
-    draws: o.Draws = 1000,
-    seed: o.Seed = None,
-    as_json: o.Json = False,
-    tol: o.Tol = None,
-    prior: o.Prior = None,
-    encoding: o.Encoding = None,
-    sheet: o.Sheet = None,
-    date_order: o.DateOrder = None,
+    source: Source,
+    given: Annotated[
+        str, argument("NEW_ROWS", "A data file of the other columns, or a number of rows.")
+    ],
+    draws: Annotated[int, typer.Option(metavar="N", min=1, help="How many data sets.")] = 1000,
+    seed: Annotated[
+        int | None, typer.Option(metavar="N", min=0, help="Makes the draws repeatable.")
+    ] = None,
+    **shared: Any,
 ) -> None:
     """Draw whole data sets, before or after data, and print them as CSV."""
     from bayesfold.cli import jobs
 
-    rows = Rows((given,), encoding, sheet, date_order=date_order)
-    jobs.simulate(source, tol, prior, rows, draws, seed, Outputs(as_json))
+    jobs.simulate(Request(source, **shared), given, draws, seed)
 
 
-@app.command("next")
+@_command(f"name plot json tol prior {READING}", "next")
 def next_rows(
-    source: o.Source,
-    candidates: o.Candidates,
-    about: o.About = None,
-    name: o.Name = None,
-    plot: o.Plot = None,
-    as_json: o.Json = False,
-    tol: o.Tol = None,
-    prior: o.Prior = None,
-    encoding: o.Encoding = None,
-    sheet: o.Sheet = None,
-    date_order: o.DateOrder = None,
+    source: Source,
+    candidates: Annotated[
+        str, argument("CANDIDATES", "A data file of rows that might be observed.")
+    ],
+    about: Annotated[
+        Texts, option("--about", "NAME", "Count only what is learnt of this. Repeatable.")
+    ] = None,
+    **shared: Any,
 ) -> None:
     """Rank candidate rows by the bits that each is expected to give."""
     from bayesfold.cli import jobs
 
-    rows = Rows((candidates,), encoding, sheet, date_order=date_order)
-    jobs.next_rows(source, tol, prior, rows, about or [], name, Outputs(as_json, plot))
+    jobs.next_rows(Request(source, [candidates], **shared), about or ())
 
 
-@app.command()
+@_command(f"plot json {TAKING}")
 def table(
-    source: o.Source,
-    data: o.AnyData = None,
-    slices: o.Slices = None,
-    plot: o.Plot = None,
-    as_json: o.Json = False,
-    counts: o.Counts = None,
-    no_counts: o.NoCounts = False,
-    skip_missing: o.SkipMissing = False,
-    encoding: o.Encoding = None,
-    sheet: o.Sheet = None,
-    date_order: o.DateOrder = None,
-    again: o.Again = False,
-    new_rows: o.NewRows = False,
+    source: Source,
+    data: AnyData = None,
+    slices: Annotated[Texts, option("--slices", "N", SLICES)] = None,
+    **shared: Any,
 ) -> None:
     """Work Bayes' rule as a table, a line for each hypothesis."""
     from bayesfold.cli import jobs
 
-    rows = Rows(
-        tuple(data or ()),
-        encoding,
-        sheet,
-        counts,
-        no_counts,
-        skip_missing,
-        again,
-        new_rows,
-        None,
-        date_order,
-    )
-    jobs.table(source, slices or [], rows, Outputs(as_json, plot))
+    jobs.table(Request(source, data or (), **shared), slices or ())
 
 
-@app.command()
+@_command(f"save overwrite plot json tol {TAKING}")
 def compare(
-    models: o.Models,
-    data: o.DataOption = None,
-    save: o.Save = None,
-    overwrite: o.Overwrite = False,
-    plot: o.Plot = None,
-    as_json: o.Json = False,
-    tol: o.Tol = None,
-    counts: o.Counts = None,
-    no_counts: o.NoCounts = False,
-    skip_missing: o.SkipMissing = False,
-    encoding: o.Encoding = None,
-    sheet: o.Sheet = None,
-    date_order: o.DateOrder = None,
-    again: o.Again = False,
-    new_rows: o.NewRows = False,
+    models: Annotated[list[str], argument("MODEL", "Two or more model files or saved beliefs.")],
+    data: Annotated[Texts, option("--data", "DATA", "A data file. Repeatable.")] = None,
+    **shared: Any,
 ) -> None:
     """Weigh equally likely models by their evidence."""
     from bayesfold.cli import jobs
 
-    rows = Rows(
-        tuple(data or ()),
-        encoding,
-        sheet,
-        counts,
-        no_counts,
-        skip_missing,
-        again,
-        new_rows,
-        None,
-        date_order,
-    )
-    jobs.compare(models, tol, rows, Outputs(as_json, plot, save, overwrite))
+    jobs.compare(Request(paths=data or (), **shared), models)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -10,50 +11,41 @@ from bayesfold.beliefs.groups.groups import Groups
 from bayesfold.beliefs.hypotheses.hypotheses import Hypotheses
 from bayesfold.cli import answers
 from bayesfold.cli.destinations import draw, reserved
+from bayesfold.cli.options import Request
 from bayesfold.cli.pictures import picture
 from bayesfold.cli.predictions import predictions
-from bayesfold.cli.requests import Outputs, Questions, Rows
 from bayesfold.cli.terminal import emit, tell
 from bayesfold.errors import ModelError
 from bayesfold.io.cluster_files import connected, take_in_on_workers
 from bayesfold.io.model_files import open_source
 from bayesfold.io.reading.read import Files, read
-from bayesfold.io.sources import Joined, sources_of, take_in
+from bayesfold.io.sources import Joined, take_in
 from bayesfold.observations.sifting import Weights, column_of, counts_or_weights
 
 
-def update(
-    source: str,
-    by: Sequence[str],
-    tol: float | None,
-    prior: str | None,
-    rows: Rows,
-    questions: Questions,
-    outputs: Outputs,
-) -> None:
-    files = _files(rows)  # a slow pipe is drained before others are made to wait
-    cluster = nullcontext() if rows.scheduler is None else connected(rows.scheduler)
-    inputs = [*rows.paths, *filter(None, [questions.worth])]
-    with cluster, reserved(outputs, source, inputs) as in_place:
-        opened = open_source(source, tol)
-        belief = _split(_under(opened, prior), by, source)
-        answers.refuse_unsuited(belief, questions)
-        belief = _updated(belief, files, rows, outputs)
-        unchanged = in_place and belief is opened and tol is None
-        planned = None if questions.worth is None else _rows_or_number(questions.worth, rows)
-        text = _finish(belief, questions, outputs, not unchanged, planned)
+def update(asked: Request) -> None:
+    files = _files(asked)  # a slow pipe is drained before others are made to wait
+    cluster = nullcontext() if asked.scheduler is None else connected(asked.scheduler)
+    with cluster, reserved(asked) as in_place:
+        opened = open_source(asked.source, asked.tol)
+        belief = _revised(opened, asked)
+        answers.refuse_unsuited(belief, asked)
+        belief = _updated(belief, files, asked)
+        unchanged = in_place and belief is opened and asked.tol is None
+        planned = None if asked.worth is None else _rows_or_number(asked.worth, asked)
+        text = _finish(belief, asked, not unchanged, planned)
     emit(text)
 
 
-def compare(sources: Sequence[str], tol: float | None, rows: Rows, outputs: Outputs) -> None:
+def compare(asked: Request, sources: Sequence[str]) -> None:
     stems = [PurePath(source).stem for source in sources]
     names = stems if len(set(stems)) == len(stems) else sources
     if len(set(names)) < max(len(names), 2):
         raise ModelError("compare needs two or more different models. Data files follow --data.")
-    files = _files(rows)
-    with reserved(outputs, None, [*sources, *rows.paths]):
+    files = _files(asked)
+    with reserved(asked, *sources):
         try:
-            models = [open_source(source, tol) for source in sources]
+            models = [open_source(source, asked.tol) for source in sources]
         except ModelError as error:
             raise ModelError(error if files else f"{error} Data files follow --data.") from None
         for source, model in zip(sources, models, strict=True):
@@ -63,189 +55,94 @@ def compare(sources: Sequence[str], tol: float | None, rows: Rows, outputs: Outp
                     f"models. For its own report, run: bayesfold show {source}"
                 )
         hypotheses = Hypotheses(names, dict(zip(names, models, strict=True)))
-        text = _finish(_updated(hypotheses, files, rows, outputs), Questions(), outputs, save=True)
+        text = _finish(_updated(hypotheses, files, asked), asked, save=True)
     emit(text)
 
 
-def predict(
-    source: str,
-    tol: float | None,
-    prior: str | None,
-    rows: Rows,
-    name: str | None,
-    questions: Questions,
-    outputs: Outputs,
-) -> None:
-    belief = _under(open_source(source, tol), prior)
-    emit(predictions(belief, _files(rows), name, questions, outputs.as_json))
+def predict(asked: Request) -> None:
+    emit(predictions(_opened(asked), _files(asked), asked))
 
 
-def check(
-    source: str,
-    by: Sequence[str],
-    tol: float | None,
-    prior: str | None,
-    rows: Rows,
-    questions: Questions,
-    outputs: Outputs,
-) -> None:
+def check(asked: Request) -> None:
     """A model takes the rows in first. A belief that has rows is checked against those."""
     from bayesfold.cli.checks import check_report
 
-    files = _files(rows)
-    with reserved(outputs, source, rows.paths):
-        belief = _split(_under(open_source(source, tol), prior), by, source)
-        if isinstance(belief, Hypotheses) and outputs.plot is not None:
+    files = _files(asked)
+    with reserved(asked):
+        belief = _opened(asked)
+        if isinstance(belief, Hypotheses) and asked.plot is not None:
             raise ModelError("--plot draws one model's residuals. Leave it out, or check one.")
-        belief = belief if belief.rows else _updated(belief, files, rows, outputs)
-        found = belief.loo(files, counts=rows.counting, missing=rows.missing)
-        if outputs.plot is not None:
-            draw(found, outputs.plot, level=questions.level)
-    emit(check_report(found, getattr(belief, "notes", ()), questions.level, outputs.as_json))
+        belief = belief if belief.rows else _updated(belief, files, asked)
+        found = belief.loo(files, counts=asked.counting, missing=asked.missing)
+        draw(found, asked.plot, level=asked.level)
+    emit(check_report(found, getattr(belief, "notes", ()), asked.level, asked.json))
 
 
-def plot(
-    source: str,
-    by: Sequence[str],
-    prior: str | None,
-    rows: Rows,
-    path: str,
-    names: Sequence[str],
-    options: dict[str, Any],
-) -> None:
+def plot(asked: Request, names: Sequence[str], options: dict[str, Any]) -> None:
     """A model takes the rows in first. A belief that has rows is only drawn against these."""
-    files, outputs = _files(rows), Outputs(plot=path)
-    with reserved(outputs, source, rows.paths):
-        belief = _split(_under(open_source(source, None), prior), by, source)
+    files = _files(asked)
+    with reserved(asked):
+        belief = _opened(asked)
         if isinstance(belief, Hypotheses) and (names or options):
             raise ModelError("Hypotheses have one plot, with no options. Give only --plot FILE.")
         if not belief.rows and options.get("kind") != "steps":
-            belief = _updated(belief, files, rows, outputs)
-        counts = counts_or_weights(rows.counting, rows.weights)
-        shown = {"data": files, "counts": counts, "missing": rows.missing} if files else {}
-        picture(belief, path, names, options, shown)
+            belief = _updated(belief, files, asked)
+        counts = counts_or_weights(asked.counting, asked.weights)
+        shown = {"data": files, "counts": counts, "missing": asked.missing} if files else {}
+        picture(belief, asked.plot, names, options, shown)
 
 
-def simulate(
-    source: str,
-    tol: float | None,
-    prior: str | None,
-    rows: Rows,
-    draws: int,
-    seed: int | None,
-    outputs: Outputs,
-) -> None:
+def simulate(asked: Request, given: str, draws: int, seed: int | None) -> None:
     from bayesfold.cli.checks import csv_text
 
-    belief = _under(open_source(source, tol), prior)
-    if not hasattr(belief, "simulate"):
-        raise ModelError(f"{source} holds several beliefs, and simulate takes one. Name a model.")
-    frame = belief.simulate(_rows_or_number(rows.paths[0], rows), draws, seed)
-    emit(answers.json_text({"rows": frame.to_dicts()}) if outputs.as_json else csv_text(frame))
+    if isinstance(belief := _opened(asked), Hypotheses):
+        raise ModelError(
+            f"{asked.source} holds several beliefs, and simulate takes one. Name a model."
+        )
+    frame = belief.simulate(_rows_or_number(given, asked), draws, seed)
+    emit(answers.json_text({"rows": frame.to_dicts()}) if asked.json else csv_text(frame))
 
 
-def next_rows(
-    source: str,
-    tol: float | None,
-    prior: str | None,
-    rows: Rows,
-    about: Sequence[str],
-    name: str | None,
-    outputs: Outputs,
-) -> None:
+def next_rows(asked: Request, about: Sequence[str]) -> None:
     from bayesfold.cli.planning import ranking
 
-    with reserved(outputs, source, rows.paths):
-        text = ranking(_under(open_source(source, tol), prior), _files(rows), about, name, outputs)
+    with reserved(asked):
+        text = ranking(_opened(asked), _files(asked), about, asked)
     emit(text)
 
 
-def _rows_or_number(given: str, like: Rows) -> Files | int | None:
-    if given.isdecimal() and not Path(given).exists():
-        return int(given)
-    return _files(Rows((given,), like.encoding, like.sheet, date_order=like.date_order))
+def table(asked: Request, slices: Sequence[str]) -> None:
+    files = _files(asked)
+    with reserved(asked):
+        if isinstance(belief := _opened(asked), Groups):
+            raise ModelError(
+                f"{asked.source} holds a belief for each group, and table takes one. Index the "
+                "parameter in the prior instead of --by or, in Python, use group(label).table()."
+            )
+        belief = _sliced(belief, slices)
+        _note_counts(belief, asked)
+        options = {"counts": asked.counting, "missing": asked.missing}
+        frame = belief.table(files, **options)
+        if asked.plot is not None:
+            draw(belief.update(files, **options) if files else belief, asked.plot)
+    emit(answers.table(frame, asked.json))
 
 
-def _under(belief: Any, prior: str | None) -> Any:
+def _opened(asked: Request) -> Any:
+    return _revised(open_source(asked.source, asked.tol), asked)
+
+
+def _revised(belief: Any, asked: Request) -> Any:
+    """Under --prior, and split by --by."""
+    source, by, prior = asked.source, asked.by, asked.prior
     if prior is not None and isinstance(belief, Hypotheses):
         raise ModelError("--prior is for one model's parameters, not for hypotheses. Leave it out.")
     try:
-        return belief if prior is None else belief.with_prior(prior)
+        belief = belief if prior is None else belief.with_prior(prior)
     except ModelError as error:
         raise ModelError(f"--prior: {error}") from None
-
-
-def table(source: str, slices: Sequence[str], rows: Rows, outputs: Outputs) -> None:
-    files = _files(rows)
-    with reserved(outputs, source, rows.paths):
-        belief = _sliced(_ungrouped(source, None, "table"), slices)
-        _note_counts(belief, rows)
-        options = {"counts": rows.counting, "missing": rows.missing}
-        frame = belief.table(files, **options)
-        if outputs.plot is not None:
-            draw(belief.update(files, **options) if files else belief, outputs.plot)
-    emit(answers.table(frame, outputs.as_json))
-
-
-def _files(rows: Rows) -> Files | None:
-    if not rows.paths:
-        return None
-    return read(
-        rows.paths,
-        encoding=rows.encoding,
-        sheet=rows.sheet,
-        new_rows=rows.new_rows,
-        again=rows.again,
-        date_order=rows.date_order,
-    )
-
-
-def _note_counts(belief: Any, rows: Rows) -> None:
-    if (
-        rows.paths
-        and rows.counting is None
-        and rows.weights is None
-        and (column := sources_of(belief).counts)
-    ):
-        option = "--weights" if isinstance(column, Weights) else "--counts"
-        tell(f"Note: using {option} {column_of(column)}, as for earlier rows.")
-
-
-def _updated(belief: Any, files: Files | None, rows: Rows, outputs: Outputs) -> Any:
-    if files is None:
-        return belief
-    _note_counts(belief, rows)
-    if rows.weights is not None and isinstance(belief, Hypotheses):
-        raise ModelError("Weighted rows give no evidence to weigh hypotheses by. Use --counts.")
-    counts = counts_or_weights(rows.counting, rows.weights)
-    take = take_in if rows.scheduler is None else take_in_on_workers
-    sources, alone = sources_of(belief), len(files.files) == 1 and rows.scheduler is None
-    if alone and outputs.save is None and not sources.files and sources.counts is None:
-        # With nothing to compare the file with, now or later, its record would be wasted.
-        after = belief.update(Joined([files]), counts=counts, missing=rows.missing)
-    else:
-        after = take(belief, files, counts, rows.missing)
-    if (after.rows, after.skipped) == (belief.rows, belief.skipped):
-        tell("Note: there are no new rows, so the belief is unchanged.")
-    return after
-
-
-def _finish(
-    belief: Any, questions: Questions, outputs: Outputs, save: bool, planned: Any = None
-) -> str:
-    """Saving comes last, so that a command that fails has changed no belief."""
-    text = answers.report(belief, questions, outputs.as_json, planned)
-    if outputs.plot is not None:
-        options = {} if isinstance(belief, Hypotheses) else {"level": questions.level}
-        draw(belief, outputs.plot, **options)
-    if save and outputs.save is not None:
-        belief.save(outputs.save, overwrite=outputs.overwrite)
-    return text
-
-
-def _split(belief: Any, by: Sequence[str], source: str) -> Any:
     keys = belief.labels.columns if isinstance(belief, Groups) else []
-    if not by or list(by) == keys:
+    if not by or by == keys:
         return belief
     if isinstance(belief, Belief) and not belief.rows:
         return belief.by(*by)
@@ -257,14 +154,58 @@ def _split(belief: Any, by: Sequence[str], source: str) -> Any:
     )
 
 
-def _ungrouped(source: str, tol: float | None, command: str) -> Any:
-    belief = open_source(source, tol)
-    if isinstance(belief, Groups):
-        raise ModelError(
-            f"{source} holds a belief for each group, and {command} takes one. Index the "
-            f"parameter in the prior instead of --by or, in Python, use group(label).{command}()."
-        )
-    return belief
+def _files(asked: Request) -> Files | None:
+    if not asked.paths:
+        return None
+    return read(
+        asked.paths,
+        encoding=asked.encoding,
+        sheet=asked.sheet,
+        new_rows=asked.new_rows,
+        again=asked.again,
+        date_order=asked.date_order,
+    )
+
+
+def _rows_or_number(given: str, asked: Request) -> Files | int | None:
+    if given.isdecimal() and not Path(given).exists():
+        return int(given)
+    return _files(replace(asked, paths=[given]))
+
+
+def _note_counts(belief: Any, asked: Request) -> None:
+    unnamed = asked.counting is None and asked.weights is None
+    if asked.paths and unnamed and (column := belief.sources.counts):
+        option = "--weights" if isinstance(column, Weights) else "--counts"
+        tell(f"Note: using {option} {column_of(column)}, as for earlier rows.")
+
+
+def _updated(belief: Any, files: Files | None, asked: Request) -> Any:
+    if files is None:
+        return belief
+    _note_counts(belief, asked)
+    if asked.weights is not None and isinstance(belief, Hypotheses):
+        raise ModelError("Weighted rows give no evidence to weigh hypotheses by. Use --counts.")
+    counts = counts_or_weights(asked.counting, asked.weights)
+    take = take_in if asked.scheduler is None else take_in_on_workers
+    sources, alone = belief.sources, len(files.files) == 1 and asked.scheduler is None
+    if alone and asked.save is None and not sources.files and sources.counts is None:
+        # With nothing to compare the file with, now or later, its record would be wasted.
+        after = belief.update(Joined([files]), counts=counts, missing=asked.missing)
+    else:
+        after = take(belief, files, counts, asked.missing)
+    if (after.rows, after.skipped) == (belief.rows, belief.skipped):
+        tell("Note: there are no new rows, so the belief is unchanged.")
+    return after
+
+
+def _finish(belief: Any, asked: Request, save: bool, planned: Any = None) -> str:
+    """Saving comes last, so that a command that fails has changed no belief."""
+    text = answers.report(belief, asked, planned)
+    draw(belief, asked.plot, **({} if isinstance(belief, Hypotheses) else {"level": asked.level}))
+    if save and asked.save is not None:
+        belief.save(asked.save, overwrite=asked.overwrite)
+    return text
 
 
 def _sliced(belief: Any, slices: Sequence[str]) -> Any:

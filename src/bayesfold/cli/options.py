@@ -1,129 +1,144 @@
-"""Each argument and option of the command line, with its help."""
+"""The options that commands share, with their help. They are checked before any work is done."""
 
-from typing import Annotated, Any
+import glob
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import chain
+from typing import Annotated, Any, Literal
 
 import typer
 
+from bayesfold.errors import DataError, ModelError
 
-def _option(flag: str, value: str | None, text: str) -> Any:
+
+def option(flag: str, value: str | None, text: str) -> Any:
     return typer.Option(flag, metavar=value, help=text, show_default=value == "LEVEL")
 
 
-def _argument(value: str, text: str) -> Any:
+def argument(value: str, text: str) -> Any:
     return typer.Argument(metavar=value, help=text, show_default=False)
 
 
-_FORMATS = "CSV, TSV, Parquet, JSON Lines or Excel files; - is standard input."
+Text = str | None
+Texts = list[str] | None
 
-Source = Annotated[str, _argument("SOURCE", "A model file (TOML) or a saved belief.")]
-Models = Annotated[list[str], _argument("MODEL", "Two or more model files or saved beliefs.")]
-Data = Annotated[list[str], _argument("DATA", _FORMATS)]
-AnyData = Annotated[list[str] | None, _argument("DATA", _FORMATS)]
-Given = Annotated[str | None, _argument("NEW_ROWS", "A data file of the other columns.")]
-Simulated = Annotated[
-    str, _argument("NEW_ROWS", "A data file of the other columns, or a number of rows.")
-]
-Candidates = Annotated[str, _argument("CANDIDATES", "A data file of rows that might be observed.")]
-DataOption = Annotated[list[str] | None, _option("--data", "DATA", "A data file. Repeatable.")]
 
-By = Annotated[list[str] | None, _option("--by", "COLUMN", "One belief a label. Repeatable.")]
-Best = Annotated[
-    str | None, _option("--best", "NAME", "Each group's chance of having the highest NAME.")
-]
-Lowest = Annotated[bool, _option("--lowest", None, "For --best, lowest is best.")]
-Within = Annotated[
-    list[str] | None,
-    _option("--within", "COLUMN", "For --best, compare only within each label. Repeatable."),
-]
-Worth = Annotated[
-    str | None,
-    _option(
-        "--worth", "ROWS", "For --best, the gain from a file of new rows, or N for each group."
-    ),
-]
-About = Annotated[
-    list[str] | None, _option("--about", "NAME", "Count only what is learnt of this. Repeatable.")
-]
-Events = Annotated[
-    list[str] | None, _option("--prob", "EVENT", 'The chance of, say, "b < 0". Repeatable.')
-]
-Expressions = Annotated[
-    list[str] | None,
-    _option("--show", "EXPR", 'The figures of, say, "p[B] / p[A] - 1". Repeatable.'),
-]
-Curves = Annotated[
-    list[str] | None,
-    _option("--show", "EXPR", 'In each row, the figures of, say, "a + b * x". Repeatable.'),
-]
-Prior = Annotated[
-    str | None, _option("--prior", "TEXT", "Put SOURCE's likelihood and rows under this prior.")
-]
-Draws = Annotated[int, typer.Option("--draws", metavar="N", min=1, help="How many data sets.")]
-Seed = Annotated[
-    int | None, typer.Option("--seed", metavar="N", min=0, help="Makes the draws repeatable.")
-]
-Level = Annotated[float, _option("--level", "LEVEL", "The probability within each interval.")]
-Tol = Annotated[float | None, _option("--tol", "ERROR", "The largest acceptable error.")]
-Name = Annotated[
-    str | None, _option("--name", "COLUMN", "The column to predict, if several are observed.")
-]
-Slices = Annotated[
-    list[str] | None,
-    _option(
-        "--slices",
-        "N",
-        "Cut each continuous parameter into N slices, or one: NAME=N, NAME=LOW:HIGH:N. Repeatable.",
-    ),
-]
+@dataclass
+class Request:
+    """What a command was asked for. `paths` are its data files."""
 
-Save = Annotated[str | None, _option("--save", "FILE", "Save the belief, to update it later.")]
-Overwrite = Annotated[bool, _option("--overwrite", None, "Let --save replace a different belief.")]
-Plot = Annotated[str | None, _option("--plot", "FILE", "Draw to a .png, .svg or .pdf file.")]
-Picture = Annotated[str, _option("--plot", "FILE", "The .png, .svg or .pdf file to draw to.")]
-Kind = Annotated[
-    str | None,
-    _option(
-        "--kind",
-        "KIND",
-        "marginal, joint, steps, slices, forest, path, curve, predictive, survival or calibration.",
-    ),
-]
-Drawn = Annotated[list[str] | None, _option("--show", "EXPR", "What to draw. Repeatable.")]
-Along = Annotated[str | None, _option("--along", "COLUMN", "The column that a curve runs along.")]
-Span = Annotated[str | None, _option("--span", "LOW,HIGH", "The range of the horizontal axis.")]
-Settings = Annotated[
-    list[str] | None, _option("--given", "COLUMN=VALUE", "Another column's value. Repeatable.")
-]
-Pooled = Annotated[str | None, _option("--pooled", "EXPR", "A forest's pooled effect.")]
-Reference = Annotated[float | None, _option("--reference", "X", "Where a forest has its line.")]
-Ratio = Annotated[bool, _option("--ratio", None, "Show a forest of logarithms as ratios.")]
-BandLevel = Annotated[float | None, _option("--level", "P", "Of each interval, if not 0.95.")]
-Json = Annotated[bool, _option("--json", None, "Print JSON, with every line and digit.")]
+    source: str = ""
+    paths: Sequence[str] = ()
 
-Counts = Annotated[
-    str | None, _option("--counts", "COLUMN", "The column that says how often a row was seen.")
-]
-Weights = Annotated[
-    str | None, _option("--weights", "COLUMN", "The column of each row's weight, zero or more.")
-]
-NoCounts = Annotated[
-    bool, _option("--no-counts", None, "Count each row once, though earlier files had --counts.")
-]
-SkipMissing = Annotated[
-    bool, _option("--skip-missing", None, "Leave incomplete rows out, and count them.")
-]
-Encoding = Annotated[
-    str | None,
-    _option("--encoding", "NAME", "Of text data files, if not UTF-8, UTF-16 or Windows-1252."),
-]
-Sheet = Annotated[str | None, _option("--sheet", "NAME", "The sheet to read from workbooks.")]
-DateOrder = Annotated[
-    str | None, _option("--date-order", "ORDER", "dmy, mdy or ymd, for dates such as 03/04/2025.")
-]
-Again = Annotated[bool, _option("--again", None, "Take every row, even those taken in before.")]
-Scheduler = Annotated[
-    str | None, _option("--scheduler", "ADDRESS", "Read the files on this Dask cluster.")
-]
-NewRows = Annotated[
-    bool, _option("--new-rows", None, "Take only the rows that were not taken in before.")
-]
+    # The model
+    by: Annotated[Texts, option("--by", "COLUMN", "One belief a label. Repeatable.")] = None
+    tol: Annotated[float | None, option("--tol", "ERROR", "The largest acceptable error.")] = None
+    prior: Annotated[
+        Text, option("--prior", "TEXT", "Put SOURCE's likelihood and rows under this prior.")
+    ] = None
+
+    # The questions
+    best: Annotated[
+        Text, option("--best", "NAME", "Each group's chance of having the highest NAME.")
+    ] = None
+    lowest: Annotated[bool, option("--lowest", None, "For --best, lowest is best.")] = False
+    within: Annotated[
+        Texts,
+        option("--within", "COLUMN", "For --best, compare only within each label. Repeatable."),
+    ] = None
+    worth: Annotated[
+        Text,
+        option(
+            "--worth", "ROWS", "For --best, the gain from a file of new rows, or N for each group."
+        ),
+    ] = None
+    events: Annotated[
+        Texts, option("--prob", "EVENT", 'The chance of, say, "b < 0". Repeatable.')
+    ] = None
+    expressions: Annotated[
+        Texts, option("--show", "EXPR", 'The figures of, say, "p[B] / p[A] - 1". Repeatable.')
+    ] = None
+    name: Annotated[
+        Text, option("--name", "COLUMN", "The column to predict, if several are observed.")
+    ] = None
+    level: Annotated[float, option("--level", "LEVEL", "The probability within each interval.")] = (
+        0.95
+    )
+
+    # Where the results go
+    save: Annotated[Text, option("--save", "FILE", "Save the belief, to update it later.")] = None
+    overwrite: Annotated[
+        bool, option("--overwrite", None, "Let --save replace a different belief.")
+    ] = False
+    plot: Annotated[Text, option("--plot", "FILE", "Draw to a .png, .svg or .pdf file.")] = None
+    json: Annotated[bool, option("--json", None, "Print JSON, with every line and digit.")] = False
+
+    # The data files
+    counts: Annotated[
+        Text, option("--counts", "COLUMN", "The column that says how often a row was seen.")
+    ] = None
+    weights: Annotated[
+        Text, option("--weights", "COLUMN", "The column of each row's weight, zero or more.")
+    ] = None
+    no_counts: Annotated[
+        bool, option("--no-counts", None, "Count each row once, though earlier files had --counts.")
+    ] = False
+    skip_missing: Annotated[
+        bool, option("--skip-missing", None, "Leave incomplete rows out, and count them.")
+    ] = False
+    encoding: Annotated[
+        Text,
+        option("--encoding", "NAME", "Of text data files, if not UTF-8, UTF-16 or Windows-1252."),
+    ] = None
+    sheet: Annotated[Text, option("--sheet", "NAME", "The sheet to read from workbooks.")] = None
+    date_order: Annotated[
+        Text, option("--date-order", "ORDER", "dmy, mdy or ymd, for dates such as 03/04/2025.")
+    ] = None
+    again: Annotated[
+        bool, option("--again", None, "Take every row, even those taken in before.")
+    ] = False
+    new_rows: Annotated[
+        bool, option("--new-rows", None, "Take only the rows that were not taken in before.")
+    ] = False
+    scheduler: Annotated[
+        Text, option("--scheduler", "ADDRESS", "Read the files on this Dask cluster.")
+    ] = None
+
+    def __post_init__(self) -> None:
+        if self.again and self.new_rows:
+            raise DataError("--again takes a whole file and --new-rows only unseen rows. Give one.")
+        if self.no_counts and self.counts is not None:
+            raise DataError("--counts weighs the rows and --no-counts counts each once. Give one.")
+        if self.weights is not None and (self.no_counts or self.counts is not None):
+            raise DataError("--weights takes the place of --counts and --no-counts. Give one.")
+        if self.paths.count("-") > 1:
+            raise DataError("Standard input can be read only once. Give - once.")
+        if not 0 < self.level < 1:
+            raise ModelError(f"--level must lie between 0 and 1, such as 0.95, not {self.level:g}.")
+        if self.lowest and self.best is None:
+            raise ModelError("--lowest says which end is best. Add --best NAME.")
+        if self.best is None and (self.within or self.worth is not None):
+            raise ModelError("--within and --worth are about the best group. Add --best NAME.")
+        if self.within and self.worth is not None:
+            raise ModelError("--worth weighs one choice among all the groups. Leave out --within.")
+        if self.overwrite and self.save is None:
+            raise DataError("--overwrite lets --save replace a belief. Add --save FILE.")
+        if "-" in (self.plot, self.save):
+            raise DataError("--save and --plot write to files, not to standard output. Name one.")
+        if sys.platform == "win32":
+            self.paths = tuple(chain(*map(_expanded, self.paths)))
+
+    @property
+    def missing(self) -> Literal["raise", "skip"]:
+        return "skip" if self.skip_missing else "raise"
+
+    @property
+    def counting(self) -> str | Literal[False] | None:
+        """The `counts` to update with."""
+        return False if self.no_counts else self.counts
+
+
+def _expanded(pattern: str) -> list[str]:
+    """Windows shells leave * and ? to the program. Brackets are part of a name there."""
+    return sorted(glob.glob(pattern.replace("[", "[[]"))) or [pattern]

@@ -39,7 +39,7 @@ def _value(text: str) -> Any:
 
 def picture(
     belief: Any,
-    path: str,
+    path: str | None,
     names: Sequence[str],
     options: Mapping[str, Any],
     rows: Mapping[str, Any],

@@ -8,7 +8,7 @@ from bayesfold.beliefs.hypotheses.hypotheses import Hypotheses
 from bayesfold.beliefs.planning.candidates import Information
 from bayesfold.cli.answers import json_text
 from bayesfold.cli.destinations import draw
-from bayesfold.cli.requests import Outputs
+from bayesfold.cli.options import Request
 from bayesfold.errors import ModelError
 from bayesfold.observations.batches import Source
 from bayesfold.observations.label_rule import as_text as texts
@@ -16,9 +16,7 @@ from bayesfold.report.beliefs import noted
 from bayesfold.report.page import MAX_LINES, Grid, as_text
 
 
-def ranking(
-    belief: Any, files: Source | None, about: Sequence[str], name: str | None, outputs: Outputs
-) -> str:
+def ranking(belief: Any, files: Source | None, about: Sequence[str], asked: Request) -> str:
     if isinstance(belief, Groups):
         raise ModelError(
             "next ranks rows for one belief. For groups, use show --best NAME --worth ROWS, or "
@@ -26,18 +24,14 @@ def ranking(
         )
     if about and isinstance(belief, Hypotheses):
         raise ModelError("For hypotheses, the bits are about which is true. Leave out --about.")
-    try:
-        found = belief.information(files, name=name, **({"about": about} if about else {}))
-    except ModelError as error:
-        raise ModelError(str(error).replace("with name=", "with --name")) from None
+    found = belief.information(files, name=asked.name, **({"about": about} if about else {}))
     if not isinstance(found, Information):
         raise ModelError(
             f"The model reads no other column, so every row is expected to give {found:.3f} bits."
         )
-    if outputs.plot is not None:
-        draw(found, outputs.plot)
+    draw(found, asked.plot)
     ranked = found.rows.sort("bits", descending=True, maintain_order=True)
-    if outputs.as_json:
+    if asked.json:
         rows = [{"given": row, "bits": row.pop("bits")} for row in ranked.to_dicts()]
         return json_text({"candidates": rows, "error": found.error, "notes": found.notes})
     shown = ranked.head(MAX_LINES)

@@ -9,13 +9,13 @@ import numpy as np
 from bayesfold.beliefs.marginal import Marginal
 from bayesfold.beliefs.questions import FIGURES
 from bayesfold.cli.answers import dates_for_json, dates_of, figures_of, json_text
-from bayesfold.cli.requests import Questions
+from bayesfold.cli.options import Request
 from bayesfold.errors import DataError, ModelError
 from bayesfold.model.dates import is_date
 from bayesfold.observations.batches import Batch, Needs, Source
 from bayesfold.observations.dates import as_dates
 from bayesfold.report.beliefs import figure_cells, interval_header, moments_notes
-from bayesfold.report.page import Grid, as_text, figure
+from bayesfold.report.page import Grid, as_text, cell, figure
 
 
 @dataclass
@@ -43,30 +43,19 @@ class _Echoed(Source):
             yield batch
 
 
-def predictions(
-    belief: Any, files: Source | None, name: str | None, questions: Questions, as_json: bool
-) -> str:
+def predictions(belief: Any, files: Source | None, asked: Request) -> str:
     """With --show, there is a table or a line of JSON for each expression instead."""
-    if texts := questions.expressions:
-        if name is not None or not hasattr(belief, "at"):
-            raise ModelError(
-                "--show asks about one model's parameters. Name a model, and no --name."
-            )
-        sources = [_Echoed(files) for _ in texts]
-        asked = [
-            (belief.at(given, text), given) for given, text in zip(sources, texts, strict=True)
-        ]
-    else:
-        try:
-            asked = [(belief.predict(given := _Echoed(files), name), given)]
-        except ModelError as error:
-            raise ModelError(str(error).replace("with name=", "with --name")) from None
-    tables = [_table(belief, law, given, questions.level, as_json) for law, given in asked]
-    return ("\n" if as_json else "\n\n").join(tables)
+    if asked.expressions and (asked.name is not None or not hasattr(belief, "at")):
+        raise ModelError("--show asks about one model's parameters. Name a model, and no --name.")
+    ask = belief.at if asked.expressions else belief.predict
+    laws = [(ask(given := _Echoed(files), x), given) for x in asked.expressions or [asked.name]]
+    tables = [_table(belief, law, given, asked.level, asked.json) for law, given in laws]
+    return ("\n" if asked.json else "\n\n").join(tables)
 
 
 def _table(belief: Any, law: Marginal, given: _Echoed, level: float, as_json: bool) -> str:
-    lines = np.reshape(_columns(law, level), (len(law.labels or FIGURES), -1)).T.tolist()
+    columns = list(map(law.pmf, law.labels)) or figures_of(law, level)
+    lines = np.reshape(columns, (len(columns), -1)).T.tolist()
     rows = list(zip(*given.columns.values(), strict=True)) or [()]
     dated = is_date(law.name, dates_of(belief))
     if as_json:
@@ -80,7 +69,7 @@ def _table(belief: Any, law: Marginal, given: _Echoed, level: float, as_json: bo
     header = [f"P({label})" for label in law.labels] or interval_header(level)
     cells = [
         [
-            *map(_cell, row),
+            *(cell(value, 15) for value in row),
             law.name,
             *(map(figure, line) if law.labels else figure_cells(*line, dated=dated)),
         ]
@@ -90,17 +79,7 @@ def _table(belief: Any, law: Marginal, given: _Echoed, level: float, as_json: bo
     return as_text([grid] if law.labels else [grid, *moments_notes(lines)])
 
 
-def _columns(law: Marginal, level: float) -> list[Any]:
-    if law.labels:
-        return [law.pmf(label) for label in law.labels]
-    return figures_of(law, level)
-
-
 def _nested(figures: dict[str, float], law: Marginal, dated: bool) -> dict[str, Any]:
     if dated:
         return figures | dates_for_json(figures)
     return {"probabilities": figures} if law.labels else figures
-
-
-def _cell(value: Any) -> str:
-    return f"{value:.15g}" if isinstance(value, float) else str(value)

@@ -10,7 +10,7 @@ from bayesfold.beliefs.hypotheses.hypotheses import Hypotheses
 from bayesfold.errors import BayesfoldError, DataError, ModelError
 from bayesfold.io.reading.read import Files
 from bayesfold.io.reading.traces import Reading
-from bayesfold.io.sources import Part, counted, screened, with_sources
+from bayesfold.io.sources import Part, counted, screened
 from bayesfold.observations.batches import Needs
 from bayesfold.observations.intake import Intake, Spread
 from bayesfold.observations.summary import Summary
@@ -48,7 +48,7 @@ def take_in_on_workers[Kind: Any](belief: Kind, files: Files, counts: Any, missi
         return belief
     # The counts are settled, so none means none.
     after: Kind = belief.update(_OnWorkers(parts), counts=column or False, missing=missing)
-    return with_sources(after, sources)
+    return after.with_sources(sources)
 
 
 def _traced(parts: Sequence[Part], needs: Needs) -> Iterator[Reading | None]:

@@ -4,12 +4,11 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from os.path import isfile
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
 from bayesfold.arrays import Flags
-from bayesfold.beliefs.hypotheses.hypotheses import Hypotheses
 from bayesfold.errors import DataError
 from bayesfold.io.reading.files import DataFile
 from bayesfold.io.reading.read import Files
@@ -29,18 +28,6 @@ from bayesfold.observations.batches import Batch, Needs, Source
 from bayesfold.observations.gaps import only_rows
 from bayesfold.observations.sifting import Weights, column_of, with_counts
 from bayesfold.observations.sources import Sources
-
-
-def sources_of(belief: Any) -> Sources:
-    sources: Sources = (belief if isinstance(belief, Hypotheses) else belief.ledger).sources
-    return sources
-
-
-def with_sources[Kind: Any](belief: Kind, sources: Sources) -> Kind:
-    if isinstance(belief, Hypotheses):
-        return cast(Kind, belief.of(belief.prior, belief.state, sources))
-    one: Any = belief
-    return cast(Kind, one.of(one.ledger.with_sources(sources), one.tol))
 
 
 @dataclass(frozen=True)
@@ -107,16 +94,16 @@ def take_in[Kind: Any](belief: Kind, files: Files, counts: Any, missing: str) ->
         with counted(belief, files, counts) as (column, sources):
             parts, sources = screened(belief, files, column, sources)
             after: Kind = belief.update(Joined(parts), counts=column, missing=missing)
-        return with_sources(after, sources) if parts else belief
+        return after.with_sources(sources) if parts else belief
     for whole in files.files:
         with counted(belief, files, counts) as (column, sources):
             [part] = _unknown_bytes(belief, files, [whole], sources.files)
             watched = _Watched(part)
             after = belief.update(watched, counts=column, missing=missing)
         if reading := watched.readings[-1]:
-            needs = with_counts(_columns(belief)[0], column)
+            needs = with_counts(belief.reader.needs, column)
             known = _admitted(part, reading, sources.files, needs)[1]
-            belief = with_sources(after, replace(sources, files=known))
+            belief = after.with_sources(replace(sources, files=known))
     return belief
 
 
@@ -129,10 +116,10 @@ def steps_through(belief: Any, files: Files, counts: Any, missing: str) -> Itera
         partial, last = replace(sources, files=sources.files[:old] + unfinished), None
         for step in belief.steps(Joined(parts), counts=column, missing=missing):
             if last is not None:
-                yield with_sources(last, partial)
+                yield last.with_sources(partial)
             last = step
         if last is not None:
-            yield with_sources(last, sources)
+            yield last.with_sources(sources)
 
 
 def step_of(belief: Any, data: Any, counts: Any) -> tuple[Any, Any]:
@@ -148,7 +135,7 @@ def step_of(belief: Any, data: Any, counts: Any) -> tuple[Any, Any]:
 @contextmanager
 def counted(belief: Any, data: Any, counts: Any) -> Iterator[tuple[Any, Sources]]:
     """As `Sources.counting`, and explains a file that lacks the remembered column."""
-    column, sources = sources_of(belief).counting(data, counts)
+    column, sources = belief.sources.counting(data, counts)
     try:
         yield column, sources
     except DataError as error:
@@ -173,7 +160,7 @@ def screened(
     belief: Any, files: Files, counts: Any, sources: Sources, trace: Tracing = _one_by_one
 ) -> tuple[list[Part], Sources]:
     """Read the files through. Return their parts to take in, and the sources with those."""
-    needs, known, parts = with_counts(_columns(belief)[0], counts), sources.files, []
+    needs, known, parts = with_counts(belief.reader.needs, counts), sources.files, []
     unknown = _unknown_bytes(belief, files, files.files, known)
     for whole, reading in zip(unknown, trace(unknown, needs), strict=True):
         if reading:
@@ -182,12 +169,6 @@ def screened(
                 parts.append(part)
                 known = after
     return parts, replace(sources, files=known)
-
-
-def _columns(belief: Any) -> tuple[Needs, tuple[str, ...]]:
-    """The columns that a belief reads, and those of them that it observes."""
-    reader = belief.state if isinstance(belief, Hypotheses) else belief.ledger.intake
-    return reader.needs, reader.observed
 
 
 def _unknown_bytes(belief: Any, files: Files, each: Sequence[DataFile], known: Known) -> list[Part]:
@@ -199,7 +180,7 @@ def _unknown_bytes(belief: Any, files: Files, each: Sequence[DataFile], known: K
         file = whole.pinned(() if files.again else earlier)
         old = file.begins_with
         if old is None or (files.new_rows and (old.partly or old.size < file.size)):
-            parts.append(Part(replace(files, files=(file,)), _columns(belief)[1]))
+            parts.append(Part(replace(files, files=(file,)), belief.reader.observed))
         elif not files.new_rows:
             grown = "has grown since, so its old rows " if old.size < file.size else ""
             raise DataError(

@@ -7,8 +7,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from scipy.special import betaincinv
 
-from bayesfold.beliefs.belief import Belief, Missing
+from bayesfold.beliefs.belief import Belief
 from bayesfold.beliefs.marginal import checked_level
+from bayesfold.beliefs.modelled import Missing
 from bayesfold.beliefs.questions import observed_named
 from bayesfold.errors import DataError, ModelError
 from bayesfold.observations.sifting import Fetched

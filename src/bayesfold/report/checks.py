@@ -1,10 +1,10 @@
 """The report on leaving each row out."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bayesfold.report.page import MAX_LINES, Facts, Grid, Page
+from bayesfold.report.page import MAX_LINES, Facts, Grid, Page, cell
 
 if TYPE_CHECKING:
     import polars as pl
@@ -46,7 +46,7 @@ def describe_check(check: LeaveOneOut, level: float = 0.95) -> Page:
     lines = [
         [
             check.own.batch.place(row),
-            *map(_cell, frame[names].row(row)),
+            *(cell(value, 6) for value in frame[names].row(row)),
             *map(_rounded, frame[figures].row(row)),
         ]
         for row in worst.tolist()
@@ -56,10 +56,6 @@ def describe_check(check: LeaveOneOut, level: float = 0.95) -> Page:
 
 def _rounded(value: float) -> str:
     return f"{value:.2f}"
-
-
-def _cell(value: Any) -> str:
-    return f"{value:.6g}" if isinstance(value, float) else str(value)
 
 
 def describe_comparison(table: pl.DataFrame) -> Page:

@@ -8,9 +8,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from bayesfold.beliefs.belief import Belief, Missing
+from bayesfold.beliefs.belief import Belief
 from bayesfold.beliefs.groups.groups import Groups
 from bayesfold.beliefs.marginal import checked_level
+from bayesfold.beliefs.modelled import Missing
 from bayesfold.beliefs.questions import observed_named
 from bayesfold.errors import ModelError
 from bayesfold.model.dates import is_date

@@ -1,13 +1,12 @@
 """The report on a belief of any kind."""
 
-from bayesfold.beliefs.belief import Belief
 from bayesfold.beliefs.groups.groups import Groups
-from bayesfold.beliefs.hypotheses.hypotheses import Hypotheses
+from bayesfold.beliefs.hypotheses.hypotheses import AnyBelief, Hypotheses
 from bayesfold.report import beliefs, groups, tables
 from bayesfold.report.page import Page
 
 
-def describe(belief: Belief | Groups | Hypotheses, level: float = 0.95) -> Page:
+def describe(belief: AnyBelief, level: float = 0.95) -> Page:
     if isinstance(belief, Hypotheses):
         return tables.describe_hypotheses(belief)
     if isinstance(belief, Groups):

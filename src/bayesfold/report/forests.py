@@ -10,8 +10,9 @@ from matplotlib.figure import Figure
 from scipy.special import ndtri
 
 from bayesfold.arrays import Floats
-from bayesfold.beliefs.belief import Belief, Missing
+from bayesfold.beliefs.belief import Belief
 from bayesfold.beliefs.marginal import checked_level
+from bayesfold.beliefs.modelled import Missing
 from bayesfold.errors import ModelError
 from bayesfold.model.dates import is_date
 from bayesfold.model.expression import parameter

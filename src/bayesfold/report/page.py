@@ -54,6 +54,11 @@ def figure(value: float, unit: float = math.nan) -> str:
     )
 
 
+def cell(value: object, digits: int) -> str:
+    """A value that the user gave."""
+    return f"{value:.{digits}g}" if isinstance(value, float) else str(value)
+
+
 def moment(days: float, unit: float = math.inf) -> str:
     """Days since 1970 as a date, with as much of the time as the `unit` of its variation needs."""
     if not FIRST_DAY < days < LAST_DAY:
@@ -90,15 +95,15 @@ def _text_lines(part: Facts | Grid | str) -> list[str]:
 
 
 def _aligned(lines: Sequence[Sequence[str]], left: int) -> list[str]:
-    cells = [[printable(cell) for cell in line] for line in lines]
+    cells = [list(map(printable, line)) for line in lines]
     widths = [
-        max((len(cell) for cell in column if len(cell) <= MAX_WIDTH), default=0)
+        max((len(text) for text in column if len(text) <= MAX_WIDTH), default=0)
         for column in zip(*cells, strict=True)
     ]
     return [
         "  ".join(
-            cell.ljust(widths[n]) if n < left else cell.rjust(widths[n])
-            for n, cell in enumerate(line)
+            text.ljust(widths[n]) if n < left else text.rjust(widths[n])
+            for n, text in enumerate(line)
         ).rstrip()
         for line in cells
     ]

@@ -8,8 +8,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from bayesfold.arrays import Floats
-from bayesfold.beliefs.belief import Belief, Missing
+from bayesfold.beliefs.belief import Belief
 from bayesfold.beliefs.marginal import Marginal, checked_level
+from bayesfold.beliefs.modelled import Missing
 from bayesfold.beliefs.questions import given_needs, observed_named
 from bayesfold.errors import ModelError
 from bayesfold.model.expression import ONE

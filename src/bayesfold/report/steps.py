@@ -9,8 +9,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from bayesfold.arrays import Floats
-from bayesfold.beliefs.belief import Belief, Missing
+from bayesfold.beliefs.belief import Belief
 from bayesfold.beliefs.marginal import checked_level
+from bayesfold.beliefs.modelled import Missing
 from bayesfold.errors import InferenceError
 from bayesfold.model.dates import is_date
 from bayesfold.observations.gaps import only_rows

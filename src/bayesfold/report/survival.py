@@ -9,10 +9,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from bayesfold.arrays import Floats
-from bayesfold.beliefs.belief import Belief, Missing
+from bayesfold.beliefs.belief import Belief
 from bayesfold.beliefs.curves import RowQuestion
 from bayesfold.beliefs.groups.groups import Groups
 from bayesfold.beliefs.marginal import checked_level
+from bayesfold.beliefs.modelled import Missing
 from bayesfold.beliefs.questions import observed_named
 from bayesfold.errors import DataError, ModelError
 from bayesfold.model.expression import column

@@ -10,7 +10,7 @@ from bayesfold.beliefs.revisions import TABLE_COLUMNS
 from bayesfold.errors import InferenceError
 from bayesfold.integrate.finite import log_sum
 from bayesfold.report.beliefs import accuracy_fact, evidence_cell, noted
-from bayesfold.report.page import MAX_LINES, Facts, Grid, Page, figure
+from bayesfold.report.page import MAX_LINES, Facts, Grid, Page, cell, figure
 
 if TYPE_CHECKING:
     import polars as pl
@@ -29,10 +29,6 @@ def from_log(logarithm: float) -> str:
     return f"{digits}e{int(power) + int(carry):+d}"
 
 
-def _cell(value: Any) -> str:
-    return f"{value:.10g}" if isinstance(value, float) else str(value)
-
-
 def most_probable(table: pl.DataFrame, count: int = MAX_LINES) -> pl.DataFrame:
     """The lines that matter most, in their own order."""
     return table[np.sort(np.argsort(-table["posterior"].to_numpy(), kind="stable")[:count])]
@@ -42,10 +38,11 @@ def _grid(table: pl.DataFrame, log_evidence: float) -> Grid:
     names = [name for name in table.columns if name not in TABLE_COLUMNS]
     lines = []
     for row in most_probable(table).rows():
-        *cells, prior, _, _, _, likelihood = row
+        *values, prior, _, _, _, likelihood = row
         numerator = _log_numerator(prior, likelihood)
         figures = figure(prior), from_log(likelihood), from_log(numerator)
-        lines.append([*map(_cell, cells), *figures, _posterior(table, numerator - log_evidence)])
+        posterior = _posterior(table, numerator - log_evidence)
+        lines.append([*(cell(value, 10) for value in values), *figures, posterior])
     lines.append(["total", *[""] * (len(names) - 1), "1", "", from_log(log_evidence), "1"])
     return Grid([*names, *TABLE_COLUMNS[:4]], lines, len(names))
 
@@ -71,7 +68,7 @@ def describe_hypotheses(hypotheses: Hypotheses) -> Page:
     for name, prior, *_, own in most_probable(table).rows():
         posterior = _posterior(table, _log_numerator(prior, own) - total)
         evidence = evidence_cell(own, accuracy)
-        lines.append([_cell(name), figure(prior), posterior, evidence, from_log(own - best)])
+        lines.append([cell(name, 10), figure(prior), posterior, evidence, from_log(own - best)])
     header = ["hypothesis", "prior", "posterior", "log evidence", "Bayes factor"]
     shown = slice(None if isinstance(hypotheses.state, Rivals) else -1)
     return [

@@ -115,12 +115,16 @@ def _factors(
     return [Factor(inference, uses)], shares
 
 
+def refusal_of(labels: pl.DataFrame, position: int, reason: str) -> InferenceError:
+    return InferenceError(f"Group {titles(labels[position])[0]!r}: {reason}")
+
+
 def solved(inference: Inference, labels: pl.DataFrame, position: int) -> Inference:
     """The same, unless the group at this position has no posterior."""
     try:
         inference.posterior  # noqa: B018
     except InferenceError as error:
-        raise InferenceError(f"Group {titles(labels[position])[0]!r}: {error}") from None
+        raise refusal_of(labels, position, str(error)) from None
     return inference
 
 

@@ -147,13 +147,13 @@ def _solve(ledger: Ledger, summary: Summary, tol: float | None, work: Work) -> P
 class Figures:
     """`values` is (groups, parameters, figures): the mean, the sd and some quantiles.
 
-    It is NaN for the groups in `failures`. `accuracy` is the worst among the others, if any.
+    It is NaN for the groups in `failures`. `accuracy` is the worst among the others.
     With no failures, `log_mass` is the sum over the groups, and `mass_error` a bound for it.
     """
 
     values: Floats
     failures: Mapping[int, str]
-    accuracy: Accuracy | None
+    accuracy: Accuracy
     log_mass: float
     mass_error: float
 
@@ -183,8 +183,8 @@ def figures(parts: Iterable[Chunk], size: int, levels: Floats, axes: range) -> F
     return Figures(values, dict(sorted(failures.items())), worst(accuracies), log_mass, error)
 
 
-def worst(each: list[Accuracy]) -> Accuracy | None:
-    if not each:
-        return None
-    method = max((a.method for a in each), key=TARGETS.__getitem__)
-    return Accuracy(method, max(a.error for a in each), sum(a.evaluations for a in each))
+def worst(each: list[Accuracy]) -> Accuracy:
+    """The roughest method and the largest error."""
+    method = max((a.method for a in each), key=TARGETS.__getitem__, default="exact")
+    error = max((a.error for a in each), default=0.0)
+    return Accuracy(method, error, sum(a.evaluations for a in each))

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from bayesfold.arrays import Floats, Ints
-from bayesfold.beliefs import questions, revisions
-from bayesfold.beliefs.belief import Belief, Missing
-from bayesfold.beliefs.groups.across import Across, across
+from bayesfold.beliefs import questions
+from bayesfold.beliefs.belief import Belief
+from bayesfold.beliefs.groups.across import Across, across, refusal_of
 from bayesfold.beliefs.groups.best import best_group
 from bayesfold.beliefs.groups.chunks import Figures, chunks, figures
 from bayesfold.beliefs.groups.derived import EachGroup
@@ -18,7 +18,7 @@ from bayesfold.beliefs.groups.together import AllGroups, Together
 from bayesfold.beliefs.inference import Inference
 from bayesfold.beliefs.marginal import Marginal, Seed, checked_count, checked_level
 from bayesfold.beliefs.methods import Accuracy, rounded_up
-from bayesfold.beliefs.reported import Reported
+from bayesfold.beliefs.modelled import Missing, Modelled
 from bayesfold.errors import InferenceError, ModelError
 from bayesfold.integrate.problem import MAX_AXES
 from bayesfold.model.expression import parameter
@@ -27,9 +27,7 @@ from bayesfold.observations.batches import Needs
 from bayesfold.observations.intake import Intake
 from bayesfold.observations.labels import beside, find, in_order, titles
 from bayesfold.observations.ledger import Ledger
-from bayesfold.observations.sifting import counts_or_weights, joint_needs
-from bayesfold.observations.sources import Recorded
-from bayesfold.observations.tables import is_dask_frame
+from bayesfold.observations.sifting import joint_needs
 from bayesfold.questions.averages import WORST_ERROR
 from bayesfold.questions.question import Question
 
@@ -42,7 +40,7 @@ if TYPE_CHECKING:
 OK = "ok"  # the status of a group that has its figures
 
 
-class Groups(Reported):
+class Groups(Modelled):
     """One independent belief for each label, all from the same prior. It never changes.
 
     `Belief.by` makes one. Updates may bring new labels. A group whose posterior cannot be
@@ -57,23 +55,6 @@ class Groups(Reported):
     >>> round(arms.prob("p[B] > p[A]"), 2)
     0.92
     """
-
-    ledger: Ledger
-    tol: float | None
-    _figures: dict[float, Figures]
-    _beliefs: dict[int, Belief]
-
-    @classmethod
-    def of(cls, ledger: Ledger, tol: float | None) -> Groups:
-        """For the package's own use: groups from their parts."""
-        kind: type[Groups] = Groups
-        if ledger.intake.model.prior.moving:
-            from bayesfold.beliefs.groups.in_time import GroupsInTime
-
-            kind = GroupsInTime
-        groups = object.__new__(kind)
-        groups.ledger, groups.tol, groups._figures, groups._beliefs = ledger, tol, {}, {}
-        return groups
 
     @classmethod
     def split(cls, belief: Belief, columns: Sequence[Any]) -> Groups:
@@ -91,29 +72,16 @@ class Groups(Reported):
             raise ModelError(f"The prior is indexed by {clash[0]}, so split by another column.")
         intake = Intake(belief.model, (*keys, *belief.model.indexes))
         summary = replace(intake.empty(), skipped=belief.skipped)
-        return cls.of(Ledger(intake, summary, belief.ledger.sources), belief.tol)
+        if belief.model.prior.moving:
+            from bayesfold.beliefs.groups.in_time import GroupsInTime
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Groups.of, (self.ledger, self.tol)
-
-    @property
-    def model(self) -> Model:
-        return self.ledger.intake.model
+            cls = GroupsInTime
+        return cls.of(Ledger(intake, summary, belief.sources), belief.tol)
 
     @property
     def parameters(self) -> tuple[str, ...]:
         """The names of each group's parameters."""
         return self.model.names
-
-    @property
-    def rows(self) -> int:
-        """How many observations all the groups have taken in."""
-        return self.ledger.rows
-
-    @property
-    def skipped(self) -> int:
-        """How many rows were left out because a value or a label was missing."""
-        return self.ledger.summary.skipped
 
     @property
     def labels(self) -> pl.DataFrame:
@@ -133,20 +101,13 @@ class Groups(Reported):
     def _order(self) -> Ints:
         return in_order(self._labels)
 
-    def update(
-        self, data: Any, *, counts: Any = None, weights: Any = None, missing: Missing = "raise"
-    ) -> Groups:
-        """Return the groups after these rows. The arguments are those of `Belief.update`."""
-        counts = counts_or_weights(counts, weights)
-        if isinstance(data, Recorded):
-            return self._after_files(data, counts, missing)
-        counts, sources = self.ledger.sources.counting(data, counts)
-        if is_dask_frame(data):
-            from bayesfold.io.cluster import Partitions
+    @cached_property
+    def _beliefs(self) -> dict[int, Belief]:
+        return {}
 
-            data = Partitions(data)
-        more = self.ledger.intake.summarise(data, counts, missing)
-        return Groups.of(self.ledger.with_summary(more).with_sources(sources), self.tol)
+    @cached_property
+    def _figures(self) -> dict[float, Figures]:
+        return {}
 
     def group(self, *label: Any) -> Belief:
         """One group's belief. With several group columns, give a value for each."""
@@ -179,8 +140,6 @@ class Groups(Reported):
         """
         return questions.marginal(self._across(expression), expression)
 
-    __iter__ = None  # without this, Python would iterate by calling __getitem__(0)
-
     def prob(self, event: str) -> questions.Probability:
         """The probability of an event, such as ``"p[B] > p[A]"``."""
         return questions.probability(self._across(event), event)
@@ -190,10 +149,6 @@ class Groups(Reported):
         intake = self.ledger.intake
         intake.rules.check_labels(self.ledger.summary)
         return AllGroups(self.model, intake.plan, self.ledger.summary, self.tol)
-
-    def predict(self, given: Any = None, name: str | None = None) -> Marginal:
-        """As `Belief.predict`. Each row names its group, and a new label has the prior."""
-        return questions.prediction(self.inference, self.ledger.intake, given, name)
 
     def at(self, given: Any, expression: str) -> Marginal:
         """As `Belief.at`. Each row names its group, and a new label has the prior."""
@@ -210,9 +165,8 @@ class Groups(Reported):
 
     def path(self, name: str, level: float = 0.95) -> pl.DataFrame:
         """As `Belief.path`, after the group columns."""
-        return Belief.of(Ledger(intake := Intake(self.model), intake.empty()), self.tol).path(
-            name, level
-        )
+        intake = Intake(self.model)
+        return Belief.of(Ledger(intake, intake.empty()), self.tol).path(name, level)
 
     def loo(self, data: Any, *, counts: Any = None, missing: Missing = "raise") -> LeaveOneOut:
         """As `Belief.loo`. Each row is predicted from the others of its group."""
@@ -220,12 +174,6 @@ class Groups(Reported):
         from bayesfold.beliefs.scores import LeaveOneOut
 
         return LeaveOneOut.of_groups(OwnRows.of(self.ledger, data, counts, missing), self.tol)
-
-    def simulate(self, given: Any, draws: int = 1000, rng: Seed = None) -> pl.DataFrame:
-        """As `Belief.simulate`. Each row names its group, and a new label has the prior."""
-        from bayesfold.beliefs.simulation import simulate
-
-        return simulate(self.inference, self.ledger.intake, given, draws, rng)
 
     def sample(self, n: int, rng: Seed = None) -> pl.DataFrame:
         """`n` joint draws, as a Polars frame with a column for each ``p[label]``."""
@@ -244,17 +192,21 @@ class Groups(Reported):
         if level not in self._figures:
             axes = range(len(self.parameters))
             parts = chunks(self.ledger, self.tol, self._order)
-            self._figures[level] = figures(parts, len(self._order), _levels(level), axes)
+            self._figures[level] = figures(
+                parts, len(self._order), questions.levels_of(level), axes
+            )
         return self._figures[level]
 
-    @cached_property
-    def _evidence(self) -> Figures:
+    def _masses(self) -> Figures:
         """Each group has its share of the most error that any answer may have."""
         tol = min(self.tol or 1, WORST_ERROR / max(len(self._order), 1))
         parts = chunks(self.ledger, tol, self._order, laws=False)
-        found = figures(parts, len(self._order), np.empty(0), range(0))
-        for line, reason in found.failures.items():
-            raise InferenceError(f"Group {titles(self.labels[line])[0]!r}: {reason}")
+        return figures(parts, len(self._order), np.empty(0), range(0))
+
+    @cached_property
+    def _evidence(self) -> Figures:
+        for line, reason in (found := self._masses()).failures.items():
+            raise refusal_of(self.labels, line, reason)
         return found
 
     @property
@@ -266,16 +218,15 @@ class Groups(Reported):
     @property
     def evidence_accuracy(self) -> Accuracy:
         """That of `log_evidence`, in which the groups' errors may add up."""
-        own = self._evidence.accuracy or Accuracy("exact", 0.0, 0)
-        return replace(own, error=rounded_up(self._evidence.mass_error))
+        return replace(self._evidence.accuracy, error=rounded_up(self._evidence.mass_error))
 
     @property
     def accuracy(self) -> Accuracy:
         """The roughest method and the largest error among the groups that have figures."""
         found = self._figures_at(next(iter(self._figures), 0.95))
-        if found.accuracy is None and found.failures:
+        if found.failures and found.failed.all():
             raise InferenceError(f"No group has a posterior. {found.failures[0]}")
-        return found.accuracy or Accuracy("exact", 0.0, 0)
+        return found.accuracy
 
     def question(self, text: str) -> Question:
         """For the package's own use: a quantity that each group has, such as ``"p * m"``."""
@@ -299,7 +250,7 @@ class Groups(Reported):
         if len(positions := self._order[~found.failed]):
             law = EachGroup(question, Together(self.inference, positions), {})
             # All of a row's quantiles are asked for at once, in case it needs a law of its own.
-            members, levels = np.repeat(np.arange(len(positions)), 3), _levels(level)
+            members, levels = np.repeat(np.arange(len(positions)), 3), questions.levels_of(level)
             quantiles = law.quantile(members, np.tile(levels, len(positions))).reshape(-1, 3)
             values[~found.failed] = np.column_stack([law.mean(), law.sd(), quantiles])
         return values
@@ -363,25 +314,15 @@ class Groups(Reported):
 
         return worth(self, name, given, lowest)
 
-    def with_prior(self, prior: str) -> Groups:
-        """The same observations under another prior, without reading them again."""
-        ledger = revisions.with_prior(self.ledger, prior)
-        _checked(ledger.intake.model)
-        return Groups.of(ledger, self.tol)
-
-    def discount(self, factor: float) -> Groups:
-        """Scale down the weight of every group's data so far, by a factor from 0 to 1."""
-        return Groups.of(self.ledger.discount(factor), self.tol)
+    def with_prior(self, prior: str) -> Self:
+        _checked((after := super().with_prior(prior)).model)
+        return after
 
     def plot(self, *names: str, **options: Any) -> Figure:
         """A forest plot of the named parameters or expressions, or of all the parameters."""
         from bayesfold.report.plots import plot_groups
 
         return plot_groups(self, *names, **options)
-
-
-def _levels(level: float) -> Floats:
-    return np.array([0.5, (1 - level) / 2, (1 + level) / 2])
 
 
 def labelled(name: str, title: str) -> str:

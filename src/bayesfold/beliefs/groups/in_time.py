@@ -11,6 +11,7 @@ from bayesfold.arrays import Floats, Ints
 from bayesfold.beliefs import paths, questions
 from bayesfold.beliefs.belief import Belief
 from bayesfold.beliefs.curves import RowQuestion
+from bayesfold.beliefs.groups.across import refusal_of
 from bayesfold.beliefs.groups.chunks import Figures, worst
 from bayesfold.beliefs.groups.groups import Groups
 from bayesfold.beliefs.marginal import Marginal, Seed
@@ -21,7 +22,7 @@ from bayesfold.observations.batches import Needs
 from bayesfold.observations.gaps import only_rows
 from bayesfold.observations.given import fetched
 from bayesfold.observations.intake import Intake
-from bayesfold.observations.labels import beside, number_groups, titles, united
+from bayesfold.observations.labels import beside, number_groups, united
 from bayesfold.observations.ledger import Ledger
 from bayesfold.observations.sifting import Fetched, joint_needs
 from bayesfold.progress import progress
@@ -112,18 +113,14 @@ class GroupsInTime(Groups):
     def _values(self, text: str, level: float) -> Floats:
         def line(belief: Belief) -> Any:
             if text in self.parameters and text not in paths.moving_names(self.model):
-                return belief.inference.figures([text], np.array([1, 1 - level, 1 + level]) / 2)[0]
+                return belief.inference.figures([text], questions.levels_of(level))[0]
             return paths.figures_at(belief.inference, text, level, slice(-1, None))[0]
 
         lines = [np.full(5, np.nan) if isinstance(x, str) else x for x in self._each(line)]
         return np.reshape(lines, (-1, 5))
 
-    @cached_property
-    def _evidence(self) -> Figures:
-        found = self._figures_at(0.95)
-        for line, reason in found.failures.items():
-            raise InferenceError(f"Group {titles(self.labels[line])[0]!r}: {reason}")
-        return found
+    def _masses(self) -> Figures:
+        return self._figures_at(0.95)
 
     def path(self, name: str, level: float = 0.95) -> pl.DataFrame:
         import polars as pl
@@ -131,7 +128,7 @@ class GroupsInTime(Groups):
         parts = []
         for line, found in enumerate(self._each(lambda belief: belief.path(name, level))):
             if isinstance(found, str):
-                raise InferenceError(f"Group {titles(self.labels[line])[0]!r}: {found}")
+                raise refusal_of(self.labels, line, found)
             parts.append(beside(self.labels[[line] * len(found)], found))
         return pl.concat(
             parts or [beside(self.labels, self._belief(0).path(name, level))],

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -9,13 +10,15 @@ import numpy as np
 from scipy import special
 
 from bayesfold.arrays import Floats
-from bayesfold.beliefs.belief import Belief, Missing
+from bayesfold.beliefs.belief import Belief
+from bayesfold.beliefs.groups.chunks import worst
 from bayesfold.beliefs.groups.groups import Groups
 from bayesfold.beliefs.hypotheses.outcomes import Outcomes
 from bayesfold.beliefs.hypotheses.rivals import Rivals, under
 from bayesfold.beliefs.hypotheses.stated import read_likelihood, read_prior
 from bayesfold.beliefs.marginal import Marginal
-from bayesfold.beliefs.methods import TARGETS, Accuracy, rounded_up
+from bayesfold.beliefs.methods import Accuracy, rounded_up
+from bayesfold.beliefs.modelled import Missing
 from bayesfold.beliefs.notes import favoured, zero_prior_note
 from bayesfold.beliefs.reported import Reported
 from bayesfold.beliefs.revisions import table_of
@@ -83,6 +86,13 @@ class Hypotheses(Reported):
     def __reduce__(self) -> tuple[Any, ...]:
         return Hypotheses.of, (self.prior, self.state, self.sources)
 
+    @property
+    def reader(self) -> Outcomes | Rivals:
+        return self.state
+
+    def with_sources(self, sources: Sources) -> Hypotheses:
+        return self.of(self.prior, self.state, sources)
+
     def update(
         self, data: Any, *, counts: Any = None, weights: Any = None, missing: Missing = "raise"
     ) -> Hypotheses:
@@ -147,11 +157,8 @@ class Hypotheses(Reported):
                 for belief, reason in left
                 if not reason
             ]
-        return Accuracy(
-            max((part.method for part in parts), key=TARGETS.__getitem__),
-            rounded_up(max(part.error for part in parts) + self._update.error),
-            sum(part.evaluations for part in parts),
-        )
+        found = worst(parts)
+        return replace(found, error=rounded_up(found.error + self._update.error))
 
     @cached_property
     def _positions(self) -> dict[Any, int]:
@@ -193,8 +200,7 @@ class Hypotheses(Reported):
                 raise ModelError("a table or a function has no belief. Read its probability.")
             if reason := self.state.ruled_out[position]:
                 raise InferenceError(f"it was ruled out, so it has no belief. {reason}")
-        belief = self.state.beliefs[position]
-        return belief.of(belief.ledger.with_sources(self.sources), belief.tol)
+        return self.state.beliefs[position].with_sources(self.sources)
 
     @property
     def _weights(self) -> Floats:
@@ -267,3 +273,6 @@ class Hypotheses(Reported):
         from bayesfold.report.plots import plot_hypotheses
 
         return plot_hypotheses(self, **options)
+
+
+AnyBelief = Belief | Groups | Hypotheses

@@ -5,20 +5,20 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from bayesfold.beliefs.hypotheses.hypotheses import AnyBelief
 from bayesfold.errors import DataError, ModelError
 from bayesfold.io.reading.files import explained
 from bayesfold.io.saving.atomic import located, locked, replace_file, writing
 from bayesfold.io.saving.container import CHECKSUM_BYTES, MAGIC, Malformed, packed, unpacked
 from bayesfold.io.saving.migrations import migrated
-from bayesfold.io.saving.stored_beliefs import AnyBelief, Supplied, restore_belief, store_belief
+from bayesfold.io.saving.stored_beliefs import Supplied, restore_belief, store_belief
 from bayesfold.io.saving.stored_sources import restore_sources, store_sources
 from bayesfold.io.saving.stored_summary import Unmatched
-from bayesfold.io.sources import sources_of, with_sources
 
 
 def save(belief: AnyBelief, path: str | os.PathLike[str], overwrite: bool = False) -> None:
     """Write a belief of any kind, atomically. Only a saved belief or an empty file is replaced."""
-    sources, target = sources_of(belief), located(path)
+    sources, target = belief.sources, located(path)
     document = store_belief(belief) | store_sources(sources)
     holds_belief(path)
     with locked(path), writing(path):
@@ -97,7 +97,7 @@ def load(
         document = migrated(*unpacked(data, name))
         sources = restore_sources(document)
         sources.saved[str(target)] = data[-CHECKSUM_BYTES:]
-        return with_sources(restore_belief(document, supplied), sources)
+        return restore_belief(document, supplied).with_sources(sources)
     except Malformed as problem:
         raise DataError(
             f"{name} is damaged: {problem}. Restore a copy, or build it again from the data."

@@ -9,7 +9,7 @@ import numpy as np
 
 from bayesfold.beliefs.belief import Belief
 from bayesfold.beliefs.groups.groups import Groups
-from bayesfold.beliefs.hypotheses.hypotheses import Hypotheses
+from bayesfold.beliefs.hypotheses.hypotheses import AnyBelief, Hypotheses
 from bayesfold.beliefs.hypotheses.outcomes import Outcomes
 from bayesfold.beliefs.hypotheses.rivals import Rivals, rivals_of
 from bayesfold.errors import DataError, ModelError
@@ -20,8 +20,6 @@ from bayesfold.io.saving.stored_values import is_plain, restore_value, store_val
 from bayesfold.model.model import Model
 from bayesfold.model.modifiers import SUM_SLACK
 from bayesfold.observations.ledger import Ledger
-
-AnyBelief = Belief | Groups | Hypotheses
 
 
 @dataclass(frozen=True)
