@@ -1,7 +1,7 @@
 """Weighted points that stand for a posterior, in replicates whose disagreement shows the error."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 
 import numpy as np
@@ -24,6 +24,9 @@ class WeightedPoints:
     functions only, whose outermost points are its `boundary`. More are independent quasi-random
     sets. The grids of a lattice can err alike across a ridge. They are trusted only with a feature
     that covers at least the share `narrowest` of their points.
+
+    A compact rule is right only as a whole. Its (n, any) `nulls` are factors on the weights, and
+    the averages that they give are the parts of its error.
     """
 
     points: Floats
@@ -32,11 +35,12 @@ class WeightedPoints:
     replicates: int
     boundary: Flags | None = None
     narrowest: float = 0.0
+    nulls: Floats | None = None
 
     @property
     def gaussian(self) -> bool:
-        """Whether these are Gauss rules, which stop short of the tails and have no boundary."""
-        return self.boundary is not None and not self.boundary.any()
+        """Whether this is a compact rule, whose few points say little of the far tails."""
+        return self.nulls is not None
 
     @property
     def smooth_only(self) -> bool:
@@ -54,6 +58,11 @@ class WeightedPoints:
         if self.boundary is not None:
             return BOUNDARY_FACTOR * float(self.weights[self.boundary].sum())
         return UNSEEN_POINTS * float(self.weights @ self.weights)
+
+    def take(self, chosen: Ints | Flags) -> WeightedPoints:
+        parts = ("log_weights", "replicate", "boundary", "nulls")
+        taken = {name: x[chosen] for name in parts if (x := getattr(self, name)) is not None}
+        return replace(self, points=self.points[:, chosen], **taken)
 
     @cached_property
     def _shares(self) -> Floats:
@@ -79,6 +88,8 @@ class WeightedPoints:
         values = np.where(self.weights > 0, values, 0.0) if not self.weights.all() else values
         each = values @ self._shares[:, : self.replicates]
         error = self.spread(each)
+        if self.nulls is not None:
+            error = np.linalg.norm(values @ (self.nulls * self.weights[:, None]), axis=-1)
         if self.boundary is not None:
             error = error + BOUNDARY_FACTOR * (np.abs(values) @ self._shares[:, -1])
         return values @ self.weights, error

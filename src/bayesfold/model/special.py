@@ -68,7 +68,7 @@ def betainc(a: Any, b: Any, x: Any) -> Any:
 
 def betaincc(a: Any, b: Any, x: Any) -> Any:
     """SciPy's is four times slower, so it is kept for where 1 - x loses the digits of x."""
-    return _mended(betainc(b, a, 1 - x), x < 0.01, special.betaincc, a, b, x)
+    return _mended(betainc(b, a, 1 - x), x < 1e-4, special.betaincc, a, b, x)
 
 
 def stdtr(nu: Any, t: Any) -> Any:

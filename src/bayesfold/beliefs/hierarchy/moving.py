@@ -242,7 +242,7 @@ class Trellised(InTime):
         if len(own) < 2:
             return self.joint_averager(own, states, members) if own else self.averager
         # Each distinct point costs a pass through the chain, so rules serve in place of samples.
-        rules = self.refinement.rungs
+        rules = replace(self.refinement, compact=()).rungs
         first: Iterable[WeightedPoints] = ()
         if len(own) in SPACINGS and not self._jumping:
             first = on_lattices(islice(rules(moments=True), RUNGS), len(own))

@@ -1,73 +1,86 @@
-"""Rules of few points that have the same low moments as a lattice."""
+"""Rules of few points that have the same low moments as a rule of many.
+
+Each is a sample of the nodes, tilted exponentially until the moments match. It errs only on what
+a polynomial leaves over, and null rules, which give 0 for those polynomials, measure that.
+"""
 
 import itertools
+import math
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
 import numpy as np
-from numpy.polynomial import hermite_e
+from numpy.polynomial import chebyshev
 
-from bayesfold.arrays import Floats
+from bayesfold.arrays import Floats, Ints
 from bayesfold.integrate.weighted_points import WeightedPoints
 from bayesfold.laws.axes import Axis
 from bayesfold.threads import quietly
 
-ORDERS = (3, 4, 5, 6)  # nodes along each axis. Each rule is checked by the next
-COMPACTION = 5  # a rule is offered only if it has this many times fewer points than the lattice
-NEAR_NORMAL = (
-    0.05  # sds from Hermite's nodes, for each node. Further off, rules may agree by chance
-)
-NEWTON_STEPS, MATCHED = 20, 1e-8
+# By the number of axes: each rule's degree, and its points for each term.
+PLANS = {1: [(3, 4)], 2: [(3, 4), (6, 4)], 3: [(2, 4), (4, 4), (6, 5)], 4: [(2, 4), (4, 4), (6, 7)]}
+COMPACTION = 2.5  # a rule is offered only if it has this many times fewer points than the whole
+TEMPER = 0.4  # nodes are sampled by this power of their weights, so as to reach the tails
+SQUASH = 5.0  # sds, beyond which a coordinate levels off, as what is averaged usually does
+NULLS, STANDARD_ERRORS = 12, 4.0
+NEWTON_STEPS, MATCHED = 15, 1e-8
 
 
-def compact_rules(lattice: WeightedPoints, axes: Sequence[Axis]) -> Iterator[WeightedPoints]:
-    """Pairs of rules of rising order, for averages that are near polynomials. None has a
-    boundary."""
-    with np.errstate(all="ignore"):
-        u = np.array([axis.coordinate(x) for axis, x in zip(axes, lattice.points, strict=True)])
-    weights = lattice.weights
-    if not np.isfinite(u).all():
-        return
-    centre = (u @ weights)[:, None]
-    factor = np.linalg.cholesky(((u - centre) * weights) @ (u - centre).T)
-    scores = np.linalg.inv(factor) @ (u - centre)
-    orders = (order for order in ORDERS if COMPACTION * order ** len(axes) < len(weights))
-    for first, second in itertools.pairwise(_rule(scores, weights, order) for order in orders):
-        if first is None or second is None:
-            return
-        both = np.hstack([first, second])
-        nodes, log_weights = both[:-1], both[-1]
-        points = [axis.natural(x) for axis, x in zip(axes, centre + factor @ nodes, strict=True)]
-        replicate = np.repeat([0, 1], [first.shape[1], second.shape[1]])
-        yield WeightedPoints(np.array(points), log_weights, replicate, 2, replicate < 0)
+def compact_rules(whole: WeightedPoints, axes: Sequence[Axis]) -> Iterator[WeightedPoints]:
+    """Rules of rising degree, for smooth averages."""
+    for degree, share in PLANS[len(axes)]:
+        size = share * math.comb(degree + len(axes), degree)
+        with suppress(np.linalg.LinAlgError):  # the nodes are too few or too alike
+            if COMPACTION * size < len(whole.weights):
+                yield _rule(whole, _scores(whole, axes), degree, size)
 
 
 @quietly
-def _rule(scores: Floats, weights: Floats, order: int) -> Floats | None:
-    """The nodes' scores, and a last line of log weights.
+def _scores(whole: WeightedPoints, axes: Sequence[Axis]) -> Floats:
+    """Whitened coordinates. Little depends on a spread once it is small, so its log is bent."""
+    weights = whole.weights
+    u = np.array([axis.coordinate(x) for axis, x in zip(axes, whole.points, strict=True)])
+    for axis, line in zip(axes, u, strict=True):
+        np.clip(line, *axis.reach, out=line)
+        if math.isfinite(axis.low) and math.isinf(axis.high):
+            np.logaddexp(0, line - line @ weights, out=line)
+    u -= (u @ weights)[:, None]
+    return np.asarray(np.linalg.inv(np.linalg.cholesky((u * weights) @ u.T)) @ u)
 
-    It is the product of the margins' Gauss rules, tilted exponentially to match the mixed moments.
-    """
-    halves, values = [weights[None], np.ones((1, len(weights)))], np.ones((1, 1))
-    nodes, shares = np.empty((2, len(scores), order))
-    for axis, along in enumerate(scores):
-        powers = np.cumprod(np.vstack([0 * along + 1, *[along] * order]), axis=0)
-        moments = (powers[:-1] * weights) @ powers.T
-        to_orthonormal = np.linalg.inv(np.linalg.cholesky(moments[:, :-1]))
-        roots, vectors = np.linalg.eigh(to_orthonormal @ moments[:, 1:] @ to_orthonormal.T)
-        if np.abs(roots - hermite_e.hermegauss(order)[0]).max() > NEAR_NORMAL * order:
-            return None
-        nodes[axis], shares[axis] = roots, vectors[0] ** 2
-        values, side = np.kron(values, vectors / vectors[0]), 2 * axis >= len(scores)
-        halves[side] = (halves[side][:, None] * (to_orthonormal @ powers[:-1])).reshape(
-            -1, len(weights)
-        )
-    low = np.indices([order] * len(scores)).sum(axis=0).ravel() <= order
-    values, wanted = values[low], (halves[0] @ halves[1].T).ravel()[low]
-    logs = np.log(list(itertools.product(*shares))).sum(axis=1)
+
+def _terms(scores: Floats, weights: Floats, degree: int, kept: Ints) -> tuple[Floats, Floats]:
+    """The polynomials at the `kept` nodes, and their means over all the nodes."""
+    bases = chebyshev.chebvander(np.tanh(scores / SQUASH), degree).mT
+    halves = [weights[None], np.ones((1, len(weights)))]
+    for n, basis in enumerate(bases):
+        side = 2 * n >= len(bases)
+        halves[side] = (halves[side][:, None] * basis).reshape(-1, len(weights))
+    powers = np.array(list(itertools.product(range(degree + 1), repeat=len(scores))))
+    low = powers.sum(axis=1) <= degree
+    terms = bases[..., kept][np.arange(len(scores)), powers[low]].prod(axis=1)
+    return terms, (halves[0] @ halves[1].T).ravel()[low]
+
+
+@quietly
+def _rule(whole: WeightedPoints, scores: Floats, degree: int, size: int) -> WeightedPoints:
+    """It keeps one boundary node for each direction, to show what a tail may add."""
+    assert whole.boundary is not None
+    weights, rng = whole.weights, np.random.default_rng(degree)
+    chances = weights**TEMPER * ~whole.boundary
+    chances, order = np.minimum(size * chances / chances.sum(), 1), rng.permutation(len(weights))
+    outward = np.log(weights * whole.boundary) + np.vstack([scores, -scores])
+    chances[outward.argmax(axis=1)] = 1
+    kept = np.sort(order[np.diff(np.floor(np.cumsum(chances[order])), prepend=0) > 0])
+    (terms, wanted), logs = _terms(scores, weights, degree, kept), np.log(weights / chances)[kept]
     for _ in range(NEWTON_STEPS):
-        weighted = values * np.exp(logs)
-        if np.abs(gaps := wanted - weighted.sum(axis=1)).max() < MATCHED:
-            return np.vstack([np.array(list(itertools.product(*nodes))).T, logs])
-        step = np.linalg.solve(weighted @ values.T + MATCHED * np.eye(len(gaps)), gaps) @ values
+        scaled = terms * (roots := np.exp(logs / 2))
+        gram, gaps = scaled @ scaled.T, wanted - scaled @ roots
+        if gaps @ (step := np.linalg.solve(gram, gaps)) < MATCHED**2:
+            signs = rng.choice([-1.0, 1.0], (len(kept), NULLS))
+            nulls = signs - terms.T @ np.linalg.solve(gram, terms * roots**2 @ signs)
+            nulls *= STANDARD_ERRORS / np.sqrt(NULLS * (1 - len(terms) / len(kept)))
+            own = whole.take(kept)
+            return WeightedPoints(own.points, logs, own.replicate, 2, own.boundary, nulls=nulls)
+        step = step @ terms
         logs += step / max(step.max() / 2, 1)
-    return None
+    raise np.linalg.LinAlgError

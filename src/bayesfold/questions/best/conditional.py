@@ -30,6 +30,7 @@ MOST_VALUES = 10_000  # of the best among discrete groups
 NEGLIGIBLE = 1e-9  # a probability that is left out of a sum
 RANKS = [MEDIANS - 1, 12, 4, 1, 0]  # of the medians that serve as marks, the best last
 HOPELESS = 1e-5  # the most chance that all the groups left out of the field may have
+CLOSE = 1e-5  # in normal scores, to which the best value's quantile is solved
 LEAST = 1e-100  # stands for 0 in a divisor
 TIE_NODES = 24  # of the Gauss-Legendre rule that shares out ties
 
@@ -143,10 +144,16 @@ class _Field:
             return np.asarray(np.exp(log_none) if upper == self.lowest else -np.expm1(log_none))
 
         # The best of the groups' own quantiles is near the quantile of their best.
-        own = self._each(self.law.quantile, levels)
+        axis, (_, first, position) = self.law.axis, np.unique(self.members[0], True, True)
+        if len(first) * 2 < len(levels):  # many levels share a law, so a line through two will do
+            some = (self._each(self.law.quantile, special.ndtr(z), first) for z in (-1.0, 1.0))
+            low, high = (np.clip(axis.coordinate(x), *axis.reach)[:, position] for x in some)
+            own = axis.natural(low + (high - low) * (special.ndtri(levels) + 1) / 2)
+        else:
+            own = self._each(self.law.quantile, levels)
         start = own.min(axis=0) if self.lowest else own.max(axis=0)
         width = np.ptp(own, axis=0) / 4 + NEGLIGIBLE * np.abs(start)
-        x = invert(tail, levels, self.law.axis, start, width)
+        x = invert(tail, levels, axis, start, width, CLOSE)
         shares = self._each(self.law.density, x) / np.maximum(1 - self._beyond(x), LEAST)
         shares = np.nan_to_num(shares, posinf=1 / LEAST)
         shares = np.where(shares.any(axis=0), shares, own == start)  # spikes narrower than a bit

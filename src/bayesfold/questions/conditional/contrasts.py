@@ -21,7 +21,7 @@ from bayesfold.laws.inversion import invert
 from bayesfold.laws.law import Law
 from bayesfold.model.program import Program
 from bayesfold.questions.averages import Averager, fell_short
-from bayesfold.questions.conditional.levels import with_levels
+from bayesfold.questions.conditional.levels import REPEATS, with_levels
 from bayesfold.questions.conditional.refinement import SPARE, pruned
 from bayesfold.questions.features import Features
 from bayesfold.questions.joint import GAP_FACTOR, Joint
@@ -101,8 +101,10 @@ class Contrast(Joint):
         self._program = Program(measure)
         plain = not Features(measure).places("step", "bump", "wave")
         usable = plain and len(kinds) <= 2 and not groups.axis.discrete
-        point_sets = with_levels(point_sets, 1, groups) if len(kinds) == 2 else point_sets
-        rungs = map(self._rung, itertools.islice(point_sets, RUNGS * usable))
+        point_sets = with_levels(point_sets, 1, groups, REPEATS) if len(kinds) == 2 else point_sets
+        turns = itertools.count(1)
+        few = itertools.takewhile(lambda x: x.gaussian or next(turns) <= RUNGS, point_sets)
+        rungs = map(self._rung, few if usable else ())
         [self._rungs] = itertools.tee(itertools.takewhile(bool, rungs), 1)
 
     @quietly
@@ -151,14 +153,15 @@ class Contrast(Joint):
         self, attempt: Callable[[Rung], tuple[Floats, Floats]], rough: bool = False
     ) -> Floats | None:
         tolerance = self.averager.tolerance
-        for turn, rung in enumerate(copy.copy(self._rungs), 1):
+        found, error = None, np.inf
+        for rung in copy.copy(self._rungs):
             assert rung is not None
             found, errors = attempt(rung)
             if (error := errors.max(initial=0) + self.groups.law_error) <= tolerance:
                 return found
-            if rough and turn == RUNGS and error < NEARLY * tolerance:
-                fell_short(f"A quantile of {self.question.text}", error, tolerance)
-                return found
+        if rough and error < NEARLY * tolerance:
+            fell_short(f"A quantile of {self.question.text}", error, tolerance)
+            return found
         return None
 
     @quietly

@@ -10,10 +10,10 @@ from itertools import chain
 import numpy as np
 from scipy import special
 
-from bayesfold.arrays import Floats, Ints, sums_by
+from bayesfold.arrays import Flags, Floats, Ints, sums_by
 from bayesfold.eliminate.conditionals import Conditionals
 from bayesfold.integrate.posterior import Posterior
-from bayesfold.integrate.quadrature.lattice import Nodes, ball
+from bayesfold.integrate.quadrature.lattice import ball
 from bayesfold.integrate.weighted_points import REPLICATES, WeightedPoints, quasi_uniforms
 from bayesfold.laws.law import Law
 
@@ -21,7 +21,7 @@ SCORE_STEP = 0.25  # at most. Each of a rule's two grids takes every other norma
 RIM = 0.3  # in normal scores: what lies this near an end shows what may lie beyond it
 HIGHEST_SCORE = 7.5  # past this, a level is too near 1 for a double
 # A replicate has 2 ** power levels: where nothing is shared, and over a rule.
-POWERS, RULE_POWERS = (10, 13, 16, 18), (9, 12, 15)
+POWERS, RULE_POWERS = (10, 13, 16, 18), (9, 11, 13, 15)
 SPACINGS, LATTICE_DEPTH = {2: 0.8, 3: 0.9}, 24  # of a lattice over two or three levels
 MOST_POINTS = 2**21  # in a cloud
 BUDGETS = (0, 2**14, 2**18, MOST_POINTS)  # points that the first rules may be refined to, in turn
@@ -31,69 +31,63 @@ REPEATS, MANY_REPEATS = 8, 64
 
 
 def with_levels(
-    point_sets: Iterable[WeightedPoints], count: int, groups: Conditionals, repeats: int = REPEATS
+    point_sets: Iterable[WeightedPoints], count: int, groups: Conditionals, repeats: int = 1
 ) -> Iterator[WeightedPoints]:
     """Clouds whose last `count` axes are uniform levels. Equal shared points lie together."""
     lowest, ruled = groups.lowest_score, count == 1 and not groups.axis.discrete
-    for height, cloud in enumerate(point_sets):
+    height = 0
+    for cloud in point_sets:
         size = len(cloud.weights)
         if ruled and cloud.replicates <= 2:
+            height += not cloud.gaussian
             # What is averaged may be sharp in the level, so each rule has finer scores.
-            for budget in BUDGETS if cloud.replicates == 1 else BUDGETS[: height + 1][-1:]:
+            for budget in BUDGETS if cloud.replicates == 1 else BUDGETS[: height or 1][-1:]:
                 steps = max(round((HIGHEST_SCORE - lowest) / SCORE_STEP), budget // size - 1)
                 if size * steps < MOST_POINTS:
                     yield _with_scores(cloud, np.linspace(lowest, HIGHEST_SCORE, steps + 1))
         elif cloud.replicates == 1:  # nothing is shared
             yield from (_scattered(cloud, count, power) for power in POWERS)
-        elif cloud.replicates == 2 and count > 1:
+        elif cloud.replicates == 2 and count > 1 and not cloud.gaussian:
             yield from (_scattered(cloud, count, power) for power in RULE_POWERS)
         elif cloud.replicates > 2 and size * REPEATS <= 2 * MOST_POINTS:
             yield _repeated(cloud, count, repeats if size * repeats <= MOST_POINTS else REPEATS)
 
 
 def _with_scores(rule: WeightedPoints, scores: Floats) -> WeightedPoints:
-    """The product of a rule and the trapezoid rule over one level's normal score.
-
-    Each grid of the one meets each of the other: a mere pair would err alike across a ridge.
-    """
-    own, score = np.indices((len(rule.weights), len(scores))).reshape(2, -1)
+    """The product of a rule and the trapezoid rule over one level's normal score."""
     ends = (scores < scores[0] + RIM) | (scores > scores[-1] - RIM)
-    boundary = ends[score] | (rule.boundary is not None and rule.boundary[own])
-    points = np.vstack([rule.points[:, own], special.ndtr(scores[score])])
-    log_weights, replicate = rule.log_weights[own] - scores[score] ** 2 / 2, rule.replicate[own]
+    return _product(rule, scores[None], 0 * scores, np.arange(len(scores)) % 2, ends)
+
+
+def _product(
+    rule: WeightedPoints, scores: Floats, log_cells: Floats, grid: Ints, ends: Flags
+) -> WeightedPoints:
+    """Each grid of the one meets each of the other: a mere pair would err alike across a ridge."""
+    own, node = np.indices((len(rule.weights), len(grid))).reshape(2, -1)
+    each = rule.take(own)
     return WeightedPoints(
-        points, log_weights, 2 * replicate + score % 2, 2 * rule.replicates, boundary
+        np.vstack([each.points, special.ndtr(scores)[:, node]]),
+        each.log_weights + (log_cells - (scores**2).sum(axis=0) / 2)[node],
+        2 * each.replicate + grid[node],
+        2 * rule.replicates,
+        ends[node] | (each.boundary is not None and each.boundary),
+        nulls=None if each.nulls is None else np.column_stack([each.nulls, 4 * grid[node] - 2]),
     )
 
 
 def on_lattices(rules: Iterable[WeightedPoints], count: int) -> Iterator[WeightedPoints]:
     """As `with_levels`, for smooth averages over two or three continuous quantities."""
     nodes = ball(count, SPACINGS[count], LATTICE_DEPTH)
-    small = (rule for rule in rules if len(rule.weights) * len(nodes.keys) < MOST_POINTS)
-    return (_with_lattice(rule, nodes) for rule in small)
-
-
-def _with_lattice(rule: WeightedPoints, nodes: Nodes) -> WeightedPoints:
-    """The product of a rule and a lattice over several levels' normal scores."""
-    scores, log_slopes = nodes.placed
-    inside = np.flatnonzero((scores**2).sum(axis=0) < HIGHEST_SCORE**2)
-    own, node = np.indices((len(rule.weights), len(inside))).reshape(2, -1)
-    squares, node = (scores**2).sum(axis=0)[inside[node]], inside[node]
-    boundary = (squares > (HIGHEST_SCORE - 1) ** 2) | (
-        rule.boundary is not None and rule.boundary[own]
-    )
-    return WeightedPoints(
-        np.vstack([rule.points[:, own], special.ndtr(scores[:, node])]),
-        rule.log_weights[own] + log_slopes[node] - squares / 2,
-        2 * rule.replicate[own] + nodes.k[0, node] % 2,
-        2 * rule.replicates,
-        boundary,
-    )
+    nodes = nodes.take((nodes.placed[0] ** 2).sum(axis=0) < HIGHEST_SCORE**2)
+    ends = (nodes.placed[0] ** 2).sum(axis=0) > (HIGHEST_SCORE - 1) ** 2
+    small = (rule for rule in rules if len(rule.weights) * len(ends) < MOST_POINTS)
+    return (_product(rule, *nodes.placed, nodes.k[0] % 2, ends) for rule in small)
 
 
 def _scattered(rule: WeightedPoints, count: int, power: int) -> WeightedPoints:
     """Quasi-random levels, dealt out to a rule's nodes. The replicates take its grids in turn."""
     uniforms, replicate = quasi_uniforms(count + 1, power)
+    uniforms = np.roll(uniforms, -2, axis=0)  # Sobol's best axes go to the node and the last level
     own, dues = np.empty(len(replicate), dtype=int), np.sqrt(rule.weights)
     dues *= 2**power / sums_by(rule.replicate, dues)[rule.replicate]
     for grid in range(rule.replicates):
@@ -105,11 +99,9 @@ def _scattered(rule: WeightedPoints, count: int, power: int) -> WeightedPoints:
     # A node that is due two levels is sure of one, and can keep its weight exactly.
     hands = own * REPLICATES + replicate
     sizes = np.where(dues[own] >= 2, np.bincount(hands)[hands], dues[own])
-    points = np.vstack([rule.points[:, own], uniforms[:-1, order]])
-    boundary = None if rule.boundary is None else rule.boundary[own]
-    return WeightedPoints(
-        points, rule.log_weights[own] - np.log(sizes), replicate, REPLICATES, boundary
-    )
+    each = rule.take(own)
+    points, logs = np.vstack([each.points, uniforms[:-1, order]]), each.log_weights - np.log(sizes)
+    return WeightedPoints(points, logs, replicate, REPLICATES, each.boundary)
 
 
 def _repeated(sample: WeightedPoints, count: int, repeats: int) -> WeightedPoints:

@@ -151,7 +151,7 @@ class Shrunken(Law):
 
     def _scaled(self, cloud: WeightedPoints, errors: Floats, tails: Floats) -> Floats:
         """Errors in probability, enlarged where the tail is small and must keep its digits."""
-        if cloud.gaussian:  # far out, two Gauss rules may agree by chance
+        if cloud.gaussian:  # it has too few points far out
             errors = np.where(tails < BODY_TAIL, np.inf, errors)
         share = max(TAIL_SHARE, self.tolerance / CENTRAL / 4)
         allowed = share * np.maximum(tails, SMALLEST_TAIL)

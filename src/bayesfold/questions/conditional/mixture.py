@@ -28,6 +28,7 @@ KIND = column("#kind")
 RUNG_COST = 2e10  # nanoseconds: past a figure's first, a rung that would cost more is not climbed
 QUERY_COST = 1_500.0  # nanoseconds to solve for one quantile, for each point
 LEAP = 1.7  # a sample that misses by this factor will not do at twice the size either
+RAGGED = 60.0  # nor will any compact rule, after one has missed by this factor
 GUESSES = 16  # draws from which a rough location and width are read
 STEP = 0.04  # in widths, between the three places at which a cdf is computed
 PASSES = 6  # of Newton's method, before a bracket is used instead
@@ -98,7 +99,8 @@ class Mixtures:
         for height, cloud in enumerate(self.ladder.rungs(moments)):
             fresh = np.isnan(errors)
             waiting &= fresh | insist | cloud.smooth_only
-            rows = np.flatnonzero(waiting & (floors <= height))
+            hopeless = cloud.gaussian & (errors > RAGGED * tolerance)
+            rows = np.flatnonzero(waiting & (floors <= height) & ~hopeless)
             cost = len(np.unique(kinds[rows])) * self.groups.law_cost + len(rows) * QUERY_COST
             if cost * len(cloud.weights) > RUNG_COST:
                 waiting &= fresh | cloud.smooth_only

@@ -56,7 +56,7 @@ class Rungs:
 
 @dataclass(frozen=True)
 class Refinement:
-    """`compact` is a rule of few points, for a posterior that is nearly Normal.
+    """`compact` has rules of few points, for averages that are smooth in the shared parameters.
 
     `askew` is the posterior's own lattice. It comes free, but it may be turned so that both of its
     grids step over a spike alike, so it will do for moments only. The lattices in `turned` are
@@ -74,7 +74,7 @@ class Refinement:
     def of(cls, posterior: Posterior, place: Place | None) -> Refinement:
         if not isinstance(posterior, Quadrature):
             return cls(posterior, Rungs(posterior.point_sets()))
-        core, size = posterior.core, posterior.dimensions
+        core, size, axes = posterior.core, posterior.dimensions, posterior.core.view.axes
         depth, lattice = round(MARGIN - np.log(posterior.tolerance)), core.fit.ok[0]
         askew = [pruned(posterior.nodes)] if posterior.nodes else []
 
@@ -85,17 +85,18 @@ class Refinement:
                 yield from line_points(posterior.marginal(0))
 
         samples = Rungs(quasi_points(posterior.transport, size, power) for power in POWERS)
-        if not lattice and size in NESTED and not any(axis.discrete for axis in core.view.axes):
+        if not lattice and size in NESTED and not any(axis.discrete for axis in axes):
             *usual, last = (_nested(posterior, *plan) for plan in NESTED[size])
             # A lattice for each of several modes comes free, and needs no turning without a place.
             turned = Rungs(itertools.chain([] if place else askew, *usual))
-            return cls(posterior, samples, turned=turned, deep=Rungs(last))
+            compact = (x for rule in itertools.islice(turned, 1) for x in compact_rules(rule, axes))
+            return cls(posterior, samples, Rungs(compact), turned=turned, deep=Rungs(last))
         plans = FINER[place is None :] if lattice else ()
         finer = (rule for each in plans for rule in _finer(core, place, *each, depth))
         return cls(
             posterior,
             samples,
-            Rungs(compact_rules(askew[0], core.view.axes)) if lattice else [],
+            Rungs(compact_rules(askew[0], axes)) if lattice else [],
             askew if place else [],
             Rungs(itertools.chain([] if place else askew, finer)),
             Rungs(deep()),
@@ -198,6 +199,4 @@ def pruned(cloud: WeightedPoints, spare: float = NEGLIGIBLE) -> WeightedPoints:
     order = np.argsort(cloud.weights)
     kept = np.ones(len(order), dtype=bool)
     kept[order] = np.cumsum(cloud.weights[order]) > (spare if cloud.smooth_only else SLIGHT)
-    boundary = None if cloud.boundary is None else cloud.boundary[kept]
-    parts = cloud.points[:, kept], cloud.log_weights[kept], cloud.replicate[kept]
-    return cloud if kept.all() else WeightedPoints(*parts, cloud.replicates, boundary)
+    return cloud if kept.all() else replace(cloud.take(kept), narrowest=0.0)
