@@ -10,6 +10,9 @@ import numpy as np
 
 MAX_THREADS = 8  # past this, the threads mostly wait for the interpreter's lock
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+# NumPy copies operands that broadcast through a buffer, unless their rows are longer than it is.
+# At its default of 8,192 that makes a subtraction on a tile four times slower.
+BUFFER = 256
 
 
 @cache
@@ -45,6 +48,15 @@ def _with_one_blas_thread[Result](work: Callable[[], Result]) -> Result:
         _limiting.release()
 
 
+def silently[Given, Result](function: Callable[[Given], Result], given: Given) -> Result:
+    """As `quietly`, for elementwise work that may last only microseconds: BLAS is left alone."""
+    if _inside.quiet:
+        return function(given)
+    with np.errstate(all="ignore"):
+        np.setbufsize(BUFFER)
+        return function(given)
+
+
 def quietly[**Given, Result](function: Callable[Given, Result]) -> Callable[Given, Result]:
     """Run numerical work with NumPy's warnings off, and with one BLAS thread.
 
@@ -59,6 +71,7 @@ def quietly[**Given, Result](function: Callable[Given, Result]) -> Callable[Give
         _inside.quiet = True
         try:
             with np.errstate(all="ignore"):
+                np.setbufsize(BUFFER)  # errstate restores it
                 return _with_one_blas_thread(lambda: function(*args, **options))
         finally:
             _inside.quiet = False

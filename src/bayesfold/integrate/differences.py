@@ -25,12 +25,16 @@ class Quadratic:
 
 
 @cache
-def _stencil(dimensions: int) -> tuple[Floats, Ints, Ints]:
-    """Offsets to the centre, then ahead along each axis and each pair, then behind; the pairs."""
-    eye = np.eye(dimensions)
+def _stencil(dimensions: int) -> tuple[Floats, Ints, Floats]:
+    """Offsets to the centre, then ahead along each axis and each pair, then behind.
+
+    Also each pair's place among those ahead, and a factor: an axis with itself goes twice as far.
+    """
+    eye, places = np.eye(dimensions), np.diag(np.arange(dimensions))
     first, second = np.triu_indices(dimensions, 1)
+    places[first, second] = places[second, first] = dimensions + np.arange(len(first))
     half = np.vstack([eye, eye[first] + eye[second]])
-    return np.vstack([np.zeros(dimensions), half, -half]).T, first, second
+    return np.vstack([np.zeros(dimensions), half, -half]).T, places, 1 + 3 * eye
 
 
 def differenced(
@@ -38,15 +42,12 @@ def differenced(
 ) -> Quadratic:
     """By central differences, at (m, axes) `points` where the log density is about `values`."""
     count = factors.shape[2]
-    offsets, first, second = _stencil(count)
+    offsets, places, doubled = _stencil(count)
     # Far from the mode the values are huge, and so is their rounding noise.
     size = np.sqrt(DIFFERENCE**2 + 1e-12 * np.abs(values))[:, None]
     around = density(points[..., None] + size[..., None] * (factors @ offsets))
     rises, half = around[:, 1:] - around[:, :1], offsets.shape[1] // 2
     ahead, behind = rises[:, :half], rises[:, half:]
-    bends = -(ahead + behind) / size**2
-    curvatures = np.empty((len(points), count, count))
-    curvatures[:, range(count), range(count)] = bends[:, :count]
-    mixed = (bends[:, count:] - bends[:, first] - bends[:, second]) / 2
-    curvatures[:, first, second] = curvatures[:, second, first] = mixed
+    bends = (ahead + behind) / (-2 * size * size)
+    curvatures = bends[:, places] * doubled - bends[:, :count, None] - bends[:, None, :count]
     return Quadratic(around[:, 0], (ahead - behind)[:, :count] / (2 * size), curvatures)

@@ -4,10 +4,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
+from functools import lru_cache
 
 import numpy as np
 
-from bayesfold.arrays import EPSILON, Floats, Ints
+from bayesfold.arrays import EPSILON, Floats, Ints, picks_only
 from bayesfold.integrate.differences import Quadratic, differenced
 from bayesfold.laws.axes import Axis
 
@@ -198,10 +199,10 @@ class View:
 
     def __call__(self, points: Floats) -> Floats:
         """(members, free axes, points) to (members, points)."""
-        count = points.shape[2]
-        if len(self) * count <= CALL_POINTS:
+        size, count = len(self.members), points.shape[2]
+        if size * count <= CALL_POINTS:
             each = self.target.cost_along(self.free)
-            self.work.charge(len(self) * count, each, len(self) * (self.target.cost - each))
+            self.work.charge(size * count, each, size * (self.target.cost - each))
             return self.target.log_density(self.members, self._coordinates(points))
         values, step = np.empty((len(self), count)), max(1, CALL_POINTS // count)
         for first in range(0, len(self), step):
@@ -247,6 +248,8 @@ class View:
         return np.where(np.isfinite(found), found, 0.0)
 
     def take(self, rows: Ints | slice) -> View:
+        if picks_only(rows, len(self.members)) and type(self) is View:
+            return self
         fixed = {axis: values[rows] for axis, values in self.fixed.items()}
         return View(self.target, self.members[rows], self.free, self.work, fixed, self.hints)
 
@@ -256,8 +259,14 @@ class View:
 
     def clip(self, points: Floats) -> Floats:
         """Keep (members, free axes, any) points within each axis's reach."""
-        low, high = np.array([axis.reach for axis in self.axes]).T[..., None]
+        low, high = _reaches(self.target.axes, self.free)
         return np.asarray(np.minimum(np.maximum(points, low), high))
+
+
+@lru_cache(maxsize=16)
+def _reaches(axes: tuple[Axis, ...], free: tuple[int, ...]) -> tuple[Floats, Floats]:
+    low, high = np.array([axes[n].reach for n in free]).T[..., None]
+    return low, high
 
 
 @dataclass(frozen=True)
@@ -284,14 +293,14 @@ class Goal:
         return cls(tolerance, np.full(size, -np.inf), estimate)
 
     def take(self, rows: Ints | slice) -> Goal:
-        return replace(self, slack=self.slack[rows])
+        return self if picks_only(rows, len(self.slack)) else replace(self, slack=self.slack[rows])
 
     @property
     def tail_depth(self) -> int:
         return max(self.depth - self.BODY_DEPTH, 0)
 
     def allowed(self, log_mass: Floats) -> Floats:
-        room = np.minimum(np.nan_to_num(self.slack - log_mass, nan=-np.inf), 50)
+        room = np.minimum(np.fmax(self.slack - log_mass, -np.inf), 50)
         capped = np.minimum(np.exp(room), self.TAIL_TOLERANCE)
         tails = np.maximum(capped, np.exp(room - self.tail_depth))
         return np.asarray(np.maximum(tails, self.tolerance))

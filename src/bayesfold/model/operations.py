@@ -42,7 +42,7 @@ def log_rising(a: Any, k: Any) -> Any:
     total = a + k
     direct = special.gammaln(total) - special.gammaln(a)
     large = np.minimum(a, total) > STIRLING_FROM
-    if not np.any(large):
+    if not large.any():
         return direct
     series = (a - 0.5) * np.log1p(k / a) + k * (np.log(total) - 1) + (1 / total - 1 / a) / 12
     return np.where(large, series, direct)
@@ -63,7 +63,7 @@ def power(base: Any, exponent: Any) -> Any:
 
 def times(weight: Any, value: Any) -> Any:
     """A product in which a zero weight beats an infinite or undefined value."""
-    if np.all(weight):
+    if np.asarray(weight).all():
         return weight * value
     return np.where(weight == 0, 0.0, weight * value)
 

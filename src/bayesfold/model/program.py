@@ -1,19 +1,18 @@
 """Evaluation: expressions as a flat list of NumPy calls."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
 from bayesfold.model.expression import Expr, walk
 from bayesfold.model.operations import KERNELS, Kernel
+from bayesfold.threads import silently
 
 Values = Mapping[str, Any]  # a parameter's or column's name, to its array
 
-# NumPy copies operands that broadcast through a buffer, unless their rows are longer than it is.
-# At its default of 8,192 that makes a subtraction on a tile four times slower.
-BUFFER = 256
 # glibc hands large freed blocks back to the system, so each temporary array would fault its pages
 # in afresh, at ten times the cost of the arithmetic. Freeing one larger block raises that limit.
 np.empty(2**21)
@@ -36,7 +35,7 @@ class Program:
         self._blank: list[Any] = [np.float64(n.value) if n.is_number else None for n in nodes]
         self._inputs = [(slot[n], n.value) for n in nodes if n.op in ("parameter", "column")]
         self._outputs = [slot[output] for output in outputs]
-        self._steps: list[tuple[int, Kernel, list[int], list[int], int | None]] = []
+        self._steps: list[tuple[int, Kernel, Callable[..., Any], list[int], int | None]] = []
         for node in nodes:
             if not node.args:
                 continue
@@ -48,7 +47,8 @@ class Program:
             if in_place and isinstance(kernel, np.ufunc):
                 spare = next((slot[arg] for arg in spent if arg.op != "call"), None)
             args = [slot[arg] for arg in node.args]
-            self._steps.append((slot[node], kernel, args, [slot[a] for a in spent], spare))
+            fetch = itemgetter(*args) if len(args) > 1 else itemgetter(slice(args[0], args[0] + 1))
+            self._steps.append((slot[node], kernel, fetch, [slot[a] for a in spent], spare))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return partial(Program, in_place=self._source[1]), self._source[0]
@@ -64,18 +64,19 @@ class Program:
 
     def __call__(self, values: Values) -> list[Any]:
         """Return one array or scalar for each output. Infinities and NaNs pass in silence."""
+        return silently(self._run, values)
+
+    def _run(self, values: Values) -> list[Any]:
         slots = self._blank.copy()
         for position, name in self._inputs:
             slots[position] = values[name]
-        with np.errstate(all="ignore"):
-            np.setbufsize(BUFFER)  # errstate restores it
-            for position, kernel, args, spent, spare in self._steps:
-                if spare is None:
-                    slots[position] = kernel(*[slots[arg] for arg in args])
-                else:
-                    slots[position] = kernel(*[slots[arg] for arg in args], out=slots[spare])
-                for arg in spent:
-                    slots[arg] = None
+        for position, kernel, fetch, spent, spare in self._steps:
+            if spare is None:
+                slots[position] = kernel(*fetch(slots))
+            else:
+                slots[position] = kernel(*fetch(slots), out=slots[spare])
+            for arg in spent:
+                slots[arg] = None
         return [slots[position] for position in self._outputs]
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from bayesfold.arrays import Floats
+from bayesfold.arrays import Floats, stacked
 from bayesfold.model.derivatives import jacobian
 from bayesfold.model.expression import ONE, ZERO, Expr, call, column, parameter, substitute, walk
 from bayesfold.model.program import Program, Values
@@ -76,7 +76,7 @@ class Expansion:
     def gradient(self, values: Values, shape: tuple[int, int]) -> tuple[Floats, Floats]:
         """The (members, points) values, and the (members, names, points) gradient."""
         given, _ = self._with_sums(values, shape, [None] * len(self._sums))
-        found = _stacked(self._first(given), shape)
+        found = stacked(self._first(given), shape)
         return found[0], found[1:].swapaxes(0, 1)
 
     def curvature(self, values: Values, factors: Floats) -> tuple[Floats, Floats, Floats]:
@@ -87,7 +87,7 @@ class Expansion:
         members, (hessian, *jacobians) = len(factors), self._second
         directions = [(each(values, members) @ factors).transpose(1, 2, 0) for each in jacobians]
         given, bends = self._with_sums(values, (members, 1), [d[..., None] for d in directions])
-        first = _stacked(self._first(given), (members, 1))[..., 0]
+        first = stacked(self._first(given), (members, 1))[..., 0]
         second = factors.mT @ hessian(given, members) @ factors
         for weight, bend in zip(self._weights(given), bends, strict=True):
             second += (weight * bend[..., 0].T).reshape(second.shape)
@@ -106,17 +106,10 @@ class Expansion:
         for node, program, along in zip(self._sums, self._arguments, directions, strict=True):
             group, *arguments = program(values)
             with np.errstate(all="ignore"):
-                found.append(node.value.derivatives(group, _stacked(arguments, shape), along))
+                found.append(node.value.derivatives(group, stacked(arguments, shape), along))
         given, bends = dict(values), []
         for name, source, pick in self._parts:
             lines, count = pick(found[source]), len(self._sums[source].args)
             given |= {f"{name} {n}": line for n, line in enumerate(lines[:count])}
             bends.append(lines[count:])
         return given, bends
-
-
-def _stacked(arrays: Sequence[Any], shape: tuple[int, int]) -> Floats:
-    found = np.empty((len(arrays), *shape))
-    for line, values in zip(found, arrays, strict=True):
-        line[:] = values
-    return found

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from bayesfold.arrays import Floats
+from bayesfold.arrays import Floats, stacked
 from bayesfold.observations.tiles import TILE_CELLS, Tile
 
 SHARED_POINTS = 5  # a QR factor of the rows costs about as much as this many points
@@ -26,19 +26,16 @@ def factored_sums(tile: Tile, pieces: Sequence[Floats], of_point: Sequence[Any])
     if form is None:
         return None
     values = {f"p{n}": each + np.zeros((shape[0], 1)) for n, each in enumerate(of_point)}
-    coefficients = _stacked(form.coefficients(values), shape)
+    coefficients = stacked(form.coefficients(values), shape).swapaxes(0, 1)
     sums = np.zeros((tile.scales, *shape))
     for rows in pieces:
         step = max(1, TILE_CELLS // rows.shape[1])
         for members in (slice(start, start + step) for start in range(0, shape[0], step)):
             known = {name: each[members] for name, each in values.items()}
             known |= {f"r{n}": row for n, row in enumerate(rows)}
-            bases = _stacked(form.bases(known), (len(coefficients[members]), rows.shape[1]))
+            cells = len(coefficients[members]), rows.shape[1]
+            bases = stacked(form.bases(known), cells).swapaxes(0, 1)
             for total, weights in zip(sums, rows[-tile.scales :], strict=True):
                 factors = np.linalg.qr((bases * np.sqrt(weights)).mT, mode="r")
                 total[members] += ((factors @ coefficients[members]) ** 2).sum(axis=1)
     return sums if np.isfinite(sums).all() else None  # a factor turns an infinite sum into NaN
-
-
-def _stacked(arrays: Sequence[Any], shape: tuple[int, ...]) -> Floats:
-    return np.stack([np.broadcast_to(each, shape) for each in arrays], axis=1)

@@ -1,20 +1,21 @@
 """The sum over kept rows of a function of point and row, on tiles that fit the cache."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from bayesfold.arrays import Floats, Ints
+from bayesfold.arrays import Floats, Ints, stacked
 from bayesfold.model.operations import times
+from bayesfold.model.program import Program
 from bayesfold.observations.factored import factored_sums
 from bayesfold.observations.kept import Block, distinct_rows, joined, may_repeat
 from bayesfold.observations.tile_derivatives import tile_derivatives
 from bayesfold.observations.tiles import TILE_CELLS, Tile
-from bayesfold.threads import in_threads
+from bayesfold.threads import in_threads, silently
 
 TILE_ROWS = 8_192  # so that a tile has several points, and a row is loaded once for them all
 PIECE_CELLS = 2**17  # with many columns, fewer rows: they stay in the cache for the next tile
@@ -43,8 +44,8 @@ class RowSum:
             ready = [piece for piece in self._pieces if not isinstance(piece, Block)]
             if ready and (found := factored_sums(self.tile, ready, of_point)) is not None:
                 return found
-        arrays = np.broadcast_arrays(*of_point, group if self.groups > 1 else 0)
-        return self._total(group, np.array(arrays[:-1], dtype=float), 0)
+        points = stacked([*of_point, group])[:-1] if self.groups > 1 else stacked(of_point)
+        return self._total(group, points, 0)
 
     def derivatives(self, group: Any, points: Floats, directions: Floats | None) -> Floats:
         """From (f, members, points) functions of the point to (scales, lines, members, points).
@@ -98,19 +99,23 @@ class RowSum:
     def _sum(self, points: Floats, pieces: Sequence[Floats | Block], lines: int) -> Floats:
         """(functions, points) to (scales, points)."""
         count = points.shape[1]
+
+        def work(job: tuple[Floats | Block, slice]) -> Floats:
+            rows = self._of_rows(job[0])[0] if isinstance(job[0], Block) else job[0]
+            part = points[:, job[1]]
+            if lines:
+                return self._differentiated(part, rows, lines)
+            return silently(lambda part: self._tiles(part, rows), part)
+
         sizes = [p.size if isinstance(p, Block) else p.shape[1] for p in pieces]
+        if len(sizes) == 1 and count * sizes[0] <= JOB_CELLS:
+            return work((pieces[0], slice(None)))
         steps = [max(1, JOB_CELLS // max(size, 1)) for size in sizes]
         jobs = [
             (piece, slice(start, start + step))
             for piece, step in zip(pieces, steps, strict=True)
             for start in range(0, count, step)
         ]
-
-        def work(job: tuple[Floats | Block, slice]) -> Floats:
-            rows = self._of_rows(job[0])[0] if isinstance(job[0], Block) else job[0]
-            part = points[:, job[1]]
-            return self._differentiated(part, rows, lines) if lines else self._tiles(part, rows)
-
         threaded = count * sum(sizes) > 2 * JOB_CELLS and not self.tile.opaque
         sums = np.zeros((self.tile.scales * max(lines, 1), count))
         for job, part in zip(
@@ -135,30 +140,36 @@ class RowSum:
 
     def _tiles(self, points: Floats, rows: Floats) -> Floats:
         """Return (scales, points)."""
-        tile, step = self.tile, max(1, TILE_CELLS // max(rows.shape[1], 1))
-        weights, sums = rows[-tile.scales :], np.zeros((tile.scales, points.shape[1]))
-        across = rows.shape[1] < max(FEW_ROWS, min(step, points.shape[1])) and not tile.opaque
-        even = rows.shape[1] >= MANY_ROWS and bool((weights == weights[:, :1]).all())
-        values = {f"r{n}": rows[n, :, None] if across else rows[n] for n in tile.read_rows}
-        with np.errstate(all="ignore"):
-            for start in range(0, points.shape[1] if rows.size else 0, step):
-                part = points[:, start : start + step]
-                for n in tile.read:
-                    values[f"p{n}"] = part[n] if across else part[n, :, None]
-                for n, (of_point, of_row) in enumerate(tile.products):
-                    left, right = part[of_point], rows[of_row]
-                    values[f"m{n}"] = right.T @ left if across else left.T @ right
-                found = (
-                    _log_of_products(tile.factors(values)[0], across)
-                    if even and tile.factors
-                    else None
-                )
-                if found is None:
-                    [cells] = tile.body(values)
-                    sums[:, start : start + step] = weights @ (cells if across else cells.T)
-                else:
-                    sums[:, start : start + step] = weights[:, :1] * found
+        tile, weights = self.tile, rows[-self.tile.scales :]
+        if not (points.size and rows.size):
+            return np.zeros((tile.scales, points.shape[1]))
+        if not tile.factors or rows.shape[1] < MANY_ROWS or (weights != weights[:, :1]).any():
+            return self._weighted(points, rows)
+        logs = np.concatenate([*map(_log_of_products, self._cells(tile.factors, points, rows))])
+        sums = weights[:, :1] * logs
+        # A product may overflow, or be so near 1 that it loses digits.
+        if not (exact := (logs > 1e-4 * rows.shape[1]) & (logs < np.inf)).all():
+            sums[:, ~exact] = self._weighted(points[:, ~exact], rows)
         return sums
+
+    def _weighted(self, points: Floats, rows: Floats) -> Floats:
+        weights = rows[-self.tile.scales :]
+        return np.concatenate([weights @ x for x in self._cells(self.tile.body, points, rows)], 1)
+
+    def _cells(self, program: Program, points: Floats, rows: Floats) -> Iterator[Floats]:
+        """Yield the (rows, points) results for a tile of points at a time."""
+        tile, step = self.tile, max(1, TILE_CELLS // rows.shape[1])
+        across = rows.shape[1] < max(FEW_ROWS, min(step, points.shape[1])) and not tile.opaque
+        values = {f"r{n}": rows[n, :, None] if across else rows[n] for n in tile.read_rows}
+        for start in range(0, points.shape[1], step):
+            part = points[:, start : start + step]
+            for n in tile.read:
+                values[f"p{n}"] = part[n] if across else part[n, :, None]
+            for n, (of_point, of_row) in enumerate(tile.products):
+                left, right = part[of_point], rows[of_row]
+                values[f"m{n}"] = right.T @ left if across else left.T @ right
+            [cells] = program(values)
+            yield cells if across else cells.T
 
     @cached_property
     def _sorted(self) -> tuple[Floats, Ints]:
@@ -207,13 +218,12 @@ class RowSum:
         return [times(weights, cells).sum(axis=0) for weights in rows[-tile.scales :]]
 
 
-def _log_of_products(factors: Floats, across: bool) -> Floats | None:
-    """Each point's sum of logs, with one log for several rows. None if that loses digits."""
-    factors = factors if across else factors.T
-    whole = len(factors) - len(factors) % FACTORS
-    products = factors[:whole].reshape(FACTORS, -1, factors.shape[1]).prod(axis=0)
-    sums = np.log(products, out=products).sum(axis=0) + np.log(factors[whole:]).sum(axis=0)
-    return sums if sums.min() > 1e-4 * whole and sums.max() < np.inf else None
+def _log_of_products(factors: Floats) -> Floats:
+    """Each point's sum of the logs of (rows, points) factors, with one log for several rows."""
+    rest = len(factors) % FACTORS
+    products = factors[rest:].reshape(FACTORS, -1, factors.shape[1]).prod(axis=0)
+    products[:rest] *= factors[:rest]
+    return np.asarray(np.log(products, out=products).sum(axis=0))
 
 
 def _piece_rows(functions: int) -> int:

@@ -1,5 +1,6 @@
 """A summary as a log-likelihood: one expression in the parameters."""
 
+import math
 from dataclasses import dataclass
 from functools import partial
 from operator import itemgetter
@@ -16,6 +17,7 @@ from bayesfold.observations.kept import Block, joined, sampled, thinned
 from bayesfold.observations.plan import Plan
 from bayesfold.observations.row_sums import RowSums
 from bayesfold.observations.summary import Summary
+from bayesfold.observations.terms import Product
 
 GROUP = parameter("#group")  # the position of a group in its summary, as an array of integers
 
@@ -48,6 +50,13 @@ def for_each_group(values: Floats) -> Expr:
     return number(values[0]) if len(values) == 1 else call(Lookup(values), GROUP)
 
 
+def _scaled(sums: Expr, scale: Product) -> Expr:
+    factor = scale.coefficient
+    return (
+        sums * factor if factor.is_number and math.isfinite(factor.value) else times(sums, factor)
+    )
+
+
 def log_likelihood(plan: Plan, summary: Summary) -> LogLikelihood:
     group = GROUP if summary.size > 1 else ZERO
     sums = summary.sums.T[2:]
@@ -55,7 +64,7 @@ def log_likelihood(plan: Plan, summary: Summary) -> LogLikelihood:
     for term, squares in zip(plan.squares, summary.squares, strict=True):
         if squares.weight.any():
             form = [term.intercept, *(slope.coefficient for slope in term.slopes)]
-            terms.append(times(call(squares, group, *form), term.scale.coefficient))
+            terms.append(_scaled(call(squares, group, *form), term.scale))
     limits = zip(plan.ceilings, summary.maxima.T, strict=True)
     holds = [for_each_group(most) <= ceiling.limit for ceiling, most in limits]
     visited = 0
@@ -73,7 +82,7 @@ def log_likelihood(plan: Plan, summary: Summary) -> LogLikelihood:
         if kept is None:
             holds.append(each[0] <= 0)
         else:
-            terms += map(times, each, (scale.coefficient for scale in kept.scales), strict=True)
+            terms += map(_scaled, each, kept.scales, strict=True)
     cost = visited / max(summary.size, 1)
     return LogLikelihood(total(terms), every(holds), summary.sums[:, 1], cost)
 

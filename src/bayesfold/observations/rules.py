@@ -54,7 +54,7 @@ class RowRules:
         failures = [
             (int(np.argmin(passed)), n)
             for n, passed in enumerate(program(values))
-            if not np.all(passed)
+            if not np.asarray(passed).all()
         ]
         if failures:
             row, broken = min(failures)

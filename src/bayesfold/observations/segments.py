@@ -26,6 +26,14 @@ class Segments:
         sums = [sums_by(self.codes, each, self.count) for each in flat]
         return np.array(sums).reshape(*values.shape[:-1], self.count)
 
+    def total(self, weights: Floats | None, rows: int) -> Floats:
+        """Each group's weight, where None is 1 for each of so many rows."""
+        if weights is not None:
+            return self.sum(weights)
+        return (
+            np.array([float(rows)]) if self.codes is None else sums_by(self.codes, None, self.count)
+        )
+
     def max(self, values: Floats) -> Floats:
         """(rows,) to (groups,)."""
         if self.codes is None:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from bayesfold.arrays import Floats, Ints
+from bayesfold.arrays import Floats, Ints, stacked
 from bayesfold.observations.segments import Segments
 
 WIDE = 30  # columns, past which LAPACK is quicker
@@ -26,17 +26,17 @@ class Squares:
     factor: Floats
 
     @classmethod
-    def of(cls, columns: Floats, weights: Floats, segments: Segments) -> Squares:
-        """Summarise (k, rows) `columns`."""
-        if not weights.all():
+    def of(cls, columns: Floats, weights: Floats | None, segments: Segments) -> Squares:
+        """Summarise (k, rows) `columns`, and overwrite them. No `weights` means once each."""
+        if weights is not None and not weights.all():
             columns = np.where(weights == 0, 0.0, columns)
-        weight = segments.sum(weights)
+        weight = segments.total(weights, columns.shape[1])
         divisor = np.where(weight == 0, 1.0, weight)
         origin = segments.sum(columns, weights) / divisor
-        centred = columns - segments.spread(origin)
-        offset = segments.sum(centred, weights) / divisor
-        centred -= segments.spread(offset)
-        return cls(weight, origin.T, offset.T, _triangle(centred, weights, segments))
+        columns -= segments.spread(origin)
+        offset = segments.sum(columns, weights) / divisor
+        columns -= segments.spread(offset)
+        return cls(weight, origin.T, offset.T, _triangle(columns, weights, segments))
 
     def merged(self, other: Squares) -> Squares:
         weight = self.weight + other.weight
@@ -44,9 +44,9 @@ class Squares:
         origin = np.where((self.weight == 0)[:, None], other.origin, self.origin)
         gap = (other.origin - origin) + (other.offset - self.offset)
         between = np.sqrt(self.weight * share)[:, None] * gap
-        stacked = np.concatenate([self.factor, other.factor, between[:, None]], axis=1)
+        lines = np.concatenate([self.factor, other.factor, between[:, None]], axis=1)
         offset = self.offset + share[:, None] * gap
-        return Squares(weight, origin, offset, np.asarray(np.linalg.qr(stacked, mode="r")))
+        return Squares(weight, origin, offset, np.asarray(np.linalg.qr(lines, mode="r")))
 
     def scaled(self, factor: float) -> Squares:
         return Squares(self.weight * factor, self.origin, self.offset, self.factor * factor**0.5)
@@ -90,7 +90,7 @@ class Squares:
 
     def _apply(self, group: Any, form: tuple[Any, ...]) -> tuple[Any, Any]:
         """A linear form at the mean, and its slopes on each row of the factor."""
-        slopes = np.array(np.broadcast_arrays(*form[1:]))
+        slopes = stacked(form[1:])
         if len(self.weight) > 1:
             products = np.einsum("...jk,k...->j...", self._stacked[group], slopes)
         else:
@@ -104,13 +104,15 @@ def take_or(array: Any, groups: Ints, empty: float) -> Any:
     return np.concatenate([array, np.full((1, *array.shape[1:]), empty, array.dtype)])[groups]
 
 
-def _triangle(columns: Floats, weights: Floats, segments: Segments) -> Floats:
+def _triangle(columns: Floats, weights: Floats | None, segments: Segments) -> Floats:
     """Each group's QR factor, by modified Gram-Schmidt. Overwrites `columns`."""
-    if segments.codes is None and WIDE < len(columns) <= columns.shape[1] and weights.min() >= 0:
-        return np.asarray(np.linalg.qr((columns * np.sqrt(weights)).T, mode="r"))[None]
+    positive = weights is None or weights.min() >= 0
+    if segments.codes is None and WIDE < len(columns) <= columns.shape[1] and positive:
+        scaled = columns if weights is None else columns * np.sqrt(weights)
+        return np.asarray(np.linalg.qr(scaled.T, mode="r"))[None]
     factor = np.zeros((segments.count, len(columns), len(columns)))
     for k, pivot in enumerate(columns):
-        products = segments.sum(columns[k:], pivot * weights)
+        products = segments.sum(columns[k:], pivot if weights is None else pivot * weights)
         norm = np.where(products[0] > 0, products[0], np.inf)
         factor[:, k, k:] = (products / np.sqrt(norm)).T
         columns[k + 1 :] -= segments.spread(products[1:] / norm) * pivot

@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bayesfold.arrays import Floats, Ints
+from bayesfold.arrays import Floats, Ints, stacked
 from bayesfold.errors import DataError
+from bayesfold.model.expression import ONE
 from bayesfold.observations.digests import Digests, digests_of
 from bayesfold.observations.held import Held
 from bayesfold.observations.kept import GROUP_TYPE, Block, appended, regrouped
@@ -84,8 +85,7 @@ class Summary:
     @classmethod
     def of(cls, plan: Plan, rows: Rows) -> Summary:
         segments = Segments(rows.groups, 1 if rows.labels is None else len(rows.labels))
-        weights = np.ones(rows.size) if rows.counts is None else rows.counts
-        count = segments.sum(weights)
+        count = segments.total(rows.counts, rows.size)
         results = iter(plan.of_row(rows.values))
         with np.errstate(all="ignore"):
             sums = [
@@ -95,9 +95,11 @@ class Summary:
             maxima = [segments.max(next(results)) for _ in plan.ceilings]
             squares = []
             for square in plan.squares:
-                scaled = weights * next(results)
-                columns = np.array([next(results) for _ in square.slopes])
-                squares.append(Squares.of(columns, scaled, segments))
+                scale, weights = next(results), rows.counts
+                if square.scale.row is not ONE:
+                    weights = scale * (np.ones(rows.size) if weights is None else weights)
+                columns = stacked([next(results) for _ in square.slopes])
+                squares.append(Squares.of(columns, weights, segments))
         blocks: tuple[Block, ...] = ()
         if plan.kept_columns:
             values = np.array([rows.values[name] for name in plan.kept_columns])
@@ -106,7 +108,7 @@ class Summary:
         shaped = np.array(maxima).reshape(len(maxima), segments.count).T
         repeats = None if rows.weighted else rows.counts
         digests, given = digests_of(plan.observed, plan.given, rows.values, repeats, segments)
-        seen = segments.sum(np.ones(rows.size)) if rows.weighted else count
+        seen = segments.total(None, rows.size) if rows.weighted else count
         statistics = seen, np.array(sums).T, shaped, tuple(squares), digests
         examples = _examples([rows.values[name] for name in plan.exemplified])
         found = cls(*statistics, blocks, rows.labels, given=given, examples=examples)

@@ -4,10 +4,11 @@ Steps are measured in the density's own widths, so its scale and correlations do
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
-from bayesfold.arrays import Flags, Floats, Ints
+from bayesfold.arrays import Flags, Floats, Ints, picks_only
 from bayesfold.integrate.problem import View
 
 MAX_STEPS = 80
@@ -17,7 +18,7 @@ STEEPEST = 1e8  # past this curvature a step is meaningless, and the factor only
 LENGTHS = np.array([1.0, 2.0, 6.0, 40.0, 0.4, 0.1, 0.01, 1e-4, 1e-5])  # of Newton's step, to try
 # In widths. On a steep, straight slope the last two are cut down to these, since a width there
 # may have grown past the peak.
-SHORTEST = np.array([0.3, 0.02])
+LONGEST = np.array([*[np.inf] * 7, 0.3, 0.02])
 KNOWN = 100.0  # squared distance, in widths, out to which a known mode may explain a point
 PATIENCE = 12  # steps without gain before a start is given up
 
@@ -35,15 +36,22 @@ class Modes:
     converged: Flags
 
     def take(self, rows: Ints | slice) -> Modes:
+        if picks_only(rows, len(self.values)):
+            return self
         return Modes(self.points[rows], self.factors[rows], self.values[rows], self.converged[rows])
 
-    @property
+    @cached_property
     def widths(self) -> Floats:
         return np.asarray(np.sqrt((self.factors**2).sum(axis=2)))
 
-    @property
+    @cached_property
     def log_volumes(self) -> Floats:
         return np.asarray(np.linalg.slogdet(self.factors)[1])
+
+    @cached_property
+    def whiteners(self) -> Floats:
+        """The inverse of each factor, or NaN where it is singular."""
+        return whiten(self.factors, np.eye(self.factors.shape[1]))
 
     @property
     def log_masses(self) -> Floats:
@@ -83,71 +91,69 @@ def newton(view: View, start: Modes, steps: int = MAX_STEPS, known: Modes | None
 
     A start that comes near its member's `known` mode stops there, with a value of -inf.
     """
-    points, factors, values = start.points.copy(), start.factors.copy(), start.values.copy()
-    converged = np.zeros(len(points), dtype=bool)
-    idle, widest = np.zeros(len(points), dtype=int), np.abs(factors).max(axis=(1, 2))
-    active = np.flatnonzero(np.isfinite(values))
-    for _ in range(steps):
-        if known is not None and len(active):
-            same = _explained(known.take(active), points[active], values[active])
-            values[active[same]], active = -np.inf, active[~same]
-        if not len(active):
+    ends = start.points.copy(), start.factors.copy(), start.values.copy()
+    converged, active = np.zeros(len(view), dtype=bool), np.arange(len(view))
+    idle, widest = np.zeros(len(view), dtype=int), np.abs(start.factors).max(axis=(1, 2))
+    here, going = Modes(*ends, converged), np.isfinite(start.values)
+    for step in range(steps + 1):
+        if known is not None and step < steps:
+            same = going & _explained(known, here.points, here.values)
+            here, going = replace(here, values=np.where(same, -np.inf, here.values)), going & ~same
+        if step == steps or not going.all():
+            for end, each in zip(ends, (here.points, here.factors, here.values), strict=True):
+                end[active] = each
+            converged[active] = here.converged
+            if step == steps or not len(rest := going.nonzero()[0]):
+                break
+            view, here, known = view.take(rest), here.take(rest), known and known.take(rest)
+            active, idle, widest = active[rest], idle[rest], widest[rest]
+        elif not len(active):
             break
-        here = Modes(points[active], factors[active], values[active], converged[active])
-        there = _step(view.take(active), here)
-        # On a plateau a factor must grow before there is any gain, but not by turns with shrinking.
-        size = np.abs(there.factors).max(axis=(1, 2))
-        gained = there.values > here.values + 1e-3 + 1e-9 * np.abs(here.values)
-        idle[active] = np.where(gained, 0, idle[active] + ~(size > 5 * widest[active]))
-        widest[active] = np.where(gained, size, np.maximum(widest[active], size))
-        points[active], factors[active] = there.points, there.factors
-        values[active], converged[active] = there.values, there.converged
-        active = active[~there.converged & (idle[active] < PATIENCE) & np.isfinite(there.values)]
-    return Modes(points, factors, values, converged)
+        before, here = here.values, _step(view, here)
+        if (going := ~here.converged).any():
+            # On a plateau a factor must grow before any gain, but not by turns with shrinking.
+            size = np.abs(here.factors).max(axis=(1, 2))
+            gained = here.values > before + 1e-3 + 1e-9 * np.abs(before)
+            idle = np.where(gained, 0, idle + ~(size > 5 * widest))
+            widest = np.where(gained, size, np.maximum(widest, size))
+            going &= (idle < PATIENCE) & np.isfinite(here.values)
+    return Modes(*ends, converged)
 
 
 def _explained(modes: Modes, points: Floats, values: Floats) -> Flags:
     """Whether each point is on the slope of its mode: near, and about as high as that predicts."""
-    squares = (whiten(modes.factors, (points - modes.points)[..., None]) ** 2).sum(axis=(1, 2))
+    squares = ((modes.whiteners @ (points - modes.points)[..., None]) ** 2).sum(axis=(1, 2))
     expected = np.abs(modes.values - values - squares / 2) < 1 + squares / 6
     return np.asarray(modes.converged & expected & (squares < KNOWN))
 
 
 def _step(view: View, here: Modes) -> Modes:
     found = view.quadratic(here.points, here.factors, here.values)
-    values, gradients, bends, factors = (
-        found.values,
-        found.gradients,
-        found.curvatures,
-        here.factors,
-    )
-    blind = ~(np.abs(bends) < STEEPEST) | ~np.isfinite(gradients)[..., None]
-    seen = np.asarray(~blind.any(axis=(1, 2)))
-    if not seen.all():
-        factors = _narrowed(factors, blind)
-        gradients[~seen] = bends[~seen] = 0
+    values, gradients, bends = found.values, found.gradients, found.curvatures
+    factors, least = here.factors, np.asarray(FLATTEST)
+    if not (np.abs(bends).max() < STEEPEST and np.isfinite(gradients).all()):
+        blind = ~(np.abs(bends) < STEEPEST) | ~np.isfinite(gradients)[..., None]
+        unseen = blind.any(axis=(1, 2))
+        factors, least = _narrowed(factors, blind), np.where(unseen, 1.0, FLATTEST)[:, None]
+        gradients[unseen] = bends[unseen] = 0
     curvatures, directions = _eigen(bends)
-    scales = np.where(seen[:, None], np.maximum(np.abs(curvatures), FLATTEST), 1.0) ** -0.5
-    slopes = (gradients[:, None] @ directions)[:, 0] * scales
-    factors = factors @ (directions * scales[:, None, :])
-    step = (factors @ slopes[..., None])[..., 0]
-    distance = (slopes**2).sum(axis=1)
+    turned = directions * np.maximum(np.abs(curvatures), least)[:, None] ** -0.5
+    slopes, factors = gradients[:, None] @ turned, factors @ turned
+    step, distance = factors @ slopes.mT, (slopes * slopes).sum(axis=(1, 2))
     settled = (curvatures[:, 0] > 0.04) & (curvatures[:, -1] < 25)
     converged = settled & (distance < CLOSE * (1 + 1e-10 * np.abs(values)))  # rounding grows too
-    points, values = here.points + step, np.where(converged, values + distance / 2, values)
-    if not converged.all():
-        rest = np.flatnonzero(~converged)
-        lengths = np.tile(LENGTHS, (len(rest), 1, 1))
-        lengths[:, 0, -2:] = np.minimum(LENGTHS[-2:], SHORTEST / np.sqrt(distance[rest, None]))
-        tried = view.clip(here.points[rest, :, None] + step[rest, :, None] * lengths)
-        gains = np.fmax(view.take(rest)(tried) - values[rest, None], 0)
+    points, values = here.points + step[..., 0], np.where(converged, values + distance / 2, values)
+    if len(rest := (~converged).nonzero()[0]):
+        rows, each = slice(None) if len(rest) == len(values) else rest, np.arange(len(rest))
+        lengths = np.fmin(LENGTHS, LONGEST / np.sqrt(distance[rows, None, None]))
+        tried = view.clip(here.points[rows, :, None] + step[rows] * lengths)
+        gains = np.fmax(view.take(rest)(tried) - values[rows, None], 0)
         gains[gains == np.inf] = 0  # an overflow is no peak
-        best, gain = gains.argmax(axis=1), gains.max(axis=1)
-        points[rest] = np.where(
-            gain[:, None] > 0, tried[range(len(rest)), :, best], here.points[rest]
-        )
-        values[rest] += gain
-        converged[rest] = settled[rest] & (gain == 0) & (distance[rest] < 1)
+        best = gains.argmax(axis=1)
+        moved = (gain := gains[each, best]) > 0
+        points[rows] = np.where(moved[:, None], tried[each, :, best], here.points[rows])
+        values[rows] += gain
+        converged[rows] = settled[rows] & ~moved & (distance[rows] < 1)
     return Modes(points, factors, values, converged)
 
 

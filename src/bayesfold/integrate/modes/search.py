@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bayesfold.arrays import Flags, Floats, Ints
+from bayesfold.arrays import Flags, Floats, Ints, picks_only
 from bayesfold.integrate.modes.newton import Modes, newton, triangular, whiten
 from bayesfold.integrate.modes.picks import behind_valleys, highest, scattered
 from bayesfold.integrate.modes.starting_points import (
@@ -62,6 +62,8 @@ class Survey:
         return np.column_stack([np.nanmin(table, axis=1), np.nanmax(table, axis=1)])
 
     def take(self, rows: Ints) -> Survey:
+        if picks_only(rows, len(self.probes)):
+            return self
         position = np.full(len(self.probes), -1)
         position[rows] = np.arange(len(rows))
         kept = np.flatnonzero(position[self.owners] >= 0)
@@ -83,7 +85,12 @@ def starts_of(view: View) -> Floats:
     if view.hints is not None:
         hinted = np.broadcast_to(view.hints.points, (len(points), *view.hints.points.shape))
         points = np.concatenate([hinted, points], axis=2)
-    return np.broadcast_to(points[:, view.free], (len(view), len(view.free), points.shape[2]))
+    points = points.take(view.free, axis=1)
+    return (
+        points
+        if len(points) == len(view)
+        else np.broadcast_to(points, (len(view), *points.shape[1:]))
+    )
 
 
 def first_widths(view: View) -> Floats:
@@ -94,7 +101,7 @@ def first_widths(view: View) -> Floats:
 
 
 def _at(points: Floats, factors: Floats, values: Floats) -> Modes:
-    factors = np.broadcast_to(factors, (*points.shape, points.shape[1]))
+    factors = factors[None].repeat(len(points), axis=0)
     return Modes(points, factors, values, np.zeros(len(points), dtype=bool))
 
 
@@ -106,7 +113,7 @@ def locate(view: View, subsampled: bool = True) -> Survey:
     """
     rough = replace(view, target=view.target.subsample()) if subsampled else view
     starts, factor, everyone = starts_of(view), np.diag(first_widths(view)), np.arange(len(view))
-    values = np.nan_to_num(rough(starts), nan=-np.inf, neginf=-np.inf)
+    values = np.minimum(np.fmax(rough(starts), -np.inf), np.finfo(float).max)
     first = values.argmax(axis=1)
     best = _at(starts[everyone, :, first], factor, values[everyone, first])
     if any(axis.discrete for axis in view.axes) or (view.fixed and not view.smooth):
@@ -168,7 +175,7 @@ def noise_at(view: View, points: Floats, held: int) -> Floats:
 
 def _firsts(owners: Ints) -> Flags:
     """Where each run of one member begins, which is at its best mode."""
-    return np.append(True, owners[1:] != owners[:-1])
+    return np.concatenate([[True], owners[1:] != owners[:-1]])
 
 
 def _and_from(

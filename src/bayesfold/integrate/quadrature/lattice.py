@@ -12,7 +12,7 @@ from functools import cache, cached_property
 
 import numpy as np
 
-from bayesfold.arrays import Flags, Floats, Ints
+from bayesfold.arrays import Flags, Floats, Ints, stacked
 from bayesfold.integrate.modes.newton import Modes
 from bayesfold.integrate.problem import View
 
@@ -46,6 +46,13 @@ def _places(dimensions: int) -> Ints:
 
 
 @cache
+def _wave_numbers(dimensions: int) -> Ints:
+    """A wave turns its sign when the product of a line here with k grows by 2."""
+    eye, (first, second) = np.eye(dimensions, dtype=int), np.triu_indices(dimensions, 1)
+    return np.vstack([0 * eye[:1], 2 * eye[:1], eye[first] + eye[second], eye[first] - eye[second]])
+
+
+@cache
 def _offsets(dimensions: int, layers: int) -> Ints:
     """The keys' differences to the nodes within that many diagonal steps."""
     near = np.array(list(itertools.product(range(-layers, layers + 1), repeat=dimensions)))
@@ -76,14 +83,15 @@ class Nodes:
 
     @cached_property
     def placed(self) -> tuple[Floats, Floats]:
-        return stretched(self.t)
+        least = self.k.min(initial=0)  # few coordinates differ, so they are looked up
+        every = np.arange(least, self.k.max(initial=0) + 1, dtype=np.float64)
+        z, logs = stretched(np.asarray(every[None] * (self.spacing / 2)))
+        return z[0].take(places := self.k - least), logs.take(places).sum(axis=0)
 
     @cached_property
     def waves(self) -> Floats:
         """(nodes, any) signs: all ones, the two grids opposed, then each diagonal alternating."""
-        first, second = np.triu_indices(self.dimensions, 1)
-        diagonals = np.vstack([self.k[first] + self.k[second], self.k[first] - self.k[second]]) // 2
-        return np.asarray(1.0 - 2 * (np.vstack([0 * self.k[:1], self.k[:1], diagonals]) % 2)).T
+        return np.asarray(1.0 - (_wave_numbers(self.dimensions) @ self.k & 2)).T
 
     @cached_property
     def boundary(self) -> Flags:
@@ -99,7 +107,7 @@ class Nodes:
     def grown(self, layers: int) -> Nodes:
         if layers > 1 and self.dimensions > 2:  # two small steps make far fewer repeats to sort
             return self.grown(1).grown(layers - 1)
-        near = np.append(self.keys + _offsets(self.dimensions, layers), self.keys)
+        near = np.concatenate([(self.keys + _offsets(self.dimensions, layers)).ravel(), self.keys])
         return Nodes(distinct_keys(near), self.dimensions, self.spacing)
 
     def respaced(self, spacing: float) -> Nodes:
@@ -112,11 +120,11 @@ class Nodes:
 
 def distinct_keys(keys: Ints) -> Ints:
     keys = np.sort(keys)
-    return np.asarray(keys[np.append(True, keys[1:] != keys[:-1])]) if len(keys) else keys
+    return np.asarray(np.concatenate([keys[:1], keys[1:][keys[1:] != keys[:-1]]]))
 
 
 def _among(keys: Ints, known: Ints) -> Flags:
-    return np.asarray(known.take(np.searchsorted(known, keys), mode="clip") == keys)
+    return np.asarray(known.take(known.searchsorted(keys), mode="clip") == keys)
 
 
 @cache
@@ -148,17 +156,19 @@ class Patch:
 
 def units(view: View, modes: Modes) -> tuple[Floats, Floats]:
     """Each mode's natural value, and its width in natural units. Both (members, axes)."""
-    pairs = [
-        (a.natural(u), np.exp(a.log_slope(u)) + 0 * u)
-        for a, u in zip(view.axes, modes.points.T, strict=True)
-    ]
-    values, slopes = np.array(pairs).transpose(1, 2, 0)
-    return values, slopes * modes.widths
+    pairs = list(zip(view.axes, modes.points.T, strict=True))
+    logs = stacked([axis.log_slope(u) for axis, u in pairs], modes.values.shape)
+    return stacked([axis.natural(u) for axis, u in pairs]).T, np.exp(logs).T * modes.widths
 
 
 def scores_of(view: View, points: Floats, origin: Floats, unit: Floats) -> Floats:
-    natural = np.stack([axis.natural(points[:, n]) for n, axis in enumerate(view.axes)], axis=1)
-    return np.asarray((natural - origin[..., None]) / unit[..., None])
+    scores = points.copy()
+    for n, axis in enumerate(view.axes):
+        if not axis.linear or axis.values is not None:
+            scores[:, n] = axis.natural(points[:, n])
+    scores -= origin[..., None]
+    scores /= unit[..., None]
+    return scores
 
 
 def flood(
@@ -185,17 +195,22 @@ def flood(
             weights if scores is None else weights * (1 + np.einsum("man,man->mn", scores, scores))
         )
         significant = sizes > np.exp(-depths[members, None])
-        failed[members] |= ~np.isfinite(sizes.sum(axis=1))
-        failed[members] |= (significant & (points != unclipped).any(axis=1)).any(axis=1)
+        wrong = ~np.isfinite(sizes.sum(axis=1))
+        if (clipped := points != unclipped).any():
+            wrong |= (significant & clipped.any(axis=1)).any(axis=1)
         if view.target.constrained:  # at a cliff a lattice converges slowly, and may not show it
-            failed[members] |= (values == -np.inf).any(axis=1)
+            wrong |= (values == -np.inf).any(axis=1)
+        failed[members] |= wrong
         yield Patch(members, nodes, weights, scores, significant)
-        boundary = nodes.boundary if nodes is first else nodes.borders(known)
-        open_ended = (significant & boundary).any(axis=1) & ~failed[members]
-        if not open_ended.any():
+        if nodes is first:
+            frontier = significant & nodes.boundary
+        else:
+            frontier, asked = significant.copy(), significant.any(axis=0)
+            frontier[:, asked] &= nodes.take(asked).borders(known)
+        if not (open_ended := frontier.any(axis=1) & ~failed[members]).any():
             return
         members = members[open_ended]
-        nodes = nodes.take(significant[open_ended].any(axis=0) & boundary).grown(layers)
+        nodes = nodes.take(frontier[open_ended].any(axis=0)).grown(layers)
         nodes = nodes.take(~_among(nodes.keys, known))
         known = np.sort(np.concatenate([known, nodes.keys]))
         if len(known) > most_nodes(view) or np.abs(nodes.t).max() > FARTHEST:
