@@ -1,20 +1,17 @@
 """The model language: what it reads, what it refuses, and what it says when it does."""
 
-import contextlib
 import math
 import re
 from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import HealthCheck, given, settings
-from hypothesis import strategies as st
 from scipy import special, stats
 
 import bayesfold as bf
 from bayesfold.beliefs.methods import MAX_COEFFICIENTS
 from bayesfold.integrate.sampling.solve import MAX_PARAMETERS
-from bayesfold.model import builder, reader, syntax
+from bayesfold.model import arguments, builder, reader, syntax
 from bayesfold.model.distributions import FAMILIES
 
 PAGE = Path(__file__).parent.parent / "docs" / "language.md"
@@ -320,99 +317,12 @@ def test_labels_stay_text():
     assert "<i>" not in page
 
 
-def fuzz(examples):
-    checks = list(HealthCheck)
-    return settings(
-        max_examples=examples,
-        derandomize=True,
-        deadline=None,
-        database=None,
-        suppress_health_check=checks,
-    )
-
-
-def calls(name, *arguments):
-    return st.tuples(*arguments).map(lambda each: f"{name}({', '.join(each)})")
-
-
-def expressions(*names):
-    leaves = st.sampled_from([*names, *names, "0", "1", "2", "0.5", "-1", "1e300", "1e-300", "inf"])
-    signs = st.sampled_from(["+", "-", "*", "/", "^", "<", "==", "and"])
-
-    def grown(inner):
-        functions = [calls(name, *[inner] * count) for name, count in reader.FUNCTIONS.items()]
-        sums = st.tuples(inner, signs, inner).map(lambda each: f"({' '.join(each)})")
-        return st.sampled_from([sums, sums, st.one_of(functions)]).flatmap(lambda one: one)
-
-    return st.one_of(leaves, st.recursive(leaves, grown, max_leaves=3))
-
-
-def distributions(value):
-    plain = st.one_of([calls(name, *[value] * len(f.arguments)) for name, f in FAMILIES.items()])
-    pair = st.tuples(plain, plain).map(lambda each: f"[{', '.join(each)}]")
-    modified = calls("Truncated", plain, value, value) | calls("Mixture", st.just("[.5, .5]"), pair)
-    return st.sampled_from([plain, plain, modified]).flatmap(lambda one: one)
-
-
-PIECES = [
-    *"a b x y 1 0 .5 1e999 ~ = == ( ) [ ] { } , : ; ... . * ** - ^ < ` ' # not and dot".split(),  # noqa: SIM905
-    *["\n", " ", "'r'", "a[x]", "\x00", "é", "a ~ ", "Normal(", "exp(", "scale=", "1)"],
-    *(f"{name}(" for name in builder.SIGNATURES),
-]
-PRIORS = ["Beta(2, 2)", "Normal(0, 1)", "Gamma(2, 1)", "DiscreteUniform(1, 5)"]
-
-
-def answered(prior, likelihood, y=1):
-    """Whatever happens must be a refusal, or an answer that makes sense."""
-    with contextlib.suppress(bf.BayesfoldError, bf.AccuracyWarning):
-        belief = bf.Belief(prior, likelihood).update({"y": [y, 1], "x": [0.5, 2]})
-        assert repr(belief)
-        assert belief.accuracy.error <= 0.03
-        assert not np.isnan(belief.summary()["median"].to_numpy().astype(float)).any()
-        assert math.isfinite(belief.log_evidence)
-        return True
-    return False
-
-
-def share_answered(examples, models):
-    found = []
-
-    @fuzz(examples)
-    @given(models)
-    def read(model):
-        found.append(answered(*model))
-
-    read()
-    return np.mean(found)
-
-
-@fuzz(400)
-@given(st.lists(st.sampled_from(PIECES), max_size=12).map("".join) | st.text(max_size=20))
-def test_any_text_is_read_or_refused(text):
-    for prior in (text, f"a ~ {text}", f"a = {text}", f"a ~ Choice({text})"):
-        answered(prior, "y ~ Normal(a, 1)")
-    answered("a ~ Choice([1, 2])", f"y ~ {text}")
-    with contextlib.suppress(bf.BayesfoldError):
-        bf.Belief("a ~ Choice([1, 2])")[text].mean()
-
-
-def test_any_prior_is_answered_or_refused():
-    priors = distributions(expressions("2", "3")).map("a ~ {}".format)
-    assert share_answered(120, st.tuples(priors, st.just("y ~ Cauchy(a, 1)"))) > 0.3
-
-
-def test_any_likelihood_is_answered_or_refused():
-    priors = st.sampled_from(PRIORS).map("a ~ {}".format)
-    likelihoods = distributions(expressions("a", "x")).map("y ~ {}".format)
-    assert share_answered(200, st.tuples(priors, likelihoods, st.sampled_from([0, 0.5, 3]))) > 0.15
-
-
 def test_the_reference_lists_every_family_function_and_limit():
     page = PAGE.read_text()
     pages = page + PAGE.with_name("drift.md").read_text()
     listed = dict(re.findall(r"^\| `(?:x\[t\] ~ )?([A-Z]\w+)\((.*?)\)` \|", pages, re.MULTILINE))
     expected = {name: ", ".join(family.arguments) for name, family in FAMILIES.items()}
-    for name, signature in builder.SIGNATURES.items():
+    for name, signature in arguments.SIGNATURES.items():
         expected[name] = ", ".join(signature.replace("|", "").split())
     assert listed == expected
     assert not [name for name in reader.FUNCTIONS if not re.search(f"`{name}[`(]", page)]

@@ -21,7 +21,8 @@ class Reported:
     def _after_files(self, files: Any, counts: Any, missing: str) -> Self:
         from bayesfold.io.sources import take_in
 
-        return take_in(self, files, counts, missing)
+        after: Self = take_in(self, files, counts, missing)
+        return after
 
     def _steps_through(self, files: Any, counts: Any, missing: str) -> Iterator[Self]:
         from bayesfold.io.sources import steps_through

@@ -1,6 +1,6 @@
 """The table that `predict` prints: each new row, with what is expected of it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -28,7 +28,7 @@ class _Echoed(Source):
     def batches(self, needs: Needs) -> Iterator[Batch]:
         if self.source is None:
             raise DataError(
-                f"A prediction needs {', '.join(dict.fromkeys(needs.labels + needs.numbers))}. "
+                f"A prediction needs {', '.join(needs.names)}. "
                 "After SOURCE, name a data file with a row for each prediction."
             )
         self.columns = {}
@@ -48,7 +48,8 @@ def predictions(belief: Any, files: Source | None, asked: Request) -> str:
     if asked.expressions and (asked.name is not None or not hasattr(belief, "at")):
         raise ModelError("--show asks about one model's parameters. Name a model, and no --name.")
     ask = belief.at if asked.expressions else belief.predict
-    laws = [(ask(given := _Echoed(files), x), given) for x in asked.expressions or [asked.name]]
+    texts: Sequence[str | None] = asked.expressions or [asked.name]
+    laws = [(ask(given := _Echoed(files), text), given) for text in texts]
     tables = [_table(belief, law, given, asked.level, asked.json) for law, given in laws]
     return ("\n" if asked.json else "\n\n").join(tables)
 

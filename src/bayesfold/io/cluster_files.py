@@ -38,7 +38,7 @@ def connected(address: str) -> Iterator[None]:
         yield
 
 
-def take_in_on_workers[Kind: Any](belief: Kind, files: Files, counts: Any, missing: str) -> Kind:
+def take_in_on_workers(belief: Any, files: Files, counts: Any, missing: str) -> Any:
     """As `sources.take_in`. The workers trace all the files, and then summarise the new rows."""
     if isinstance(belief, Hypotheses):
         raise ModelError("Hypotheses are updated on one machine. Leave out --scheduler.")
@@ -47,7 +47,7 @@ def take_in_on_workers[Kind: Any](belief: Kind, files: Files, counts: Any, missi
     if not parts:
         return belief
     # The counts are settled, so none means none.
-    after: Kind = belief.update(_OnWorkers(parts), counts=column or False, missing=missing)
+    after = belief.update(_OnWorkers(parts), counts=column or False, missing=missing)
     return after.with_sources(sources)
 
 

@@ -88,12 +88,12 @@ class Joined(Source):
             yield from part.batches(needs)
 
 
-def take_in[Kind: Any](belief: Kind, files: Files, counts: Any, missing: str) -> Kind:
+def take_in(belief: Any, files: Files, counts: Any, missing: str) -> Any:
     """The belief after the files. If they have no new rows, it is the very same object."""
     if files.new_rows:
         with counted(belief, files, counts) as (column, sources):
             parts, sources = screened(belief, files, column, sources)
-            after: Kind = belief.update(Joined(parts), counts=column, missing=missing)
+            after = belief.update(Joined(parts), counts=column, missing=missing)
         return after.with_sources(sources) if parts else belief
     for whole in files.files:
         with counted(belief, files, counts) as (column, sources):

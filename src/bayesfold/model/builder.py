@@ -8,14 +8,14 @@ import numpy as np
 
 from bayesfold.arrays import Floats
 from bayesfold.errors import InferenceError, suggestion
+from bayesfold.model.arguments import ELICITED, SIGNATURES, TAKES_SCALE, ArgumentReader, Arguments
 from bayesfold.model.density import Density, Normaliser
 from bayesfold.model.distributions import FAMILIES, Distribution, Plain, plain
-from bayesfold.model.elicited import FROM_INTERVAL, FROM_MOMENTS, by_interval, by_moments
+from bayesfold.model.elicited import by_interval, by_moments
 from bayesfold.model.expression import (
     INFINITY,
     MINUS_INFINITY,
     ZERO,
-    Expr,
     column,
     number,
     parameter,
@@ -35,45 +35,17 @@ MAX_CELLS = 20_000_000  # the most hypotheses that one discrete table holds
 MAX_NESTING = 4  # modifiers inside one another; each can multiply the work by four
 MAX_PARTS = 50  # components of one mixture
 
-# The arguments of everything that is not a plain family; those after "|" may be left out.
-SIGNATURES = {
-    "Truncated": "dist | low high",
-    "Censored": "dist | right left observed upper",
-    "Shifted": "dist by |",
-    "Mixture": "weights dists |",
-    "Choice": "values | weights",
-    "Categorical": "| p logits",
-    "OrderedLogistic": "eta cutpoints |",
-    "Dirichlet": "weights |",
-    "MvNormal": "means sds corr |",
-    "LKJ": "eta |",
-    "Density": "expression | low high",
-    "Sliced": "dist low high n |",
-    "RandomWalk": "first sigma |",
-    "Reverting": "mean sigma rho |",
-    "Jumps": "dist chance |",
-}
 MOVING = ("RandomWalk", "Reverting", "Jumps")
-_TAKES_SCALE = ("Gamma", "Exponential")
-_ELICITED = ({"mean", "sd"}, {"between", "mass"})  # other ways to give a family's two arguments
-Arguments = dict[str, ast.expr]
 
 
 @dataclass(frozen=True)
-class Builder:
+class Builder(ArgumentReader):
     """Reads the distribution of the variable `target`."""
 
-    reader: Reader
     target: str
     normaliser: Normaliser
     depth: int = 0
     observed: bool = False  # whether the target is a column
-
-    def _error(self, problem: str) -> Exception:
-        return self.reader.phrase.error(problem)
-
-    def name_of(self, node: ast.expr) -> str:
-        return self.reader.phrase.spelling(node.func if isinstance(node, ast.Call) else node)
 
     def spelled(self, node: ast.expr) -> str:
         """The distribution as it was understood, with every argument's name."""
@@ -85,50 +57,12 @@ class Builder:
             return self.reader.phrase.spelling(node)
         given = self.arguments(node)
         named = [f"{key}={self.spelled(value)}" for key, value in given.items()]
-        if name in FAMILIES and given.keys() in _ELICITED:
+        if name in FAMILIES and given.keys() in ELICITED:
             law = self._family(name, given)
             if all(each.is_number for each in law.arguments):
                 pairs = zip(law.family.arguments, law.arguments, strict=True)
                 named = [f"{key}={each.value:.12g}" for key, each in pairs]
         return f"{name}({', '.join(named)})"
-
-    def _signature(self, name: str, node: ast.expr) -> str:
-        """A family's own arguments, unless a keyword shows that it is given in another way."""
-        words = (self.reader.phrase.word(each.arg) for each in getattr(node, "keywords", []))
-        foreign = {word.full for word in words if word}.difference(FAMILIES[name].arguments)
-        if getattr(node, "args", None):
-            foreign.clear()  # what an argument means must never depend on the next one's name
-        if name in FROM_INTERVAL and foreign & {"between", "mass"}:
-            return "between mass |"
-        if name in FROM_MOMENTS and foreign & {"mean", "sd"}:
-            return "mean sd |"
-        return " ".join([*FAMILIES[name].arguments, "|"])
-
-    def arguments(self, node: ast.expr, signature: str | None = None) -> Arguments:
-        name = self.name_of(node)
-        signature = signature or SIGNATURES.get(name) or self._signature(name, node)
-        needed, optional = (part.split() for part in signature.split("|"))
-        usage = f"{name}({', '.join(needed + optional)})"
-        if set(needed) in _ELICITED:
-            other = "mean=..., sd=..." if "sd" in needed else "between=[low, high], mass=0.9"
-            usage = f"{name}({', '.join(FAMILIES[name].arguments)}) or {name}({other})"
-        if not isinstance(node, ast.Call) or len(node.args) > len(needed + optional):
-            raise self._error(f"{name} is written {usage}.")
-        given = dict(zip(needed + optional, node.args, strict=False))
-        for keyword in node.keywords:
-            word = self.reader.phrase.word(keyword.arg)
-            key = word.full if word else "**"
-            if name in _TAKES_SCALE and key == "scale" and "rate" in needed:
-                needed[-1] = "scale"
-            known = key in needed + optional or (key == "rate" and name in _TAKES_SCALE)
-            if key in given or not known:
-                raise self._error(f"{name} cannot take {key}= here. It is written {usage}.")
-            given[key] = keyword.value
-        if name in _TAKES_SCALE and {"rate", "scale"} <= given.keys():
-            raise self._error(f"{name} takes a rate or a scale, not both. Leave one out.")
-        if missing := [key for key in needed if key not in given]:
-            raise self._error(f"{name} lacks its {missing[0]}. It is written {usage}.")
-        return {key: given[key] for key in needed + optional if key in given}
 
     def distribution(self, node: ast.expr, outermost: bool = False) -> Distribution:
         name = self.name_of(node)
@@ -153,9 +87,8 @@ class Builder:
             raise self._error(f"{name} must stand alone after ~, in a prior: x[t] ~ {name}(...).")
         if self.depth >= MAX_NESTING:
             raise self._error(f"distributions nest over {MAX_NESTING} deep. Flatten them.")
-        built: Distribution = getattr(replace(self, depth=self.depth + 1), f"_{name.lower()}")(
-            given
-        )
+        deeper = replace(self, depth=self.depth + 1)
+        built: Distribution = getattr(deeper, f"_{name.lower()}")(given)
         if built.point_masses and not self.observed:
             raise self._error(
                 "a prior cannot mix point masses with a density. Write on ~ Bernoulli(p); "
@@ -181,15 +114,9 @@ class Builder:
         values = {key: self.reader.expression(value) for key, value in given.items()}
         if "sd" in values:
             return by_moments(name, values["mean"], values["sd"])
-        if name in _TAKES_SCALE and "scale" in values:
+        if name in TAKES_SCALE and "scale" in values:
             values["rate"] = 1 / values.pop("scale")
         return Plain(FAMILIES[name], tuple(values.values()))
-
-    def _optional(self, given: Arguments, key: str, default: Expr) -> Expr:
-        return self.reader.expression(given[key]) if key in given else default
-
-    def _ends(self, given: Arguments) -> tuple[Expr, Expr]:
-        return self._optional(given, "low", MINUS_INFINITY), self._optional(given, "high", INFINITY)
 
     def _truncated(self, given: Arguments) -> Distribution:
         base, (low, high) = self.distribution(given["dist"]), self._ends(given)
@@ -369,32 +296,6 @@ class Builder:
         )
         arguments = {key: self.reader.expression(value) for key, value in given.items()}
         return from_scipy(name, source, arguments, self.observed)
-
-    def labelled(self, node: ast.expr) -> dict[str, Expr]:
-        """Read `{label: expression, ...}`."""
-        keys = [self.reader.phrase.word(k) for k in node.keys] if isinstance(node, ast.Dict) else []
-        labels = [key.value for key in keys if key]
-        if not isinstance(node, ast.Dict) or not 2 <= len(set(labels)) == len(keys):
-            raise self._error('expected two or more distinct labels, as {"red": 1, "blue": 1}.')
-        return dict(zip(labels, map(self.reader.expression, node.values), strict=True))
-
-    def _items(self, node: ast.expr) -> list[ast.expr]:
-        if not isinstance(node, ast.List | ast.Tuple) or not node.elts:
-            raise self._error(f"expected a list in [brackets], not {self.name_of(node)[:80]}.")
-        return node.elts
-
-    def expressions(self, node: ast.expr) -> list[Expr]:
-        return [self.reader.expression(item) for item in self._items(node)]
-
-    def _number(self, node: ast.expr) -> float:
-        word = self.reader.phrase.word(node)
-        value = None if word and word.kind == "text" else self.reader.expression(node)
-        if value is None or not (value.is_number and np.isfinite(value.value)):
-            raise self._error(
-                f"{self.reader.phrase.spelling(node)[:80]} must be a fixed, finite number. "
-                "For named alternatives, use Hypotheses or Categorical."
-            )
-        return float(value.value)
 
     def _numbers(self, node: ast.expr) -> Floats:
         name = self.name_of(node)

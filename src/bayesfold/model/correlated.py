@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import combinations
 
 from bayesfold.model.builder import Builder
-from bayesfold.model.distributions import Distribution, Plain, plain
+from bayesfold.model.distributions import Distribution, Modified, Plain, plain
 from bayesfold.model.expression import ONE, ZERO, Expr, number, parameter, total
 from bayesfold.model.functions import sqrt
 from bayesfold.model.supports import Support
@@ -17,7 +17,7 @@ MAX_VARIABLES = 10  # in one MvNormal, which then has 45 correlations
 
 
 @dataclass(frozen=True)
-class Stretched(Distribution):
+class Stretched(Modified):
     """A distribution on 0 to 1, stretched to run from -1 to 1."""
 
     base: Plain
@@ -29,10 +29,6 @@ class Stretched(Distribution):
     @property
     def support(self) -> Support:
         return Support(number(-1), ONE, open_low=True, open_high=True)
-
-    @property
-    def parts(self) -> tuple[Distribution, ...]:
-        return (self.base,)
 
     def log_inside(self, x: Expr) -> Expr:
         return self.base.log_inside((x + 1) / 2) - math.log(2)

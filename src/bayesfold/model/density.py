@@ -35,10 +35,6 @@ class Density(Distribution):
     normalised: Normalised
 
     @property
-    def name(self) -> str:
-        return "Density"
-
-    @property
     def support(self) -> Support:
         return self.interval
 

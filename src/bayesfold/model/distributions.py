@@ -43,8 +43,8 @@ class Distribution(ABC):
     """Every method returns an expression, so one evaluator serves priors, data and predictions."""
 
     @property
-    @abstractmethod
-    def name(self) -> str: ...
+    def name(self) -> str:
+        return type(self).__name__
 
     @property
     @abstractmethod
@@ -114,6 +114,17 @@ class Distribution(ABC):
         if not support.discrete:
             return inside
         return where(x < support.low, 0.0 if upper else -math.inf, inside)
+
+
+@dataclass(frozen=True, eq=False)
+class Modified(Distribution):
+    """Made from one other."""
+
+    base: Distribution
+
+    @property
+    def parts(self) -> tuple[Distribution, ...]:
+        return (self.base,)
 
 
 @dataclass(frozen=True)

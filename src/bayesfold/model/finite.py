@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from bayesfold.arrays import Floats
-from bayesfold.model.distributions import Distribution, Requirement
+from bayesfold.model.distributions import Distribution, Modified, Requirement
 from bayesfold.model.expression import Expr, call, number, total
 from bayesfold.model.functions import equal, log, square, times
 from bayesfold.model.modifiers import SUMS_TO_ONE, log_mass
@@ -24,10 +24,6 @@ class Choice(Distribution):
 
     values: Floats
     probabilities: Floats
-
-    @property
-    def name(self) -> str:
-        return "Choice"
 
     @cached_property
     def support(self) -> Support:
@@ -115,21 +111,12 @@ class Weighted(Distribution):
 
 
 @dataclass(frozen=True, eq=False)
-class Sliced(Distribution):
+class Sliced(Modified):
     """The centres of `count` equal slices of `base`, each with its slice's probability."""
 
-    base: Distribution
     low: float
     high: float
     count: int
-
-    @property
-    def name(self) -> str:
-        return "Sliced"
-
-    @property
-    def parts(self) -> tuple[Distribution, ...]:
-        return (self.base,)
 
     @property
     def width(self) -> float:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from bayesfold.model.distributions import Distribution, Requirement
+from bayesfold.model.distributions import Distribution, Modified, Requirement
 from bayesfold.model.expression import (
     INFINITY,
     MINUS_INFINITY,
@@ -71,20 +71,15 @@ def just_below(base: Distribution, x: Expr) -> Expr:
 
 
 @dataclass(frozen=True)
-class Truncated(Distribution):
+class Truncated(Modified):
     """`base`, given that it lies from `low` to `high`."""
 
-    base: Distribution
     low: Expr
     high: Expr
 
     @property
     def name(self) -> str:
         return f"Truncated {self.base.name}"
-
-    @property
-    def parts(self) -> tuple[Distribution, ...]:
-        return (self.base,)
 
     @cached_property
     def support(self) -> Support:
@@ -151,19 +146,14 @@ class Truncated(Distribution):
 
 
 @dataclass(frozen=True)
-class Shifted(Distribution):
+class Shifted(Modified):
     """`base` plus `by`."""
 
-    base: Distribution
     by: Expr
 
     @property
     def name(self) -> str:
         return f"Shifted {self.base.name}"
-
-    @property
-    def parts(self) -> tuple[Distribution, ...]:
-        return (self.base,)
 
     @cached_property
     def support(self) -> Support:
@@ -217,20 +207,15 @@ def _or_equal(test: Expr) -> Expr:
 
 
 @dataclass(frozen=True)
-class Censored(Distribution):
+class Censored(Modified):
     """`base`, where a row whose flag is 1 lies beyond its value."""
 
-    base: Distribution
     right: Expr
     left: Expr
 
     @property
     def name(self) -> str:
         return self.base.name
-
-    @property
-    def parts(self) -> tuple[Distribution, ...]:
-        return (self.base,)
 
     @property
     def support(self) -> Support:

@@ -21,10 +21,6 @@ class Moving(Distribution):
     first: Distribution
 
     @property
-    def name(self) -> str:
-        return type(self).__name__
-
-    @property
     def parts(self) -> tuple[Distribution, ...]:
         return (self.first,)
 

@@ -27,6 +27,11 @@ class Needs:
     endless: tuple[str, ...] = ()
 
     @property
+    def names(self) -> tuple[str, ...]:
+        """Each column once."""
+        return tuple(dict.fromkeys(self.numbers + self.labels))
+
+    @property
     def measured(self) -> tuple[str, ...]:
         """The columns whose cells must be numbers or dates."""
         return tuple(dict.fromkeys(self.numbers + self.times))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any
 
 from bayesfold.errors import DataError
@@ -47,14 +48,8 @@ class Fetched(Source):
 
 def joint_needs(needs: Iterable[Needs]) -> Needs:
     """Every column that any of them wants."""
-    each = list(needs)
-    return Needs(
-        tuple(dict.fromkeys(name for one in each for name in one.numbers)),
-        tuple(dict.fromkeys(name for one in each for name in one.labels)),
-        tuple(dict.fromkeys(name for one in each for name in one.whole)),
-        tuple(dict.fromkeys(name for one in each for name in one.times)),
-        tuple(dict.fromkeys(name for one in each for name in one.endless)),
-    )
+    kinds = zip(*(vars(one).values() for one in needs), strict=True)
+    return Needs(*(tuple(dict.fromkeys(chain(*names))) for names in kinds))
 
 
 def with_counts(needs: Needs, counted: Any) -> Needs:

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from bayesfold.arrays import Flags, Floats, Ints
-from bayesfold.beliefs.groups.listed import Listed
 from bayesfold.beliefs.inference import CONSTANT_ROUNDING, Inference
 from bayesfold.beliefs.methods import (
     LISTED_CELLS,
@@ -19,23 +18,28 @@ from bayesfold.beliefs.methods import (
 )
 from bayesfold.eliminate.exact import closed_form
 from bayesfold.errors import InferenceError
-from bayesfold.integrate.enumerated import cell_count
+from bayesfold.integrate.enumerated import all_cells, cell_count
+from bayesfold.integrate.finite import Update
 from bayesfold.integrate.posterior import Posterior
-from bayesfold.integrate.problem import MAX_AXES, Exhausted, Work
+from bayesfold.integrate.problem import MAX_AXES, Exhausted, View, Work
 from bayesfold.integrate.quadrature.solve import Quadrature
+from bayesfold.integrate.refusals import impossible
 from bayesfold.integrate.targets.target import ModelTarget
 from bayesfold.laws.law import Law
+from bayesfold.laws.tables import Tables
 from bayesfold.observations.ledger import Ledger
 from bayesfold.observations.summary import Summary
 from bayesfold.progress import progress
 from bayesfold.questions.averages import WORST_ERROR
 from bayesfold.questions.joint import Joint
 from bayesfold.questions.question import Question
+from bayesfold.threads import quietly
 
 FIRST_CHUNK = 64  # groups; what they cost sets the size of the next chunk
 MAX_INTEGRATED, MAX_EXACT = 1_024, 65_536  # groups in a chunk: some tens of megabytes
 MOST_COST = 8e9  # nanoseconds for a chunk
 CHUNK_COST = MOST_COST / 8  # aimed at, so that a chunk dearer than the last still finishes
+CELL_COST = 200.0  # nanoseconds charged for keeping one probability, which also bounds the memory
 STEP = 8  # the most that a chunk grows by, and what it shrinks by when it runs out of work
 
 
@@ -130,13 +134,49 @@ def _together(
     return Chunk(positions, failures, laws, accuracy, log_mass, float(errors.sum()))
 
 
+class _Listed(Posterior):
+    """One finite update for each member of the target."""
+
+    method = "exact"
+
+    @quietly
+    def __init__(self, target: ModelTarget, work: Work) -> None:
+        self.axes, self.dimensions = target.axes, len(target.axes)
+        self.cells = all_cells(self.axes)
+        work.charge(0, 0, CELL_COST * target.size * self.cells.shape[1])
+        points = np.array([a.coordinate(x) for a, x in zip(self.axes, self.cells, strict=True)])
+        logs = View.of(target, work)(np.broadcast_to(points, (target.size, *points.shape)))
+        update = Update(np.zeros(1), logs)
+        self.log_mass, self._error = np.asarray(update.log_evidence), np.asarray(update.error)
+        self.weights = np.exp(update.log_posterior)
+        names = ", ".join(target.model.names)
+        undefined = f"The likelihood is undefined at some value of {names}. Narrow the prior."
+        self.failures = {
+            int(member): impossible(names) if self.log_mass[member] == -np.inf else undefined
+            for member in np.flatnonzero(~np.isfinite(self.log_mass))
+        }
+
+    @property
+    def evaluations(self) -> int:
+        return int(self.weights.size)
+
+    def error(self) -> Floats:
+        return self._error
+
+    def marginal(self, axis: int) -> Law:
+        values = [np.unique(each) for each in self.cells]
+        table = self.weights.reshape(-1, *map(len, values))
+        others = tuple(n + 1 for n in range(self.dimensions) if n != axis)
+        return Tables(self.axes[axis].name, values[axis], table.sum(axis=others))
+
+
 def _solve(ledger: Ledger, summary: Summary, tol: float | None, work: Work) -> Posterior:
     model, plan = ledger.intake.model, ledger.intake.plan
     if exact := closed_form(model, plan, summary):
         return exact
     target = ModelTarget(model, plan, summary)
     if cell_count(target.axes) <= LISTED_CELLS:
-        return Listed(target, work)
+        return _Listed(target, work)
     # Only a group on its own has axes that end at its thresholds.
     if len(target.axes) > (2 if plan.ceilings and target.constrained else MAX_AXES):
         raise Exhausted

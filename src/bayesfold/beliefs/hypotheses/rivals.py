@@ -153,7 +153,7 @@ def _refuse_other_observed(
     intake = belief.ledger.intake
     if others := also_observed(intake, name, needs, given):
         target, other = observed_named(intake, name).name, others[0].name
-        needed = other in (*needs.numbers, *needs.labels)
+        needed = other in needs.names
         remedy = "Predict" if needed else f"Leave {other} out, or predict"
         raise ModelError(
             f"This prediction of {target} {'needs' if needed else 'is given'} {other}, which "

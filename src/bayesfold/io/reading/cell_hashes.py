@@ -42,9 +42,13 @@ class HashedColumn:
     coded: bool = False
 
 
+def folded_name(name: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+
+
 def plain_name(name: str) -> str:
     """A column's name as it is hashed. It is empty for the row numbers that R and pandas add."""
-    name = " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+    name = folded_name(name)
     return "" if name.startswith(("unnamed: ", "__index_level_")) else name
 
 

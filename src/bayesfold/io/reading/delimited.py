@@ -14,7 +14,7 @@ from bayesfold.io.reading.cells import may_be_number
 from bayesfold.io.reading.headers import HEAD_ROWS, NUMBER, Row, find_columns
 from bayesfold.io.reading.layouts import SEPARATORS, TAB, find_layout, is_comment, tabbed
 from bayesfold.io.reading.regular import parse_regular, regular_cells
-from bayesfold.io.reading.tables import Cells, Table, names_in
+from bayesfold.io.reading.tables import Cells, Table
 from bayesfold.io.reading.text import LINE_CHARACTERS, Block, from_line
 from bayesfold.observations.batches import Needs
 
@@ -40,7 +40,7 @@ def delimited_tables(name: str, blocks: Iterator[Block], needs: Needs) -> Iterat
         if any(block.data.strip(b' \n"#' + SEPARATORS.encode()) for block in chain(head, blocks)):
             raise DataError(f"{name} starts with {HEAD_ROWS} empty lines. Delete them.")
         return
-    positions = find_columns(header.cells, names_in(needs), f"{name}, line {header.line}")
+    positions = find_columns(header.cells, needs.names, f"{name}, line {header.line}")
     splitter = _Splitter(name, header, positions, needs)
     body = from_line(chain(head, blocks), header.last_line + 1)
     yield from splitter.tables(body)

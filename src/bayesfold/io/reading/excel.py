@@ -13,7 +13,7 @@ from bayesfold.errors import DataError, suggestion
 from bayesfold.io.reading.files import DataFile
 from bayesfold.io.reading.headers import HEAD_ROWS, RIVAL_ROWS, Row, find_columns, find_header, held
 from bayesfold.io.reading.sheet_xml import survey
-from bayesfold.io.reading.tables import Table, first_line_of, names_in
+from bayesfold.io.reading.tables import Table, first_line_of
 from bayesfold.observations.batches import Needs
 from bayesfold.observations.dates import is_dated
 
@@ -49,7 +49,7 @@ def excel_tables(file: DataFile, needs: Needs, sheet: str | None) -> Iterator[Ta
         content = stream.content.read()
     try:
         book = fastexcel.read_excel(content)
-        chosen = _choose_sheet(book, content, file.name, names_in(needs), sheet)
+        chosen = _choose_sheet(book, content, file.name, needs.names, sheet)
         table = chosen and _table(book, chosen, needs, f"{file.name}, sheet {chosen.name}")
     except (fastexcel.FastExcelError, BadZipFile, KeyError, ParseError, zlib.error) as error:
         raise DataError(
@@ -99,7 +99,7 @@ def _table(book: fastexcel.ExcelReader, sheet: _Sheet, needs: Needs, where: str)
     import polars as pl
 
     top = sheet.header.line
-    positions = find_columns(sheet.header.cells, names_in(needs), f"{where}, row {top}")
+    positions = find_columns(sheet.header.cells, needs.names, f"{where}, row {top}")
     for name, at in positions.items():
         for row, cause in sheet.unfit.get(sheet.margin + at, ()):
             if row > top:

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import IO, Any, cast
 
 from bayesfold.errors import DataError
-from bayesfold.io.reading.fingerprints import Fingerprint, digest, digests
+from bayesfold.io.reading.fingerprints import Fingerprint, digests
 
 GZIP_MAGIC = b"\x1f\x8b"
 
@@ -92,7 +92,7 @@ class DataFile:
     def refuse_if_rewritten(self) -> None:
         """Raise unless a pinned file still starts with the bytes that were fingerprinted."""
         pin = self.fingerprint
-        if pin and self.changed() and digest(self.path, pin.size) != pin.sha256:
+        if pin and self.changed() and (pin.size, pin.sha256) not in digests(self.path, [pin.size]):
             raise DataError(
                 f"{self.name} was rewritten while it was being read. Try again once it is complete."
             )

@@ -38,8 +38,3 @@ def digests(path: Path, sizes: Iterable[int]) -> Iterator[tuple[int, str]]:
             while piece := file.read(min(size - file.tell(), HASH_BYTES)):
                 state.update(piece)
             yield size, state.hexdigest()
-
-
-def digest(path: Path, size: int) -> str:
-    """Return the SHA-256 of a file's first `size` bytes, in hexadecimal."""
-    return dict(digests(path, [size]))[size]

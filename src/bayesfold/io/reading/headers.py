@@ -1,12 +1,12 @@
 """Finding the header among a file's first rows, and the model's columns in the header."""
 
 import re
-import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 
 from bayesfold.errors import DataError, suggestion
+from bayesfold.io.reading.cell_hashes import folded_name
 
 HEAD_ROWS = 500  # instruments write long preambles, but not longer than this
 RIVAL_ROWS = 10  # how far below a title the header that it resembles may lie
@@ -65,19 +65,14 @@ def find_header(rows: Iterable[Row], names: Sequence[str]) -> Row | None:
 
 def held(header: Sequence[str], names: Sequence[str]) -> int:
     """Count the names for which the header has a column."""
-    return len(set(map(_folded, names)).intersection(map(_folded, set(header))))
-
-
-def holds(header: Sequence[str], name: str) -> bool:
-    """Tell whether the header has a column of this name."""
-    return _folded(name) in map(_folded, header)
+    return len(set(map(folded_name, names)).intersection(map(folded_name, set(header))))
 
 
 def find_columns(header: Sequence[str], names: Sequence[str], place: str) -> dict[str, int]:
     """Return each name's position in the header. Case counts only where it tells columns apart."""
     positions = {}
     for name in names:
-        alike = [at for at, cell in enumerate(header) if _folded(cell) == _folded(name)]
+        alike = [at for at, cell in enumerate(header) if folded_name(cell) == folded_name(name)]
         exact = [at for at in alike if header[at].strip() == name]
         # A column spelled just like another of the names belongs to that name.
         found = exact or [at for at in alike if header[at].strip() not in names]
@@ -100,7 +95,3 @@ def _offer(name: str, header: Sequence[str]) -> str:
         return " Add a first line that names the columns."
     listed = ", ".join(known[:LISTED_COLUMNS]) + (", ..." if len(known) > LISTED_COLUMNS else "")
     return f"{suggestion(name, known)} The file has: {listed}."
-
-
-def _folded(name: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from bayesfold.arrays import Ints
 from bayesfold.errors import DataError
-from bayesfold.io.reading.headers import find_columns, holds
+from bayesfold.io.reading.headers import find_columns, held
 from bayesfold.io.reading.tables import Cells, Table, cells_of
 from bayesfold.io.reading.text import Block
 
@@ -33,7 +33,7 @@ def jsonl_tables(name: str, blocks: Iterable[Block], names: Sequence[str]) -> It
             continue
         found, size, cells = _at_once(block) or _line_by_line(name, block)
         # A spelling from an earlier block counts only where this block has no such key.
-        header = [*found, *(key for key in keys if not holds(list(found), key))]
+        header = [*found, *(key for key in keys if not held(list(found), [key]))]
         keys = [header[at] for at in find_columns(header, names, name).values()]
         columns = {
             column: found[key]() if key in found else pl.Series().extend_constant(None, size)

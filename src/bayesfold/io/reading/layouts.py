@@ -9,7 +9,6 @@ from dataclasses import replace
 from bayesfold.errors import DataError
 from bayesfold.io.reading.cells import spelled
 from bayesfold.io.reading.headers import HEAD_ROWS, Rank, Row, find_header, held
-from bayesfold.io.reading.tables import names_in
 from bayesfold.observations.batches import Needs
 from bayesfold.observations.words import SHEET_ERRORS
 
@@ -33,7 +32,7 @@ def find_layout(name: str, head: bytes, needs: Needs) -> Row | None:
                 f"{name}, line {number} has more than {MAX_COLUMNS:,} cells. Write one "
                 "observation a line, or leave out the columns that the model does not read."
             )
-    names = names_in(needs)
+    names = needs.names
     header = find_header(_splittings(lines, names), names)
     if header is None:
         return None

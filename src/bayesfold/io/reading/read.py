@@ -14,7 +14,7 @@ from bayesfold.io.reading.files import DataFile
 from bayesfold.io.reading.jsonl import jsonl_tables
 from bayesfold.io.reading.parquet import parquet_tables
 from bayesfold.io.reading.summary_rows import without_summaries
-from bayesfold.io.reading.tables import Table, names_in, with_batches
+from bayesfold.io.reading.tables import Table, with_batches
 from bayesfold.io.reading.text import (
     from_line,
     refuse_half_written_line,
@@ -124,7 +124,7 @@ class Files(Recorded):
 
     def _tables(self, file: DataFile, needs: Needs) -> Iterator[Table]:
         """Read the file in the format that its first bytes show, since a pipe has no name."""
-        names = names_in(needs)
+        names = needs.names
         with file.open() as stream:
             start = stream.content.read(64)
         is_workbook = start.startswith(WORKBOOK_MAGICS)

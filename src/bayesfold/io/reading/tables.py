@@ -42,11 +42,6 @@ def cells_of(frame: pl.DataFrame, rows: Ints) -> Iterable[tuple[str, pl.Series]]
     return frame[rows].to_dict().items()
 
 
-def names_in(needs: Needs) -> list[str]:
-    """Return each needed column's name once."""
-    return list(dict.fromkeys(needs.numbers + needs.labels))
-
-
 def with_batches(
     tables: Callable[[], Iterable[Table]], needs: Needs, date_order: str | None
 ) -> Iterator[Numbered]:
