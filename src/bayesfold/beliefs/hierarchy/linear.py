@@ -59,6 +59,8 @@ class Linear(Eliminated):
         self.block = self.kind(model, plan, summary, self.indexes, members)
         refuse_bounds(self.block, plan, summary)
         self.axes = self.block.shared
+        if self.axes:
+            self.block.slack = self.goal / 200
         others_can = len(self.names) <= (MAX_BLACK_BOX if self.indexed else MAX_PARAMETERS) or (
             len(self.indexed) == 1 and len(self.plain) <= MAX_BLACK_BOX
         )
@@ -94,6 +96,7 @@ class Linear(Eliminated):
             return SharedTarget(block, joint)
         few = replace(self.summary.part(cells), labels=self.summary.labels[cells])
         fewer = Pooled(self.model, self.plan, few, Indexes(self.model, few.labels), block.names)
+        fewer.slack = block.slack
         return SharedTarget(block, joint, SharedTarget(fewer, joint))
 
     @property

@@ -108,6 +108,8 @@ class Given:
 class Block:
     """The parameters `names`, given the `shared` ones. Raises Unsuited if they are no block."""
 
+    slack = 1e-11  # what a shortcut may add to the rounding of the log mass
+
     def __init__(
         self, model: Model, plan: Plan, summary: Summary, indexes: Indexes, names: Set[str]
     ) -> None:

@@ -15,6 +15,7 @@ from bayesfold.arrays import EPSILON, Floats
 from bayesfold.eliminate.block.design import Design, Layout
 
 SMALL = 16  # up to this size, loops of array operations beat one call of LAPACK for each point
+CACHED = 100_000  # loadings at once
 
 
 def lower_factors(matrices: Floats, sizes: Floats) -> tuple[Floats, Floats]:
@@ -42,7 +43,7 @@ def inverted(lower: Floats) -> Floats:
     if len(lower) > SMALL and lower.ndim == 3:
         from scipy.linalg.lapack import dtrtri
 
-        return _stacked([dtrtri(each, lower=True)[0] for each in np.moveaxis(lower, -1, 0)])
+        return _stacked([dtrtri(each)[0].T for each in lower.T])
     inverses = np.zeros(lower.shape)
     for n, line in enumerate(inverses):
         np.reciprocal(lower[n, n], out=line[n])
@@ -57,8 +58,8 @@ def inverse_factors(matrices: Floats, sizes: Floats) -> tuple[Floats, Floats]:
 
 
 def _stacked(matrices: Sequence[Floats]) -> Floats:
-    """Along a last axis, with each still in LAPACK's order."""
-    return matrices[0][..., None] if len(matrices) == 1 else np.array([x.T for x in matrices]).T
+    """Along a last axis, with each still in one piece."""
+    return np.moveaxis(matrices[0][None] if len(matrices) == 1 else np.array(matrices), 0, -1)
 
 
 def backwards(inverses: Floats) -> Floats:
@@ -84,11 +85,11 @@ def _by_lapack(matrix: Floats, sizes: Floats) -> Floats:
     from scipy.linalg import lapack
 
     for raised in EPSILON * 100.0 ** np.arange(9):
-        work = np.array(matrix.T, order="F")
+        work = matrix.copy()  # LAPACK sees its transpose
         np.einsum("kk->k", work)[:] += raised * sizes
-        lower, failed = lapack.dpotrf(work, lower=True, overwrite_a=True)
+        upper, failed = lapack.dpotrf(work.T, overwrite_a=True)
         if not failed:
-            return np.asarray(lower)
+            return np.asarray(upper.T)
     return np.full(matrix.shape, np.nan)
 
 
@@ -199,13 +200,12 @@ class Factor:
             return np.vstack([(self.whitened(each) ** 2).sum(axis=0).T for each in designs])
         found = [self.own_variances(design) for design in designs]
         # A few columns are quicker one by one: NumPy is slow along a short last axis.
-        for columns in np.split(self.dense.transpose(2, 0, 1), self._batches, axis=2):
+        dense, cells = self.layout.dense, len(self.dense) * self.layout.size
+        step = 1 if dense <= SMALL else max(SMALL, CACHED // cells)
+        for first in range(0, dense, step):
+            columns = self.dense[:, first : first + step].transpose(2, 0, 1)
             loadings = self._completed(np.ascontiguousarray(columns), 0.0)
             for total, design in zip(found, designs, strict=True):
                 common = design.times(loadings)
                 total += np.einsum("rpk,rpk->rp", common, common)
         return np.vstack(found)
-
-    @property
-    def _batches(self) -> int:
-        return self.layout.dense if 0 < self.layout.dense <= SMALL else 1

@@ -66,7 +66,7 @@ class Normals(Conditionals):
         block = self.block
         if not self.size:
             return np.empty((2, 0, points.shape[1]))
-        at_once = 1 if block.dense <= SMALL else min(self.size, block.dense)
+        at_once = 1 if block.dense <= SMALL else min(self.size, SMALL)
         columns = at_once * (1 + self.size // max(block.rows, 1))
 
         def moments(given: Given) -> list[Floats]:

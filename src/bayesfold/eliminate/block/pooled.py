@@ -29,8 +29,8 @@ from bayesfold.model.program import Program
 
 MOST_PRODUCTS = 2e7  # that are kept: 240 MB
 ALIKE = 2.0**-44  # Gram matrices this close differ by rounding
-# What cancellation may do to the log mass, or to its last digits, before the rows are visited.
-LOST, LOST_SHARE = 1e-9, 1e-12
+# A visit to the rows would not mend the last digits of a huge sum of squares, nor the determinant.
+LAST_DIGITS, GAIN = 1e-12, 300.0
 
 
 @dataclass(frozen=True)
@@ -38,8 +38,8 @@ class Reduced:
     """The block at some points. Arrays end in (kinds, points), or in the points.
 
     `gains` has, for each line of the main effect, its coupling for a unit of each own column.
-    `lower` factors the rest, whose last line is the offset's. Where a point is `rough`, the sum of
-    squares has lost too many digits.
+    `lower` factors the rest, whose last line is the offset's. Cancellation may have `lost` that much
+    of the sum of `squares`.
     """
 
     own: Floats
@@ -51,10 +51,6 @@ class Reduced:
     rounding: Floats
     lost: Floats
     last_bits: Floats
-
-    @property
-    def rough(self) -> Flags:
-        return self.lost > LOST + LOST_SHARE * self.squares
 
 
 class Products:
@@ -124,7 +120,8 @@ class Products:
 
     @cached_property
     def _products(self) -> Any:
-        """From a weight for each pair of own columns in each kind, and a last 1, to the rest."""
+        """From a weight for each pair of own columns in each kind, and a last 1, to the lower
+        triangle of the rest."""
         size, kinds, count = len(self._grams), len(self._counts), len(self.targets)
         crossed, gram, groups = self.crossed.tocoo(), self._gram.tocoo(), len(self.kind)
         own, group = np.divmod(crossed.row, groups or 1)
@@ -137,9 +134,10 @@ class Products:
         sums = (sparse.csr_array(*by_kind) @ sparse.csr_array(*whole)).tocoo()
         (line, i), (b, j) = np.divmod(sums.row, count), np.divmod(sums.col, count)
         kind, a = np.divmod(line, size or 1)
-        entries = np.append(i * count + j, gram.row * count + gram.col)
+        i, j = np.append(i, gram.row), np.append(j, gram.col)
+        lower = self.targets[i] >= self.targets[j]
         weights = np.append((a * size + b) * kinds + kind, np.full(gram.nnz, self._grams.size))
-        found = np.append(-sums.data, gram.data), (entries, weights)
+        found = np.append(-sums.data, gram.data)[lower], ((i * count + j)[lower], weights[lower])
         return _quickest(sparse.coo_array(found, (count**2, self._grams.size + 1)))
 
     @cached_property
@@ -158,7 +156,7 @@ class Products:
     @cached_property
     def cost(self) -> float:
         size = len(self._starts)
-        return 100 + 3.0 * self.cells + self.entries / 2 + min(size, SMALL) ** 3 / 4 + size**3 / 80
+        return 700 + 4.0 * self.cells + self.entries / 2 + min(size, SMALL) ** 3 / 4 + size**3 / 80
 
     def gathered(self, columns: Floats, axis: int = 0) -> Floats:
         """The sums for each target."""
@@ -211,7 +209,7 @@ def _by_row(values: Floats, columns: Ints, width: int) -> Any:
 
 def _quickest(matrix: Any) -> Any:
     """A dense product takes about a tenth of the time for each entry."""
-    return matrix.toarray() if np.prod(matrix.shape) < 10 * matrix.nnz else matrix
+    return matrix.toarray() if np.prod(matrix.shape) < 10 * matrix.nnz else matrix.tocsr()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -241,6 +239,9 @@ class _Factor(Factor):
 
 class Pooled(Block):
     """Where its rows cannot be pooled, or that would lose digits, it is an ordinary block."""
+
+    def _rough(self, found: Reduced) -> Flags:
+        return found.lost > self.slack + LAST_DIGITS * found.squares + GAIN * found.rounding
 
     @cached_property
     def _products(self) -> Products | None:
@@ -279,7 +280,7 @@ class Pooled(Block):
             point = dict(zip(self.shared, points[:, part], strict=True))
             found = products.at(point, len(logs[part]))
             logs[part], _, errors[part] = self._mass(point, found)
-            rough[part] = found.rough
+            rough[part] = self._rough(found)
 
         over_tiles(fill, [slice(n, n + step) for n in range(0, count, step)], count * self.cost)
         if rough.any():
@@ -288,7 +289,7 @@ class Pooled(Block):
 
     def given(self, points: Floats, start: Floats | None = None) -> Given:
         products, point = self._products, dict(zip(self.shared, points, strict=True))
-        if not products or (found := products.at(point, points.shape[1])).rough.any():
+        if not products or self._rough(found := products.at(point, points.shape[1])).any():
             return super().given(points, start)
         own, gains = (x.take(products.kind, axis=2) for x in (found.own, found.gains))
         inverses = inverted(found.lower[:-1, :-1])
