@@ -71,11 +71,15 @@ def numpyro_model(model: MixedModel, d: Columns, centred: bool) -> None:
         sample("y", dist.Poisson(jnp.exp(eta)), obs=d["y"].astype(int))
 
 
+def draws_for(rows: int) -> int:
+    return 5_000 if rows < 300 else 1_000 if rows < 10_000 else 500
+
+
 def main(sampler: str, name: str, form: str) -> dict[str, Any]:
     model, centred = MODELS[name], form == "centred"
     data = model.data()
     rows = len(data["y"])
-    draws = 5_000 if rows < 300 else 1_000 if rows < 10_000 else 500
+    draws = draws_for(rows)
     if sampler == "nutpie":
         return time_nutpie(pymc_model(model, data, centred), model.shared, draws)
     return time_numpyro(partial(numpyro_model, model, data, centred), model.shared, draws, rows)

@@ -39,11 +39,10 @@ def on_fresh_rows(workload: Workload, work: Callable[[Columns], object]) -> floa
     return middle(timed_calls(lambda rows: bool(work(rows)), tables, CALLS))[0]
 
 
-def peer(*arguments: str, module: str = "samplers") -> dict[str, Any]:
+def peer(*arguments: str, module: str = "samplers", limit: float | None = None) -> dict[str, Any]:
     command = [sys.executable, "-m", f"benchmarks.{module}", *arguments]
-    return json.loads(
-        subprocess.run(command, capture_output=True, check=True).stdout.splitlines()[-1]
-    )
+    done = subprocess.run(command, capture_output=True, check=True, timeout=limit)
+    return json.loads(done.stdout.splitlines()[-1])
 
 
 def check(what: str, off: float, allowed: float) -> None:

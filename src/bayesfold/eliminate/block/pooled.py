@@ -38,8 +38,8 @@ class Reduced:
     """The block at some points. Arrays end in (kinds, points), or in the points.
 
     `gains` has, for each line of the main effect, its coupling for a unit of each own column.
-    `lower` factors the rest, whose last line is the offset's. Cancellation may have `lost` that much
-    of the sum of `squares`.
+    `lower` factors the rest, whose last line is the offset's. Cancellation may have `lost` that
+    much of the sum of `squares`.
     """
 
     own: Floats
