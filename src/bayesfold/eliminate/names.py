@@ -42,7 +42,8 @@ class Index:
     ) -> Index:
         pooled, codes = None, {}
         for names in read:
-            own = table[list(names)].rename(dict(zip(names, columns, strict=True)))
+            own = table if list(names) == table.columns else table[list(names)]
+            own = own if names == columns else own.rename(dict(zip(names, columns, strict=True)))
             codes[names] = np.arange(len(own))
             if own.width < table.width and len(own):
                 own, codes[names] = number_groups(own.to_dict())
@@ -54,7 +55,8 @@ class Index:
         assert pooled is not None
         order = in_order(pooled)
         ranks = np.argsort(order)
-        return cls(pooled[order], {names: ranks[each] for names, each in codes.items()})
+        pooled = pooled[order] if (np.diff(order) < 0).any() else pooled
+        return cls(pooled, {names: ranks[each] for names, each in codes.items()})
 
     @cached_property
     def positions(self) -> dict[str, int]:

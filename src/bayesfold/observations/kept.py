@@ -118,15 +118,18 @@ def sampled(blocks: Sequence[Block], share: float) -> tuple[Block, ...]:
     if share >= 1:
         return tuple(blocks)
     rng, parts = np.random.default_rng(0), []
-    for block in blocks:
-        count = max(1, int(block.size * share))
+    counts = [max(1, int(block.size * share)) for block in blocks]
+    # Equal weights let the kernel take one logarithm for several rows.
+    even = sum(block.size for block in blocks) / sum(counts)
+    for block, count in zip(blocks, counts, strict=True):
         levels = (np.arange(count) + rng.random(count)) / count
         if block.counts is None:
-            rows, total = (levels * block.size).astype(int), float(block.size)
+            rows, weight = (levels * block.size).astype(int), even
         else:  # a row that was seen very often must not be missed
             total = float(block.counts.sum())
             rows = np.searchsorted(np.cumsum(block.counts)[:-1], levels * total)
-        parts.append(replace(block.take(rows), counts=np.full(count, total / count)))
+            weight = total / count
+        parts.append(replace(block.take(rows), counts=np.full(count, weight)))
     return tuple(parts)
 
 

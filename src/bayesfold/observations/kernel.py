@@ -22,7 +22,8 @@ PIECE_CELLS = 2**17  # with many columns, fewer rows: they stay in the cache for
 JOB_CELLS = 1_000_000  # about a millisecond: less is not worth handing to a thread
 PREPARED_ROWS = 1_000_000  # past this, functions of the row are recomputed, to save memory
 FEW_ROWS = 24  # with fewer, NumPy's inner loop should run over the points
-MANY_ROWS, FACTORS = 64, 8  # with that many, one log of a product of eight beats eight logs
+MANY_ROWS, FOLDS = 64, (8, 4)  # with that many, one log of a product of eight beats eight logs...
+FOLDED_CELLS = 2_000  # ...and so many products are worth folding again, if none could overflow
 LARGE_GROUP = 512  # rows; a group this large fills tiles by itself
 
 
@@ -220,10 +221,14 @@ class RowSum:
 
 def _log_of_products(factors: Floats) -> Floats:
     """Each point's sum of the logs of (rows, points) factors, with one log for several rows."""
-    rest = len(factors) % FACTORS
-    products = factors[rest:].reshape(FACTORS, -1, factors.shape[1]).prod(axis=0)
-    products[:rest] *= factors[:rest]
-    return np.asarray(np.log(products, out=products).sum(axis=0))
+    for fold in FOLDS:
+        rest = len(factors) % fold
+        products = factors[rest:].reshape(fold, -1, factors.shape[1]).prod(axis=0)
+        products[:rest] *= factors[:rest]
+        factors = products
+        if len(products) < 2 * fold or products.size < FOLDED_CELLS or not products.max() < 1e60:
+            break
+    return np.asarray(np.log(factors, out=factors).sum(axis=0))
 
 
 def _piece_rows(functions: int) -> int:

@@ -84,6 +84,8 @@ def as_text(labels: pl.Series) -> pl.Series:
     """The labels as they are shown."""
     import polars as pl
 
+    if labels.dtype.is_integer():
+        return labels.cast(pl.String)
     labels = labels.dt.to_string() if labels.dtype in (pl.Duration, pl.Time) else labels
     text = labels.cast(pl.String).str.strip_chars().str.normalize("NFC")
     if labels.dtype == pl.Datetime:  # pandas holds a date as its midnight

@@ -173,6 +173,8 @@ def in_order(table: pl.DataFrame) -> Ints:
     """The positions of a table's lines when sorted. Text that is all numbers sorts as numbers."""
     import polars as pl
 
+    if table.width == 1 and table.dtypes[0] == pl.Int64:
+        return np.argsort(table.to_series().to_numpy())
     ranks = []
     for column in table:
         if column.dtype in (pl.String, pl.Categorical):
@@ -189,8 +191,8 @@ def titles(table: pl.DataFrame) -> pl.Series:
     """Each line as a user writes it in brackets, such as "B, mobile"."""
     import polars as pl
 
-    texts = pl.DataFrame([as_text(column) for column in table])
-    return texts.select(pl.concat_str(pl.all(), separator=", ")).to_series()
+    texts = [as_text(column) for column in table]
+    return pl.select(pl.concat_str(texts, separator=", ")).to_series() if texts[1:] else texts[0]
 
 
 def find(table: pl.DataFrame, label: Sequence[Any]) -> int:
@@ -236,7 +238,7 @@ def _distinct(frame: pl.DataFrame) -> tuple[pl.DataFrame, Ints]:
         low, high = column.min(), column.max()
         if low >= 0 and high < DENSE * len(frame):  # type: ignore[operator]
             first, codes = _distinct_small(column.cast(int).to_numpy())
-            return frame[first], codes
+            return frame[first] if len(first) < len(frame) else frame, codes
     table = frame.unique(maintain_order=True)
     matched = frame.join(table.with_row_index(_CODE), frame.columns, "left", maintain_order="left")
     return table, matched[_CODE].to_numpy().astype(np.int64)

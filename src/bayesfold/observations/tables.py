@@ -11,7 +11,7 @@ from bayesfold.observations.batches import Batch, Needs, Source
 from bayesfold.observations.columns import as_labels, numbers_or_days
 from bayesfold.observations.dates import as_times
 
-BATCH_ROWS = 65_536  # 512 KiB a column: the passes over one batch stay in the cache
+BATCH_ROWS = 262_144  # 2 MiB a column: the passes over one batch stay in the outer cache
 LABELLED_BATCH_ROWS = 4_194_304  # matching labels costs most for each batch, so take more at once
 NUMBER = (int, float, np.integer, np.floating, np.bool_)
 
