@@ -23,7 +23,7 @@ COMPACTION = 2.5  # a rule is offered only if it has this many times fewer point
 TEMPER = 0.4  # nodes are sampled by this power of their weights, so as to reach the tails
 SQUASH = 5.0  # sds, beyond which a coordinate levels off, as what is averaged usually does
 NULLS, STANDARD_ERRORS = 12, 4.0
-NEWTON_STEPS, MATCHED = 15, 1e-8
+NEWTON_STEPS, MATCHED = 15, 1e-6
 
 
 def compact_rules(whole: WeightedPoints, axes: Sequence[Axis]) -> Iterator[WeightedPoints]:
@@ -75,7 +75,8 @@ def _rule(whole: WeightedPoints, scores: Floats, degree: int, size: int) -> Weig
     for _ in range(NEWTON_STEPS):
         scaled = terms * (roots := np.exp(logs / 2))
         gram, gaps = scaled @ scaled.T, wanted - scaled @ roots
-        if gaps @ (step := np.linalg.solve(gram, gaps)) < MATCHED**2:
+        step = np.linalg.solve(gram, gaps)
+        if np.abs(step @ terms).max() < MATCHED:
             signs = rng.choice([-1.0, 1.0], (len(kept), NULLS))
             nulls = signs - terms.T @ np.linalg.solve(gram, terms * roots**2 @ signs)
             nulls *= STANDARD_ERRORS / np.sqrt(NULLS * (1 - len(terms) / len(kept)))
