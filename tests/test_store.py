@@ -18,6 +18,7 @@ import bayesfold as bf
 from bayesfold.io.saving.container import packed, unpacked
 from bayesfold.observations.ledger import Ledger
 from bayesfold.observations.misspellings import Vocabulary
+from bayesfold.observations.squares import Squares
 
 COIN = "p ~ Beta(1, 1)", "y ~ Bernoulli(p)"
 
@@ -32,6 +33,10 @@ def assert_same(found, expected, rtol=0.0):
         assert found.model.likelihood.lines == expected.model.likelihood.lines
         assert found.tol == expected.tol
         assert_same(found.ledger.summary, expected.ledger.summary, rtol)
+    elif isinstance(expected, Squares):  # each line of a factor may have either sign
+        for each in dataclasses.fields(expected):
+            pair = (getattr(one, each.name) for one in (found, expected))
+            assert_same(*(x.mT @ x if each.name == "factor" else x for x in pair), rtol)
     elif dataclasses.is_dataclass(expected):
         for each in dataclasses.fields(expected):
             assert_same(getattr(found, each.name), getattr(expected, each.name), rtol)

@@ -5,8 +5,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from bayesfold.model.distributions import Distribution, plain
-from bayesfold.model.expression import ONE, ZERO, Expr, apply, call, number, parameter, total
+from bayesfold.model.expression import ONE, ZERO, Expr, apply, call, number, total
 from bayesfold.model.functions import log, log1m, log1p, log_rising, maximum, sqrt, square, where
+from bayesfold.model.model import once_a_model
 from bayesfold.model.prior import Parameter
 from bayesfold.observations.squares import Squares
 
@@ -36,9 +37,11 @@ def conjugate(each: Parameter, likelihood: Expr, floor: Expr | None = None) -> C
     ]
     power_law = fixed and ends[0].value > 0 and ends[1].value == math.inf
     if fixed and (power_law or (rules and floor is None)):
-        data = powers(likelihood, each.name, each.range.low >= 0)
-        own = law.log_inside(parameter(each.name))
-        prior = None if data is None else powers(own, each.name, each.range.low >= 0)
+        prior = _of_prior(each.log_inside, each.name, each.range.low >= 0)
+        hopeful = prior is not None and (
+            power_law or any(prior.keys() <= t | {0} for t, _ in rules)
+        )
+        data = powers(likelihood, each.name, each.range.low >= 0) if hopeful else None
         if data is not None and prior is not None:
             used = (data.keys() | prior.keys()) - {0}
             if power_law and used == {"log"} and "log" in prior:
@@ -131,6 +134,9 @@ def powers(root: Expr, name: str, positive: bool) -> Powers | None:
         return done[node]
 
     return visit(root)
+
+
+_of_prior = once_a_model(powers)
 
 
 def _combine(node: Expr, parts: list[Powers], positive: bool) -> Powers | None:

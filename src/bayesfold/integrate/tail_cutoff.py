@@ -65,7 +65,7 @@ class TailCutoff:
         else:
             wide = max(FAR_LOG, 3 * (axis.span[1] - axis.span[0]))
             margin = np.full_like(low, DELICATE_FAR_LOG if delicate else wide)
-        ends = np.clip(np.stack([low - margin, high + margin], axis=1), *axis.reach)
+        ends = np.array([low - margin, high + margin]).T.clip(*axis.reach)
         return cls._at(axis, centre, ends, np.full_like(ends, 0.7 if delicate else 3.0))
 
     def nearer(self, sides: Flags) -> TailCutoff:
@@ -85,7 +85,7 @@ class TailCutoff:
         if axis.linear:
             points = centre[:, None, None] + distance[..., None] * np.exp(-step[..., None] * inward)
         else:
-            step = np.clip(np.abs(distance) / 8, 1e-3, 4.0)
+            step = (np.abs(distance) / 8).clip(1e-3, 4.0)
             points = ends[..., None] - (SIDES * step)[..., None] * inward
         points[..., 0] = ends
         return cls(axis, centre, np.round(points) if axis.discrete else points, step)
@@ -133,7 +133,7 @@ class TailCutoff:
 
     def tails(self, values: Floats) -> Tails:
         """Judge the log density's `values` at `points`."""
-        slopes = -np.diff(values, axis=2) / self.step[..., None] + self.axis.linear
+        slopes = (values[..., :2] - values[..., 1:]) / self.step[..., None] + self.axis.linear
         ended = ~np.isfinite(values).all(axis=2)
         ended |= (values[..., 0] < LOST) & (slopes[..., 0] < values[..., 0] / LOST)
         if self.axis.discrete:

@@ -38,6 +38,11 @@ class Parameter:
         return ", ".join(self.columns)
 
     @cached_property
+    def log_inside(self) -> Expr:
+        """Its log prior, within its support."""
+        return self.distribution.log_inside(parameter(self.name))
+
+    @cached_property
     def parents(self) -> frozenset[str]:
         """The parameters that its distribution reads."""
         read = self.distribution.log_density(parameter(self.name)).parameters - {self.name}

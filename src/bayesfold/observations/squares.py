@@ -39,6 +39,8 @@ class Squares:
         return cls(weight, origin.T, offset.T, _triangle(columns, weights, segments))
 
     def merged(self, other: Squares) -> Squares:
+        if not self.weight.any():
+            return other
         weight = self.weight + other.weight
         share = other.weight / np.where(weight == 0, 1.0, weight)
         origin = np.where((self.weight == 0)[:, None], other.origin, self.origin)
@@ -85,7 +87,8 @@ class Squares:
         return np.concatenate(lines, axis=1).swapaxes(0, 1)[None]
 
     def _pair(self, group: Any, first: tuple[Any, Any], second: tuple[Any, Any]) -> Any:
-        scatter = np.einsum("k...,k...->...", first[1], second[1])
+        left, right = first[1], second[1]
+        scatter = left[0] * right[0] if len(left) == 1 else np.einsum("k...,k...->...", left, right)
         return self.weight[group if len(self.weight) > 1 else 0] * first[0] * second[0] + scatter
 
     def _apply(self, group: Any, form: tuple[Any, ...]) -> tuple[Any, Any]:

@@ -23,6 +23,8 @@ def behind_valleys(view: View, starts: Floats, values: Floats, modes: Modes) -> 
 def highest(values: Floats, among: Flags, count: int) -> Flags:
     """For each member, that many of the possible starts `among` which to choose."""
     among = among & np.isfinite(values)
+    if among.sum(axis=1).max(initial=0) <= count:
+        return among
     order = np.argsort(np.where(among, -values, np.inf), axis=1, kind="stable")
     chosen = np.zeros_like(among)
     np.put_along_axis(chosen, order[:, :count], True, axis=1)

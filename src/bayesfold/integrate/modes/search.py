@@ -47,6 +47,8 @@ class Survey:
 
     def by_member(self, values: Floats, blank: float) -> Floats:
         """Arrange (others, k) values as (members, most others, k), padded with `blank`."""
+        if not len(self.owners):
+            return np.empty((len(self.probes), 0, values.shape[1]))
         ranks = np.arange(len(self.owners)) - np.searchsorted(self.owners, self.owners)
         table = np.full((len(self.probes), ranks.max(initial=-1) + 1, values.shape[1]), blank)
         table[self.owners, ranks] = values
@@ -136,9 +138,9 @@ def locate(view: View, subsampled: bool = True) -> Survey:
         askew = modes.factors @ (ASKEW * np.sin(1.0 + np.arange(len(view.free))))
         modes = replace(modes, points=modes.points + np.where(modes.converged[:, None], askew, 0))
     firsts = _firsts(owners)
-    rest, near = np.flatnonzero(~firsts), values > values.max(axis=1, keepdims=True) - PROBE_DEPTH
+    rest, near = (~firsts).nonzero()[0], values > values.max(axis=1, keepdims=True) - PROBE_DEPTH
     probes = starts[..., near.any(axis=0)]
-    return Survey(modes.take(np.flatnonzero(firsts)), modes.take(rest), owners[rest], probes)
+    return Survey(modes.take(firsts.nonzero()[0]), modes.take(rest), owners[rest], probes)
 
 
 def blur(view: View, modes: Modes) -> Floats:
@@ -224,10 +226,11 @@ def _with_relatives(view: View, modes: Modes, owners: Ints) -> tuple[Modes, Ints
         (scans, scan),
     ]
     for suggest in (each for each, wanted in suggestions if wanted):
-        best = modes.take(np.flatnonzero(_firsts(owners)))
-        likely = _likely(view, best, suggest(view, best), count)
-        modes, owners = _and_from(view, modes, owners, *likely)
-    return _with_crosses(view, modes, owners) if whole and len(view.free) > 1 else (modes, owners)
+        best = modes.take(_firsts(owners).nonzero()[0])
+        if np.isfinite((found := suggest(view, best)).values).any():
+            modes, owners = _and_from(view, modes, owners, *_likely(view, best, found, count))
+    crossed = whole and len(view.free) > 1 and len(owners) > len(view)
+    return _with_crosses(view, modes, owners) if crossed else (modes, owners)
 
 
 def _with_crosses(view: View, modes: Modes, owners: Ints) -> tuple[Modes, Ints]:
@@ -247,9 +250,7 @@ def _likely(view: View, modes: Modes, found: Candidates, count: int) -> tuple[In
     picks = np.argsort(-found.values, axis=1)[:, : 4 * count]
     starts = np.take_along_axis(found.points, picks[:, None], axis=2)
     values = np.take_along_axis(found.values, picks, axis=1)
-    behind = np.isfinite(values)
-    if behind.any():
-        behind = behind_valleys(view, starts, values, modes)
+    behind = behind_valleys(view, starts, values, modes)
     return _chosen(view, starts, values, highest(values, behind, count))
 
 

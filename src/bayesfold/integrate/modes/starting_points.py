@@ -177,7 +177,7 @@ def likelihood_peaks(view: View, modes: Modes) -> Candidates:
     Where the two conflict, one mode may call the rows noise and another believe them.
     """
     sides = modes.points[..., None] + np.concatenate([modes.factors, -modes.factors], axis=2) / 2
-    ahead, behind = np.split(view.prior_part(sides), 2, axis=1)
+    ahead, behind = view.prior_part(sides).reshape(len(view), 2, -1).swapaxes(0, 1)
     found = Candidates(modes.points[..., None].copy(), np.full((len(view), 1), -np.inf))
     if len(rows := np.flatnonzero(~(((ahead - behind) ** 2).sum(axis=1) < LEAST_PULL**2))):
         alone = replace(view.take(rows), target=_Unswayed(view.target))

@@ -57,6 +57,8 @@ def heavy_modes(view: View, survey: Survey) -> Modes:
 
     There are none if lattices cannot do the whole job.
     """
+    if not len(survey.owners) and view.smooth and survey.best.converged[0]:
+        return survey.best
     found = joined_modes(survey.best, survey.others)
     weight = found.log_masses + _leverage(found) - found.log_masses[0]
     heavy = np.flatnonzero(found.converged & (weight > -RIVAL_DEPTH))

@@ -1,6 +1,7 @@
 """Look outside a lattice for anything that it missed."""
 
 from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 
@@ -26,14 +27,17 @@ class Probes:
     alarmed: Flags
 
 
+@cache
+def _rays(dimensions: int, delicate: bool) -> Floats:
+    lengths = RAY_LENGTHS[:1] if delicate else RAY_LENGTHS
+    return np.hstack([np.eye(dimensions) * x for x in (*lengths, *-lengths)])
+
+
 def probe(view: View, survey: Survey, radius: Floats, depths: Floats, moments: bool) -> Probes:
     """Try the starts, rays from the mode, and the cutoff. The lattices reach `radius`, in t."""
     best, dimensions, delicate = survey.best, len(view.free), view.target.delicate
     centre, widths = best.points[..., None], best.widths
-    lengths = RAY_LENGTHS[:1] if delicate else RAY_LENGTHS
-    rays = centre + best.factors @ np.hstack(
-        [np.eye(dimensions) * x for x in (*lengths, *-lengths)]
-    )
+    rays = centre + best.factors @ _rays(dimensions, delicate)
     far, cutoffs = np.repeat(centre, 6 * dimensions, axis=2), []
     for n, axis in enumerate(view.axes):
         cutoffs.append(TailCutoff.of(axis, best.points[:, n], widths[:, n], delicate))

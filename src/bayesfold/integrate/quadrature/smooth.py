@@ -57,9 +57,9 @@ def fit_lattices(view: View, survey: Survey, goal: Goal, moments: bool) -> Latti
     waiting = np.flatnonzero(survey.best.converged & ~_has_rival(view, survey, moments))
     depths = MARGIN - np.log(np.minimum(goal.allowed(survey.best.log_masses), 1e-3))
     costly = view.target.cost_along(view.free) > VERY_COSTLY_POINT
-    nodes = ball(
-        dimensions, COSTLY_SPACING if costly else FIRST_SPACING[dimensions], round(depths.max())
-    )
+    spacing = COSTLY_SPACING if costly else FIRST_SPACING[dimensions]
+    # A variance reaches further than the mass, and in a plane more nodes cost less than growing.
+    nodes = ball(dimensions, spacing, round(depths.max()) + 5 * (moments and dimensions == 2))
     noise = rounding(view, survey) if len(waiting) else fit.error
     finest = FINEST_SPACING if dimensions > 1 else 0.0
     while len(waiting) and len(nodes.keys) <= most_nodes(view):

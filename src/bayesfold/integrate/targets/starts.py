@@ -5,7 +5,7 @@ from functools import cache
 
 import numpy as np
 
-from bayesfold.arrays import Floats
+from bayesfold.arrays import Floats, Ints
 from bayesfold.laws.axes import Axis
 from bayesfold.model.expression import parameter
 from bayesfold.model.model import Model, once_a_model
@@ -68,7 +68,7 @@ def seen_values(model: Model, plan: Plan, summary: Summary) -> tuple[Floats, Flo
         weight = np.where(squares.weight > 0, squares.weight, np.nan)[:, None]
         values.append(squares.origin[:, fixed] + 0 * weight)
         spreads.append(np.sqrt((squares.factor[:, :, fixed] ** 2).sum(axis=1) / weight))
-    values += [np.abs(summary.maxima) * factor for factor in (1.01, 0.99)]
+    values += [np.abs(summary.maxima) * factor for factor in (1.01, 0.99) if plan.ceilings]
     observed = [each.name for each in model.likelihood.observed] or list(plan.kept_columns)
     lines = [n for n, name in enumerate(plan.kept_columns) if name in observed]
     if lines and (rows := some_rows(summary)) is not None:
@@ -77,7 +77,7 @@ def seen_values(model: Model, plan: Plan, summary: Summary) -> tuple[Floats, Flo
         picks = (_levels(1)[0] * count).astype(int) if count > STARTS else slice(None)
         values += [middle, seen[:, picks].reshape(summary.size, -1)]
         spreads.append((high - low) / 1.35)
-    return np.hstack(values), np.hstack(spreads)
+    return np.concatenate(values, axis=1), np.concatenate(spreads, axis=1)
 
 
 def data_starts(prior: Floats, axes: Sequence[Axis], values: Floats, spreads: Floats) -> Floats:
@@ -86,7 +86,7 @@ def data_starts(prior: Floats, axes: Sequence[Axis], values: Floats, spreads: Fl
     An unbounded axis is taken for a location, and a positive one for a scale or a location.
     """
     count = min(max(values.shape[1], 8), STARTS) if values.shape[1] else 0
-    starts = np.repeat(prior[None, :, :count], len(values), axis=0)
+    starts = prior[None, :, :count].repeat(len(values), axis=0)
     turn, chance = np.arange(count), _levels(len(axes) + 1)[1:, :count]
     for n, axis in enumerate(axes):
         if count and axis.values is None:
@@ -105,6 +105,10 @@ def data_starts(prior: Floats, axes: Sequence[Axis], values: Floats, spreads: Fl
 
 def interleaved(prior: Floats, data: Floats) -> Floats:
     """Alternate the two, so that any first few starts have both kinds."""
-    both = np.concatenate([data, np.broadcast_to(prior, (len(data), *prior.shape))], axis=2)
-    turns = np.append(np.arange(data.shape[2]), np.arange(prior.shape[1]))
-    return np.asarray(both[..., np.argsort(turns, kind="stable")])
+    both = np.concatenate([data, prior[None].repeat(len(data), axis=0)], axis=2)
+    return both.take(_turns(data.shape[2], prior.shape[1]), axis=2) if data.size else both
+
+
+@cache
+def _turns(first: int, second: int) -> Ints:
+    return np.argsort(np.append(np.arange(first), np.arange(second)), kind="stable")
