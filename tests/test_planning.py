@@ -7,6 +7,7 @@ import pytest
 from scipy import special, stats
 
 import bayesfold as bf
+from bayesfold.beliefs.planning import information
 
 LINE = bf.Belief("a ~ Normal(0, 1); b ~ Normal(0, 2)", "y ~ Normal(a + b * x, 1)")
 RATES = stats.gamma.ppf((np.arange(400) + 0.5) / 400, 3, scale=0.5)
@@ -87,6 +88,19 @@ def test_information_about_some_parameters_or_an_expression():
     assert LINE.information({"x": 0}, about="a + b") == near(np.log2(2 / 1.8) / 2)
     with pytest.raises(bf.ModelError, match="slope"):
         LINE.information({"x": 0}, about="slope")
+
+
+@pytest.mark.parametrize("about", [["c"], ["c", "a"]])
+def test_information_about_correlated_coefficients_needs_no_samples(about, monkeypatch):
+    monkeypatch.setattr(information, "_fresh", lambda *_: pytest.fail("It was sampled."))
+    seen, new = (np.vander(x, 3, increasing=True) for x in ([0, 1, 2], [-1, 0.5, 2.5]))
+    prior = "a ~ Normal(0, 1); b ~ Normal(0, 1); c ~ Normal(0, 1)"
+    curve = bf.Belief(prior, "y ~ Normal(a + b * x + c * x^2, 1)")
+    found = curve.update({"x": seen[:, 1], "y": [1, 0, 2]}).information({"x": new[:, 1]}, about)
+    precision, rest = np.eye(3) + seen.T @ seen, ~np.isin(["a", "b", "c"], about)
+    variance = 1 + np.vecdot(new @ np.linalg.inv(precision), new)
+    given = 1 + np.vecdot(new[:, rest] @ np.linalg.inv(precision[rest][:, rest]), new[:, rest])
+    assert found == near(np.log2(variance / given) / 2)
 
 
 def test_readings_that_tell_much_about_one_parameter():

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from functools import cached_property, lru_cache
+from itertools import chain
 
 import numpy as np
 
@@ -72,12 +73,15 @@ class EachGroup(Law):
         levels = range(0 if self.axis.discrete or lattices.listed else min(lattices.levels, 3))
         counts = [int(TERMS / lattices.spacing(level)) for level in levels]
         centre, unit = np.full((2, len(members)), np.nan)
-        terms, program = (
-            np.zeros((len(members), max(counts, default=1))),
-            Program(self.question.guarded),
-        )
+        terms, outer = np.zeros((len(members), max(counts, default=1))), np.zeros(len(members))
+        program, allowed = Program(self.question.guarded), CDF_SHARE * self.together.tolerance
         for level, count in zip(levels, counts, strict=True):
-            for tile in lattices.tiles(level, members, np.flatnonzero(np.isnan(centre))):
+            # Cosines are bounded, so only a heavy tail calls for a lattice that reaches further.
+            waiting, heavy = np.isnan(centre), outer > allowed / 4
+            for tile in chain(
+                lattices.tiles(level, members, np.flatnonzero(waiting & ~heavy), deep=False),
+                lattices.tiles(level, members, np.flatnonzero(waiting & heavy)),
+            ):
                 some, weights = tile.queries, tile.weights
                 [values] = program(self._values(tile.values, some))
                 u = np.where(
@@ -92,8 +96,8 @@ class EachGroup(Law):
                     terms[some, n], before, now = now.sum(axis=1), now, 2 * first * now - before
                 last = np.arange(2 * count // 3, count)
                 error = np.abs(terms[some[:, None], last]) @ (2 / np.pi / (last + 1))
-                error += np.vecdot(weights, (np.abs(first) == 1) | tile.boundary)
-                good = error <= CDF_SHARE * self.together.tolerance
+                outer[some] = np.maximum(outer[some], weights @ tile.boundary)
+                good = error + np.vecdot(weights, (np.abs(first) == 1) | tile.boundary) <= allowed
                 centre[some[good]], unit[some[good]] = mean[good, 0], width[good, 0]
         return centre, unit, terms
 

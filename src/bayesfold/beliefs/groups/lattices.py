@@ -26,6 +26,8 @@ PROPOSAL_WIDTH = 1.5  # in widths of the mode, before the lattice's stretch
 POOLS = 4, 16, 64  # proposals for each draw, in the rounds of rejection sampling
 LEAST_POOL = 2_048  # so that the highest weight among them is all but the highest there is
 
+Kind = tuple[int, int]  # of a lattice: its level and its depth
+
 
 @dataclass(frozen=True, eq=False)
 class Tile:
@@ -69,7 +71,7 @@ class Lattices:
         self.levels = 1 if self.listed else LEVELS[axes] if free else 0
         self.suited = np.full(size, self.listed)
         self._modes, self._factors = np.zeros((size, axes, 1)), np.zeros((size, axes, axes))
-        self._kept: dict[tuple[int, int], Floats] = {}
+        self._kept: dict[tuple[Kind, int], Floats] = {}
         for start in range(0, size * (view.smooth and free), MAX_INTEGRATED):
             some = slice(start, start + MAX_INTEGRATED)
             survey = locate(part := view.take(some))
@@ -88,19 +90,23 @@ class Lattices:
     def _natural(self, points: Floats) -> dict[str, Floats]:
         return {axis.name: axis.natural(points[:, n]) for n, axis in enumerate(self.view.axes)}
 
-    def _weights(self, level: int, members: Ints, z: Floats, log_slopes: Floats) -> Floats:
+    def _weights(self, kind: Kind, members: Ints, z: Floats, log_slopes: Floats) -> Floats:
         if len(self._kept) * len(log_slopes) > KEPT_WEIGHTS:
             self._kept.clear()
-        keys = [(level, member) for member in members.tolist()]
+        keys = [(kind, member) for member in members.tolist()]
         if new := [key for key in dict.fromkeys(keys) if key not in self._kept]:
-            fresh = np.array(new)[:, 1]
+            fresh = np.array([member for _, member in new])
             logs = self.view.take(fresh)(self._placed(fresh, z)) + log_slopes
             weights = np.exp(logs - logs.max(axis=1, keepdims=True))
             self._kept |= zip(new, weights / weights.sum(axis=1, keepdims=True), strict=True)
         return np.array([self._kept[key] for key in keys])
 
-    def tiles(self, level: int, members: Ints, queries: Ints) -> Iterator[Tile]:
-        """Of these `queries`, those whose `members` are suited. Higher levels are finer."""
+    def tiles(self, level: int, members: Ints, queries: Ints, deep: bool = True) -> Iterator[Tile]:
+        """Of these `queries`, those whose `members` are suited. Higher levels are finer.
+
+        If they are `deep`, they also reach further.
+        """
+        depth = DEPTHS[min(level * deep, len(DEPTHS) - 1)]
         axes, queries = self.view.axes, queries[self.suited[members[queries]]]
         if not len(queries):
             return
@@ -109,12 +115,12 @@ class Lattices:
             log_slopes = signs = np.zeros(z.shape[1])
             boundary = signs > 0
         else:
-            nodes = ball(len(axes), self.spacing(level), DEPTHS[min(level, len(DEPTHS) - 1)])
+            nodes = ball(len(axes), self.spacing(level), depth)
             (z, log_slopes), signs, boundary = nodes.placed, nodes.waves[:, 1], nodes.boundary
         step = max(1, BATCH_NODES // 4 // len(signs))
         for start in range(0, len(queries), step):
             own = members[some := queries[start : start + step]]
-            weights = self._weights(level, own, z, log_slopes)
+            weights = self._weights((level, depth), own, z, log_slopes)
             yield Tile(some, self._natural(self._placed(own, z)), weights, signs, boundary)
 
     @quietly

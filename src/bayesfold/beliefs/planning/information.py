@@ -19,7 +19,8 @@ from bayesfold.beliefs.questions import expression_of, next_rows
 from bayesfold.eliminate.exact import Exact
 from bayesfold.errors import ModelError
 from bayesfold.integrate.enumerated import Enumerated, cell_count
-from bayesfold.integrate.problem import Work
+from bayesfold.integrate.problem import MAX_AXES, Work
+from bayesfold.integrate.targets.target import ModelTarget
 from bayesfold.laws.known import VALUE, axis_for
 from bayesfold.model.distributions import Distribution
 from bayesfold.model.expression import Expr, every, parameter, substitute, total
@@ -29,6 +30,7 @@ from bayesfold.model.program import Program
 from bayesfold.model.ranges import Range
 from bayesfold.observations.given import reusable
 from bayesfold.questions.averages import WORST_ERROR, Averager, fell_short
+from bayesfold.questions.planning.aligned import aligned_lattices
 from bayesfold.questions.planning.information import TARGET, Points, information
 from bayesfold.questions.planning.outcomes import Outcome, Window
 from bayesfold.threads import quietly
@@ -166,6 +168,29 @@ class _Bits:
         self.names = used | total(self.about or ()).parameters
         self.found, self.errors = np.zeros(len(outcome)), np.full(len(outcome), np.inf)
 
+    def settled_on_lattices(self, inference: Inference) -> bool:
+        """The quick way, for a continuous outcome and some of a few continuous parameters.
+
+        A row's error is how much it changed from the lattice before.
+        """
+        model, about, summary = inference.model, self.about or (), inference.summary
+        listed = model.prior.simplex or any(each.discrete for each in model.prior.parameters)
+        few = not (model.indexes or listed) and 1 < len(model.names) <= MAX_AXES
+        if not (few and {each.op for each in about} == {"parameter"}) or self.outcome.common:
+            return False
+        target = ModelTarget(model, inference.plan, summary)
+        rough = next(Points.each_of(averager_for(inference, inference.name_set)))
+        log_mass, before = inference.log_mass - summary.sums[0, 1], self.errors.copy()
+        for points in aligned_lattices(target, log_mass, rough, total(about).parameters):
+            some = np.flatnonzero(self.errors > TARGET)
+            found, errors = information(points, self.outcome.take(some), about)
+            self.errors[some] = np.maximum(errors, np.abs(found - before[some]))
+            self.found[some] = before[some] = found
+            if self.errors.max() <= TARGET:
+                return True
+        self.errors[self.errors > TARGET] = np.inf
+        return False
+
     def settled_by(self, sets: Iterator[Carried]) -> Carried | None:
         """The first of the sets after which every row is within the target."""
         for each in sets:
@@ -188,14 +213,16 @@ def information_of(
     outcome = outcome_of(model, law, values, window_of(observed, {**batch.numbers}, batch.size))
     asked, sampled = _about(belief, about), False
     bits = _Bits(outcome, asked)
-    old = belief._carried
-    belief._used = old and bits.settled_by(old.and_finer(CARRIED_POINTS))
-    if not belief._used:
+    old, settled = belief._carried, bits.about and bits.settled_on_lattices(belief.inference)
+    if not settled:
+        belief._used = old and bits.settled_by(old.and_finer(CARRIED_POINTS))
+    if not (settled or belief._used):
         placed = Placed(belief.inference, model, rows)
         whole, everyone = placed.whole, np.arange(batch.size)
         sampled = whole.posterior.method == "sampling"
         for some, part in _by_label(placed, outcome) if model.indexes else [(everyone, outcome)]:
             own = _Bits(part, asked)
+            own.found, own.errors = bits.found[some], bits.errors[some]
             averager = averager_for(whole, own.names, own.about is None)
             costly = (sampled or len(own.about or ()) > 1) and not part.common
             most = CARRIED_POINTS if costly else MOST_POINTS
