@@ -29,8 +29,8 @@ from bayesfold.model.program import Program
 
 MOST_PRODUCTS = 2e7  # that are kept: 240 MB
 ALIKE = 2.0**-44  # Gram matrices this close differ by rounding
-# A visit to the rows would not mend the last digits of a huge sum of squares, nor the determinant.
-LAST_DIGITS, GAIN = 1e-12, 300.0
+FAR = 1e12  # a sum of squares this large is far from any mode, and needs only its first digits
+GAIN = 300.0  # times the determinant's rounding, which a visit to the rows would not mend
 
 
 @dataclass(frozen=True)
@@ -241,7 +241,8 @@ class Pooled(Block):
     """Where its rows cannot be pooled, or that would lose digits, it is an ordinary block."""
 
     def _rough(self, found: Reduced) -> Flags:
-        return found.lost > self.slack + LAST_DIGITS * found.squares + GAIN * found.rounding
+        far = found.squares > FAR * np.maximum(found.lost / 1e3, 1)
+        return (found.lost > self.slack + GAIN * found.rounding) & ~far
 
     @cached_property
     def _products(self) -> Products | None:

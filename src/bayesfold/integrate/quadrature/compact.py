@@ -4,10 +4,11 @@ Each is a sample of the nodes, tilted exponentially until the moments match. It 
 a polynomial leaves over, and null rules, which give 0 for those polynomials, measure that.
 """
 
-import itertools
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import reduce
+from operator import getitem, mul
 
 import numpy as np
 from numpy.polynomial import chebyshev
@@ -18,21 +19,32 @@ from bayesfold.laws.axes import Axis
 from bayesfold.threads import quietly
 
 # By the number of axes: each rule's degree, and its points for each term.
-PLANS = {1: [(3, 4)], 2: [(3, 4), (6, 4)], 3: [(2, 4), (4, 4), (6, 5)], 4: [(2, 4), (4, 4), (6, 7)]}
+PLANS = {
+    1: [(3, 4)],
+    2: [(3, 4), (6, 4)],
+    3: [(2, 4), (4, 4), (5, 12)],
+    4: [(2, 4), (4, 24), (6, 14)],
+}
 COMPACTION = 2.5  # a rule is offered only if it has this many times fewer points than the whole
+NODE_COST = 50.0  # nanoseconds for each node of the whole: a cheaper rule is not worth making
 TEMPER = 0.4  # nodes are sampled by this power of their weights, so as to reach the tails
 SQUASH = 5.0  # sds, beyond which a coordinate levels off, as what is averaged usually does
-NULLS, STANDARD_ERRORS = 12, 4.0
+NULLS, STANDARD_ERRORS = 32, 4.0
+BLOCK = 2_048  # nodes whose polynomials are held at once
 NEWTON_STEPS, MATCHED = 15, 1e-6
 
 
-def compact_rules(whole: WeightedPoints, axes: Sequence[Axis]) -> Iterator[WeightedPoints]:
-    """Rules of rising degree, for smooth averages."""
+def compact_rules(
+    whole: WeightedPoints, axes: Sequence[Axis], cost: float = np.inf
+) -> Iterator[WeightedPoints]:
+    """Rules of rising degree, for smooth averages. Each point will `cost` that many nanoseconds."""
+    scores = None
     for degree, share in PLANS[len(axes)]:
         size = share * math.comb(degree + len(axes), degree)
         with suppress(np.linalg.LinAlgError):  # the nodes are too few or too alike
-            if COMPACTION * size < len(whole.weights):
-                yield _rule(whole, _scores(whole, axes), degree, size)
+            if COMPACTION * size < len(whole.weights) < size * cost / NODE_COST:
+                scores = _scores(whole, axes) if scores is None else scores
+                yield _rule(whole, scores, degree, size)
 
 
 @quietly
@@ -50,15 +62,16 @@ def _scores(whole: WeightedPoints, axes: Sequence[Axis]) -> Floats:
 
 def _terms(scores: Floats, weights: Floats, degree: int, kept: Ints) -> tuple[Floats, Floats]:
     """The polynomials at the `kept` nodes, and their means over all the nodes."""
-    bases = chebyshev.chebvander(np.tanh(scores / SQUASH), degree).mT
-    halves = [weights[None], np.ones((1, len(weights)))]
-    for n, basis in enumerate(bases):
-        side = 2 * n >= len(bases)
-        halves[side] = (halves[side][:, None] * basis).reshape(-1, len(weights))
-    powers = np.array(list(itertools.product(range(degree + 1), repeat=len(scores))))
-    low = powers.sum(axis=1) <= degree
-    terms = bases[..., kept][np.arange(len(scores)), powers[low]].prod(axis=1)
-    return terms, (halves[0] @ halves[1].T).ravel()[low]
+    squashed, means = np.tanh(scores / SQUASH), np.zeros(())
+    for part in (slice(start, start + BLOCK) for start in range(0, len(weights), BLOCK)):
+        halves = [weights[None, part], np.ones_like(weights[None, part])]
+        for n, basis in enumerate(chebyshev.chebvander(squashed[:, part], degree).mT):
+            side = 2 * n >= len(scores)
+            halves[side] = (halves[side][:, None] * basis).reshape(-1, basis.shape[1])
+        means = means + halves[0] @ halves[1].T
+    powers = np.indices([degree + 1] * len(scores)).reshape(len(scores), -1)
+    low, bases = powers.sum(axis=0) <= degree, chebyshev.chebvander(squashed[:, kept], degree).mT
+    return reduce(mul, map(getitem, bases, powers[:, low], strict=True)), means.ravel()[low]
 
 
 @quietly
@@ -77,9 +90,11 @@ def _rule(whole: WeightedPoints, scores: Floats, degree: int, size: int) -> Weig
         gram, gaps = scaled @ scaled.T, wanted - scaled @ roots
         step = np.linalg.solve(gram, gaps)
         if np.abs(step @ terms).max() < MATCHED:
-            signs = rng.choice([-1.0, 1.0], (len(kept), NULLS))
-            nulls = signs - terms.T @ np.linalg.solve(gram, terms * roots**2 @ signs)
-            nulls *= STANDARD_ERRORS / np.sqrt(NULLS * (1 - len(terms) / len(kept)))
+            # As in the jackknife. A node that was sure to be kept adds no error.
+            fits = np.linalg.inv(gram) @ (scaled * roots)
+            sizes = np.sqrt(1 - chances[kept]) / (1 - np.einsum("tn,tn->n", terms, fits))
+            signs = rng.choice([-1.0, 1.0], (len(kept), NULLS)) * sizes[:, None]
+            nulls = (signs - terms.T @ (fits @ signs)) * (STANDARD_ERRORS / math.sqrt(NULLS))
             own = whole.take(kept)
             return WeightedPoints(own.points, logs, own.replicate, 2, own.boundary, nulls=nulls)
         step = step @ terms

@@ -47,8 +47,9 @@ def _nodes(fitted: Marginals) -> tuple[Floats, Floats, Ints, Flags]:
         log_weights = np.log(np.concatenate([patch.weights[0] for patch in fit.patches]))
     log_scale = fitted.log_shares - log_sum(log_weights)
     grid = np.concatenate([patch.nodes.k[0] % 2 for patch in fit.patches])
-    known = np.sort(np.concatenate([patch.nodes.keys for patch in fit.patches]))
-    boundary = np.concatenate([patch.nodes.borders(known) for patch in fit.patches])
+    keys = np.concatenate([patch.nodes.keys for patch in fit.patches])
+    boundary = ~np.concatenate([patch.significant[0] for patch in fit.patches])  # or it had grown
+    boundary[boundary] = replace(fit.patches[0].nodes, keys=keys[boundary]).borders(np.sort(keys))
     if fit.probes is not None:
         far = fit.probes.outside[0] & np.isfinite(fit.probes.log_weights[0])
         nodes = np.hstack([nodes, fit.probes.points[0][:, far]])

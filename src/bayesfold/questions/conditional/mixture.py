@@ -99,7 +99,7 @@ class Mixtures:
         for height, cloud in enumerate(self.ladder.rungs(moments)):
             fresh = np.isnan(errors)
             waiting &= fresh | insist | cloud.smooth_only
-            hopeless = cloud.gaussian & (errors > RAGGED * tolerance)
+            hopeless = (cloud.gaussian and not moments) & (errors > RAGGED * tolerance)
             rows = np.flatnonzero(waiting & (floors <= height) & ~hopeless)
             cost = len(np.unique(kinds[rows])) * self.groups.law_cost + len(rows) * QUERY_COST
             if cost * len(cloud.weights) > RUNG_COST:

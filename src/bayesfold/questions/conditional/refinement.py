@@ -96,7 +96,7 @@ class Refinement:
         return cls(
             posterior,
             samples,
-            Rungs(compact_rules(askew[0], axes)) if lattice else [],
+            Rungs(compact_rules(askew[0], axes, posterior.target.cost)) if lattice else [],
             askew if place else [],
             Rungs(itertools.chain([] if place else askew, finer)),
             Rungs(deep()),
