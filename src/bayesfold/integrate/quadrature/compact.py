@@ -44,12 +44,15 @@ def compact_rules(
         with suppress(np.linalg.LinAlgError):  # the nodes are too few or too alike
             if COMPACTION * size < len(whole.weights) < size * cost / NODE_COST:
                 scores = _scores(whole, axes) if scores is None else scores
-                yield _rule(whole, scores, degree, size)
+                yield _rule(whole, *scores, degree, size)
 
 
 @quietly
-def _scores(whole: WeightedPoints, axes: Sequence[Axis]) -> Floats:
-    """Whitened coordinates. Little depends on a spread once it is small, so its log is bent."""
+def _scores(whole: WeightedPoints, axes: Sequence[Axis]) -> tuple[Floats, Floats]:
+    """Whitened coordinates, and the same as they level off, which is never within an e-fold.
+
+    Little depends on a spread once it is small, so its log is bent.
+    """
     weights = whole.weights
     u = np.array([axis.coordinate(x) for axis, x in zip(axes, whole.points, strict=True)])
     for axis, line in zip(axes, u, strict=True):
@@ -57,25 +60,31 @@ def _scores(whole: WeightedPoints, axes: Sequence[Axis]) -> Floats:
         if math.isfinite(axis.low) and math.isinf(axis.high):
             np.logaddexp(0, line - line @ weights, out=line)
     u -= (u @ weights)[:, None]
-    return np.asarray(np.linalg.inv(np.linalg.cholesky((u * weights) @ u.T)) @ u)
+    covariance = (u * weights) @ u.T
+    scores = np.linalg.inv(np.linalg.cholesky(covariance)) @ u
+    widest = np.sqrt(covariance.diagonal()[[not axis.linear for axis in axes]].max(initial=0))
+    reach = max(SQUASH, 0.5 / widest) if widest else SQUASH
+    return scores, np.tanh(scores / reach) * (reach / SQUASH)
 
 
-def _terms(scores: Floats, weights: Floats, degree: int, kept: Ints) -> tuple[Floats, Floats]:
+def _terms(squashed: Floats, weights: Floats, degree: int, kept: Ints) -> tuple[Floats, Floats]:
     """The polynomials at the `kept` nodes, and their means over all the nodes."""
-    squashed, means = np.tanh(scores / SQUASH), np.zeros(())
+    means = np.zeros(())
     for part in (slice(start, start + BLOCK) for start in range(0, len(weights), BLOCK)):
         halves = [weights[None, part], np.ones_like(weights[None, part])]
         for n, basis in enumerate(chebyshev.chebvander(squashed[:, part], degree).mT):
-            side = 2 * n >= len(scores)
+            side = 2 * n >= len(squashed)
             halves[side] = (halves[side][:, None] * basis).reshape(-1, basis.shape[1])
         means = means + halves[0] @ halves[1].T
-    powers = np.indices([degree + 1] * len(scores)).reshape(len(scores), -1)
+    powers = np.indices([degree + 1] * len(squashed)).reshape(len(squashed), -1)
     low, bases = powers.sum(axis=0) <= degree, chebyshev.chebvander(squashed[:, kept], degree).mT
     return reduce(mul, map(getitem, bases, powers[:, low], strict=True)), means.ravel()[low]
 
 
 @quietly
-def _rule(whole: WeightedPoints, scores: Floats, degree: int, size: int) -> WeightedPoints:
+def _rule(
+    whole: WeightedPoints, scores: Floats, squashed: Floats, degree: int, size: int
+) -> WeightedPoints:
     """It keeps one boundary node for each direction, to show what a tail may add."""
     assert whole.boundary is not None
     weights, rng = whole.weights, np.random.default_rng(degree)
@@ -84,7 +93,7 @@ def _rule(whole: WeightedPoints, scores: Floats, degree: int, size: int) -> Weig
     outward = np.log(weights * whole.boundary) + np.vstack([scores, -scores])
     chances[outward.argmax(axis=1)] = 1
     kept = np.sort(order[np.diff(np.floor(np.cumsum(chances[order])), prepend=0) > 0])
-    (terms, wanted), logs = _terms(scores, weights, degree, kept), np.log(weights / chances)[kept]
+    (terms, wanted), logs = _terms(squashed, weights, degree, kept), np.log(weights / chances)[kept]
     for _ in range(NEWTON_STEPS):
         scaled = terms * (roots := np.exp(logs / 2))
         gram, gaps = scaled @ scaled.T, wanted - scaled @ roots
