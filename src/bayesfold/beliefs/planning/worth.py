@@ -47,11 +47,12 @@ if TYPE_CHECKING:
 TARGET = 0.01  # of the gain
 # A gain below this share of the widest posterior sd is right only to the target times that share.
 SUMMED_FLOOR, SIMULATED_FLOOR = 1e-3, 0.1
-ROUNDS, FIRST_SETS = 7, 2_048  # each round simulates twice as many data sets
+ROUNDS, FIRST_SETS = 8, 1_024  # each round simulates twice as many data sets
 POINT_SETS = 4
 MOST_CELLS = 4e8  # for one group and round: data sets times (rows drawn and likelihoods computed)
 DRAW_CELLS = 5  # drawing and summarising a row takes as long as this many likelihoods
 PILOT_SETS = 128
+STEPS = 1.2207440846057595 ** -np.arange(1.0, 4)  # of an even Kronecker sequence in the unit cube
 COARSEST = 0.04  # the replicates' means may differ by this share of how far the mean moves
 
 
@@ -136,17 +137,20 @@ class _Study:
     def _posteriors(self, points: Points, count: int, rng: np.random.Generator) -> Iterator[Floats]:
         """The (data sets, points) weights after each of `count` simulated data sets."""
         model, weighted = self.inference.model, points.weighted
-        # Each replicate's true values are stratified along the quantity.
+        # Each replicate's true values are stratified along the quantity, and its noise is even too.
         order = np.argsort(self._values(points))
         each = (
-            resample(weighted.log_weights[order], count // REPLICATES, rng)
+            np.sort(resample(weighted.log_weights[order], count // REPLICATES, rng))
             for _ in range(REPLICATES)
         )
         picks = order[np.column_stack(list(each)).ravel()]
         step = max(2, 4 * TILE_CELLS // max(points.size, self._drawn))
-        for some in np.array_split(picks, -(-count // step)):
-            truth = {name: x[some, None] for name, x in points.values.items()}
-            found = log_likelihood(self.inference.plan, self._summary(truth, len(some), rng))
+        turns, replicates = np.divmod(np.arange(count), REPLICATES)
+        levels = (np.outer(STEPS, turns) + rng.random((len(STEPS), REPLICATES))[:, replicates]) % 1
+        for some in np.array_split(np.arange(count), -(-count // step)):
+            truth = {name: x[picks[some], None] for name, x in points.values.items()}
+            summary = self._summary(truth, levels[:, some, None], rng)
+            found = log_likelihood(self.inference.plan, summary)
             program = Program(model.inline(where(found.holds, found.varying, -np.inf)))
             given = {name: x[None] for name, x in points.values.items()}
             [logs] = program(given | {GROUP.value: np.arange(len(some))[:, None]})
@@ -155,17 +159,17 @@ class _Study:
             yield weights / weights.sum(axis=1, keepdims=True)
 
     def _summary(
-        self, truth: Mapping[str, Floats], count: int, rng: np.random.Generator
+        self, truth: Mapping[str, Floats], levels: Floats, rng: np.random.Generator
     ) -> Summary:
         """With one simulated data set for each of its groups."""
         import polars as pl
 
-        model, rows, weights = self.inference.model, self.rows, None
+        model, rows, weights, count = self.inference.model, self.rows, None, levels.shape[1]
         if self._condensed:
             [each], values = model.likelihood.observed, {n: x[:1] for n, x in rows.values.items()}
             leaves, counts = {**truth, **values}, np.full((count, 1), float(rows.size))
             value = lambda part: evaluate(model.inline(part), leaves)  # noqa: E731
-            parts = zip(*condensed(each.distribution, value, counts, rng), strict=True)
+            parts = zip(*condensed(each.distribution, value, counts, levels), strict=True)
             table, weights = map(np.hstack, parts)
             drawn, weights = {each.name: table}, weights.ravel()
         else:

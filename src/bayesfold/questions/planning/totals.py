@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
+from scipy import special
 
 from bayesfold.arrays import Floats
 from bayesfold.model.distributions import Distribution, Plain, plain
@@ -38,18 +39,24 @@ def condenses(law: Distribution) -> bool:
 
 
 def condensed(
-    law: Distribution, value: Callable[[Expr], Floats], counts: Floats, rng: np.random.Generator
+    law: Distribution, value: Callable[[Expr], Floats], counts: Floats, levels: Floats
 ) -> list[tuple[Floats, Floats]]:
-    """A few values and their weights, whose likelihood is that of `counts` random rows."""
+    """A few values and their weights, whose likelihood is that of `counts` random rows.
+
+    Their statistics lie at the quantiles `levels`: up to three uniform numbers for each data set.
+    """
     if isinstance(law, Inflated):
+        from scipy.stats import binom
+
         [weight], [other] = law.others.weights, law.others.parts
-        rest = rng.binomial(counts.astype(int), value(weight)).astype(float)
+        rest = binom.ppf(levels[0], counts, value(weight))
         held = np.full(counts.shape, law.point_masses[0]), counts - rest
-        return [held, *condensed(other, value, rest, rng)]
+        return [held, *condensed(other, value, rest, levels[1:])]
     assert isinstance(law, Plain)
     n, arguments = np.maximum(counts, 1), list(map(value, law.arguments))
     if law.name == "Exponential":
-        return [(rng.gamma(n) / n / arguments[0], counts)]
-    mean = rng.normal(arguments[0], arguments[1] / np.sqrt(n))
-    sd = arguments[1] * np.sqrt(rng.gamma((n - 1) / 2, 2 / n))
+        return [(special.gammaincinv(n, levels[0]) / n / arguments[0], counts)]
+    mean = arguments[0] + arguments[1] * special.ndtri(levels[0]) / np.sqrt(n)
+    squares = np.where(n > 1, 2 * special.gammaincinv((n - 1) / 2, levels[1]), 0)
+    sd = arguments[1] * np.sqrt(squares / n)
     return [(x if law.name == "Normal" else np.exp(x), counts / 2) for x in (mean - sd, mean + sd)]

@@ -22,11 +22,13 @@ KNEES = np.linspace(-3, 3, 9)  # in sds: where the control variates bend
 class Shifts:
     """How far a group's mean may move, and with what chances.
 
-    There is one pair of arrays for all the points or data sets, then one for each replicate.
+    There is one pair of arrays for all the points or data sets, then one for each replicate or,
+    as a `jackknife`, for all but that replicate.
     """
 
     moves: Sequence[Floats]
     chances: Sequence[Floats]
+    jackknife: bool = False
 
 
 @quietly
@@ -52,15 +54,19 @@ def controls(values: Floats, weights: Floats) -> Floats:
 def simulated_shifts(means: Floats) -> Shifts:
     """From each simulated data set's posterior means of the `controls`.
 
-    Over all data sets these average to 0, and the sets are weighted so that they do.
+    Over all data sets these average to 0, and the sets are weighted so that they do. One replicate
+    alone has too few sets for that.
     """
     moves, chances = [], []
-    for part in (means, *(means[n::REPLICATES] for n in range(REPLICATES))):
+    for part in (
+        means,
+        *(np.delete(means, np.s_[n::REPLICATES], axis=0) for n in range(REPLICATES)),
+    ):
         design = np.column_stack([np.ones(len(part)), part / (part.std(axis=0) + 1e-300)])
         weights = np.maximum(np.linalg.pinv(design, rcond=1e-4)[0], 0)
         moves.append(part[:, 0] - weights @ part[:, 0] / weights.sum())
         chances.append(weights)
-    return Shifts(moves, chances)
+    return Shifts(moves, chances, jackknife=True)
 
 
 @quietly
@@ -86,9 +92,17 @@ def expected_gain(means: Floats, shifts: Sequence[Shifts | None]) -> tuple[float
     best_still = next((n for n in order if shifts[n] is None), None)
     order = [n for n in order if shifts[n] or n == best_still]
     kept = [shifts[n] or still for n in order]
-    gain, *each = (
-        _gain(means[order], [x.moves[n] for x in kept], [x.chances[n] for x in kept])
-        for n in range(1 + REPLICATES)
-    )
-    spread = STANDARD_ERRORS * np.std(each, ddof=1) / np.sqrt(REPLICATES)
-    return abs(gain), float(spread + abs(np.mean(each) - gain) / 2)
+
+    def gain_with(line: int, jackknife: bool) -> float:
+        lines = [(x, line * (x.jackknife == jackknife)) for x in kept]
+        moves, chances = [x.moves[n] for x, n in lines], [x.chances[n] for x, n in lines]
+        return _gain(means[order], moves, chances)
+
+    gain, error = gain_with(0, False), 0.0
+    for jackknife in {x.jackknife for x in shifts if x}:
+        gaps = np.array([gain_with(1 + n, jackknife) - gain for n in range(REPLICATES)])
+        gaps *= REPLICATES - 1 if jackknife else 1
+        error += STANDARD_ERRORS * gaps.std(ddof=1) / np.sqrt(REPLICATES) + abs(gaps.mean()) / (
+            1 if jackknife else 2
+        )
+    return abs(gain), float(error)
