@@ -14,8 +14,8 @@ ORDER = 17  # Clenshaw-Curtis nodes on a panel. They include its ends, so no edg
 NODES = -np.cos(np.pi * np.arange(ORDER) / (ORDER - 1))
 TO_SERIES = np.linalg.inv(chebyshev.chebvander(NODES, ORDER - 1)).T  # values @ this: coefficients
 _TO_INTEGRAL = chebyshev.chebint(TO_SERIES, lbnd=-1, axis=1)
-_TO_RUNNING = _TO_INTEGRAL @ chebyshev.chebvander(NODES, ORDER).T  # the integral up to each node
-WEIGHTS = _TO_RUNNING[:, -1].copy()
+TO_RUNNING = _TO_INTEGRAL @ chebyshev.chebvander(NODES, ORDER).T  # the integral up to each node
+WEIGHTS = TO_RUNNING[:, -1].copy()
 NEWTON_STEPS = 4  # from a start between two nodes, this reaches rounding
 QUERIES = 8_192  # answered at once, so that their series stay in the cache
 
@@ -168,7 +168,7 @@ class Curves:
             q - self._before[panel],
             np.arange(len(q)),
         )
-        running = heights @ _TO_RUNNING
+        running = heights @ TO_RUNNING
         after = np.clip((running < wanted[:, None]).sum(axis=1), 1, ORDER - 1)
         left, right, start = NODES[after - 1], NODES[after], running[each, after - 1]
         place = left + (right - left) * np.clip(

@@ -99,7 +99,7 @@ class Nodes:
 
     def borders(self, known: Ints) -> Flags:
         """Whether each node has a neighbour that is not among the sorted `known` keys."""
-        return np.asarray(~_among(self.keys + _offsets(self.dimensions, 1), known).all(axis=0))
+        return np.asarray(~among(self.keys + _offsets(self.dimensions, 1), known).all(axis=0))
 
     def take(self, chosen: Flags) -> Nodes:
         return Nodes(self.keys[chosen], self.dimensions, self.spacing)
@@ -123,7 +123,7 @@ def distinct_keys(keys: Ints) -> Ints:
     return np.asarray(np.concatenate([keys[:1], keys[1:][keys[1:] != keys[:-1]]]))
 
 
-def _among(keys: Ints, known: Ints) -> Flags:
+def among(keys: Ints, known: Ints) -> Flags:
     return np.asarray(known.take(known.searchsorted(keys), mode="clip") == keys)
 
 
@@ -211,7 +211,7 @@ def flood(
             return
         members = members[open_ended]
         nodes = nodes.take(frontier[open_ended].any(axis=0)).grown(layers)
-        nodes = nodes.take(~_among(nodes.keys, known))
+        nodes = nodes.take(~among(nodes.keys, known))
         known = np.sort(np.concatenate([known, nodes.keys]))
         if len(known) > most_nodes(view) or np.abs(nodes.t).max() > FARTHEST:
             failed[members] = True

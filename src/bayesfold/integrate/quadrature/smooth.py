@@ -47,11 +47,15 @@ class LatticeFit:
     patches: list[Patch] = field(default_factory=list)
     probes: Probes | None = None
 
+    @classmethod
+    def blank(cls, count: int, dimensions: int) -> LatticeFit:
+        lines, tables = np.full((4, count), np.nan), np.full((2, count, dimensions), np.nan)
+        return cls(np.zeros(count, dtype=bool), *lines[:2], *tables, *lines[2:])
+
 
 def fit_lattices(view: View, survey: Survey, goal: Goal, moments: bool) -> LatticeFit:
     count, dimensions = survey.best.points.shape
-    lines, tables = np.full((4, count), np.nan), np.full((2, count, dimensions), np.nan)
-    fit = LatticeFit(np.zeros(count, dtype=bool), *lines[:2], *tables, *lines[2:])
+    fit = LatticeFit.blank(count, dimensions)
     if not view.smooth:
         return fit
     waiting = np.flatnonzero(survey.best.converged & ~_has_rival(view, survey, moments))

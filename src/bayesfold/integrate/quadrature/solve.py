@@ -1,6 +1,7 @@
 """Posteriors of up to four axes: the lattice where it fits, and nested lines where it does not."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 
@@ -11,8 +12,10 @@ from bayesfold.integrate.finite import log_sum
 from bayesfold.integrate.modes.search import Survey, first_widths, locate
 from bayesfold.integrate.posterior import Posterior
 from bayesfold.integrate.problem import (
+    CALL_COST,
     CALL_POINTS,
     DEPTH,
+    MAX_AXES,
     Exhausted,
     Goal,
     Hints,
@@ -23,7 +26,7 @@ from bayesfold.integrate.problem import (
 from bayesfold.integrate.quadrature.blend import blend
 from bayesfold.integrate.quadrature.conditional_proposal import ConditionalProposal, best_proposal
 from bayesfold.integrate.quadrature.curves import Curves
-from bayesfold.integrate.quadrature.deepening import SHALLOW_DEPTH, Deepening
+from bayesfold.integrate.quadrature.deepening import SHALLOW_DEPTH, SHALLOW_TAIL, Deepening
 from bayesfold.integrate.quadrature.draws import (
     lattice_points,
     lattice_transport,
@@ -31,6 +34,7 @@ from bayesfold.integrate.quadrature.draws import (
     nested_transport,
 )
 from bayesfold.integrate.quadrature.integrand import INNOCENT, Integral, Pass, Stations
+from bayesfold.integrate.quadrature.lattice import COSTLY_POINT, NODE_COST
 from bayesfold.integrate.quadrature.marginals import (
     CurveLaw,
     Marginals,
@@ -40,11 +44,13 @@ from bayesfold.integrate.quadrature.marginals import (
     piece_of,
 )
 from bayesfold.integrate.quadrature.modal import heavy_modes, mixed_law, mode_lattices
-from bayesfold.integrate.quadrature.smooth import VERY_COSTLY_POINT
+from bayesfold.integrate.quadrature.smooth import VERY_COSTLY_POINT, LatticeFit
 from bayesfold.integrate.quadrature.surrogate import Surrogate
+from bayesfold.integrate.quadrature.transported import Transported, transported
 from bayesfold.integrate.refusals import impossible, improper, undefined
 from bayesfold.integrate.sampling.solve import sample
 from bayesfold.integrate.shifted_lattices import lattice_rules
+from bayesfold.integrate.targets.target import ModelTarget
 from bayesfold.integrate.weighted_points import WeightedPoints
 from bayesfold.laws.law import Moments
 from bayesfold.threads import quietly
@@ -58,6 +64,8 @@ POINT_SET_COST = (
 POINT_SET_GROWTH = 8  # each set has at most this many times the points of the last
 CHEAP_NESTING = 1e9  # nanoseconds spent on the whole posterior
 MAX_HINTS = 6
+MAPPED_NODES = {2: 5_000, 3: 12_000, 4: 20_000}  # past these, a map costs less than the marginals
+DEEP_TAIL = 1e-9
 ZONE_DEPTH = 1e-15  # panels that hold less than this share are left out of later passes
 
 
@@ -91,7 +99,12 @@ class Quadrature(Posterior):
         survey = locate(view)
         cheap = Surrogate.of(view, heavy_modes(view, survey), tolerance) if len(view) == 1 else None
         self.target, view = target, replace(view, target=cheap or target)
-        self.core = Marginals.of(view, goal, survey)
+        self._search_cost = work.spent
+        self._least, self._lattices = DEEP_TAIL if deep else SHALLOW_TAIL, list[Marginals]()
+        self.core = Marginals(view, goal, survey, LatticeFit.blank(len(view), self.dimensions))
+        # What was integrated out is averaged over a lattice's nodes, which are then worth more.
+        if not (self._mappable and isinstance(target, ModelTarget) and self._fit_quickly()):
+            self._fit_lattices()
         fit = self.core.fit
         self.log_mass, self._error = fit.log_mass.copy(), SAFETY * fit.error
         self._mean, self._sd = fit.mean.copy(), fit.sd.copy()
@@ -100,19 +113,75 @@ class Quadrature(Posterior):
         self._marginals: dict[int, CurveLaw] = {}
         if len(view) == 1:
             self.core = replace(self.core, view=replace(view, hints=_hints(view, self.core.survey)))
-        self._lattices = [self.core] if len(view) == 1 and fit.ok[0] else []
-        costly_lines = self.dimensions > 2 or cheap or (target.delicate and self.dimensions > 1)
-        if len(view) == 1 and not fit.ok[0] and costly_lines:
-            self._lattices = mode_lattices(self.core, tolerance)
         hard, self._lattice_cost = self.core.hard, work.spent * (members is None)
         if len(view) > 1 and self.dimensions > 1:
             apart = np.isin(hard, survey.rivalled) | (self.dimensions > 2)
             for row in hard[apart].tolist():
                 self._adopt(row, Quadrature(target, tolerance, work, view.members[[row]], deep))
             hard = hard[~apart]
-        if len(hard):
+        if len(hard) and not self._lattices and (found := self._mapped):
+            self.log_mass[0], self._error[0] = found.log_mass, found.error
+            self._mean[0], self._sd[0] = found.mean, found.sd
+        elif len(hard):
             self._integrate_hard(hard)
         self._allow_marginals()
+
+    def _fit_quickly(self) -> bool:
+        """Whether small lattices will do, or else a map, or larger lattices are known to fail."""
+        work = self.core.view.work
+        whole, work.limit = work.limit, min(work.limit, work.spent + self._mapped_cost)
+        try:
+            self._fit_lattices()
+        except Exhausted:
+            work.limit = whole
+            return bool(self._mapped)
+        work.limit = whole
+        return True
+
+    def _fit_lattices(self) -> None:
+        view = self.core.view
+        core = Marginals.of(view, self.core.goal, self.core.survey)
+        many = self.dimensions > 2 or (self.target.delicate and self.dimensions > 1)
+        if len(view) == 1 and core.fit.ok[0]:
+            self._lattices = [core]
+        elif len(view) == 1 and (many or view.target is not self.target):  # lines would be costly
+            self._lattices = mode_lattices(core, self.tolerance)
+        self.core = core
+
+    @cached_property
+    def _mappable(self) -> bool:
+        """Only lines find the steps and the narrow features along a rough axis."""
+        view = self.core.view
+        costly = self.dimensions > 2 or (self.dimensions > 1 and self.target.cost > COSTLY_POINT)
+        if len(view) > 1 or not costly or self.tolerance < 1e-5:
+            return False
+        return view.smooth or (self.target.simple and self.target.continuous)
+
+    @property
+    def _mapped_cost(self) -> float:
+        each = self.core.view.target.cost + NODE_COST * self.dimensions
+        return MAPPED_NODES[self.dimensions] * each + 20 * CALL_COST
+
+    @cached_property
+    def _mapped(self) -> Transported | None:
+        """If it fails, three axes may still be nested, so its work is not held against them."""
+        if not self._mappable:
+            return None
+        view, work = self.core.view, self.core.view.work
+        before, found = work.spent, None
+        with suppress(Exhausted):
+            found = transported(view, self.core.survey, self.tolerance, self._least)
+        work.limit += (work.spent - before) * (self.dimensions < MAX_AXES)
+        return found
+
+    @cached_property
+    def _remapped(self) -> Transported | None:
+        """What gives the marginals, unless there are lattices that are cheap to slice."""
+        if not self._lattices:
+            return self._mapped
+        if not self._mappable or self._lattice_cost < self._mapped_cost + self._search_cost:
+            return None
+        return self._mapped
 
     def _allow_marginals(self) -> None:
         """Once the mass has been found, the rest is likely to succeed and is worth more work."""
@@ -202,6 +271,13 @@ class Quadrature(Posterior):
 
     @quietly
     def marginal(self, axis: int) -> CurveLaw:
+        if axis not in self._marginals and not self._pieces[axis] and self._remapped:
+            law = self._remapped.laws[axis]
+            law = CurveLaw(law.curves, self.moments(axis), law.error)
+            deep = self._least == DEEP_TAIL
+            self._marginals[axis] = (
+                law if deep else Deepening(law, lambda: self._deep.marginal(axis))
+            )
         if axis not in self._marginals:
             view, pieces = self.core.view, self._pieces[axis]
             if len(lacking(np.flatnonzero(self.core.fit.ok), pieces)):
@@ -232,6 +308,8 @@ class Quadrature(Posterior):
     def transport(self, uniforms: Floats) -> tuple[Floats, Floats]:
         if self.dimensions == 1:
             return super().transport(uniforms)
+        if self._remapped:
+            return self._remapped.transport(uniforms)
         if self._lattices:
             return lattice_transport(self._lattices, uniforms)
         if self._proposal is not None:
@@ -263,7 +341,11 @@ class Quadrature(Posterior):
 
     def _careful_transport(self, uniforms: Floats) -> tuple[Floats, Floats]:
         """A lattice's Normal fits a funnel poorly, and many points repay a better proposal."""
-        many = uniforms.shape[1] > CALL_POINTS and len(self._lattices) == 1 < self.dimensions
+        many = (
+            uniforms.shape[1] > CALL_POINTS
+            and not self._remapped
+            and len(self._lattices) == 1 < self.dimensions
+        )
         return ((many and self._proposal) or self).transport(uniforms)
 
     def point_sets(self) -> Iterator[WeightedPoints]:
