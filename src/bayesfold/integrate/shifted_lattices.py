@@ -39,7 +39,7 @@ def _generating_vector(size: int, dimensions: int) -> Ints:
     return np.asarray(powers[picks])
 
 
-def shifted_uniforms(size: int, dimensions: int) -> Floats:
+def _uniforms(size: int, dimensions: int) -> Floats:
     nodes = _generating_vector(size, dimensions)[:, None] * np.arange(size) % size / size
     shifted = nodes[:, None] + np.random.default_rng(size).random((dimensions, REPLICATES, 1))
     return np.asarray((shifted - np.floor(shifted)).reshape(dimensions, -1))
@@ -49,7 +49,7 @@ def lattice_rules(transport: Transport, dimensions: int) -> Iterator[WeightedPoi
     """Ever larger ones."""
     for size in RULES:
         replicate = np.repeat(np.arange(REPLICATES), size)
-        yield WeightedPoints(*transport(shifted_uniforms(size, dimensions)), replicate, REPLICATES)
+        yield WeightedPoints(*transport(_uniforms(size, dimensions)), replicate, REPLICATES)
 
 
 def aligned(
@@ -60,7 +60,7 @@ def aligned(
     A rule is perfectly even along one axis, but in many dimensions hardly better than random
     along a diagonal.
     """
-    uniforms = shifted_uniforms(min(RULES), dimensions)
+    uniforms = _uniforms(min(RULES), dimensions)
     points, log_weights = transport(uniforms)
     values, weights = function(points), np.exp(log_weights - log_weights.max())
     scores = special.ndtri(uniforms)

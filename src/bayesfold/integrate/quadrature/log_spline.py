@@ -15,13 +15,12 @@ from bayesfold.integrate.quadrature.curves import NODES, TO_RUNNING, WEIGHTS, Cu
 from bayesfold.laws.axes import Axis
 
 DEGREE = 7
-PANELS = (6, 9, 12, 16, 24, 36, 54, 96)  # between knots. Each spline is checked by the one before
+PANELS = (6, 9, 12, 16, 24, 32, 48, 72, 108)  # between knots. Each spline is checked by the one before
 BINS = 6_912  # a multiple of each of those, and so many that rounding to a bin does not matter
 STRETCH = 2.2  # in sds: the knots are evenly spaced out to about here
 WIDEST = 0.5  # of a panel, in those units
 FAINT, FEW_POINTS = 1e-13, 64  # a tail is cut where it has this mass, or this many points
 NEWTON_STEPS, MATCHED = 40, 1e-7
-SMOOTH_GAIN = 3.0  # on a smooth axis, each spline errs at least this many times less than the last
 BODY = 0.02  # quantiles are judged from this probability inward
 TAIL_SHARE = 0.01  # the error allowed in a tail probability, as a share of it
 
@@ -115,7 +114,7 @@ def log_spline(
             tails, noise = np.minimum(below, 1 - below), np.abs(below - other) + lost
             factors = np.where(tails > BODY, 1 / (curves.density(first, x) * sd), 0)
             factors = np.maximum(factors, tolerance / TAIL_SHARE / np.maximum(tails, least))
-            bias = (below - before.tail(first, x, False)) / (1 if axis.rough else SMOOTH_GAIN)
+            bias = below - before.tail(first, x, False)
             if (error := (factors * np.hypot(noise, bias)).max()) < best:
                 found, best = curves, error
             if best <= max(tolerance, (factors * noise).max()):
