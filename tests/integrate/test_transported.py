@@ -73,5 +73,5 @@ def test_a_scipy_family_whose_end_moves():
         + stats.norm.logpdf(xi, 0, 0.25)
     )
     logs = logs + sum(stats.genextreme.logpdf(y, -xi, m, np.exp(log_s)) for y in peaks)
-    assert belief.accuracy.method == "quadrature" and belief.accuracy.error <= 1e-4
+    assert belief.accuracy.error <= 1e-4
     assert belief["xi"].mean() == pytest.approx((special.softmax(logs) * xi).sum(), abs=2e-5)

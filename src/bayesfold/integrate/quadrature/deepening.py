@@ -26,8 +26,11 @@ class Deepening(CurveLaw):
 
     @cached_property
     def _deep(self) -> Law:
+        return self._make_deep()
+
+    def _ask(self, question: Callable[[Law], Floats]) -> Floats:
         try:
-            return self._make_deep()
+            return question(self._deep)
         except Exhausted:
             raise InferenceError(
                 f"The tails of {self.axis.name} could not be integrated accurately beyond a "
@@ -37,11 +40,11 @@ class Deepening(CurveLaw):
     def tail(self, members: Ints, x: Floats, upper: bool) -> Floats:
         found = super().tail(members, x, upper)
         if (far := (found < SHALLOW_TAIL) & (x > self.axis.low) & (x < self.axis.high)).any():
-            found[far] = self._deep.tail(members[far], x[far], upper)
+            found[far] = self._ask(lambda law: law.tail(members[far], x[far], upper))
         return found
 
     def quantile(self, members: Ints, q: Floats) -> Floats:
         found = super().quantile(members, q)
         if (far := np.minimum(q, 1 - q) < SHALLOW_TAIL).any():
-            found[far] = self._deep.quantile(members[far], q[far])
+            found[far] = self._ask(lambda law: law.quantile(members[far], q[far]))
         return found

@@ -12,10 +12,21 @@ import numpy as np
 
 from bayesfold.arrays import Floats
 from bayesfold.integrate.quadrature.curves import NODES, TO_RUNNING, WEIGHTS, Curves
+from bayesfold.integrate.quadrature.deepening import SHALLOW_TAIL
 from bayesfold.laws.axes import Axis
 
 DEGREE = 7
-PANELS = (6, 9, 12, 16, 24, 32, 48, 72, 108)  # between knots. Each spline is checked by the one before
+PANELS = (
+    6,
+    9,
+    12,
+    16,
+    24,
+    32,
+    48,
+    72,
+    108,
+)  # between knots. Each spline is checked by the one before
 BINS = 6_912  # a multiple of each of those, and so many that rounding to a bin does not matter
 STRETCH = 2.2  # in sds: the knots are evenly spaced out to about here
 WIDEST = 0.5  # of a panel, in those units
@@ -81,18 +92,18 @@ def _binned(t: Floats, weights: Floats, low: float, high: float) -> Floats:
 
 def _extent(t: Floats, weights: Floats) -> Floats:
     ends = t.min(), t.max()
-    masses, counts = (_binned(t, each, *ends) for each in (weights, 1.0 * (weights > 0)))
+    masses, counts = (_binned(t, each, *ends) for each in (weights, np.sign(weights)))
     inside = [(masses[::k].cumsum() > FAINT) & (counts[::k].cumsum() > FEW_POINTS) for k in (1, -1)]
     return np.asarray(np.linspace(*ends, BINS + 2)[inside[0] & inside[1][::-1]][[0, -1]])
 
 
 def log_spline(
-    axis: Axis, rules: Sequence[tuple[Floats, Floats]], sd: float, tolerance: float, least: float
+    axis: Axis, rules: Sequence[tuple[Floats, Floats]], sd: float, tolerance: float
 ) -> tuple[Curves, float]:
     """From the first of two rules' coordinates and weights, for a law with that `sd`.
 
     The error is that of its central quantiles in sds. It is within the tolerance only if tail
-    probabilities down to `least` also hold. Knots are added until then, or until they add noise.
+    probabilities down to SHALLOW_TAIL also hold. Knots are added while they help.
     """
     u, weights = rules[0]
     centre = np.array([u @ weights])
@@ -113,7 +124,7 @@ def log_spline(
         if before and np.isfinite(below).all():
             tails, noise = np.minimum(below, 1 - below), np.abs(below - other) + lost
             factors = np.where(tails > BODY, 1 / (curves.density(first, x) * sd), 0)
-            factors = np.maximum(factors, tolerance / TAIL_SHARE / np.maximum(tails, least))
+            factors = np.maximum(factors, tolerance / TAIL_SHARE / np.maximum(tails, SHALLOW_TAIL))
             bias = below - before.tail(first, x, False)
             if (error := (factors * np.hypot(noise, bias)).max()) < best:
                 found, best = curves, error

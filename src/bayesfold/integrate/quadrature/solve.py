@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -26,13 +26,14 @@ from bayesfold.integrate.problem import (
 from bayesfold.integrate.quadrature.blend import blend
 from bayesfold.integrate.quadrature.conditional_proposal import ConditionalProposal, best_proposal
 from bayesfold.integrate.quadrature.curves import Curves
-from bayesfold.integrate.quadrature.deepening import SHALLOW_DEPTH, SHALLOW_TAIL, Deepening
+from bayesfold.integrate.quadrature.deepening import SHALLOW_DEPTH, Deepening
 from bayesfold.integrate.quadrature.draws import (
     lattice_points,
     lattice_transport,
     line_points,
     nested_transport,
 )
+from bayesfold.integrate.quadrature.far_tails import FarTails
 from bayesfold.integrate.quadrature.integrand import INNOCENT, Integral, Pass, Stations
 from bayesfold.integrate.quadrature.lattice import COSTLY_POINT, NODE_COST
 from bayesfold.integrate.quadrature.marginals import (
@@ -65,7 +66,6 @@ POINT_SET_GROWTH = 8  # each set has at most this many times the points of the l
 CHEAP_NESTING = 1e9  # nanoseconds spent on the whole posterior
 MAX_HINTS = 6
 MAPPED_NODES = {2: 5_000, 3: 12_000, 4: 20_000}  # past these, a map costs less than the marginals
-DEEP_TAIL = 1e-9
 ZONE_DEPTH = 1e-15  # panels that hold less than this share are left out of later passes
 
 
@@ -100,7 +100,7 @@ class Quadrature(Posterior):
         cheap = Surrogate.of(view, heavy_modes(view, survey), tolerance) if len(view) == 1 else None
         self.target, view = target, replace(view, target=cheap or target)
         self._search_cost = work.spent
-        self._least, self._lattices = DEEP_TAIL if deep else SHALLOW_TAIL, list[Marginals]()
+        self._is_deep, self._lattices = deep, list[Marginals]()
         self.core = Marginals(view, goal, survey, LatticeFit.blank(len(view), self.dimensions))
         # What was integrated out is averaged over a lattice's nodes, which are then worth more.
         if not (self._mappable and isinstance(target, ModelTarget) and self._fit_quickly()):
@@ -153,7 +153,7 @@ class Quadrature(Posterior):
         """Only lines find the steps and the narrow features along a rough axis."""
         view = self.core.view
         costly = self.dimensions > 2 or (self.dimensions > 1 and self.target.cost > COSTLY_POINT)
-        if len(view) > 1 or not costly or self.tolerance < 1e-5:
+        if len(view) > 1 or not costly or self.tolerance < 1e-5 or self._is_deep:
             return False
         return view.smooth or (self.target.simple and self.target.continuous)
 
@@ -170,7 +170,7 @@ class Quadrature(Posterior):
         view, work = self.core.view, self.core.view.work
         before, found = work.spent, None
         with suppress(Exhausted):
-            found = transported(view, self.core.survey, self.tolerance, self._least)
+            found = transported(view, self.core.survey, self.tolerance)
         work.limit += (work.spent - before) * (self.dimensions < MAX_AXES)
         return found
 
@@ -272,12 +272,10 @@ class Quadrature(Posterior):
     @quietly
     def marginal(self, axis: int) -> CurveLaw:
         if axis not in self._marginals and not self._pieces[axis] and self._remapped:
-            law = self._remapped.laws[axis]
-            law = CurveLaw(law.curves, self.moments(axis), law.error)
-            deep = self._least == DEEP_TAIL
-            self._marginals[axis] = (
-                law if deep else Deepening(law, lambda: self._deep.marginal(axis))
-            )
+            found, whole = self._remapped.laws[axis], replace(self.core.view, target=self.target)
+            law = CurveLaw(found.curves, self.moments(axis), found.error)
+            far = partial(FarTails, whole, axis, law, self.log_mass[0])
+            self._marginals[axis] = Deepening(law, far)
         if axis not in self._marginals:
             view, pieces = self.core.view, self._pieces[axis]
             if len(lacking(np.flatnonzero(self.core.fit.ok), pieces)):

@@ -13,6 +13,7 @@ from scipy import special
 from bayesfold.arrays import Flags, Floats
 from bayesfold.integrate.modes.search import Survey, joined_modes
 from bayesfold.integrate.problem import MAX_AXES, View, Work
+from bayesfold.integrate.quadrature.deepening import SHALLOW_TAIL
 from bayesfold.integrate.quadrature.draws import natural
 from bayesfold.integrate.quadrature.lattice import NODE_COST, Nodes, among
 from bayesfold.integrate.quadrature.log_spline import log_spline
@@ -187,8 +188,8 @@ def _unseen(found: Transported, survey: Survey, probes: Probes) -> float:
     )
 
 
-def transported(view: View, survey: Survey, tolerance: float, least: float) -> Transported | None:
-    """With tail probabilities down to `least`. None if the map does not suit the density.
+def transported(view: View, survey: Survey, tolerance: float) -> Transported | None:
+    """None if the map does not suit the density.
 
     If the work runs out, an error of up to NEAR_MISS times the tolerance will do in four axes,
     where nesting would take many seconds.
@@ -199,7 +200,7 @@ def transported(view: View, survey: Survey, tolerance: float, least: float) -> T
     if probes.alarmed[0] or (mapping := _fitted_map(view, survey)) is None:
         return None
     spacing, before = FIRST_SPACING[size] * np.sqrt(np.log(1e-4) / np.log(tolerance)), None
-    rng, depth = np.random.default_rng(0), MARGIN - np.log(min(tolerance, least / 3))
+    rng, depth = np.random.default_rng(0), MARGIN - np.log(min(tolerance, SHALLOW_TAIL / 3))
     while True:
         began = work.spent
         if (found := _flooded(view, mapping, spacing, depth, rng)) is None:
@@ -212,7 +213,7 @@ def transported(view: View, survey: Survey, tolerance: float, least: float) -> T
         if before and (error := error + found.distance(before)) <= enough:
             for n, axis in enumerate(view.axes):
                 rules = [(each.points[n], each.weights) for each in (found, before)]
-                curves, own = log_spline(axis, rules, found.sd[n], tolerance, least)
+                curves, own = log_spline(axis, rules, found.sd[n], tolerance)
                 if not own <= enough:
                     break
                 moments = Moments(found.mean[[n]], found.sd[[n]])
