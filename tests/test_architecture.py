@@ -97,3 +97,14 @@ def test_an_answer_needs_only_numpy_and_scipy_special():
     )
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
     assert {"polars", "matplotlib", "rich", "scipy.stats", "scipy.optimize"} & set(loaded) == set()
+
+
+def test_an_update_from_a_csv_file_imports_nothing_that_it_leaves_unused(tmp_path):
+    (tmp_path / "m.toml").write_text('prior = "r ~ LogNormal(0, 1)"\nlikelihood = "k ~ Poisson(r)"')
+    (tmp_path / "d.csv").write_text("k\n3\n1\n")
+    command = [sys.executable, "-X", "importtime", "-m", "bayesfold", "update", "m.toml", "d.csv"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
+    loaded = {line.rpartition(" ")[2] for line in done.stderr.splitlines()}
+    unused = {"matplotlib", "scipy.stats", "scipy.optimize", "charset_normalizer", "unittest"}
+    assert "polars" in loaded
+    assert not loaded & {*unused, "numpy.f2py.f2py2e"}

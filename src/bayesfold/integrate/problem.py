@@ -131,6 +131,10 @@ class Target(ABC):
         """A cheaper density with much the same modes."""
         return self
 
+    def coarse(self, error: float) -> Target:
+        """The same density, perhaps quicker and with up to this much more `rounding`."""
+        return self
+
 
 class Exhausted(Exception):
     """The work allowed for this method is used up."""

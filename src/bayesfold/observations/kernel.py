@@ -144,7 +144,8 @@ class RowSum:
         tile, weights = self.tile, rows[-self.tile.scales :]
         if not (points.size and rows.size):
             return np.zeros((tile.scales, points.shape[1]))
-        if not tile.factors or rows.shape[1] < MANY_ROWS or (weights != weights[:, :1]).any():
+        even = 1.0 if tile.coarse else weights[:, :1]  # a larger weight would magnify rounding
+        if not tile.factors or rows.shape[1] < MANY_ROWS or (weights != even).any():
             return self._weighted(points, rows)
         logs = np.concatenate([*map(_log_of_products, self._cells(tile.factors, points, rows))])
         sums = weights[:, :1] * logs
@@ -225,7 +226,7 @@ def _log_of_products(factors: Floats) -> Floats:
         rest = len(factors) % fold
         products = factors[rest:].reshape(fold, -1, factors.shape[1]).prod(axis=0)
         products[:rest] *= factors[:rest]
-        factors = products
+        factors = products = products.astype(float, copy=False)
         if len(products) < 2 * fold or products.size < FOLDED_CELLS or not products.max() < 1e60:
             break
     return np.asarray(np.log(factors, out=factors).sum(axis=0))

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from bayesfold.arrays import Floats
-from bayesfold.model.expression import ZERO, Expr, call, every, number, parameter, total
+from bayesfold.model.expression import ONE, ZERO, Expr, call, every, number, parameter, total
 from bayesfold.model.functions import times
 from bayesfold.observations.change_points import running_terms, thresholds
 from bayesfold.observations.held import Blocks, apart, chained
@@ -18,6 +18,7 @@ from bayesfold.observations.plan import Plan
 from bayesfold.observations.row_sums import RowSums
 from bayesfold.observations.summary import Summary
 from bayesfold.observations.terms import Product
+from bayesfold.observations.tiles import COARSE_ERROR
 
 GROUP = parameter("#group")  # the position of a group in its summary, as an array of integers
 
@@ -37,13 +38,15 @@ class LogLikelihood:
     """Where `holds` is 1 it is `varying` plus the group's `constant`; elsewhere it is -inf.
 
     The constant stands apart so that its size does not round away the part that varies.
-    `cost` is how many rows one evaluation visits, on average over the groups.
+    `cost` is how many rows one evaluation visits, on average over the groups. `error` is what
+    single precision may add.
     """
 
     varying: Expr
     holds: Expr
     constant: Floats
     cost: float
+    error: float
 
 
 def for_each_group(values: Floats) -> Expr:
@@ -57,7 +60,8 @@ def _scaled(sums: Expr, scale: Product) -> Expr:
     )
 
 
-def log_likelihood(plan: Plan, summary: Summary) -> LogLikelihood:
+def log_likelihood(plan: Plan, summary: Summary, coarse: bool = False) -> LogLikelihood:
+    """If it may be `coarse`, some sums over rows are found in single precision."""
     group = GROUP if summary.size > 1 else ZERO
     sums = summary.sums.T[2:]
     terms = [times(for_each_group(s), t.coefficient) for t, s in zip(plan.sums, sums, strict=False)]
@@ -67,7 +71,7 @@ def log_likelihood(plan: Plan, summary: Summary) -> LogLikelihood:
             terms.append(_scaled(call(squares, group, *form), term.scale))
     limits = zip(plan.ceilings, summary.maxima.T, strict=True)
     holds = [for_each_group(most) <= ceiling.limit for ceiling, most in limits]
-    visited = 0
+    visited, error = 0, 0.0
     for kept, tile in zip([*plan.kept, None], plan.tiles if summary.blocks else (), strict=False):
         if kept and thresholds(kept.mixed) and (rows := all_rows(summary)):
             columns = dict(zip(plan.kept_columns, rows.values, strict=True))
@@ -75,6 +79,9 @@ def log_likelihood(plan: Plan, summary: Summary) -> LogLikelihood:
                 terms += running
                 continue
         visited = sum(block.size for block in summary.blocks)
+        if coarse and kept and all(scale.coefficient is -ONE for scale in kept.scales):
+            tile = tile.coarsened
+            error += COARSE_ERROR * visited * tile.coarse * tile.scales
         row_sums = call(
             RowSums(tile, plan.kept_columns, summary.blocks, summary.size), group, *tile.of_point
         )
@@ -84,7 +91,7 @@ def log_likelihood(plan: Plan, summary: Summary) -> LogLikelihood:
         else:
             terms += map(_scaled, each, kept.scales, strict=True)
     cost = visited / max(summary.size, 1)
-    return LogLikelihood(total(terms), every(holds), summary.sums[:, 1], cost)
+    return LogLikelihood(total(terms), every(holds), summary.sums[:, 1], cost, error)
 
 
 def all_rows(summary: Summary) -> Block | None:

@@ -1,10 +1,14 @@
 """Cut a kept term into work for each point, work for each row, and work for each pair."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
+from typing import Any
 
+import numpy as np
+
+from bayesfold.arrays import Floats
 from bayesfold.model.derivatives import gradient
-from bayesfold.model.expression import Expr, column, parameter, rebuild, substitute
+from bayesfold.model.expression import Expr, call, column, parameter, rebuild, substitute
 from bayesfold.model.functions import exp
 from bayesfold.model.model import is_opaque
 from bayesfold.model.program import Program
@@ -12,6 +16,7 @@ from bayesfold.observations.terms import KeptTerm, is_linear, is_tame, separate
 
 TILE_CELLS = 65_536  # 512 KiB of doubles: the temporaries stay in the L2 cache
 MATRIX_TERMS = 3  # a linear predictor this long is faster as a matrix product
+COARSE_ERROR = 2.0**-25  # for each row of a coarse tile, as if all were rounded the same way
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +45,15 @@ class Tile:
     scales: int  # the last functions of the row are weights, and each gives a sum of its own
     opaque: bool
     residual: Expr | None  # the body is the square of this, as in a Normal density
+    coarse: bool = False  # the factors are in single precision
+
+    @cached_property
+    def coarsened(self) -> Tile:
+        """For a logistic body, which is most of its time in exp: that is four times as quick."""
+        if self.formula.op != "softplus" or not self.factors:
+            return self
+        factors = Program(call(_single_factors, *self.formula.args), in_place=True)
+        return replace(self, factors=factors, coarse=True)
 
     @cached_property
     def read(self) -> list[int]:
@@ -85,6 +99,11 @@ class Tile:
             form = LinearForm(Program(*terms.values()), Program(*(row for row, _ in terms)))
             self._forms[varies] = form if is_linear(terms) else None
         return self._forms.get(varies)
+
+
+def _single_factors(x: Floats) -> Any:
+    single = x.astype(np.float32)
+    return np.add(np.exp(single, out=single), 1, out=single)
 
 
 def make_tile(term: KeptTerm) -> Tile:

@@ -19,7 +19,7 @@ from bayesfold.integrate.problem import MAX_AXES, Shape, View
 from bayesfold.integrate.tail_cutoff import LOG_GAP, SIDES
 
 INNER_STARTS = 10  # a slice of a density that has been searched whole needs few fresh starts
-BATCH_STARTS = 24  # for each of many simple densities, where more would be most of the work
+BATCH_STARTS = 24  # for many simple densities, or a wide concave one: more would be wasted
 FEW_STARTS = 3  # after the one from the best start, in a slice or where one mode is expected
 MANY_STARTS = 12  # otherwise, for each of three ways to choose starts, and for each suggestion
 PROBE_DEPTH = 200.0  # a start this many e-folds below the best one holds no part of any moment
@@ -82,8 +82,9 @@ def starts_of(view: View) -> Floats:
     points = view.target.starts(view.members)
     if view.fixed:
         points = points[..., :INNER_STARTS]
-    elif view.target.size > 1 and view.shape >= Shape.LIGHT_TAILED:
-        points = points[..., :BATCH_STARTS]
+    elif view.target.size > 1 or len(view.free) > MAX_AXES:
+        enough = Shape.LIGHT_TAILED if view.target.size > 1 else Shape.LOG_CONCAVE
+        points = points[..., :BATCH_STARTS] if view.shape >= enough else points
     if view.hints is not None:
         hinted = np.broadcast_to(view.hints.points, (len(points), *view.hints.points.shape))
         points = np.concatenate([hinted, points], axis=2)

@@ -113,9 +113,8 @@ class Nodes:
     def respaced(self, spacing: float) -> Nodes:
         """Nodes of a finer lattice that cover the same region."""
         even = 2 * np.round(self.t / spacing).astype(int)
-        return Nodes.at(even, spacing).grown(
-            2 if self.spacing > 1.4 * spacing or self.dimensions < 3 else 1
-        )
+        layers = {1: 2, 2: 3}.get(self.dimensions, 2 if self.spacing > 1.4 * spacing else 1)
+        return Nodes.at(even, spacing).grown(layers)
 
 
 def distinct_keys(keys: Ints) -> Ints:
@@ -182,6 +181,9 @@ def flood(
     origin, unit = units(view, modes) if moments else (modes.points, modes.points)
     costly = len(view) * view.target.cost_along(view.free) > COSTLY_POINT
     layers = 1 if costly and first.dimensions > 2 else GROWTH[first.dimensions]
+    plain = not (costly or view.target.delicate or view.target.constrained)
+    if len(view) == 1 and first.dimensions <= 2 and plain:
+        layers *= 2  # a call takes as long as hundreds of its nodes
     while True:
         part, peak = view.take(members), modes.take(members)
         z, log_slopes = nodes.placed

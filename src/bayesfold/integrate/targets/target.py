@@ -39,7 +39,14 @@ from bayesfold.model.program import Program
 from bayesfold.observations.change_points import thresholds
 from bayesfold.observations.expansion import Expansion
 from bayesfold.observations.kept import Block
-from bayesfold.observations.loglik import GROUP, all_rows, for_each_group, log_likelihood, sample_of
+from bayesfold.observations.loglik import (
+    GROUP,
+    LogLikelihood,
+    all_rows,
+    for_each_group,
+    log_likelihood,
+    sample_of,
+)
 from bayesfold.observations.plan import Plan
 from bayesfold.observations.summary import Summary
 from bayesfold.threads import quietly
@@ -339,7 +346,7 @@ class ModelTarget(Target):
 
     def rounding(self, members: Ints, coordinates: Sequence[Floats]) -> Floats:
         sizes = sum(map(np.abs, self._magnitude(self._values(members, coordinates))))
-        return np.asarray(2 * EPSILON * sizes + np.zeros((len(members), 1)))
+        return np.asarray(2 * EPSILON * sizes + np.full((len(members), 1), self.likelihood.error))
 
     def starts(self, members: Ints) -> Floats:
         return self._starts if self.size == 1 else self._starts[members]
@@ -379,10 +386,17 @@ class ModelTarget(Target):
             return self
         block = sample_of(self.summary, SUBSAMPLE_ROWS)
         assert block is not None
-        few = copy.copy(self)
-        for name in ("natural_density", "_expression", "_program", "_magnitude"):
-            vars(few).pop(name, None)
-        few._expansions = {}
-        few.likelihood = log_likelihood(self.plan, replace(self.summary, blocks=(block,)))
+        few = self._with(log_likelihood(self.plan, replace(self.summary, blocks=(block,))))
         few.cost = self.cost * few.likelihood.cost / self.likelihood.cost
         return few
+
+    def coarse(self, error: float) -> Target:
+        quick = log_likelihood(self.plan, self.summary, coarse=True)
+        return self._with(quick) if 0 < quick.error <= error else self
+
+    def _with(self, likelihood: LogLikelihood) -> ModelTarget:
+        twin = copy.copy(self)
+        for name in ("natural_density", "_expression", "_program", "_magnitude", "_subsample"):
+            vars(twin).pop(name, None)
+        twin.likelihood, twin._expansions = likelihood, {}
+        return twin

@@ -66,10 +66,12 @@ def text_blocks(file: DataFile, encoding: str | None, size: int | None = None) -
 
 
 def _encoding_of(file: DataFile) -> str:
-    from charset_normalizer import from_bytes
-
     with file.open() as stream:
         lines = stream.content.read(SAMPLE_BYTES) + stream.content.readline(SAMPLE_BYTES)
+    if lines.isascii() and b"\0" not in lines:
+        return "utf_8"
+    from charset_normalizer import from_bytes
+
     # Data is not prose, so the library is to judge by what decodes, and not by how it reads.
     found = from_bytes(
         lines + b"\n" * (len(lines) % 2),  # UTF-16 comes in pairs of bytes
