@@ -170,6 +170,18 @@ def test_information_about_which_hypothesis_is_true():
     assert models.information({"n": [1, 2]}) == near([0, mutual(np.full(2, 0.5), cells)])
 
 
+def test_information_about_hypotheses_needs_no_far_tail_of_a_count():
+    walk = bf.Belief("x[t] ~ RandomWalk(Normal(-3, 0.1), 0.1)", "k ~ Binomial(n, logistic(x[t]))")
+    models = bf.Hypotheses(["walk", "fixed"], {"walk": walk, "fixed": "k ~ Binomial(n, 0.08)"})
+    models = models.update({"t": 0, "n": 0, "k": 0})
+    odds = stats.norm.ppf((np.arange(2_000) + 0.5) / 2_000, -3, np.sqrt(0.02))
+    k = np.arange(101)
+    cells = [
+        stats.binom.pmf(k, 100, p).mean(axis=0) for p in (special.expit(odds)[:, None], [[0.08]])
+    ]
+    assert models.information({"t": 1, "n": 100}) == near(mutual(np.full(2, 0.5), np.array(cells)))
+
+
 @pytest.mark.parametrize("lowest", [False, True])
 def test_the_worth_of_rows_summed_or_simulated(lowest):
     k, sign = np.arange(301), -1 if lowest else 1

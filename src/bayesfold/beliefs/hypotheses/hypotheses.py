@@ -149,15 +149,8 @@ class Hypotheses(Reported):
     @cached_property
     def accuracy(self) -> Accuracy:
         """The roughest method used, and a bound for each log evidence and each probability."""
-        parts = [Accuracy("exact", 0.0, len(self.names))]
-        if isinstance(state := self.state, Rivals):
-            left = zip(state.beliefs, state.ruled_out, strict=True)
-            parts = [
-                belief.evidence_accuracy if isinstance(belief, Groups) else belief.accuracy
-                for belief, reason in left
-                if not reason
-            ]
-        found = worst(parts)
+        exact = [Accuracy("exact", 0.0, len(self.names))]
+        found = worst(list(self.state.accuracies()) if isinstance(self.state, Rivals) else exact)
         return replace(found, error=rounded_up(found.error + self._update.error))
 
     @cached_property

@@ -15,6 +15,7 @@ from bayesfold.beliefs.belief import Belief
 from bayesfold.beliefs.groups.groups import Groups
 from bayesfold.beliefs.hypotheses.averaged import over_models
 from bayesfold.beliefs.marginal import Marginal
+from bayesfold.beliefs.methods import Accuracy
 from bayesfold.beliefs.questions import (
     also_observed,
     given_needs,
@@ -57,6 +58,13 @@ class Rivals:
                 with under(name):
                     logs[n] = belief.log_evidence
         return logs
+
+    def accuracies(self) -> Iterator[Accuracy]:
+        """Of the evidence of each model that is left."""
+        for name, each, reason in zip(self.names, self.beliefs, self.ruled_out, strict=True):
+            if not reason:
+                with under(name):
+                    yield each.evidence_accuracy if isinstance(each, Groups) else each.accuracy
 
     @property
     def needs(self) -> Needs:

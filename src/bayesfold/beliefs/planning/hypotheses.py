@@ -87,7 +87,9 @@ def information_of(
     mixed = state.predict(weights, candidates, name)
     parts, weights, error = mixed.law.parts, weights[possible], 0.0  # type: ignore[attr-defined]
     window = window_of(observed, batch.numbers, batch.size)
-    if (listed := window.listed(mixed.law.axis)) is not None:
+    listed, counted = window.listed(mixed.law.axis), mixed.law.axis.values is None
+    # Bins pool a long count's far tails, whose values are costly one by one and tell nothing.
+    if listed is not None and not (counted and len(listed) > len(LEVELS) * len(parts)):
         values = mixed.labels or listed
         chances = np.zeros((len(parts), batch.size, len(values)))
         for table, part in zip(chances, parts, strict=True):

@@ -9,12 +9,13 @@ from collections.abc import Iterator, Set
 import numpy as np
 
 from bayesfold.integrate.problem import View, Work
+from bayesfold.integrate.quadrature.lattice import stretched
 from bayesfold.integrate.targets.target import ModelTarget
 from bayesfold.integrate.weighted_points import WeightedPoints
 from bayesfold.questions.planning.information import LIGHTEST_NODE, Points
 
 SPACINGS = 1.0, 0.7, 0.5, 0.35, 0.25, 0.18, 0.125  # in sds
-RADIUS, STRETCH = 6.5, 3.0  # before the stretch, which takes the last node to 13 sds
+RADIUS = 7.0  # before the stretch, which takes the last node to 11 sds
 MOST_NODES = 600_000  # in the cube around a lattice
 MASS_ERROR = 2e-4  # a lattice that is further from the evidence has missed part of the posterior
 
@@ -34,12 +35,12 @@ def aligned_lattices(
         if len(line) ** len(axes) > MOST_NODES:
             return
         nodes = np.reshape(np.meshgrid(*[line] * len(axes)), (len(axes), -1))
-        nodes = nodes[:, (nodes**2).sum(axis=0) <= RADIUS**2] / STRETCH
+        z, log_slopes = stretched(nodes[:, (nodes**2).sum(axis=0) <= RADIUS**2])
         # Unlike a matrix product, this rounds all the points of a slice alike.
-        steps = (factor[..., None] * STRETCH * np.sinh(nodes)).sum(axis=1)
+        steps = (factor[..., None] * z).sum(axis=1)
         points = view.clip(((seen @ weights)[:, None] + steps)[None, np.argsort(order)])
-        logs = view(points)[0] + np.log(spacing * np.cosh(nodes)).sum(axis=0)
-        shares = np.exp(logs + np.log(np.diag(factor)).sum() - log_mass)
+        logs = view(points)[0] + log_slopes
+        shares = np.exp(logs + np.log(spacing * np.diag(factor)).sum() - log_mass)
         if abs(shares.sum() - 1) <= MASS_ERROR:
             kept = shares > LIGHTEST_NODE
             values = {a.name: a.natural(u[kept]) for a, u in zip(axes, points[0], strict=True)}
