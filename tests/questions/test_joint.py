@@ -75,3 +75,16 @@ def test_the_mode_of_an_atom():
 def test_a_predicted_count_under_a_vague_prior():
     count = bf.Belief("a ~ Normal(0, 8); b ~ Normal(0, 6)", "y ~ Poisson(exp(a + b))").predict()
     assert special.ndtr(np.log(count.ppf(0.975)) / 10) == pytest.approx(0.975, abs=1e-4)
+
+
+@pytest.mark.parametrize("more", ["", "; c ~ Normal(0, 1); d ~ Normal(0, 1)"])
+def test_a_ratio_of_coefficients_is_read_from_a_rule(more):
+    """Fieller: the ratio is below r where a - r * b is below 0, and that is Student's t."""
+    x = np.linspace(-1, 1, 40)
+    y = 2 + 3 * x + np.random.default_rng(0).normal(size=40)
+    model = bf.Belief("a ~ Flat(); b ~ Flat(); t ~ Flat()" + more, "y ~ Normal(a + b * x, exp(t))")
+    ratio, fit = model.update({"x": x, "y": y})["a / b"], stats.linregress(x, y)
+    r = ratio.ppf(PRINTED)
+    scores = (r * fit.slope - fit.intercept) / np.hypot(fit.intercept_stderr, r * fit.stderr)
+    assert scores == pytest.approx(stats.t(38).ppf(PRINTED), abs=1e-3)
+    assert next(ratio.law._levels()).weighted.smooth_only

@@ -162,3 +162,34 @@ def test_residuals_are_not_drawn_against_the_outcomes_own_upper_end():
     rows = {"low": [0, 2, 5, 9], "high": [2, 5, 9, None]}
     model = bf.Belief("r ~ Gamma(2, 8)", "low ~ Censored(Exponential(r), upper=high)")
     assert model.update(rows).loo(rows).plot().axes[0].get_xlabel() == "row"
+
+
+def test_an_effect_is_integrated_out_beside_another():
+    """Each group's two effects add up to one standard Normal, so the groups are independent."""
+    y, g = np.array([0, 1, 12, 3, 2, 0, 7]), np.array([0, 0, 0, 1, 1, 2, 3])
+    prior = "u[g] ~ Normal(0, 0.96); v[h] ~ Normal(0, 0.28)"
+    rows = {"y": y, "g": g, "h": g}
+    check = bf.Belief(prior, "y ~ Poisson(exp(u[g] + v[h]))").update(rows).loo(rows)
+    u = np.linspace(-8, 8, 801)
+    law = stats.poisson(np.exp(u))
+    logs, cdfs = law.logpmf(y[:, None]), law.cdf(y[:, None]) - law.pmf(y[:, None]) / 2
+    each = [from_grid(-(u**2) / 2, logs[g == n], cdfs[g == n]) for n in range(4)]
+    assert_rows(check, *np.hstack(each), within=check.error)
+    assert not check.refitted[y < 7].any()
+
+
+def test_correlated_columns_need_no_refits():
+    x, y = np.random.default_rng(0).multivariate_normal([0, 0], [[1, 0.5], [0.5, 1]], 40).T
+    prior = "a ~ Flat(); b ~ Flat(); s ~ HalfNormal(3); t ~ HalfNormal(3)"
+    belief, rows = bf.Belief(prior, "x, y ~ MvNormal([a, b], [s, t], 0.5)"), {"x": x, "y": y}
+    check, s = belief.update(rows).loo(rows), np.linspace(0.3, 2.5, 100)[:, None]
+
+    def log_mass(x, y):
+        (xx, xy), (_, yy) = np.cov(x, y) * (len(x) - 1)
+        logs = -(xx / s**2 - xy / s / s.T + yy / s.T**2) / 1.5 - (s**2 + s.T**2) / 18
+        logs -= (len(x) - 1) * np.log(2 * np.pi * s * s.T * 0.75**0.5)
+        return special.logsumexp(logs) - np.log(len(x))
+
+    truth = [log_mass(x, y) - log_mass(np.delete(x, n), np.delete(y, n)) for n in range(40)]
+    assert check.log_density == pytest.approx(truth, abs=0.01)
+    assert not check.refitted.any()

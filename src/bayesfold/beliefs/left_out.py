@@ -3,10 +3,11 @@
 import math
 from collections.abc import Iterator, Mapping
 from functools import cached_property
+from itertools import chain, islice
 
 import numpy as np
 
-from bayesfold.arrays import Flags, Floats
+from bayesfold.arrays import Flags, Floats, Ints
 from bayesfold.beliefs.choice import inference_for
 from bayesfold.beliefs.hierarchy.collapsed import Collapsed
 from bayesfold.beliefs.hierarchy.linear import Linear
@@ -16,27 +17,41 @@ from bayesfold.beliefs.placed import Placed
 from bayesfold.beliefs.simulation import uncensored
 from bayesfold.errors import InferenceError
 from bayesfold.integrate.enumerated import Enumerated
+from bayesfold.integrate.quadrature.solve import Quadrature
 from bayesfold.integrate.sampling.solve import Sampled
-from bayesfold.integrate.weighted_points import WeightedPoints, quasi_points
+from bayesfold.integrate.shifted_lattices import lattice_rules
+from bayesfold.integrate.weighted_points import WeightedPoints
+from bayesfold.laws.axes import Axis
 from bayesfold.model.distributions import Distribution, plain
 from bayesfold.model.expression import ZERO, Expr, call, parameter, substitute, total, walk
 from bayesfold.model.functions import equal, exp, sqrt, square, where
 from bayesfold.model.likelihood import Observed
 from bayesfold.model.model import is_opaque
 from bayesfold.model.modifiers import Censored, IntervalCensored, just_below
+from bayesfold.model.prior import Parameter
 from bayesfold.model.program import Program, evaluate
 from bayesfold.observations.kept import distinct_rows
 from bayesfold.progress import progress
 from bayesfold.questions.averages import Averager
 from bayesfold.questions.conditional.mixture import KIND, given_moments
 from bayesfold.questions.conditional.predictions import CENTRE, SPREAD, AboutCentres
+from bayesfold.questions.conditional.refinement import Refinement
 from bayesfold.questions.predictive import Predictive
-from bayesfold.questions.reweighting import LEVEL, OwnTerms, Reweighting, Terms
+from bayesfold.questions.reweighting import (
+    EFFECT,
+    LEVEL,
+    ROW,
+    GroupTerms,
+    OwnTerms,
+    Reweighting,
+    Terms,
+    thinned,
+)
 
 ROW_TARGET = 0.01
 MOST_REFITS, MOST_SAMPLED_REFITS = 1_000, 100
-POWERS = (6, 8, 10, 12, 14)  # each replicate of a sample has 2 ** power points
-OWN_STEPS = (0.3, 0.06)  # in the normal score of a parameter that only one row reads
+SIZES = (31, 257, 1_153, 3_457, 7_681)  # of each replicate of a sample
+SMALL_GROUP = 12  # rows; in a larger one, more points are cheaper than such a rule
 TOGETHER_CELLS = 2**17
 LEAST_SPARE = 1e-8  # of a row's variance: what its own leverage must leave, to keep any digits
 
@@ -77,10 +92,10 @@ class LeftOut:
         self.placed = Placed(inference, self.model, rows)
         keys = [*(x for name, x in rows.values.items() if name != own.counted), self.placed.cells]
         self.first, self.kinds = distinct_rows(np.array(keys, dtype=float))
-        self.counts = np.bincount(self.kinds, rows.counts)
+        self.counts = np.bincount(self.kinds, rows.counts).astype(float)
         self.tolerance = ROW_TARGET
         if inference.posterior.method == "sampling":
-            self.tolerance = max(ROW_TARGET, float(inference.posterior.first_error[0]))
+            self.tolerance = max(ROW_TARGET, inference.accuracy.error)
         self.observed = next(iter(self.model.likelihood.observed), None)
         self.law = uncensored(self.observed) if self.observed else plain("Flat")
         self.ordered = self.observed is not None and not getattr(self.law, "labels", ())
@@ -90,6 +105,7 @@ class LeftOut:
         found, free = np.full((3, len(self.first)), np.nan), ~self._binding()
         for some, way, sets in self._ways():
             waiting = np.flatnonzero(some & free & np.isnan(found[0]))
+            waiting = waiting[np.argsort(self._labels[waiting], kind="stable")]
             found[:, waiting] = way.settle(sets, self.first[waiting], self.tolerance)
         failed = np.flatnonzero(refitted := np.isnan(found[0]))
         sampled = self.inference.posterior.method == "sampling"
@@ -124,6 +140,10 @@ class LeftOut:
             yield every, *self._way(Terms(terms), values, inference.averager)
             return
         if isinstance(inference, Linear) and len(model.likelihood.observed) > 1:
+            if not model.indexes:
+                names = (*inference.axes, *(n for n in model.names if n not in inference.axes))
+                way = Reweighting(Terms(terms), values, names, inference.posterior.evaluations)
+                yield every, way, lattice_rules(inference.transport, len(names), SIZES)
             return
         found = inference.predictive(self.law, self.rows)
         if not isinstance(found, Predictive):
@@ -133,24 +153,43 @@ class LeftOut:
             yield every, *self._way(self._normal_terms(found), found.rows, found.averager)
         if found.distribution is not self.law:
             return
-        for leaf, quantile, alone in self._lone_effects():
-            own = [substitute(each, {leaf: quantile}) for each in terms]
-            if isinstance(inference, Collapsed):  # the row's density is then its group's evidence
-                own[0] = _evidence(inference) + inference.plan.constant
-                yield alone, *self._way(OwnTerms(own, 1), found.rows, inference.averager)
-            else:
-                own = [*map(found.inline, own)]
-                for step in OWN_STEPS:
-                    yield alone, *self._way(OwnTerms(own, step), found.rows, averager)
-            every &= ~alone
-        yield every, *self._way(Terms([*map(found.inline, terms)]), found.rows, averager)
+        usual, each = Terms([*map(found.inline, terms)]), self._effect
+        if each is None:
+            yield every, *self._way(usual, found.rows, averager)
+            return
+        sizes = np.bincount(self._labels, self.counts)[self._labels]
+        if isinstance(inference, Collapsed):
+            if quantile := each.distribution.quantile(LEVEL):
+                lone = [substitute(term, {parameter(each.name): quantile}) for term in terms]
+                lone[0] = _evidence(inference) + inference.plan.constant  # of a label's only row
+                yield sizes == 1, *self._way(OwnTerms(lone), found.rows, inference.averager)
+            yield (sizes > 1) | (not quantile), *self._way(usual, found.rows, averager)
+            return
+        way, sets = self._way(usual, found.rows, averager)
+        yield sizes > 1, way, islice(sets, 1)
+        yield sizes > SMALL_GROUP, *self._way(usual, found.rows, averager)
+        own = self._group_terms(found, terms, each)
+        way, sets = self._way(own, {**found.rows, ROW: self.kinds.astype(float)}, averager)
+        yield every, way, thinned(sets)
+
+    def _group_terms(self, found: Predictive, terms: list[Expr], each: Parameter) -> GroupTerms:
+        """The effect is integrated in its unbounded coordinate."""
+        leaf, axis = parameter(each.name), Axis(each.name, *each.range)
+        prior = self.model.inline(each.distribution.log_density(leaf)) + axis.log_slope_of(EFFECT)
+        own = {leaf: axis.value_of(EFFECT)}
+        *figures, prior = (found.inline(substitute(term, own)) for term in (*terms, prior))
+        columns = {name: x[self.first] for name, x in found.rows.items()}
+        drawn = call(axis.coordinate, found.inline(leaf))
+        return GroupTerms(figures, drawn, prior, columns, self._labels, self.counts)
 
     def _way(
         self, terms: Terms, rows: Mapping[str, Floats], averager: Averager
     ) -> tuple[Reweighting, Iterator[WeightedPoints]]:
         posterior, sets = averager.posterior, averager.point_sets()
         if isinstance(posterior, Sampled):  # one row moves it little, so a few points may do
-            sets = (quasi_points(posterior.transport, posterior.dimensions, n) for n in POWERS)
+            sets = lattice_rules(posterior.transport, posterior.dimensions, SIZES)
+        elif isinstance(posterior, Quadrature):
+            sets = chain(Refinement.of(posterior, None).compact, sets)
         cost = self.inference.posterior.evaluations
         return Reweighting(terms, rows, tuple(averager.names), cost), sets
 
@@ -173,26 +212,22 @@ class LeftOut:
         terms.rows, terms.points = self.rows.size, max(TOGETHER_CELLS // self.rows.size, 8)
         return terms
 
-    def _lone_effects(self) -> Iterator[tuple[Expr, Expr, Flags]]:
-        """Indexed leaves, each one's prior quantile, and the kinds that are a label's only row.
+    @cached_property
+    def _effect(self) -> Parameter | None:
+        """Of the effects that only their own labels' rows read, that with most labels."""
+        prior = self.model.prior
+        bound = {name for each in prior.parameters for name in (*each.parents, each.original)}
+        bound |= {
+            each.name for each in (*prior.moving, *(p for p in prior.parameters if p.discrete))
+        }
+        free = self.model.inline(self.model.likelihood.log_density).parameters - bound
+        found = [p for p in prior.parameters if p.columns and p.name in free and not p.original]
+        return max(found, key=lambda each: self.placed.labels(each).max(), default=None)
 
-        Such a row alone holds its effect in place, so that is integrated out under its prior.
-        """
-        parameters, placed = self.model.prior.parameters, self.placed
-        bound = {name for each in parameters for name in (*each.parents, each.original)}
-        bound |= {each.name for each in self.model.prior.moving}
-        for each in parameters:
-            free = each.columns and not each.original and each.name not in bound
-            read = each.name in self.model.inline(self.model.likelihood.log_density).parameters
-            if (
-                free
-                and read
-                and not each.discrete
-                and (quantile := each.distribution.quantile(LEVEL))
-            ):
-                labels = placed.labels(each)[self.first]
-                if (alone := np.bincount(labels, self.counts)[labels] == 1).any():
-                    yield parameter(each.name), quantile, alone
+    @cached_property
+    def _labels(self) -> Ints:
+        """Each kind of row's label for that effect."""
+        return (self.placed.labels(self._effect) if self._effect else self.placed.cells)[self.first]
 
     def _binding(self) -> Flags:
         """The rows that may alone rule values out. No point lies there, for a weight to revive."""

@@ -4,7 +4,7 @@ Under a proposal that is wider than the posterior, an integrand fades out at the
 cube, and so is periodic. These rules then converge far faster than Sobol points do.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 
 import numpy as np
@@ -14,7 +14,8 @@ from bayesfold.arrays import EPSILON, Floats, Ints
 from bayesfold.integrate.weighted_points import REPLICATES, Transport, WeightedPoints
 
 # The prime number of points in a replicate, and a primitive root of it.
-RULES = {1_153: 5, 7_681: 17, 40_961: 3, 163_841: 3, 524_287: 3}
+ROOTS = {31: 3, 257: 3, 1_153: 5, 3_457: 7, 7_681: 17, 40_961: 3, 163_841: 3, 524_287: 3}
+RULES = (1_153, 7_681, 40_961, 163_841, 524_287)  # the others suit a sampler's rougher target
 
 
 def widening(dimensions: int) -> float:
@@ -27,7 +28,7 @@ def _generating_vector(size: int, dimensions: int) -> Ints:
     """Nuyens and Cools' fast construction, component by component, for the least P2 criterion."""
     powers = np.ones(1, dtype=np.int64)
     while len(powers) < size - 1:
-        powers = np.append(powers, powers * pow(RULES[size], len(powers), size) % size)
+        powers = np.append(powers, powers * pow(ROOTS[size], len(powers), size) % size)
     powers = powers[: size // 2]  # the rest are their negatives, and the kernel is even
     kernel = 2 * np.pi**2 * ((powers / size - 0.5) ** 2 - 1 / 12) / max(1, dimensions - 1)
     spectrum, product, picks = np.fft.rfft(kernel), 1 + kernel, [0]
@@ -45,22 +46,24 @@ def _uniforms(size: int, dimensions: int) -> Floats:
     return np.asarray((shifted - np.floor(shifted)).reshape(dimensions, -1))
 
 
-def lattice_rules(transport: Transport, dimensions: int) -> Iterator[WeightedPoints]:
+def lattice_rules(
+    transport: Transport, dimensions: int, sizes: Sequence[int] = RULES
+) -> Iterator[WeightedPoints]:
     """Ever larger ones."""
-    for size in RULES:
+    for size in sizes:
         replicate = np.repeat(np.arange(REPLICATES), size)
         yield WeightedPoints(*transport(_uniforms(size, dimensions)), replicate, REPLICATES)
 
 
 def aligned(
-    transport: Transport, dimensions: int, function: Callable[[Floats], Floats]
+    transport: Transport, dimensions: int, function: Callable[[Floats], Floats], trial: int
 ) -> Transport:
     """The same, turned so that its first axis is the one along which `function` rises.
 
     A rule is perfectly even along one axis, but in many dimensions hardly better than random
-    along a diagonal.
+    along a diagonal. The rule of size `trial` finds the direction.
     """
-    uniforms = _uniforms(min(RULES), dimensions)
+    uniforms = _uniforms(trial, dimensions)
     points, log_weights = transport(uniforms)
     values, weights = function(points), np.exp(log_weights - log_weights.max())
     scores = special.ndtri(uniforms)

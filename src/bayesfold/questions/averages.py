@@ -2,7 +2,7 @@
 
 import itertools
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -13,7 +13,8 @@ from bayesfold.eliminate.exact import Exact
 from bayesfold.errors import AccuracyWarning, InferenceError
 from bayesfold.integrate.posterior import Posterior
 from bayesfold.integrate.problem import Target
-from bayesfold.integrate.shifted_lattices import aligned, lattice_rules
+from bayesfold.integrate.sampling.solve import Sampled
+from bayesfold.integrate.shifted_lattices import RULES, aligned, lattice_rules
 from bayesfold.integrate.tail_cutoff import LOG_GAP
 from bayesfold.integrate.weighted_points import WeightedPoints
 from bayesfold.laws.law import Law
@@ -36,6 +37,7 @@ REMOTE = 1e-20  # a point with less weight may lie beyond a gap, so averages lea
 FADED = 1e-8  # with less of an average on its boundary, a rule has all but reached a gap
 POLE_CELLS = 2_000_000  # rows times points, searched at once
 MARKED_QUERIES = 32  # are enough to tell which features are narrow
+SAMPLED_RULES = (257, 1_153, 3_457, 7_681, 40_961)
 GAP_NODES = 100.0  # a spike between two nodes may hold the weight of this many nodes
 
 # From some queries' positions and their values so far, to the absolute error allowed in each.
@@ -104,6 +106,7 @@ class Averager:
 
     A `target` shows what lies beyond the point sets. If it is `integrable`, what they cannot settle
     is found as a ratio of two integrals, which also shows when an average does not exist.
+    The distribution of a smooth expression is first sought from any `rules`.
     """
 
     names: Sequence[str]
@@ -111,6 +114,7 @@ class Averager:
     tolerance: float
     target: Callable[[], Target] | None = None
     integrable: bool = True
+    rules: Iterable[WeightedPoints] = field(default=(), kw_only=True)
     _sets: list[WeightedPoints] = field(default_factory=list)
 
     @cached_property
@@ -138,15 +142,18 @@ class Averager:
     def along(self, expression: Expr) -> Averager:
         """With points that suit the distribution of this one expression."""
         posterior, program = self.posterior, Program(expression)
-        if not posterior.factored or posterior.dimensions < 3:
+        sampled = isinstance(posterior, Sampled) and not posterior.annealed
+        if not (posterior.factored or sampled) or posterior.dimensions < 3:
             return self
+        sizes = SAMPLED_RULES if sampled else RULES
         found = replace(self, _sets=[])
         transport = aligned(
             posterior.transport,
             posterior.dimensions,
             lambda points: program(dict(zip(self.names, points, strict=True)))[0],
+            sizes[0],
         )
-        found.source = lattice_rules(transport, posterior.dimensions)
+        found.source = lattice_rules(transport, posterior.dimensions, sizes)
         return found
 
     def values(self, weighted: WeightedPoints) -> dict[str, Floats]:

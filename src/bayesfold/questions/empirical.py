@@ -119,7 +119,7 @@ class Empirical:
         """That derivative of the (replicates, SCORES) table, and its error."""
         plain = np.gradient(cells, STEP, axis=1) if order else cells
         jumps = np.abs(np.gradient(np.gradient(plain.mean(axis=0))))
-        fits, errors = [plain.mean(axis=0)], [_widest(self.weighted.spread(plain.T) + jumps / 4, 2)]
+        fits, errors = [plain.mean(axis=0)], [widest(self.weighted.spread(plain.T) + jumps / 4, 2)]
         padded = np.pad(cells, ((0, 0), (WIDEST, WIDEST)), "edge")
         for window, degree in FITS:
             lines = padded[:, WIDEST - window : WIDEST + window + len(SCORES)]
@@ -131,7 +131,7 @@ class Empirical:
             # A fit is also at least as far out as the narrower ones prove it to be.
             proved = (np.abs(fit - fits) - errors).max(axis=0)
             fits.append(fit)
-            errors.append(_widest(np.maximum(error, proved), max(2, window // 5)))
+            errors.append(widest(np.maximum(error, proved), max(2, window // 5)))
         table = np.array(errors) + 1e-300
         shares = (table.min(axis=0) / table) ** 4
         shares /= shares.sum(axis=0)
@@ -150,7 +150,7 @@ def _cell_means(values: Floats, weights: Floats) -> Floats:
     return np.asarray(np.insert(sums, half - 1, middle) / np.diff(special.ndtr(EDGES)))
 
 
-def _widest(errors: Floats, window: int) -> Floats:
+def widest(errors: Floats, window: int) -> Floats:
     """The largest within `window` places, by doubling the width that each entry covers."""
     found, width = np.concatenate([np.zeros(window), errors, np.zeros(window)]), 1
     while step := min(width, 2 * window + 1 - width):

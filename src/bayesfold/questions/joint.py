@@ -1,29 +1,37 @@
 """The distribution of an expression in several parameters."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import cache, cached_property
+from itertools import islice, takewhile
 
 import numpy as np
 from scipy import special
 
 from bayesfold.arrays import Floats, Ints
+from bayesfold.integrate.quadrature.solve import Quadrature
 from bayesfold.integrate.weighted_points import WeightedPoints
 from bayesfold.laws.known import atoms
 from bayesfold.laws.law import Law, Moments
 from bayesfold.laws.tabulated import Tabulated, normal_density
 from bayesfold.model.functions import equal, where
+from bayesfold.model.model import is_opaque
 from bayesfold.model.program import Program, evaluate
 from bayesfold.questions.averages import Averager, fell_short
+from bayesfold.questions.conditional.refinement import Refinement, Rungs
 from bayesfold.questions.derived import Derived
 from bayesfold.questions.empirical import SCORES, Empirical
+from bayesfold.questions.features import Features
 from bayesfold.questions.question import Question
+from bayesfold.questions.spectral import Spectral
 from bayesfold.threads import quietly
 
 PRINTED, SAMPLED = special.ndtri([0.975, 0.95])  # out to these scores a quantile is judged in sds
 DENSITY_POINTS = 300_000  # no more are spent on a density, whose cusps would never settle
 DENSITY_ERROR = 0.01  # of its own size: a smoothed density promises no more
 GAP_FACTOR = 30.0  # in a gap, a quantile moves more sds than this for each unit of probability
+RULES = 3  # ever finer, before samples are cheaper
+UNSEEN = 0.01  # of the tolerance: what a step or a bump between a rule's nodes may add to the mean
 VALLEY = 0.5  # a gap between modes has less than this share of the density on either side
 
 
@@ -32,7 +40,7 @@ class Joint(Derived):
 
     def __init__(self, question: Question, averager: Averager) -> None:
         super().__init__(question, averager)
-        self._seen: dict[WeightedPoints, Empirical] = {}
+        self._level, self._features = cache(self._read), Features(question.expression)
 
     @cached_property
     def _points(self) -> Averager:
@@ -47,16 +55,37 @@ class Joint(Derived):
             return None
         margin = where(equal(*event.args), 0, event.args[0] - event.args[1])
         question = replace(self.question, expression=margin)
-        return None if question.axis.discrete else Joint(question, self.averager)
+        found = Joint(question, self.averager)
+        found._features = Features(event.args[0] - event.args[1])
+        return None if question.axis.discrete else found
+
+    @cached_property
+    def _rules(self) -> Iterable[WeightedPoints]:
+        """Ever finer ones, if the expression may be smooth."""
+        posterior = self.averager.posterior
+        if self.axis.discrete or is_opaque(self._features.expression):
+            return ()
+        if not isinstance(posterior, Quadrature):
+            return self.averager.rules
+        rough = not posterior.nodes and any(axis.rough for axis in posterior.target.axes)
+        return () if rough else Rungs(islice(Refinement.of(posterior, None).turned, RULES))
 
     def _levels(self) -> Iterator[Empirical]:
-        for weighted in self._points.point_sets():
-            if not weighted.smooth_only:
-                if weighted not in self._seen:
-                    values = evaluate(self.question.guarded, self.averager.values(weighted))
-                    values = self.question.checked(np.where(weighted.weights > 0, values, 0.0))
-                    self._seen[weighted] = Empirical.of(weighted, self.axis, values)
-                yield self._seen[weighted]
+        yield from filter(None, takewhile(bool, map(self._level, self._rules)))
+        samples = (each for each in self._points.point_sets() if not each.smooth_only)
+        yield from filter(None, map(self._level, samples))
+
+    @quietly
+    def _read(self, weighted: WeightedPoints) -> Empirical | None:
+        """None for a rule that cannot be trusted with this expression."""
+        given = self.averager.values(weighted)
+        values = np.where(weighted.weights > 0, evaluate(self.question.guarded, given), 0.0)
+        if not weighted.smooth_only:
+            return Empirical.of(weighted, self.axis, self.question.checked(values))
+        level = Spectral.of(weighted, self.axis, values)
+        missed = self._features.missed(weighted, given, False) / self._unit(level)
+        sound = np.max(missed) < UNSEEN * self.averager.tolerance and not np.isnan(values).any()
+        return level if sound and np.isfinite(level.smoothed.slopes).all() else None
 
     def _settled(self, what: str, errors: Callable[[Empirical], Floats]) -> Empirical:
         for level in self._levels():
@@ -134,7 +163,8 @@ class Joint(Derived):
         for level in self._levels():
             found = level.smoothed
             error = (found.slope_errors / np.abs(found.slopes))[central].max()
-            if error <= allowed or len(level.weighted.weights) >= DENSITY_POINTS:
+            enough = len(level.weighted.weights) >= DENSITY_POINTS
+            if error <= allowed or (enough and not level.weighted.smooth_only):
                 break
         # Further out than a few points in each replicate, a slope is only their spacing.
         low, high = level.ends()

@@ -68,7 +68,7 @@ def spread(marginal: Marginal, levels: Any) -> Floats:
     levels = np.multiply(levels, 1 - sum(chances))
     for point, chance in zip(points, chances, strict=True):
         levels = levels + chance * (levels > marginal.cdf(point) - chance)
-    return np.asarray(marginal.ppf(levels))
+    return marginal.law.body.quantile(np.zeros(len(levels), dtype=int), levels)
 
 
 def in_decades(marginal: Marginal, level: float = 0.95) -> Span | None:

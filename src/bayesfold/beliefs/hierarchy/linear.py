@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property, partial
+from itertools import islice
 
 import numpy as np
 
@@ -35,15 +36,16 @@ from bayesfold.observations.summary import Rows, Summary
 from bayesfold.questions.averages import WORST_ERROR, Averager
 from bayesfold.questions.best.conditional import contest
 from bayesfold.questions.best.points import endless
-from bayesfold.questions.conditional.levels import with_levels
+from bayesfold.questions.conditional.levels import Joint, on_lattices, with_levels
 from bayesfold.questions.conditional.marginals import Member
 from bayesfold.questions.conditional.predictions import normal_rows
-from bayesfold.questions.conditional.refinement import Place
+from bayesfold.questions.conditional.refinement import Place, Rungs
 from bayesfold.threads import quietly
 
 ROUNDING = 1e-5  # a tenth of the finest target
 COSTLY = 1e7  # nanoseconds a point, past which modes are sought on fewer labels
 SEARCHED_LABELS = 400  # of each index
+FORM_SPACINGS = {1: 0.3, 2: 0.5, 3: 0.9}  # of a lattice over so many forms, for a distribution
 HOPELESS = 6.0  # a label this many times the two sds below the leader is left out of `best`
 
 
@@ -137,6 +139,11 @@ class Linear(Eliminated):
         others = {name: partial(self._alone, text, each, tolerance) for name, each in forms.items()}
         normals = Normals(self.block, list(forms.values()), text)
         averager = self.joint_averager(list(forms), normals, np.arange(len(forms)))
+        if len(forms) in FORM_SPACINGS:
+            shared = self.refinement.for_averages() if self.axes else self.refinement.samples
+            rules = on_lattices((x for x in shared if not x.gaussian), len(forms), FORM_SPACINGS)
+            joint = Joint(self.posterior, (), normals, np.arange(len(forms)), islice(rules, 1))
+            averager.rules = Rungs(joint.point_sets())
         return Part(self, others, averager).law(text, reduced)
 
     def _alone(self, text: str, forms: Forms, tolerance: float) -> Law:
@@ -163,6 +170,13 @@ class Linear(Eliminated):
             with_forms(self.block, parameter(n), {n: self.label_of(n)})[1].popitem()[1] for n in own
         ]
         return self.joint_averager(own, Normals(self.block, forms, ""), np.arange(len(own)))
+
+    def transport(self, uniforms: Floats) -> tuple[Floats, Floats]:
+        """From uniforms to the shared parameters and then the members, with their log weights."""
+        own, levels = np.split(uniforms, [len(self.axes)])
+        shared, log_weights = self.posterior.transport(own)
+        members = self._members.quantiles(np.arange(len(levels)), shared, levels)
+        return np.vstack([shared, members]), log_weights
 
     def contest(self, asked: Expr, lowest: bool) -> tuple[Floats, Floats]:
         [form, *more], leaf = linear_parts(asked, self.block.names), parameter("the quantity")

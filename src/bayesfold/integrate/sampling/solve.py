@@ -162,6 +162,10 @@ class Sampled(Posterior):
         return self.view.work.evaluations
 
     @property
+    def annealed(self) -> bool:
+        return self._scheme.annealed
+
+    @property
     def first_error(self) -> Floats:
         return self._error
 

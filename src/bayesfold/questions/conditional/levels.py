@@ -75,9 +75,11 @@ def _product(
     )
 
 
-def on_lattices(rules: Iterable[WeightedPoints], count: int) -> Iterator[WeightedPoints]:
+def on_lattices(
+    rules: Iterable[WeightedPoints], count: int, spacings: dict[int, float] = SPACINGS
+) -> Iterator[WeightedPoints]:
     """As `with_levels`, for smooth averages over two or three continuous quantities."""
-    nodes = ball(count, SPACINGS[count], LATTICE_DEPTH)
+    nodes = ball(count, spacings[count], LATTICE_DEPTH)
     nodes = nodes.take((nodes.placed[0] ** 2).sum(axis=0) < HIGHEST_SCORE**2)
     ends = (nodes.placed[0] ** 2).sum(axis=0) > (HIGHEST_SCORE - 1) ** 2
     small = (rule for rule in rules if len(rule.weights) * len(ends) < MOST_POINTS)
