@@ -151,6 +151,8 @@ def test_joint_questions_where_the_groups_have_no_closed_form(known_spread):
         ("Normal(mu, tau)", "Poisson(exp(a[g]))"),
         ("StudentT(3, mu, tau)", "Poisson(exp(a[g] + mu * x))"),
         ("LogNormal(mu, tau)", "Poisson(a[g])"),
+        ("StudentT(4, mu, tau)", "Normal(a[g] + 3 * mu, 0.3)"),
+        ("Normal(mu, 30 * tau)", "Binomial(900, logistic(a[g]))"),
     ],
 )
 def test_shared_grids_agree_with_a_search_at_every_point(prior, likelihood):
@@ -158,10 +160,10 @@ def test_shared_grids_agree_with_a_search_at_every_point(prior, likelihood):
     text = f"mu ~ Normal(0, 2); tau ~ HalfNormal(1); a[g] ~ {prior}"
     groups = bf.Belief(text, f"k ~ {likelihood}").update(rows).inference.groups
     rng, kinds = np.random.default_rng(0), np.arange(6)
-    points = np.array([rng.normal(1, 0.5, 150), rng.lognormal(-1, 1, 150)])
-    pairs, members = Pairs(groups, kinds, points), np.arange(900)
+    points = np.array([rng.normal(1, 0.5, 70), rng.lognormal(-1, 1, 70)])
+    pairs, members = Pairs(groups, kinds, points), np.arange(420)
     with np.errstate(all="ignore"):
-        assert len(next(grids(pairs, members >= 0, 1e-6)).rows) > 450
+        assert len({row for grid in grids(pairs, members >= 0, 1e-6) for row in grid.rows}) > 400
     searched = copy.copy(groups)
     searched.regular = False
     (found, error), (truth, own) = (x.log_evidence(kinds, points) for x in (groups, searched))
@@ -169,10 +171,22 @@ def test_shared_grids_agree_with_a_search_at_every_point(prior, likelihood):
     found, truth = (x.law(kinds, points) for x in (groups, searched))
     np.testing.assert_allclose((found.mean() - truth.mean()) / truth.sd(), 0, atol=2e-4)
     for q in (0.05, 0.5, 0.95):
-        x, expected = (law.quantile(members, np.full(900, q)) for law in (found, truth))
+        x, expected = (law.quantile(members, np.full(420, q)) for law in (found, truth))
         np.testing.assert_allclose((x - expected) / truth.sd(), 0, atol=2e-4)
-    far = truth.quantile(members, np.full(900, 1e-8))
-    np.testing.assert_allclose(found.tail(members, far, False), 1e-8, rtol=0.01)
+    body, x = (
+        groups.body.law(kinds, points),
+        truth.quantile(members, levels := rng.uniform(0.01, 0.99, 420)),
+    )
+    np.testing.assert_allclose(body.tail(members, x, False), levels, atol=1e-4)
+    np.testing.assert_allclose(body.density(members, x), truth.density(members, x), rtol=0.02)
+    np.testing.assert_allclose((body.quantile(members, levels) - x) / truth.sd(), 0, atol=1e-3)
+    far = found.quantile(members, np.full(420, 1e-8))
+    worst = np.abs(truth.tail(members, far, False) - 1e-8).argmax(keepdims=True)
+    ends = groups.axis.coordinate(truth.quantile(worst.repeat(2), np.array([0.001, 0.999])))
+    u = ends.mean() + np.ptp(ends) * np.sinh(np.linspace(-5, 5, 200_001))
+    with np.errstate(all="ignore"):
+        cells = special.softmax(pairs.log_density(worst, [u[None]])[0] + np.log(np.gradient(u)))
+    assert cells[u < groups.axis.coordinate(far[worst])].sum() == pytest.approx(1e-8, rel=0.01)
 
 
 def test_before_any_rows():

@@ -55,6 +55,11 @@ class Conditionals(ABC):
         """How many equal quantities each stands for."""
         return np.ones(self.size)
 
+    @property
+    def body(self) -> Conditionals:
+        """The same, but its laws' tails may be right only in absolute terms."""
+        return self
+
     def tiles(self, kinds: int, points: int) -> Iterator[tuple[slice, slice]]:
         """Cut that many kinds by that many points into pieces."""
         step = max(1, self.tile // max(points, 1))

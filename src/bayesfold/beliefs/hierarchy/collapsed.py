@@ -28,7 +28,7 @@ from bayesfold.questions.best.independent import Runners
 from bayesfold.questions.conditional.contrasts import Contrast
 from bayesfold.questions.conditional.levels import with_levels
 from bayesfold.questions.conditional.predictions import predicted
-from bayesfold.questions.conditional.refinement import Place
+from bayesfold.questions.conditional.refinement import Place, Refinement
 from bayesfold.questions.question import Question
 from bayesfold.threads import quietly
 
@@ -77,6 +77,11 @@ class Collapsed(Eliminated):
     @property
     def place(self) -> Place:
         return lambda points: self.groups.guesses(points)[0]
+
+    @cached_property
+    def refinement(self) -> Refinement:
+        guesses = self.groups.guesses
+        return Refinement.of(self.posterior, self.place, lambda x: np.ptp(guesses(x)[::3], axis=0))
 
     def conditionals(self, names: Sequence[str]) -> tuple[Conditionals, Ints]:
         return self.groups, self.groups.kinds.of_label[[self.label_of(n)[1] for n in names]]

@@ -1,116 +1,129 @@
-"""One search serves a group at many nearby values of the shared parameters.
+"""Trapezoid rules for the pairs, each halved until its own sums show that it is right.
 
-Points that give the groups much the same prior form a cell. Each group is searched and checked in
-full at the cell's central point, its anchor. If it has one smooth mode there, a grid laid round
-that mode serves the whole cell, wherever the grid's own sums show that it still covers and
-resolves the density. A likelihood that reads no shared parameter is computed on it only once.
+Points that give the groups much the same prior form a cell. The nodes that suit a group at the
+cell's central point, its anchor, are tried on the whole cell, and a likelihood that reads no shared
+parameter is computed on them only once. A pair that they do not suit gets nodes of its own.
 """
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from bayesfold.arrays import Flags, Floats, Ints, sums_by
+from bayesfold.eliminate.scalar.layouts import Layout, laid_out
 from bayesfold.eliminate.scalar.pairs import Pairs
-from bayesfold.integrate.problem import CALL_POINTS, Goal
-from bayesfold.integrate.quadrature.lattice import stretched
-from bayesfold.integrate.quadrature.marginals import Marginals
-from bayesfold.integrate.quadrature.waves import Reading, powers_of, read
+from bayesfold.eliminate.scalar.tables import Sinc, Warped
+from bayesfold.integrate.problem import CALL_POINTS
+from bayesfold.integrate.quadrature.tabled import Tabled, odds_of
+from bayesfold.integrate.quadrature.waves import powers_of, read
 from bayesfold.laws.axes import Axis
-from bayesfold.laws.law import Moments
+from bayesfold.laws.law import Law, Moments
 from bayesfold.observations.kept import distinct_rows
 
-# Nodes in t, as on a lattice. Each grid is tried on what the one before it leaves.
-FINE = np.linspace(-12, 12, 193)  # out to 40 widths
-FOR_SUMS = np.linspace(-7, 7, 51), FINE
-FOR_LAWS = np.linspace(-9, 9, 91), FINE, np.linspace(-30, 30, 361)
+COUNTS = (33, 49, 73, 109, 163, 257, 513, 1_025)  # of nodes
+STEP, DEEP_STEP = 0.42, 0.17  # in t: longer ones are not worth trying
+DEEP = 28.0  # e-folds, for a tail of 1e-12
+SHARED_TRIES, OWN_TRIES = 3, 5  # of those counts
+MARGIN, CELL_MARGIN = (
+    3.0,
+    30.0,
+)  # e-folds below the tolerance, to which nodes reach; more for a cell
 CELL_SHIFT, CELL_SCALE = 1.5, 0.4  # a cell's extent: in the prior's widths, and in their logarithm
-LEAST_POINTS = 3  # a cell with fewer does not repay its anchor, unless whole laws are wanted
-LEAST_PAIRS = 500  # nor do fewer repay the interpreter's time
-BOUNDARY_FACTOR = (
-    50.0  # what lies beyond a grid, as a multiple of what lies on its two ends, at most
-)
+LEAST_PAIRS = 400  # fewer do not repay the interpreter's time in forming cells
+BOUNDARY_FACTOR = 20.0  # what lies beyond a grid, as a multiple of what lies on its ends, at most
+EVEN = 1e-3  # a table that is this short is not stretched
 
 
 @dataclass(frozen=True)
 class Grid:
-    """The log densities of the pairs at `rows`, shaped (rows, nodes), at centre + width * z(t)."""
+    """For the pairs at `rows`: the (rows, nodes) `logs` of the density at the nodes `u[cell]`.
+
+    The nodes' cells have these `lengths`.
+    """
 
     rows: Ints
-    t: Floats
-    centre: Floats
-    width: Floats
+    cell: Ints
+    layout: Layout
+    u: Floats
+    lengths: Floats
     logs: Floats
+
+    @cached_property
+    def _weights(self) -> tuple[Floats, Floats, Floats]:
+        """With their log unit, and the signs that sum them: all, alternating, and the ends."""
+        top, n = self.logs.max(axis=1), np.arange(self.logs.shape[1])
+        weights = np.exp(self.logs - top[:, None]) * self.lengths[self.cell]
+        return weights, top, np.column_stack([n**0, (-1.0) ** n, n % n[-1] == 0])
 
     def log_mass(self) -> tuple[Floats, Floats]:
         """With a bound on its error."""
-        log_mass, _, error = self._read(None)
-        return log_mass, error
+        weights, top, waves = self._weights
+        t = np.linspace(-1, 1, len(waves))[:, None] * 8  # a wave may vanish by chance, but not both
+        sums = (weights @ np.hstack([waves, t * waves])).reshape(-1, 2, 3)
+        found = read(sums[..., :2], 1)
+        return top + np.log(found.total), found.error + BOUNDARY_FACTOR * sums[
+            :, 0, 2
+        ] / found.total
 
     def moments(self, axis: Axis) -> tuple[Moments, Floats]:
         """With a bound on their error in sds."""
-        origin, unit = axis.natural(self.centre), self.width * np.exp(axis.log_slope(self.centre))
-        x = axis.natural(_nodes(self.centre, self.width, self.t))
-        _, found, error = self._read((x - origin[:, None]) / unit[:, None])
-        return Moments(origin + unit * found.mean[:, 0], unit * found.sd[:, 0]), error
-
-    def _read(self, scores: Floats | None) -> tuple[Floats, Reading, Floats]:
-        """Sum over all the nodes, over them with alternating signs, and over the two ends."""
-        t, n, middle = self.t, np.arange(len(self.t)), self.logs[:, len(self.t) // 2]
-        lengths = np.exp(stretched(t[None])[1]) * (t[1] - t[0])
-        waves = np.column_stack([n**0, (-1) ** n, n % n[-1] == 0]) * lengths[:, None]
-        weights = np.exp(self.logs - middle[:, None])
-        if scores is None:
-            sums = weights @ np.hstack([waves, t[:, None] * waves])
-        else:
-            sums = (powers_of(scores[:, None]) * weights[:, None]).reshape(-1, len(t)) @ waves
-        sums = sums.reshape(len(weights), -1, 3)
+        (weights, _, waves), origin = self._weights, axis.natural(self.layout.centres[0])
+        powers = powers_of((axis.natural(self.u) - origin)[:, None])[self.cell]
+        sums = ((powers * weights[:, None]).reshape(-1, len(waves)) @ waves).reshape(-1, 3, 3)
         found = read(sums[..., :2], 1)
-        ends = sums[:, 0, 2] + (0 if scores is None else sums[:, 2, 2] / found.sd[:, 0] ** 2)
-        error = found.error + BOUNDARY_FACTOR * ends / found.total
-        return middle + np.log(self.width * found.total), found, error
+        ends = (sums[:, 0, 2] + sums[:, 2, 2] / found.sd[:, 0] ** 2) / found.total
+        moments = Moments(origin[self.cell, 0] + found.mean[:, 0], found.sd[:, 0])
+        return moments, found.error + BOUNDARY_FACTOR * ends
+
+    def law(self, axis: Axis, deep: bool) -> tuple[Law, Floats]:
+        """With a bound on its error in sds. If `deep`, small tails keep their digits."""
+        (moments, error), layout = self.moments(axis), self.layout.take(self.cell)
+        if not deep:
+            return Warped(axis, layout, Sinc(self._weights[0]), moments), error
+        t, ones = np.linspace(-EVEN, EVEN, self.u.shape[1]), np.ones(len(self.rows))
+        odds, slopes, shift = odds_of(t, self.logs + np.log(self.lengths)[self.cell])
+        table = Tabled(Axis(""), t, 0 * ones, ones / EVEN, odds, slopes, moments)
+        shift *= np.ptp(layout.ends[..., 0], axis=0) / (2 * EVEN)  # t moves about as sds do
+        return Warped(axis, layout, table, moments), error + shift
 
 
-def grids(pairs: Pairs, waiting: Flags, tolerance: float, laws: bool = False) -> Iterator[Grid]:
+def grids(pairs: Pairs, waiting: Flags, tolerance: float, deep: bool = False) -> Iterator[Grid]:
     """Offer grids to the `waiting` pairs. The caller clears those that it is content with."""
-    groups = pairs.groups
-    if pairs.size < LEAST_PAIRS or not groups.regular:
-        return
-    own = _anchors(pairs, 1 if laws else LEAST_POINTS)[pairs.positions]
-    rows = np.flatnonzero(waiting & (own >= 0))
-    if len(rows) < LEAST_PAIRS:
-        return
-    anchors, cell = np.unique(rows - pairs.positions[rows] + own[rows], return_inverse=True)
-    found = Marginals.of(pairs.view(anchors), Goal.of(tolerance, len(anchors)))
-    centre, width = found.survey.best.points[:, 0], found.survey.best.widths[:, 0]
-    usable = found.fit.ok.copy()
-    # However slight another mode is at the anchor, it may matter elsewhere in the cell.
-    usable[found.survey.rivalled] = False
-    for t in FOR_LAWS if laws else FOR_SUMS:
-        ends, (low, high) = _nodes(centre, width, t[[0, -1]]), groups.axis.reach
-        usable &= (ends[:, 0] > low) & (ends[:, 1] < high)
-        left = waiting[rows] & usable[cell]
-        rows, cell, step = rows[left], cell[left], 2 * CALL_POINTS // len(t)
+    groups, depth, step = pairs.groups, *((DEEP, DEEP_STEP) if deep else (-np.log(tolerance), STEP))
+    smooth = not groups.axis.rough
+    in_cells = pairs.size >= LEAST_PAIRS and smooth
+    tries = [(True, False)] * in_cells + [(False, False)] + [(False, True)] * smooth
+    for shared, cliffs in tries if groups.regular else ():
+        if not len(rows := np.flatnonzero(waiting)):
+            return
+        own = _anchors(pairs)[pairs.positions[rows]] - pairs.positions[rows] if shared else 0
+        anchors, cell = np.unique(rows + own, return_inverse=True)
+        # However slight another peak is at the anchor, it may matter elsewhere in the cell.
+        reach, faintest = (CELL_MARGIN, np.inf) if shared else (MARGIN, 2 * depth)
+        layout, usable = laid_out(pairs, anchors, depth + reach, faintest, cliffs)
+        first = np.searchsorted(COUNTS, np.ptp(layout.ends[..., 0], axis=0) / step)
         order = np.argsort(cell, kind="stable")
-        for some in (order[start : start + step] for start in range(0, len(order), step)):
-            at, (used, position) = cell[some], np.unique(cell[some], return_inverse=True)
-            u = _nodes(centre[used], width[used], t)
-            if groups.separate:
-                [fixed] = groups.own_terms(pairs.values(anchors[used], u))
-                logs = np.broadcast_to(fixed, u.shape)[position]
-                logs += groups.prior_terms(pairs.values(rows[some], u[position]))[0]
-            else:
-                logs = pairs.log_density(rows[some], [u[position]])
-            yield Grid(rows[some], t, centre[at], width[at], logs)
+        for turn, count in enumerate(COUNTS):
+            due = (
+                usable & (first <= turn) & (turn < first + (SHARED_TRIES if shared else OWN_TRIES))
+            )
+            left, size = order[(waiting[rows] & due[cell])[order]], 2 * CALL_POINTS // count
+            for some in (left[start : start + size] for start in range(0, len(left), size)):
+                at, (used, position) = rows[some], np.unique(cell[some], return_inverse=True)
+                u = (part := layout.take(used)).u(np.linspace(-1, 1, count))
+                if groups.separate:
+                    [fixed] = groups.own_terms(pairs.values(anchors[used], u))
+                    logs = np.broadcast_to(fixed, u.shape)[position]
+                    logs += groups.prior_terms(pairs.values(at, u[position]))[0]
+                else:
+                    logs = pairs.log_density(at, [u[position]])
+                yield Grid(at, position, part, u, 2 / (count - 1) / part.slope(u), logs)
 
 
-def _nodes(centre: Floats, width: Floats, t: Floats) -> Floats:
-    return centre[:, None] + width[:, None] * stretched(t[None])[0]
-
-
-def _anchors(pairs: Pairs, least: int) -> Ints:
-    """For each point, the position of its cell's anchor, or -1 if the cell has under `least`."""
+def _anchors(pairs: Pairs) -> Ints:
+    """For each point, the position of its cell's anchor."""
     middle, low, high, shoulder = np.nan_to_num(pairs.marks, posinf=0, neginf=0)
     scales = np.log(np.abs([shoulder - middle, high - low]) + 1e-300)
     typical = np.median(scales, axis=1, keepdims=True)
@@ -121,4 +134,4 @@ def _anchors(pairs: Pairs, least: int) -> Ints:
     for x in pairs.points:
         distances += ((x - (sums_by(cell, x) / counts)[cell]) / (x.std() or 1)) ** 2
     central = np.lexsort([distances, cell])[np.cumsum(counts) - counts]
-    return np.where(counts >= least, central, -1)[cell]
+    return np.asarray(central[cell])

@@ -1,8 +1,10 @@
 """Groups of any family, given the shared parameters: each pair is a member of one batch."""
 
+import copy
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -16,7 +18,6 @@ from bayesfold.integrate.problem import Goal, Shape
 from bayesfold.integrate.quadrature.integrand import INNOCENT
 from bayesfold.integrate.quadrature.marginals import Marginals
 from bayesfold.integrate.quadrature.nested import integrate
-from bayesfold.integrate.quadrature.tabled import Tabled, odds_of
 from bayesfold.integrate.refusals import improper
 from bayesfold.integrate.targets.target import log_prior_of
 from bayesfold.laws.axes import Axis
@@ -46,6 +47,8 @@ class Integrated(GroupConditionals):
     parameter. Grids serve the pairs that they can, and the general integrators take the rest.
     """
 
+    deep = True  # whether a law's small tails keep their digits
+
     def __init__(
         self,
         model: Model,
@@ -59,7 +62,7 @@ class Integrated(GroupConditionals):
         rough = self.joint.axes[self.position].rough or self.axis.discrete
         self.axis, own = self.joint.axes[self.position], parameter(self.parameter.name)
         linear = self.joint.shape((self.position,)) >= Shape.LINEAR
-        self.regular = linear and not (rough or self.joint.constrained)
+        self.regular = linear and not (self.axis.discrete or self.joint.constrained)
         self.tile, self.law_error = TILE if self.regular else TILE // 2, self.tolerance / 2
         self.pair_cost = EVALUATIONS * self.joint.cost / 2 + LINE_COST * rough
         self.law_cost = (
@@ -75,6 +78,12 @@ class Integrated(GroupConditionals):
         rows += self.axis.log_slope_of(own)
         self.density, self.prior_terms, self.own_terms = map(Program, (prior + rows, prior, rows))
         self.natural_likelihood = Program(self.log_likelihood)
+
+    @cached_property
+    def body(self) -> Integrated:
+        body = copy.copy(self)
+        body.deep = False
+        return body
 
     @quietly
     def log_evidence(self, kinds: Ints, points: Floats) -> tuple[Floats, Floats]:
@@ -113,7 +122,11 @@ class Integrated(GroupConditionals):
     def _marginals(self, pairs: Pairs, rows: Ints) -> Marginals:
         found = Marginals.of(pairs.view(rows), Goal.of(self.law_error, len(rows)))
         # A sample of the shared parameters says nothing of far tails, so these need none.
-        return replace(found, log_shares=SHALLOWER) if self.tolerance > SHARE / 100 else found
+        return (
+            replace(found, log_shares=SHALLOWER)
+            if self.tolerance > SHARE / 100 or not self.deep
+            else found
+        )
 
     @quietly
     def law(self, kinds: Ints, points: Floats) -> Law:
@@ -122,11 +135,8 @@ class Integrated(GroupConditionals):
         if len(rows := np.flatnonzero(~waiting)):
             prior = Known(self.parameter.distribution, pairs.shared(rows), len(rows))
             parts.append(Patch(rows, prior, np.zeros(len(rows))))
-        for grid in grids(pairs, waiting, self.law_error, laws=True):
-            moments, error = grid.moments(self.axis)
-            odds, slopes, shift = odds_of(grid.t, grid.logs)
-            table = Tabled(self.axis, grid.t, grid.centre, grid.width, odds, slopes, moments)
-            parts.append(Patch(grid.rows, table, error + shift))
+        for grid in grids(pairs, waiting, self.law_error, self.deep):
+            parts.append(Patch(grid.rows, *grid.law(self.axis, self.deep)))
             waiting[grid.rows] = ~(parts[-1].error <= self.law_error)
         if len(rows := np.flatnonzero(waiting)):
             curves = self._marginals(pairs, rows).law(0)

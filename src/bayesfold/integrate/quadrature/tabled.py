@@ -39,7 +39,7 @@ class Tabled(Law):
         place = (t - self.t[0]) / step
         cell = np.fmin(np.fmax(place, 0), last - 1).astype(int)
         ends = members * len(self.t) + cell + ENDS
-        odds, slope = _cubic(place - cell, self.odds.take(ends), self.slopes.take(ends))
+        odds, slope = cubic(place - cell, self.odds.take(ends), self.slopes.take(ends))
         outside = (place < 0) | (place > last)
         slope /= step * width * np.exp(stretched(t[None])[1])
         return np.where(outside, np.inf * place, odds), np.where(outside, 0.0, slope)
@@ -61,7 +61,7 @@ class Tabled(Law):
         cells = np.clip(cell, 0, len(self.t) - 2) + ENDS
         (low, high), slopes = self.odds.take(first + cells), self.slopes.take(first + cells)
         # Steeper ends than this would make the cubic turn back.
-        place, _ = _cubic((wanted - low) / (high - low), cells, np.fmin((high - low) / slopes, 3))
+        place, _ = cubic((wanted - low) / (high - low), cells, np.fmin((high - low) / slopes, 3))
         z = stretched((self.t[0] + np.fmax(place, cells[0]) * (self.t[1] - self.t[0]))[None])[0][0]
         return np.asarray(self.axis.natural(self.centre[members] + self.width[members] * z))
 
@@ -72,7 +72,7 @@ class Tabled(Law):
         return self.moments.sd
 
 
-def _cubic(x: Floats, ends: Floats | Ints, slopes: Floats) -> tuple[Floats, Floats]:
+def cubic(x: Floats, ends: Floats | Ints, slopes: Floats) -> tuple[Floats, Floats]:
     """The value and slope at x of the cubic that has these (2, n) values and slopes at 0 and 1."""
     rise = ends[1] - ends[0]
     third = slopes[0] + slopes[1] - 2 * rise

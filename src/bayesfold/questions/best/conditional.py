@@ -59,7 +59,9 @@ def contest(
         for turn, whole in enumerate(point_sets):
             weighted = whole if heavy else pruned(whole, SPARE * tolerance)
             if not turn or len(weighted.weights) * len(counts) <= MOST_CELLS:
-                values, chances = _given(groups, weighted, lowest, losers, heavy)
+                values, chances = _given(
+                    groups if heavy else groups.body, weighted, lowest, losers, heavy
+                )
                 shared = dict(zip(groups.shared, weighted.points, strict=False))
                 [values] = value(shared | {groups.axis.name: values})
                 yield Outcomes(

@@ -127,7 +127,7 @@ class Contrast(Joint):
 
     def _tiles(self, cloud: WeightedPoints) -> Iterator[list[Tile]]:
         """For each part of the cloud, a tile with each of the groups last."""
-        groups, names = self.groups, list(self.kinds)
+        groups, names = self.groups.body, list(self.kinds)
         points, position = runs(cloud.points[: len(groups.shared)])
         for start in range(0, points.shape[1], step := groups.tile // len(names)):
             part = slice(start, start + step)

@@ -9,7 +9,6 @@ from scipy import special
 
 from bayesfold.arrays import EPSILON, Flags, Floats, Ints
 from bayesfold.eliminate.block.normals import Normals
-from bayesfold.eliminate.scalar.grids import FINE
 from bayesfold.integrate.quadrature.lattice import stretched
 from bayesfold.integrate.quadrature.tabled import Tabled, misfits, slopes_of
 from bayesfold.integrate.weighted_points import WeightedPoints
@@ -25,6 +24,7 @@ from bayesfold.threads import quietly
 
 LANDMARKS = np.array([0.025, 0.05, 0.35, 0.5, 0.95, 0.975])  # the quantiles that vouch for a cloud
 MEDIAN = 3  # its position among them
+FINE = np.linspace(-12, 12, 193)  # a table's nodes, which are stretched out to 40 widths
 FAINT = 1e-15  # the least tail that a table holds
 FAR_TAIL = 1e-4  # a tail smaller than this may come from beyond the rules' points
 CENTRAL = 0.0499  # a quantile with more than this on each side is judged in sds
@@ -120,11 +120,14 @@ class Shrunken(Law):
         if (wild := ~(widths > 0) | ~(widths < (np.inf if self.axis.linear else 1))).any():
             centre[wild], widths[wild] = self.mixtures.guesses(kinds[wild])
         self._widths[kinds] = widths
+        body = Mixtures(self.mixtures.groups.body, self.mixtures.ladder)
         u = centre[:, None] + widths[:, None] * special.ndtri(LANDMARKS)
 
         def attempt(cloud: WeightedPoints, rows: Ints) -> tuple[Floats, Floats]:
             each, q = np.repeat(kinds[rows], len(LANDMARKS)), np.tile(LANDMARKS, len(rows))
-            found = self._solve(pruned(cloud, SPARE * self.tolerance), each, q, u[rows].ravel())
+            found = self._solve(
+                body, pruned(cloud, SPARE * self.tolerance), each, q, u[rows].ravel()
+            )
             u[rows], errors = np.reshape(found, (2, len(rows), -1))
             return u[rows], errors.max(axis=1)
 
@@ -137,11 +140,11 @@ class Shrunken(Law):
         self._heights[kinds] = found.heights
 
     def _solve(
-        self, cloud: WeightedPoints, kinds: Ints, q: Floats, u: Floats
+        self, mixtures: Mixtures, cloud: WeightedPoints, kinds: Ints, q: Floats, u: Floats
     ) -> tuple[Floats, Floats]:
         """The quantiles' coordinates, and their errors on the scale of the tolerance."""
         widths, close = self._widths[kinds], SOLVED * self.tolerance
-        u, errors, densities = self.mixtures.solve(cloud, kinds, q, u, widths, close)
+        u, errors, densities = mixtures.solve(cloud, kinds, q, u, widths, close)
         if self.axis.discrete:
             return u, errors
         sd, tail = self.sd()[kinds], np.minimum(q, 1 - q)
@@ -198,7 +201,9 @@ class Shrunken(Law):
             start = u[rest] + self._widths[kinds] * shift
 
             def attempt(cloud: WeightedPoints, rows: Ints) -> tuple[Floats, Floats]:
-                start[rows], errors = self._solve(cloud, kinds[rows], q[rows], start[rows])
+                start[rows], errors = self._solve(
+                    self.mixtures, cloud, kinds[rows], q[rows], start[rows]
+                )
                 return start[rows], errors
 
             u[rest] = self._settled("A quantile", kinds, attempt, np.minimum(q, 1 - q) > CENTRAL)

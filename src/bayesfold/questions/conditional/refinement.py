@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from bayesfold.arrays import Floats
+from bayesfold.arrays import Floats, sums_by
 from bayesfold.integrate.posterior import Posterior
 from bayesfold.integrate.problem import Exhausted, Work
 from bayesfold.integrate.quadrature.compact import compact_rules
@@ -18,11 +18,14 @@ from bayesfold.integrate.quadrature.solve import Quadrature
 from bayesfold.integrate.weighted_points import WeightedPoints, quasi_points
 from bayesfold.laws.axes import Axis
 from bayesfold.laws.law import Law
+from bayesfold.observations.kept import distinct_rows
 from bayesfold.threads import quietly
 
 POWERS = (8, 10, 12, 14, 16)  # each quasi-random replicate has 2 ** power points
 # Each further lattice's spacing, relative to the first's, and its copies.
 FINER = ((1.0, 1), (0.9, 3), (0.8, 9), (0.7, 19), (0.55, 41))
+NARROW_COPIES = 9  # times as many, where only the lines of narrow groups get them
+LIGHT_LINE = 1e-3  # a line with less weight gets fewer
 DEEP = 2  # the one among them that is also made for far tails
 # Without a lattice, by the number of axes: the steps and the radius of the rules, in normal
 # scores. The last is the deep one.
@@ -71,7 +74,9 @@ class Refinement:
     deep: Iterable[WeightedPoints] = ()
 
     @classmethod
-    def of(cls, posterior: Posterior, place: Place | None) -> Refinement:
+    def of(
+        cls, posterior: Posterior, place: Place | None, width: Place | None = None
+    ) -> Refinement:
         if not isinstance(posterior, Quadrature):
             return cls(posterior, Rungs(posterior.point_sets()))
         core, size, axes = posterior.core, posterior.dimensions, posterior.core.view.axes
@@ -80,7 +85,7 @@ class Refinement:
 
         def deep() -> Iterator[WeightedPoints]:
             if lattice:
-                yield from _finer(core, place, *FINER[DEEP], max(depth, TAIL_DEPTH))
+                yield from _finer(core, place, width, *FINER[DEEP], max(depth, TAIL_DEPTH))
             if size == 1:
                 yield from line_points(posterior.marginal(0))
 
@@ -92,7 +97,7 @@ class Refinement:
             compact = (x for rule in itertools.islice(turned, 1) for x in compact_rules(rule, axes))
             return cls(posterior, samples, Rungs(compact), turned=turned, deep=Rungs(last))
         plans = FINER[place is None :] if lattice else ()
-        finer = (rule for each in plans for rule in _finer(core, place, *each, depth))
+        finer = (rule for each in plans for rule in _finer(core, place, width, *each, depth))
         return cls(
             posterior,
             samples,
@@ -148,11 +153,17 @@ def _nested(posterior: Quadrature, *plan: Any) -> Iterator[WeightedPoints]:
 
 @quietly
 def _finer(
-    core: Marginals, place: Place | None, shrink: float, copies: int, depth: int
+    core: Marginals,
+    place: Place | None,
+    width: Place | None,
+    shrink: float,
+    copies: int,
+    depth: int,
 ) -> list[WeightedPoints]:
-    """A lattice that is `copies` times denser along the direction that moves the groups.
+    """A lattice that is up to `copies` times denser along the direction that moves the groups.
 
-    Small spreads make steps in that direction alone. `copies` is odd, so the two grids interleave.
+    Small spreads make steps in that direction alone. If the groups' `width` is known, the
+    copies go only to the lines that have such steps, and those can have more.
     """
     view, mode = replace(core.view, work=Work(LATTICE_COST)), core.survey.best
     [frame], centre, axes = mode.factors, mode.points.T, view.axes
@@ -169,21 +180,34 @@ def _finer(
     try:
         patches = list(flood(view, mode, first, np.full(1, depth), True, failed))
         k = np.hstack([patch.nodes.k[:, patch.significant[0]] for patch in patches])
-        if failed[0] or k.shape[1] * copies > MOST_POINTS:
+        if failed[0]:
             return []
         weights = np.hstack([patch.weights[patch.significant] for patch in patches])
         scores = np.hstack(
             [p.scores[0][:, p.significant[0]] for p in patches if p.scores is not None]
         )
-        sizes = weights * (1 + (scores**2).sum(axis=0))
-        t = np.repeat(k * spacing / 2, copies, axis=1)
-        t[0] += np.tile(np.arange(copies) - copies // 2, k.shape[1]) * spacing / copies
+        sizes, each = weights * (1 + (scores**2).sum(axis=0)), np.full(len(weights), float(copies))
+        if slopes.any():
+            _, line = distinct_rows(np.vstack([0 * k[0], k[1:]]))
+            shares = sums_by(line, weights) / weights.sum()
+            each *= np.minimum(np.sqrt(shares / LIGHT_LINE), 1)[line]
+            if width:
+                widths = width(_natural(axes, centre + frame @ stretched(k * spacing / 2)[0]))
+                steps = 5 * np.linalg.norm(slopes) * spacing / widths * (1 + np.log(copies) / 4)
+                steps = sums_by(line, steps * weights) / sums_by(line, weights)
+                each = np.fmin(NARROW_COPIES * each, steps[line])
+        counts = np.ceil(each).astype(int) | 1  # so that the two grids interleave
+        if counts.sum() > MOST_POINTS:
+            return []
+        node = np.repeat(np.arange(len(counts)), counts)
+        t, rank = k[:, node] * spacing / 2, np.arange(len(node)) - np.searchsorted(node, node)
+        t[0] += (rank - counts[node] // 2) * spacing / counts[node]
         z, log_slopes = stretched(t)
         u = view.clip((centre + frame @ z)[None])
-        logs = np.fmax(view(u)[0], -np.inf) + log_slopes
+        logs = np.fmax(view(u)[0], -np.inf) + log_slopes - np.log(counts[node])
     except Exhausted:
         return []
-    grid, boundary = np.repeat(k[0] % 2, copies), np.repeat(sizes < np.exp(RIM - depth), copies)
+    grid, boundary = k[0, node] % 2, sizes[node] < np.exp(RIM - depth)
     return [WeightedPoints(_natural(axes, u[0]), logs, grid, 2, boundary)]
 
 
