@@ -125,3 +125,21 @@ def test_crossed_effects_that_the_rows_pin_down():
     rest = -(y @ y - inside @ inside) / 0.98 - 105 * np.log(0.7) - 60 * np.log(2 * np.pi)
     exact = special.logsumexp(logs) + 2 * np.log(0.08) + rest
     assert belief.log_evidence == pytest.approx(exact, abs=0.03)
+
+
+def test_a_quantity_that_is_nearly_fixed_by_the_shared_parameters():
+    x, rng = np.linspace(-2, 2, 60), np.random.default_rng(5)
+    y = 1 + 2 * x + rng.normal(size=60) * np.exp(0.9 * x)
+    prior = "a ~ Flat(); b ~ Flat(); c ~ Normal(0, 1); d ~ Normal(0, 2)"
+    belief = bf.Belief(prior, "y ~ Normal(a + b * x, exp(c + d * x))").update({"x": x, "y": y})
+    c, d = (z.ravel() for z in np.meshgrid(np.linspace(-0.8, 0.6, 301), np.linspace(0.3, 1.5, 101)))
+    weights, design = np.exp(-2 * (c[:, None] + d[:, None] * x)), np.vander(x, 2)
+    covariance = np.linalg.inv((design.T * weights[:, None]) @ design)
+    fit = np.matvec(covariance, weights * y @ design)
+    logs = (np.log(weights) - weights * (y - fit @ design.T) ** 2).sum(axis=1)
+    chances = special.softmax((logs + np.linalg.slogdet(covariance)[1] - c**2 - d**2 / 4) / 2)
+    form = np.array([-1.5, 1])
+    given = stats.norm(fit @ form + 3 * np.exp(c + d), np.sqrt(covariance @ form @ form))
+    values = chances @ given.mean() + np.linspace(-1, 1, 7)
+    found = belief["a - 1.5 * b + 3 * exp(c + d)"].cdf(values)
+    assert found == pytest.approx(given.cdf(values[:, None]) @ chances, abs=1e-3)

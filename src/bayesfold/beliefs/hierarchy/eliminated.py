@@ -99,7 +99,7 @@ class Eliminated(Hierarchy):
         if conditionals not in self._mixtures:
             self.posterior  # noqa: B018  (it refuses what has no posterior)
             if self.axes:
-                mixtures = Mixtures(conditionals, self.refinement)
+                mixtures = Mixtures(conditionals, self._refinement_for(conditionals))
                 law: Law = Shrunken(
                     mixtures, OWN_SHARE * (tolerance or self.tolerance(1)), self.averager
                 )
@@ -107,6 +107,13 @@ class Eliminated(Hierarchy):
                 law = conditionals.law(np.arange(conditionals.size), np.empty((0, 1)))
             self._mixtures[conditionals] = law
         return self._mixtures[conditionals]
+
+    def _refinement_for(self, each: Conditionals) -> Refinement:
+        """One quantity may move with the shared parameters in a direction of its own."""
+        if each.size > 1:
+            return self.refinement
+        given = partial(each.moments, np.zeros(1, dtype=int))
+        return self.refinement.along(lambda x: given(x)[0].mean, lambda x: given(x)[0].sd)
 
     def _stems(self, names: Sequence[str]) -> Iterator[tuple[list[str], Law | None, Ints]]:
         """Runs of names, each with the law that holds them and their members. None if shared."""

@@ -38,6 +38,7 @@ LINE_COST = 100_000.0  # nanoseconds more where it takes panels
 TABLE_COST, CURVE_COST = 4_000.0, 25_000.0  # nanoseconds for one law: from a grid, and otherwise
 SHALLOWER = -16.0  # e-folds less of each law's tails, where the tolerance is a sampler's
 SHARE = 0.2  # of the tolerance, for the errors of these integrals
+MASS_SHARE = 0.2  # of that, for their masses, whose error is noise to the outer integral
 
 
 class Integrated(GroupConditionals):
@@ -87,11 +88,18 @@ class Integrated(GroupConditionals):
 
     @quietly
     def log_evidence(self, kinds: Ints, points: Floats) -> tuple[Floats, Floats]:
-        pairs, tolerance = Pairs(self, kinds, points), self.tolerance / self.kinds.counts.sum()
+        pairs, tolerance = (
+            Pairs(self, kinds, points),
+            MASS_SHARE * self.tolerance / self.counts.sum(),
+        )
         logs, errors, waiting = pairs.pinned.copy(), np.zeros(pairs.size), np.isnan(pairs.pinned)
         for grid in grids(pairs, waiting, tolerance):
             logs[grid.rows], errors[grid.rows] = grid.log_mass()
             waiting[grid.rows] = ~(errors[grid.rows] <= tolerance)
+        if self.regular and len(rows := np.flatnonzero(waiting)):
+            # So far out that the density overflows at every start, a search would find nothing.
+            lost = rows[np.isneginf(pairs.log_density(rows, [pairs.starts(rows)[:, 0]])).all(1)]
+            logs[lost], errors[lost], waiting[lost] = -np.inf, 0, False
         if len(rows := np.flatnonzero(waiting)):
             found = integrate(pairs.view(rows), Goal.of(tolerance, len(rows)))
             logs[rows], errors[rows] = found.log_mass, found.error

@@ -7,6 +7,7 @@ a polynomial leaves over, and null rules, which give 0 for those polynomials, me
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import reduce
 from operator import getitem, mul
 
@@ -103,9 +104,9 @@ def _rule(
             fits = np.linalg.inv(gram) @ (scaled * roots)
             sizes = np.sqrt(1 - chances[kept]) / (1 - np.einsum("tn,tn->n", terms, fits))
             signs = rng.choice([-1.0, 1.0], (len(kept), NULLS)) * sizes[:, None]
-            nulls = (signs - terms.T @ (fits @ signs)) * (STANDARD_ERRORS / math.sqrt(NULLS))
-            own = whole.take(kept)
-            return WeightedPoints(own.points, logs, own.replicate, 2, own.boundary, nulls=nulls)
+            own, signs = whole.take(kept), signs * (STANDARD_ERRORS / math.sqrt(NULLS))
+            signs = np.column_stack([signs, 4 * own.replicate - 2])  # the whole rule's own error
+            return replace(own, log_weights=logs, nulls=signs - terms.T @ (fits @ signs))
         step = step @ terms
         logs += step / max(step.max() / 2, 1)
     raise np.linalg.LinAlgError

@@ -8,21 +8,22 @@ import copy
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy import special
 
 from bayesfold.arrays import Floats, Ints
 from bayesfold.eliminate.conditionals import Conditionals, members_in, runs
-from bayesfold.integrate.posterior import resample
+from bayesfold.integrate.quadrature.tabled import ENDS
 from bayesfold.integrate.weighted_points import WeightedPoints
-from bayesfold.laws.axes import Axis
 from bayesfold.laws.inversion import invert
-from bayesfold.laws.law import Law
+from bayesfold.laws.law import Law, Moments
+from bayesfold.laws.tabulated import Tabulated, normal_density
 from bayesfold.model.program import Program
 from bayesfold.questions.averages import Averager, fell_short
 from bayesfold.questions.conditional.levels import REPEATS, with_levels
-from bayesfold.questions.conditional.refinement import SPARE, pruned
+from bayesfold.questions.conditional.refinement import SPARE, average_chance, pruned
 from bayesfold.questions.features import Features
 from bayesfold.questions.joint import GAP_FACTOR, Joint
 from bayesfold.questions.question import Question
@@ -30,18 +31,18 @@ from bayesfold.threads import quietly
 
 LEVELS = special.ndtr(np.linspace(-5, 5, 11))  # of the last group, where monotony is checked
 QUARTILES = [4, 6]  # about: their positions there
-HALVINGS = 16  # of the space between two levels, which leaves 2e-5 of an sd
+TURNS, CLOSE = 33, 1e-5  # to find a threshold, as a share of the space between two levels
 RUNGS, MOST_POINTS = 4, 600_000  # past these, counting samples takes over
 NEARLY = 10.0  # times the target: counting samples would place a quantile no better than that
 STEP = 0.05  # in widths, on each side of a quantile, to measure the density
-GUESSES = 256
+SCORES = np.linspace(-4, 4, 33)  # about, of the places at which the cdf is tabulated
 
 
 @dataclass(frozen=True)
 class Tile:
     """At some points of a cloud: the `others`' values, and the `members` of the last group's law.
 
-    `marks` are its (LEVELS, points) quantiles as coordinates, and `heights` the expression there.
+    `marks` are its (LEVELS, points) quantiles, and `heights` the expression there.
     """
 
     others: Mapping[str, Floats]
@@ -59,32 +60,42 @@ class Rung:
     tiles: list[Tile]
     program: Program
     name: str
-    axis: Axis
 
     def _below(self, tile: Tile, x: float) -> Floats:
-        under, each = tile.heights <= x, np.arange(len(tile.members))
-        cell = np.clip((under == under[0]).sum(axis=0), 1, len(LEVELS) - 1)
-        low, high = tile.marks[cell - 1, each], tile.marks[cell, each]
-        for _ in range(HALVINGS):
-            middle = (low + high) / 2
-            same = (
-                self.program({**tile.others, self.name: self.axis.natural(middle)})[0] <= x
-            ) == under[0]
-            low, high = np.where(same, middle, low), np.where(same, high, middle)
-        found, crossed = under[0] * 1.0, under[0] != under[-1]
-        thresholds = self.axis.natural((low + high)[crossed] / 2)
-        before = tile.law.tail(tile.members[crossed], thresholds, False)
-        found[crossed] = np.where(under[0, crossed], before, 1 - before)
+        under = tile.heights <= x
+        found, at = under[0] * 1.0, np.flatnonzero(under[0] != under[-1])
+        cells = (under[:, at] == under[0, at]).sum(axis=0) - 1 + ENDS
+        ends, gaps = tile.marks[cells, at], tile.heights[cells, at] - x
+        others, close = {n: v[at] for n, v in tile.others.items()}, CLOSE * np.ptp(gaps, axis=0)
+        for turn in range(TURNS):  # a line through the ends, which is often exact, or a halving
+            share = 0.5 if turn % 2 else np.nan_to_num(gaps[0] / (gaps[0] - gaps[1]), nan=0.5)
+            middle = ends[0] + share * (ends[1] - ends[0])
+            gap = self.program({**others, self.name: middle})[0] - x
+            if (np.abs(gap) < close).all():
+                break
+            moved = ((gap <= 0) == under[0, at]) == (ENDS == 0)
+            ends, gaps = np.where(moved, middle, ends), np.where(moved, gap, gaps)
+        before = tile.law.tail(tile.members[at], middle, False)
+        found[at] = np.where(under[0, at], before, 1 - before)
         return np.asarray(found)
 
     def cdf(self, x: Floats) -> tuple[Floats, Floats]:
         cells = (np.concatenate([self._below(tile, at) for tile in self.tiles]) for at in x)
-        found, errors = np.reshape([self.cloud.average(each) for each in cells], (-1, 2)).T
+        found, errors = np.reshape([average_chance(self.cloud, p) for p in cells], (-1, 2)).T
         return found, errors
+
+    def guesses(self, q: Floats) -> Floats:
+        """Rough quantiles, from the expression's values at the levels."""
+        heights = np.hstack([tile.heights for tile in self.tiles]).ravel()
+        weights = np.outer(normal_density(special.ndtri(LEVELS)), self.cloud.weights).ravel()
+        running = np.cumsum(weights[order := np.argsort(heights)])
+        return np.asarray(np.interp(q * running[-1], running, heights[order]))
 
 
 class Contrast(Joint):
     """`kinds` has the kind of each group in the question, by name."""
+
+    smooth = True  # whether no value has a chance of its own
 
     def __init__(
         self,
@@ -122,7 +133,7 @@ class Contrast(Joint):
             doubt = (~monotone + tied) @ cloud.weights
             sway = float(np.ptp(heights[QUARTILES], axis=0) @ cloud.weights)
             if doubt < self.averager.tolerance / 20 and sway > most:
-                best, most = Rung(cloud, list(tiles), self._program, name, self.groups.axis), sway
+                best, most = Rung(cloud, list(tiles), self._program, name), sway
         return best
 
     def _tiles(self, cloud: WeightedPoints) -> Iterator[list[Tile]]:
@@ -145,7 +156,6 @@ class Contrast(Joint):
                 marks = law.quantile(np.tile(distinct, len(LEVELS)), LEVELS.repeat(len(distinct)))
                 marks = marks.reshape(len(LEVELS), -1)[:, which]
                 [heights] = self._program({**others, name: marks})
-                marks = np.clip(groups.axis.coordinate(marks), *groups.axis.reach)
                 tiles.append(Tile(others, law, members[last], marks, heights))
             yield tiles
 
@@ -173,20 +183,37 @@ class Contrast(Joint):
             below = np.where(x < 0, 0.0, np.where(x < 1, below, 1.0))
         return np.clip(1 - below if upper else below, 0, 1)
 
+    @cached_property
+    @quietly
+    def body(self) -> Law:
+        """A spline through the cdf's normal scores."""
+        from scipy.interpolate import CubicSpline
+
+        def attempt(rung: Rung) -> tuple[Floats, Floats]:
+            below, errors = rung.cdf(x := np.unique(rung.guesses(special.ndtr(SCORES))))
+            return np.array([self.axis.coordinate(x), special.ndtri(below)]), errors
+
+        found = self._smoothly(attempt) if self.smooth and not self.axis.discrete else None
+        if found is None or found.size < len(SCORES) or not (np.diff(found) > 0).all():
+            return super().body
+        u, scores = found[:, np.isfinite(found).all(axis=0)]
+        spline, u = (
+            CubicSpline(u, scores),
+            np.interp(np.linspace(0, len(u) - 1, 257), range(len(u)), u),
+        )
+        if not (spline(u, 1) > 0).all():
+            return super().body
+        return Tabulated(self.axis, Moments(*np.full((2, 1), np.nan)), u, spline(u), spline(u, 1))
+
     @quietly
     def quantile(self, members: Ints, q: Floats) -> Floats:
         def attempt(rung: Rung) -> tuple[Floats, Floats]:
             def tail(_: Ints, x: Floats, upper: bool) -> Floats:
                 return np.abs(upper - rung.cdf(x)[0])
 
-            rng, heights = np.random.default_rng(0), np.hstack([t.heights for t in rung.tiles])
-            picks = resample(rung.cloud.log_weights, GUESSES, rng)
-            draws = heights[
-                np.searchsorted(LEVELS, rng.random(GUESSES)) - rng.integers(2, size=GUESSES), picks
-            ]
-            unit = np.ptp(np.quantile(draws, [0.05, 0.95])) / 3.29
-            start, width = np.quantile(draws, q), np.full(len(q), unit / 4)
-            x = invert(tail, q, self.axis, start, width, self.averager.tolerance / 20)
+            low, high, *start = rung.guesses(np.append([0.05, 0.95], q))
+            width = np.full(len(q), (unit := (high - low) / 3.29) / 8)
+            x = invert(tail, q, self.axis, np.array(start), width, self.averager.tolerance / 20)
             below, errors = np.reshape(
                 rung.cdf(np.append(x - STEP * unit, x + STEP * unit)), (2, 2, -1)
             )

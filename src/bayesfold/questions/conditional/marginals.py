@@ -243,6 +243,10 @@ class Member(Law):
     def __post_init__(self) -> None:
         self.axis = self.law.axis
 
+    @property
+    def costly(self) -> bool:  # type: ignore[override]
+        return isinstance(self.law, Shrunken) and self.body is self and not self.axis.discrete
+
     @cached_property
     def body(self) -> Law:
         return (isinstance(self.law, Shrunken) and self.law.body_of(self.member)) or self

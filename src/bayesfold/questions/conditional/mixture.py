@@ -21,7 +21,7 @@ from bayesfold.integrate.weighted_points import WeightedPoints
 from bayesfold.laws.inversion import invert, sided
 from bayesfold.laws.law import Law
 from bayesfold.model.expression import Expr, call, column, parameter
-from bayesfold.questions.conditional.refinement import Refinement
+from bayesfold.questions.conditional.refinement import Refinement, average_chance
 from bayesfold.threads import quietly
 
 KIND = column("#kind")
@@ -35,6 +35,7 @@ PASSES = 6  # of Newton's method, before a bracket is used instead
 
 # From a law, some of its members, their queries' positions and a value for each, to a figure.
 Figure = Callable[[Law, Ints, Ints, Floats], Floats]
+Mean = Callable[[WeightedPoints, Floats], tuple[Floats, Floats]]
 # From a cloud and the positions of some queries, to their figures and the error of each.
 Attempt = Callable[[WeightedPoints, Ints], tuple[Floats, Floats]]
 
@@ -136,7 +137,7 @@ class Mixtures:
         return np.split(order, np.searchsorted(position[order], range(step, len(distinct), step)))
 
     def average(
-        self, cloud: WeightedPoints, kinds: Ints, x: Floats, figure: Figure
+        self, cloud: WeightedPoints, kinds: Ints, x: Floats, figure: Figure, mean: Mean
     ) -> tuple[Floats, Floats]:
         """For one batch of (queries,) `kinds` and `x`: the average, and its error."""
         distinct, position = np.unique(kinds, return_inverse=True)
@@ -155,7 +156,7 @@ class Mixtures:
                     cells[rows - start, part] = figure(law, members, each, x[each]).reshape(
                         -1, width
                     )
-            found[queries], errors[queries] = cloud.average(cells)
+            found[queries], errors[queries] = mean(cloud, cells)
         return found, errors
 
     def tails(
@@ -166,10 +167,13 @@ class Mixtures:
         def tail(law: Law, members: Ints, queries: Ints, at: Floats) -> Floats:
             return sided(law.tail, members, at, upper[queries])
 
-        return self.average(cloud, kinds, x, tail)
+        return self.average(cloud, kinds, x, tail, average_chance)
 
     def densities(self, cloud: WeightedPoints, kinds: Ints, x: Floats) -> tuple[Floats, Floats]:
-        return self.average(cloud, kinds, x, lambda law, members, _, at: law.density(members, at))
+        def density(law: Law, members: Ints, _: Ints, at: Floats) -> Floats:
+            return law.density(members, at)
+
+        return self.average(cloud, kinds, x, density, WeightedPoints.average)
 
     @quietly
     def moments(self, cloud: WeightedPoints, kinds: Ints) -> tuple[Floats, Floats]:

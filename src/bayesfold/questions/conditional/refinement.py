@@ -11,7 +11,7 @@ from bayesfold.arrays import Floats, sums_by
 from bayesfold.integrate.posterior import Posterior
 from bayesfold.integrate.problem import Exhausted, Work
 from bayesfold.integrate.quadrature.compact import compact_rules
-from bayesfold.integrate.quadrature.draws import line_points, nested_rules
+from bayesfold.integrate.quadrature.draws import NARROWEST, line_points, nested_rules
 from bayesfold.integrate.quadrature.lattice import ball, flood, stretched
 from bayesfold.integrate.quadrature.marginals import Marginals
 from bayesfold.integrate.quadrature.solve import Quadrature
@@ -38,6 +38,7 @@ TAIL_DEPTH = 30  # e-folds: that lattice holds what makes a tail probability of 
 LATTICE_COST = 2e10  # nanoseconds allowed for each
 MOST_POINTS = 1_000_000  # in each
 SLIGHT, NEGLIGIBLE = 1e-6, 1e-20  # the weight that a sample may lose, and that a rule may
+STEP = 0.8  # the share of an event's variance that is within points, for each sd of its ramp
 SPARE = 0.003  # of the tolerance: what a rule may lose if no far tail is asked for
 
 
@@ -107,6 +108,12 @@ class Refinement:
             Rungs(deep()),
         )
 
+    def along(self, place: Place, width: Place) -> Refinement:
+        """For one quantity: past the first rule, the lattices are turned to suit it."""
+        own = Refinement.of(self.posterior, place, width)
+        turned = itertools.chain(itertools.islice(self.turned, 1), own.turned)
+        return replace(self, turned=Rungs(turned), deep=own.deep)
+
     def for_averages(self) -> Iterator[WeightedPoints]:
         """Compact rules, the lattice that came free or else the first rule, and then the deep
         one."""
@@ -148,7 +155,7 @@ def _nested(posterior: Quadrature, *plan: Any) -> Iterator[WeightedPoints]:
     """Rules that follow a funnel or a long tail, where no lattice fits."""
     rules = nested_rules(*posterior.outermost, *plan)
     while (rule := quietly(next)(rules, None)) is not None:
-        yield rule
+        yield replace(rule, narrowest=NARROWEST * plan[0])
 
 
 @quietly
@@ -207,8 +214,9 @@ def _finer(
         logs = np.fmax(view(u)[0], -np.inf) + log_slopes - np.log(counts[node])
     except Exhausted:
         return []
+    narrowest = NARROWEST * shrink * (len(axes) > 1 and not width)
     grid, boundary = k[0, node] % 2, sizes[node] < np.exp(RIM - depth)
-    return [WeightedPoints(_natural(axes, u[0]), logs, grid, 2, boundary)]
+    return [WeightedPoints(_natural(axes, u[0]), logs, grid, 2, boundary, narrowest)]
 
 
 def _natural(axes: Sequence[Axis], u: Floats) -> Floats:
@@ -223,4 +231,16 @@ def pruned(cloud: WeightedPoints, spare: float = NEGLIGIBLE) -> WeightedPoints:
     order = np.argsort(cloud.weights)
     kept = np.ones(len(order), dtype=bool)
     kept[order] = np.cumsum(cloud.weights[order]) > (spare if cloud.smooth_only else SLIGHT)
-    return cloud if kept.all() else replace(cloud.take(kept), narrowest=0.0)
+    return cloud if kept.all() else cloud.take(kept)
+
+
+def average_chance(cloud: WeightedPoints, chances: Floats) -> tuple[Floats, Floats]:
+    """The mean of (..., n) probabilities, and its error.
+
+    If they step from 0 to 1 within a few nodes, a rule's two grids may err alike.
+    """
+    found, errors = cloud.average(chances)
+    if not cloud.narrowest:
+        return found, errors
+    within, whole = (chances * (1 - chances)) @ cloud.weights, found * (1 - found)
+    return found, np.where(within < STEP * cloud.narrowest * whole, errors + whole, errors)

@@ -70,6 +70,8 @@ class _Tied(Rung):
 class TwoTimes(Contrast):
     """`times` has the position of each of the two names."""
 
+    smooth = False
+
     def __init__(
         self,
         question: Question,
