@@ -15,6 +15,7 @@ from bayesfold.observations.plan import Plan
 from bayesfold.observations.summary import Summary
 
 QUICK_AXES = 3  # quadrature over this many takes no longer than setting up a block
+BREAKS = {*COMPARISONS, "minimum", "maximum"}
 
 
 def inference_for(model: Model, plan: Plan, summary: Summary, tol: float | None) -> Inference:
@@ -36,8 +37,8 @@ def inference_for(model: Model, plan: Plan, summary: Summary, tol: float | None)
     few = left <= MAX_AXES or (left <= MOST_LEFT and (indexed or left < len(members)))
     scalar = len(indexed) == 1  # and if it is all that could be integrated out, that is quicker
     density = model.inline(model.likelihood.log_density)
-    # A change point has its running sums, and a block would visit the rows instead.
-    stepped = any(node.op in COMPARISONS and node.is_mixed for node in walk(density))
+    # A change point has its running sums, and a knot takes many points, each dear in a block.
+    stepped = any(node.op in BREAKS and node.is_mixed for node in walk(density))
     worthwhile = indexed or (
         members & density.parameters and not (stepped and len(model.names) <= MAX_AXES)
     )

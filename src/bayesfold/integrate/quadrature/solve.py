@@ -1,6 +1,6 @@
 """Posteriors of up to four axes: the lattice where it fits, and nested lines where it does not."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
@@ -65,7 +65,7 @@ POINT_SET_COST = (
 POINT_SET_GROWTH = 8  # each set has at most this many times the points of the last
 CHEAP_NESTING = 1e9  # nanoseconds spent on the whole posterior
 MAX_HINTS = 6
-MAPPED_NODES = {2: 5_000, 3: 12_000, 4: 20_000}  # past these, a map costs less than the marginals
+MAPPED_NODES = {2: 5_000, 3: 16_000, 4: 20_000}  # past these, a map costs less than the marginals
 ZONE_DEPTH = 1e-15  # panels that hold less than this share are left out of later passes
 
 
@@ -103,8 +103,11 @@ class Quadrature(Posterior):
         self._is_deep, self._lattices = deep, list[Marginals]()
         self.core = Marginals(view, goal, survey, LatticeFit.blank(len(view), self.dimensions))
         # What was integrated out is averaged over a lattice's nodes, which are then worth more.
-        if not (self._mappable and isinstance(target, ModelTarget) and self._fit_quickly()):
-            self._fit_lattices()
+        hasty = self._mappable and isinstance(target, ModelTarget)
+        if core := self._quickly(self._fit_lattices) if hasty else None:
+            self.core = core
+        elif not (hasty and self._mapped):
+            self.core = self._fit_lattices()
         fit = self.core.fit
         self.log_mass, self._error = fit.log_mass.copy(), SAFETY * fit.error
         self._mean, self._sd = fit.mean.copy(), fit.sd.copy()
@@ -126,19 +129,18 @@ class Quadrature(Posterior):
             self._integrate_hard(hard)
         self._allow_marginals()
 
-    def _fit_quickly(self) -> bool:
-        """Whether small lattices will do, or else a map, or larger lattices are known to fail."""
+    def _quickly[Answer](self, job: Callable[[], Answer], times: int = 1) -> Answer | None:
+        """None if that takes more than so many `times` the work at which a map is cheaper."""
         work = self.core.view.work
-        whole, work.limit = work.limit, min(work.limit, work.spent + self._mapped_cost)
+        whole, work.limit = work.limit, min(work.limit, work.spent + times * self._mapped_cost)
         try:
-            self._fit_lattices()
+            return job()
         except Exhausted:
+            return None
+        finally:
             work.limit = whole
-            return bool(self._mapped)
-        work.limit = whole
-        return True
 
-    def _fit_lattices(self) -> None:
+    def _fit_lattices(self) -> Marginals:
         view = self.core.view
         core = Marginals.of(view, self.core.goal, self.core.survey)
         many = self.dimensions > 2 or (self.target.delicate and self.dimensions > 1)
@@ -146,7 +148,7 @@ class Quadrature(Posterior):
             self._lattices = [core]
         elif len(view) == 1 and (many or view.target is not self.target):  # lines would be costly
             self._lattices = mode_lattices(core, self.tolerance)
-        self.core = core
+        return core
 
     @cached_property
     def _mappable(self) -> bool:
@@ -175,7 +177,7 @@ class Quadrature(Posterior):
         return found
 
     @cached_property
-    def _remapped(self) -> Transported | None:
+    def mapped(self) -> Transported | None:
         """What gives the marginals, unless there are lattices that are cheap to slice."""
         if not self._lattices:
             return self._mapped
@@ -271,25 +273,27 @@ class Quadrature(Posterior):
 
     @quietly
     def marginal(self, axis: int) -> CurveLaw:
-        if axis not in self._marginals and not self._pieces[axis] and self._remapped:
-            found, whole = self._remapped.laws[axis], replace(self.core.view, target=self.target)
-            law = CurveLaw(found.curves, self.moments(axis), found.error)
-            far = partial(FarTails, whole, axis, law, self.log_mass[0])
-            self._marginals[axis] = Deepening(law, far)
         if axis not in self._marginals:
-            view, pieces = self.core.view, self._pieces[axis]
-            if len(lacking(np.flatnonzero(self.core.fit.ok), pieces)):
-                sliced = self.core.sliced(axis)
-                rows = lacking(np.flatnonzero(self.core.fit.ok), [*pieces, *sliced])
-                if len(rows):  # the tails are too long for a lattice
-                    self._integrate_hard(rows)
-                pieces = [*pieces, *sliced]
-            law = gathered(view.target.axes[axis], len(view), pieces)
-            law = CurveLaw(law.curves, self.moments(axis), law.error)
-            self._marginals[axis] = (
-                Deepening(law, lambda: self._deep.marginal(axis)) if self._shallow else law
-            )
+            self._marginals[axis] = self._marginal(axis)
         return self._marginals[axis]
+
+    def _marginal(self, axis: int) -> CurveLaw:
+        view, pieces, sliced = self.core.view, self._pieces[axis], None
+        if self._mappable and not pieces:
+            sliced = None if self.mapped else self._quickly(partial(self.core.sliced, axis), 2)
+            if not sliced and self._mapped:
+                found, whole = self._mapped.laws[axis], replace(view, target=self.target)
+                law = CurveLaw(found.curves, self.moments(axis), found.error)
+                return Deepening(law, partial(FarTails, whole, axis, law, self.log_mass[0]))
+        if len(lacking(np.flatnonzero(self.core.fit.ok), pieces)):
+            sliced = self.core.sliced(axis) if sliced is None else sliced
+            rows = lacking(np.flatnonzero(self.core.fit.ok), [*pieces, *sliced])
+            if len(rows):  # the tails are too long for a lattice
+                self._integrate_hard(rows)
+            pieces = [*pieces, *sliced]
+        law = gathered(view.target.axes[axis], len(view), pieces)
+        law = CurveLaw(law.curves, self.moments(axis), law.error)
+        return Deepening(law, lambda: self._deep.marginal(axis)) if self._shallow else law
 
     @cached_property
     def _deep(self) -> Quadrature:
@@ -306,8 +310,8 @@ class Quadrature(Posterior):
     def transport(self, uniforms: Floats) -> tuple[Floats, Floats]:
         if self.dimensions == 1:
             return super().transport(uniforms)
-        if self._remapped:
-            return self._remapped.transport(uniforms)
+        if self.mapped:
+            return self.mapped.transport(uniforms)
         if self._lattices:
             return lattice_transport(self._lattices, uniforms)
         if self._proposal is not None:
@@ -341,7 +345,7 @@ class Quadrature(Posterior):
         """A lattice's Normal fits a funnel poorly, and many points repay a better proposal."""
         many = (
             uniforms.shape[1] > CALL_POINTS
-            and not self._remapped
+            and not self.mapped
             and len(self._lattices) == 1 < self.dimensions
         )
         return ((many and self._proposal) or self).transport(uniforms)

@@ -22,7 +22,9 @@ from bayesfold.integrate.quadrature.probes import Probes, probe
 from bayesfold.integrate.quadrature.smooth import rounding
 from bayesfold.integrate.quadrature.triangular_map import TriangularMap
 from bayesfold.integrate.shifted_lattices import lattice_rules
+from bayesfold.integrate.weighted_points import WeightedPoints
 from bayesfold.laws.law import Moments
+from bayesfold.threads import quietly
 
 POWER = 0.6  # the map is fitted to this power of the density, in which the tails count for more
 WIDENING = 1.4  # of the scores of points that are drawn, so that no weight far out is large
@@ -92,7 +94,7 @@ def _fitted_map(view: View, survey: Survey) -> TriangularMap | None:
 class Transported:
     """A posterior of one member, on the `nodes` of one lattice, whose scores are turn @ t + shift.
 
-    `points` are their coordinates, and the `weights` sum to 1. There are `laws` for each axis.
+    `points` are their coordinates. There are `laws` for each axis.
     """
 
     view: View
@@ -101,7 +103,7 @@ class Transported:
     turn: Floats
     shift: Floats
     points: Floats
-    weights: Floats
+    weighted: WeightedPoints
     log_mass: float
     mean: Floats
     sd: Floats
@@ -112,6 +114,13 @@ class Transported:
         scores, log_proposal = _drawn(uniforms)
         points, logs = _placed(replace(self.view, work=Work()), self.mapping, scores)
         return natural(self.view, points), np.fmax(logs - log_proposal - self.log_mass, -np.inf)
+
+    @quietly
+    def rule(self, shrink: float, depth: float) -> list[WeightedPoints]:
+        """Another lattice, whose spacing is that share of the first's, if one can be had."""
+        view, spacing = replace(self.view, work=Work()), shrink * FIRST_SPACING[len(self.mean)]
+        found = _flooded(view, self.mapping, spacing, depth, np.random.default_rng(1))
+        return [found.weighted] if found else []
 
     def covers(self, scores: Floats) -> Flags:
         t = np.nan_to_num(self.turn.T @ (scores - self.shift), nan=np.inf)
@@ -155,16 +164,18 @@ def _flooded(
         if not np.isfinite(sizes.sum()) or np.abs(nodes.t).max() > FARTHEST:
             return None
         matter = sizes > np.exp(-depth)
-        parts.append((points, x, logs, sizes[boundary & ~matter]))
+        parts.append((points, x, logs, nodes.k[0] % 2, np.where(boundary & ~matter, sizes, -1)))
         nodes = nodes.take(boundary & matter).grown(1)
         nodes = nodes.take(~among(nodes.keys, known.keys))
         known = replace(known, keys=np.sort(np.append(known.keys, nodes.keys)))
         boundary = np.ones(len(nodes.keys), dtype=bool)
-    points, x, logs, rim = (np.concatenate(each, axis=-1) for each in zip(*parts, strict=True))
-    total = (weights := np.exp(logs - top)).sum()
-    figures = top + np.log(total * spacing**size / 2), *_moments(x, weights := weights / total)
-    placed = known, turn, shift, points, weights
-    return Transported(view, mapping, *placed, *figures, rim.sum() / total, [])
+    points, x, logs, grid, rim = (
+        np.concatenate(each, axis=-1) for each in zip(*parts, strict=True)
+    )
+    total, weighted = np.exp(logs - top).sum(), WeightedPoints(x, logs, grid, 2, rim >= 0)
+    figures = top + np.log(total * spacing**size / 2), *_moments(x, weighted.weights)
+    placed = known, turn, shift, points, weighted
+    return Transported(view, mapping, *placed, *figures, rim[rim > 0].sum() / total, [])
 
 
 def _unseen(found: Transported, survey: Survey, probes: Probes) -> float:
@@ -212,7 +223,7 @@ def transported(view: View, survey: Survey, tolerance: float) -> Transported | N
         enough = tolerance * (NEAR_MISS if last and size == MAX_AXES else 1)
         if before and (error := error + found.distance(before)) <= enough:
             for n, axis in enumerate(view.axes):
-                rules = [(each.points[n], each.weights) for each in (found, before)]
+                rules = [(each.points[n], each.weighted.weights) for each in (found, before)]
                 curves, own = log_spline(axis, rules, found.sd[n], tolerance)
                 if not own <= enough:
                     break

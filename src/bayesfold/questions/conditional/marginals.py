@@ -54,7 +54,8 @@ class Shrunken(Law):
         if mixtures.far_reaching:
             found = Climbed(np.empty((self.size, 2)), np.full(self.size, np.inf), 0 * kinds)
         else:
-            found = mixtures.climb(kinds, mixtures.moments, self.tolerance, 0 * kinds, moments=True)
+            insist = not self.shared.integrable  # where rules fail, a long tail is why
+            found = mixtures.climb(kinds, mixtures.moments, self.tolerance, 0 * kinds, insist, True)
         if len(far := np.flatnonzero(~(found.errors <= self.tolerance))):
             groups, averager = mixtures.groups, replace(self.shared, tolerance=self.tolerance)
             middle, width = mixtures.guesses(far)

@@ -33,6 +33,7 @@ NESTED = {
     2: ((0.5, (0.5, 0.15), 5.5), (0.3, (0.15, 0.03), 5.5), (0.3, (0.1,), 7.5)),
     3: ((0.9, (0.8, 0.25), 5.2), (0.6, (0.3, 0.1), 5.2), (0.6, (0.3,), 7.0)),
 }
+MAPPED = ((1.1, 0), (0.8, 5), (0.55, 5))  # under a map: the relative spacing, and e-folds more
 MARGIN, RIM = 8.0, 2.0  # e-folds: below the tolerance, to which a lattice goes; and of its rim
 TAIL_DEPTH = 30  # e-folds: that lattice holds what makes a tail probability of 1e-9
 LATTICE_COST = 2e10  # nanoseconds allowed for each
@@ -91,6 +92,11 @@ class Refinement:
                 yield from line_points(posterior.marginal(0))
 
         samples = Rungs(quasi_points(posterior.transport, size, power) for power in POWERS)
+        if not lattice and (mapped := posterior.mapped) and not (place and size in NESTED):
+            turned = Rungs(rule for a, b in MAPPED for rule in mapped.rule(a, depth + b))
+            compact = (x for rule in itertools.islice(turned, 1) for x in compact_rules(rule, axes))
+            far = (rule for n in MAPPED[:1] for rule in mapped.rule(n[0], TAIL_DEPTH))
+            return cls(posterior, samples, Rungs(compact), turned=turned, deep=Rungs(far))
         if not lattice and size in NESTED and not any(axis.discrete for axis in axes):
             *usual, last = (_nested(posterior, *plan) for plan in NESTED[size])
             # A lattice for each of several modes comes free, and needs no turning without a place.
@@ -181,7 +187,7 @@ def _finer(
     if slopes.any():
         frame = frame @ np.linalg.qr(np.column_stack([slopes, np.eye(len(axes))]))[0]
     else:
-        shrink, copies = shrink / copies ** (0.25 / len(axes)), 1
+        shrink, copies = shrink / copies ** (1.2 / len(axes) ** 2), 1
     spacing, failed = round(shrink * core.fit.spacing[0], 2), np.zeros(1, dtype=bool)
     first, mode = ball(len(axes), spacing, depth), replace(mode, factors=frame[None])
     try:
