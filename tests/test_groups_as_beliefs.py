@@ -150,3 +150,15 @@ def test_simulated_data_sets():
     assert table.columns == ["draw", "g", "n", "k"]
     means = table["k"].to_numpy().reshape(-1, 2).mean(axis=0)
     assert means == pytest.approx([100 * 4 / 14, 50], abs=2)
+
+
+def test_infinite_means_are_found_for_all_groups_at_once(monkeypatch):
+    """A lognormal's mean outgrows this prior, so it is finite only where the rows leave a gap."""
+    model = bf.Belief("m ~ Normal(0, 5); s ~ HalfNormal(3)", "y ~ Normal(m, s)")
+    rows = {"g": np.repeat(["few", "many"], [12, 400]), "y": np.tile([-1, 0, 1, 2], 103)}
+    groups = model.by("g").update(rows)
+    wanted = [groups.group(g)["exp(m + s^2 / 2)"].mean() for g in ("few", "many")]
+    assert wanted == pytest.approx([np.inf, np.exp(0.5 + 1.25 / 2)], rel=0.02)
+    monkeypatch.setattr(Together, "_own", lambda *_: pytest.fail("A group was taken alone."))
+    found = groups.at({"g": ["few", "many"]}, "exp(m + s^2 / 2)").mean()
+    assert found == pytest.approx(wanted, rel=1e-4)

@@ -4,7 +4,7 @@ The average is followed outward by the rule of `beyond_gap`, as a parameter's ow
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 
@@ -14,6 +14,7 @@ from bayesfold.arrays import Flags, Floats, Ints
 from bayesfold.integrate.modes.search import first_widths, locate
 from bayesfold.integrate.problem import MAX_AXES, Target, View, Work
 from bayesfold.integrate.tail_cutoff import LOG_GAP, TailCutoff, beyond_gap
+from bayesfold.laws.axes import Axis
 from bayesfold.model.expression import Expr, apply, parameter, substitute, walk
 from bayesfold.model.functions import maximum, where
 from bayesfold.model.operations import EXP_LIMIT
@@ -82,27 +83,52 @@ class Beyond:
     floor: Floats
 
 
+def _rays(view: View, centres: Floats, widths: Floats) -> tuple[Floats, Floats]:
+    """(members, axes, paths, STEPS) coordinates, and their distances in a Normal's whole widths."""
+    points = np.tile(centres[..., None, None], (2 * len(view.axes), STEPS))
+    spans = np.empty_like(points[:, 0])
+    for n, axis in enumerate(view.axes):
+        centre, width = centres[:, n, None, None], widths[:, n, None, None]
+        cutoff = TailCutoff.of(axis, centres[:, n], widths[:, n], view.target.delicate)
+        reach, own = cutoff.points[..., :1] - centre, slice(2 * n, 2 * n + 2)
+        farthest = np.abs(reach) + 1e-300
+        nearest = np.minimum(2 * width, farthest)
+        distances = nearest * (farthest / nearest) ** np.linspace(0, 1, STEPS) ** 2
+        u = centre + np.sign(reach) * distances
+        points[:, n, own], spans[:, own] = np.round(u) if axis.discrete else u, distances / width
+    return points, spans / np.sqrt(2 * np.pi)
+
+
+def _placed(expression: Expr, axes: Sequence[Axis]) -> Expr:
+    return substitute(expression, {parameter(a.name): a.value_of(parameter(a.name)) for a in axes})
+
+
+def runs_away(view: View, expression: Expr, rows: Mapping[str, Floats]) -> Flags:
+    """For many members, each with its own row: whether a ray alone shows an infinite average."""
+    mode, placed = locate(view).best, _placed(expression, view.axes)
+    points, spans = _rays(view, mode.points, mode.widths)
+    logs = view(points.reshape(*mode.points.shape, -1)) - mode.values[:, None]
+    shares = np.fmax(logs.reshape(spans.shape) + np.log(spans), -np.inf)
+    given = {a.name: points[:, n] for n, a in enumerate(view.axes)}
+    given |= {name: x[:, None, None] for name, x in rows.items()}
+    sizes, signed = Program(log_size(placed), placed)(given)
+    terms = shares + np.where(np.isfinite(signed), np.log(np.abs(signed)), sizes)
+    left = beyond_gap(terms, shares, terms[..., :1].max(axis=1, keepdims=True))
+    ends = _runaway(terms, np.ones(terms.shape), left, np.full(terms.shape[:2], STEPS - 1))
+    return np.asarray(mode.converged & ((ends > 0) & (terms < np.inf).all(axis=2)).any(axis=1))
+
+
 class Outskirts:
     """Paths from the mode to the tail cutoff, along each axis both ways."""
 
     def __init__(self, target: Target) -> None:
         self.axes, self.view = target.axes, View.of(target, Work())
         self.mode = mode = locate(self.view).best
-        widths = mode.widths[0] if mode.converged[0] else first_widths(self.view)
-        points = np.tile(mode.points[0, :, None, None], (1, 2 * len(widths), STEPS))
-        spans = np.empty(points.shape[1:])
-        for n, axis in enumerate(self.axes):
-            centre, own = mode.points[:, n], slice(2 * n, 2 * n + 2)
-            cutoff = TailCutoff.of(axis, centre, widths[n : n + 1], target.delicate)
-            reach = cutoff.points[0, :, :1] - centre
-            farthest = np.abs(reach) + 1e-300
-            nearest = np.minimum(2 * widths[n], farthest)
-            distances = nearest * (farthest / nearest) ** np.linspace(0, 1, STEPS) ** 2
-            u = centre + np.sign(reach) * distances
-            points[n, own], spans[own] = np.round(u) if axis.discrete else u, distances / widths[n]
-        logs, folds = self._logs(points), np.gradient(np.log(spans), axis=1)
-        self._log_spans = np.log(spans / np.sqrt(2 * np.pi))
-        self.rays = Paths(points, logs, logs - mode.values[0] + self._log_spans, folds)
+        widths = mode.widths if mode.converged[0] else first_widths(self.view)[None]
+        points, [spans] = _rays(self.view, mode.points, widths)
+        logs, folds = self._logs(points[0]), np.gradient(np.log(spans), axis=1)
+        self._log_spans = np.log(spans)
+        self.rays = Paths(points[0], logs, logs - mode.values[0] + self._log_spans, folds)
 
     def _logs(self, points: Floats) -> Floats:
         return self.view(points.reshape(1, len(points), -1)).reshape(points.shape[1:])
@@ -129,11 +155,6 @@ class Outskirts:
             np.vstack([rays.folds, 0 * rays.folds]),
         )
 
-    def _placed(self, expression: Expr) -> Expr:
-        return substitute(
-            expression, {parameter(a.name): a.value_of(parameter(a.name)) for a in self.axes}
-        )
-
     def _values(self, paths: Paths, rows: Mapping[str, Floats]) -> dict[str, Floats]:
         given = {name: x[:, None, None] for name, x in rows.items()}
         return {a.name: u for a, u in zip(self.axes, paths.points, strict=True)} | given
@@ -146,7 +167,7 @@ class Outskirts:
         if not 1 < len(self.axes) <= MAX_AXES:
             return self.rays
         step = max(map(len, rows.values()), default=1) // QUERIES + 1
-        placed, some = self._placed(expression), {name: x[::step] for name, x in rows.items()}
+        placed, some = _placed(expression, self.axes), {name: x[::step] for name, x in rows.items()}
         sizes, *divisors = Program(log_size(placed), *divisors_in(placed))(
             self._values(self.rays, some)
         )
@@ -175,7 +196,7 @@ class Outskirts:
         faded: bool,
     ) -> Beyond:
         """For the average of `expression` over points that have the natural values `seen`."""
-        paths, placed = self.paths_for(expression, rows, faded), self._placed(expression)
+        paths, placed = self.paths_for(expression, rows, faded), _placed(expression, self.axes)
         outside, blurred = np.zeros((2, *paths.logs.shape), dtype=bool)
         for axis, u in zip(self.axes, paths.points, strict=True):
             if axis.name in seen:

@@ -21,10 +21,11 @@ from bayesfold.laws.tables import Tables
 from bayesfold.model.distributions import Distribution
 from bayesfold.model.expression import Expr, walk
 from bayesfold.model.program import Program, evaluate
-from bayesfold.model.ranges import Range
+from bayesfold.model.ranges import Range, range_of
 from bayesfold.observations.labels import united
 from bayesfold.observations.summary import Rows, Summary
 from bayesfold.questions.averages import FADED, GAP_NODES, UNTOUCHED, Allowance, Averager
+from bayesfold.questions.far import QUERIES, runs_away
 from bayesfold.questions.features import Features
 from bayesfold.questions.poles import divisors_in
 from bayesfold.questions.predictive import GUESSES, Predictive
@@ -124,6 +125,9 @@ class Together(Averager):
                 cells, *places = program(tile.values | {n: x[some, None] for n, x in rows.items()})
                 found[some], errors = _estimate(tile, cells, places, logarithm, faded)
                 waiting[some] = ~(errors <= allowed(some, found[some]))
+        if not logarithm:
+            endless = self._endless(expression, rows, np.flatnonzero(waiting))
+            found[endless], waiting[endless] = np.inf, False
         for member in np.unique(members[waiting]).tolist():
             some = np.flatnonzero(waiting & (members == member))
             found[some] = self.own(member).averager.mean(
@@ -134,6 +138,19 @@ class Together(Averager):
                 logarithm,
             )
         return found
+
+    def _endless(self, expression: Expr, rows: Mapping[str, Floats], queries: Ints) -> Ints:
+        """Those whose average is plainly infinite. With a lower bound, it cannot be undefined."""
+        members, view = rows[MEMBER].astype(int), self.lattices.view
+        known = {name: Range(x.min(), x.max()) for name, x in rows.items()} | self.model.ranges
+        bounded = view.smooth and range_of(expression, known).low > -np.inf
+        queries = queries[self.lattices.suited[members[queries]] & bounded]
+        found = [
+            some[runs_away(view.take(members[some]), expression, {n: rows[n][some] for n in rows})]
+            for some in np.split(queries, range(QUERIES, len(queries), QUERIES))
+            if len(some)
+        ]
+        return np.concatenate([queries[:0], *found])
 
     def draw(self, count: int, rng: np.random.Generator) -> dict[str, Floats]:
         """Each parameter's (groups, count) draws."""
