@@ -7,6 +7,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from bayesfold.beliefs.hierarchy.indexed import Hierarchy, Part
+from bayesfold.eliminate.block.approximations import Laplace
 from bayesfold.eliminate.block.block import Block, refuse_past
 from bayesfold.eliminate.block.copula import Copula
 from bayesfold.eliminate.block.corrected import Corrected
@@ -48,7 +49,7 @@ class Mixed(Hierarchy):
         joint = outline(block, plan, summary)
         if joint.shape((len(block.shared),)) < Shape.LIGHT_TAILED or not block.smooth:
             raise Unsuited  # the effects may have other modes, which only the full search finds
-        self._target = SharedTarget(block, joint) if block.shared else None
+        self._target = SharedTarget(Laplace(block), joint) if block.shared else None
         self._work = Work(max(WORK, LEAST_POINTS * block.cost))
         self._copula = quietly(Copula.around)(
             View.of(self._target, self._work) if self._target else None

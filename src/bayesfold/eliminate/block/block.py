@@ -243,7 +243,7 @@ class Block:
         found = np.hstack([np.empty((2, 0)), *parts])
         return found[0], found[1]
 
-    def given(self, points: Floats, start: Floats | None = None) -> Given:
+    def given(self, points: Floats, start: Floats | None = None, settled: float = SETTLED) -> Given:
         """Newton's method from `start`, which by default is zero."""
         count, point = points.shape[1], dict(zip(self.shared, points, strict=True))
         designs = [rows.forms.at(point, count) for rows in self.terms]
@@ -264,12 +264,12 @@ class Block:
             for _ in range(HALVINGS):
                 predictors = [design(mode + step) for design in designs]
                 height = self.height(point, mode + step, predictors)[:, 0]
-                worse = ~(height >= before - 1e-12 * np.abs(before)) & (length > SETTLED)
+                worse = ~(height >= before - 1e-12 * np.abs(before)) & (length > settled)
                 if self.exact or not worse.any():
                     break
                 step[:, worse] /= 2
             mode += step
-            if not self.exact and not (length > SETTLED).any():
+            if not self.exact and not (length > settled).any():
                 break
             # An exact step errs only by rounding, in proportion to its length.
             if (

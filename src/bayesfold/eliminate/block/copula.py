@@ -18,7 +18,7 @@ from bayesfold.integrate.problem import View
 SCORES = np.linspace(-6.0, 6.0, 241)
 OFFSETS = np.array([[1, 2, 3, 4.5, 6.5], [9, 13, 19, 27, 40], [60, 90, 140, 220, 400]])  # in widths
 DEPTH = 16.0  # e-folds that a margin, times its squared distance, must fall
-TEMPERING, SHRINKING = 0.8, 0.9  # of the first margins and of the correlations, for safety
+TEMPERING, SHRINKING = 0.8, 0.75  # of the first margins and of the correlations, for safety
 BANDWIDTH = 0.5  # in scores, over which a trial's weights are averaged
 
 
@@ -70,15 +70,24 @@ class Copula:
         widths = math.sqrt(2 * math.pi) * slopes * self.factor.diagonal()[:, None]
         return scores, -(noise**2 / 2 + np.log(widths)).sum(axis=0)
 
-    def refitted(self, scores: Floats, log_weights: Floats) -> Copula:
-        """To weighted draws of its own."""
+    def refitted(self, scores: Floats, log_weights: Floats, values: Floats) -> Copula:
+        """To weighted draws of its own, with more in the tails, where sds and quantiles rest.
+
+        `values` is the table in natural units.
+        """
         weights = np.exp(log_weights - log_weights.max())
         weights = np.minimum(weights / weights.mean(), math.sqrt(len(weights)))  # Ionides (2008)
         table = []
-        for z, u in zip(scores, self.table, strict=True):
+        for z, u, x in zip(scores, self.table, values, strict=True):
             nearness = np.exp(-(((SCORES.clip(-2.5, 2.5)[:, None] - z) / BANDWIDTH) ** 2) / 2)
             ratios = (nearness @ weights + 1) / (nearness.sum(axis=1) + 1)
-            table.append(_at_scores(u, ratios * np.exp(-(SCORES**2) / 2)))
+            masses = ratios * np.exp(-(SCORES**2) / 2)
+            squares = (x - np.average(x, weights=masses)) ** 2
+            squares = np.maximum(
+                squares / np.average(squares, weights=masses), _scores(masses) ** 2
+            )
+            tails = 1 + squares / (2 * len(scores))
+            table.append(_at_scores(u, masses * tails))
         return Copula(np.array(table), _factor(np.atleast_2d(np.cov(scores, aweights=weights))))
 
 
@@ -107,10 +116,15 @@ def _outward(view: View, mode: Modes, axis: int, side: int) -> tuple[Floats, Flo
     raise Unsuited
 
 
-def _at_scores(u: Floats, masses: Floats) -> Floats:
+def _scores(masses: Floats) -> Floats:
     below, above = masses.cumsum() - masses / 2, masses[::-1].cumsum()[::-1] - masses / 2
-    scores = np.sign(above - below) * special.ndtri(np.minimum(below, above) / masses.sum())
-    return np.asarray(np.interp(SCORES, scores, u) + 1e-12 * np.ptp(u) * SCORES)
+    return np.asarray(
+        np.sign(above - below) * special.ndtri(np.minimum(below, above) / masses.sum())
+    )
+
+
+def _at_scores(u: Floats, masses: Floats) -> Floats:
+    return np.asarray(np.interp(SCORES, _scores(masses), u) + 1e-12 * np.ptp(u) * SCORES)
 
 
 def _factor(covariance: Floats) -> Floats:

@@ -14,8 +14,9 @@ import numpy as np
 from scipy import special
 
 from bayesfold.arrays import Floats
+from bayesfold.eliminate.block.approximations import SITE_SCORES, Variational
 from bayesfold.eliminate.block.block import TILE_CELLS, Block, Given, over_tiles
-from bayesfold.eliminate.block.controls import Sample
+from bayesfold.eliminate.block.controls import Sample, Weighed
 from bayesfold.eliminate.block.copula import Copula
 from bayesfold.eliminate.block.design import Design, Forms
 from bayesfold.eliminate.block.particles import Drawn, Particles
@@ -33,13 +34,23 @@ from bayesfold.threads import quietly
 TRIALS, TRIAL_POWER = 2, 4  # rounds that fit the proposal, each of REPLICATES * 2 ** power points
 FIRST_POWER = 5  # a replicate then starts with 2 ** power values of the shared parameters
 REFERENCE_POWER = 11  # and the control variates are averaged over this many
-CENTRAL_PASSES = 3  # of the variational Normal at the centre; elsewhere two go on from there
-TRIAL_PAIRS = 3
-PAIRS_FOR_VARIANCE, MOST_PAIRS = 70, 64  # at a point, for each unit of weight variance
+SPREAD = 1.3  # of the scores at which the Normal approximations are fitted
+EVEN = 0.6  # a trial with this effective share of its points needs no other
+TRIAL_PAIRS, LEAST_PAIRS = 2, 4
+LEAST_DRAWS = 8  # at each point
+JOINT_DRAWS = 2**15  # at least, in a round that only a joint question needs
+PAIRS_FOR_VARIANCE, MOST_PAIRS = 120, 64  # at a point, for each unit of weight variance
 KEPT_CELLS = 30_000_000  # values of parameters that are kept for joint questions
 LEAST_TAIL = 1e-12  # noise may take a cdf past 0 or 1
 SEEN_SCORE = 3.2  # past this normal score, the tail of a shared parameter is extrapolated
-CELL_COST = 6.0  # nanoseconds for a row or a score at one node of one particle
+CELL_COST = 4.0  # nanoseconds for a row or a score at one node of one particle
+
+
+def _halved(x: Floats) -> Floats:
+    """A rising table with its midpoints, by cubic interpolation."""
+    wider = np.pad(x, 1, "reflect", reflect_type="odd")
+    middles = (9 * (x[:-1] + x[1:]) - wider[:-3] - wider[3:]) / 16
+    return np.insert(x, np.arange(1, len(x)), middles.clip(x[:-1], x[1:]))
 
 
 class Corrected(Posterior):
@@ -62,14 +73,15 @@ class Corrected(Posterior):
         self.copula, self._seed = copula, 0
         self.shared_axes = target.axes if target else ()
         self._fit_proposal()
-        scores, _, logs = self._shared(REFERENCE_POWER, 0, seed=TRIALS + 1)
-        self._reference = Sample(scores, logs)
+        uniforms, _ = quasi_uniforms(len(self.shared_axes) + 1, REFERENCE_POWER, TRIALS + 1)
+        self._reference = self._shared(uniforms)
         self._start(forms, 0)
 
     def _start(self, forms: list[Forms], first: int) -> None:
         """Tally these forms. Only the errors of the axes from the `first` on are to be refined."""
         self.forms, self._first = forms, first
         self.dimensions = len(self.block.shared) + sum(each.rows for each in forms)
+        self._draws = LEAST_DRAWS
         self._kept: list[WeightedPoints] = []
         self._tallies, self._power = Tallies(self._reference), FIRST_POWER - 1
         self._first_error = self._refined(lambda: self._tallies.moments(first)[1])
@@ -87,72 +99,95 @@ class Corrected(Posterior):
         return other
 
     def _fit_proposal(self) -> None:
-        centre = self._natural(self.copula.margins(np.zeros(1)))
-        self._sites = self.block.sites(self.block.given(centre))
-        for _ in range(CENTRAL_PASSES):
-            self._sites = self.block.sites(self.block.averaged(centre, self._sites))
-        for trial in range(TRIALS if self.target else 1):
-            self._try(trial)
+        self._normals = Variational.at(self.block, self._natural(self.copula.margins(np.zeros(1))))
+        for trial in range(TRIALS):
+            self._pairs = LEAST_PAIRS
+            if self._try(trial) > EVEN or not self.target:
+                break
         self._first_pairs = self._pairs
 
-    def _try(self, trial: int) -> None:
-        """Refit the proposal, and decide how many particles a point deserves."""
-        scores, points, logs = self._shared(TRIAL_POWER, 0, seed=1 + trial)
-        parts = self._drawn(lambda _, __, x: x.log_weights - np.log(x.ratios), points, TRIAL_PAIRS)
-        each = np.concatenate(parts)
-        logs = np.fmax(logs + log_sum(each) - np.log(TRIAL_PAIRS), -np.inf)
+    def _try(self, trial: int) -> float:
+        """Refit the proposals and the pairs at a point. Gives the points' effective share."""
+        scores, points, logs = self._shared(uniforms := self._uniforms(TRIAL_POWER, 0, 1 + trial))
+        if self.target:
+            few = scores.reshape(len(scores), REPLICATES, -1)[..., : len(scores) // 2 + 3]
+            values = (
+                self.copula.margins(z) for z in (SPREAD * few.reshape(len(scores), -1), SITE_SCORES)
+            )
+            self._normals = self._normals.refitted(*map(self._natural, values))
+        parts = self._drawn(
+            lambda _, __, x: [x.log_weights, x.ratios], points, uniforms, TRIAL_PAIRS, 1
+        )
+        each, ratios = np.hstack(parts)
+        masses = log_sum(each) - np.log(ratios.sum(axis=1))
+        logs = np.fmax(logs + masses, -np.inf)
         usual = np.argsort(logs)[len(logs) // 4 :]
-        self._allow_for(np.expm1(each[usual].var(axis=1, ddof=1).mean()))
+        self._allow_for((np.exp(each - masses[:, None]) - ratios)[usual].var(axis=1, ddof=1).mean())
         self._log_scale = logs[usual].mean()
-        self.copula = self.copula.refitted(scores, logs) if self.target else self.copula
+        self.copula = (
+            self.copula.refitted(scores, logs, self._natural(self.copula.table))
+            if self.target
+            else self.copula
+        )
+        return float(1 / (special.softmax(logs) ** 2).sum() / len(logs))
 
     def _allow_for(self, variance: float) -> None:
         """Of a pair's weight, relative to the square of its mean."""
-        self._pairs = int(np.fmin(max(PAIRS_FOR_VARIANCE * variance, 2), MOST_PAIRS))
+        self._pairs = int(np.fmin(max(PAIRS_FOR_VARIANCE * variance, self._pairs), MOST_PAIRS))
 
     def _natural(self, u: Floats) -> Floats:
         return np.reshape(
             [axis.natural(x) for axis, x in zip(self.shared_axes, u, strict=True)], u.shape
         )
 
-    def _shared(self, power: int, skipped: int, seed: int = 0) -> tuple[Floats, Floats, Floats]:
-        """Each replicate's next points: scores, natural values, and log prior over proposal."""
-        size = len(self.shared_axes)
-        uniforms = quasi_uniforms(size + 1, power, seed)[0].reshape(size + 1, REPLICATES, -1)
-        scores, logs = self.copula.draw(uniforms[..., skipped:].reshape(size + 1, -1)[:size])
+    def _uniforms(self, power: int, skipped: int, seed: int = 0) -> Floats:
+        """Each replicate's next points, for the shared axes and then the drawn scores."""
+        size = len(self.shared_axes) + self.particles.drawn + 1
+        uniforms = quasi_uniforms(size, power, seed)[0].reshape(size, REPLICATES, -1)
+        return uniforms[..., skipped:].reshape(size, -1)[:-1]
+
+    def _shared(self, uniforms: Floats) -> Sample:
+        scores, logs = self.copula.draw(uniforms[: len(self.shared_axes)])
         u = self.copula.margins(scores)
         u = View.of(self.target, self.work).clip(u[None])[0] if self.target else u
         prior = self.target.prior_part(list(u)) if self.target else 0.0
-        return scores, self._natural(u), prior - logs
+        return Sample(scores, self._natural(u), prior - logs)
 
     def _drawn[Result](
-        self, work: Callable[[slice, Given, Drawn], Result], points: Floats, pairs: int
+        self,
+        work: Callable[[slice, Given, Drawn], Result],
+        points: Floats,
+        uniforms: Floats,
+        pairs: int,
+        draws: int,
     ) -> list[Result]:
         """What `work` makes of the particles at each tile of (shared, n) points."""
-        cells, count = (self.block.rows + self.block.layout.size) * 2 * pairs, points.shape[1]
+        size, count = self.block.layout.size, points.shape[1]
+        cells = self.block.rows * 2 * pairs + size * max(2 * pairs, draws)
         cost = self.block.cost / 2 + CELL_COST * cells * (3 + self.particles.nodes)
         self.work.charge(count, cost)
         seed = self._seed = self._seed + 1
 
         def one(part: slice) -> Result:
-            given, rng = self._given(points[:, part]), np.random.default_rng([seed, part.start])
-            return work(part, given, self.particles(given, pairs, rng))
+            given, rng = self._normals(points[:, part]), np.random.default_rng([seed, part.start])
+            return work(
+                part, given, self.particles(given, uniforms[len(points) :, part], pairs, draws, rng)
+            )
 
         step = max(1, min(self.block.tile, TILE_CELLS // cells))
         return over_tiles(one, [slice(n, n + step) for n in range(0, count, step)], count * cost)
 
-    def _given(self, points: Floats) -> Given:
-        return self.block.averaged(
-            points, self.block.sites(self.block.averaged(points, self._sites))
-        )
+    @property
+    def _held(self) -> int:
+        return sum(len(each.replicate) for each in self._kept)
 
     def _double(self) -> None:
         """Twice as many points in each replicate."""
-        scores, points, logs = self._shared(self._power + 1, 2**self._power if self._kept else 0)
+        uniforms = self._uniforms(self._power + 1, 2**self._power if self._kept else 0)
+        scores, points, logs = self._shared(uniforms)
         self._power += 1
         replicate = np.arange(len(logs)) * REPLICATES // len(logs)
-        held = sum(len(each.replicate) for each in self._kept)
-        room = (KEPT_CELLS // self.dimensions - held) // len(logs)
+        room = (KEPT_CELLS // self.dimensions - self._held) // len(logs)
 
         def weighed(part: slice, given: Given, drawn: Drawn) -> tuple[Any, ...]:
             scale = logs[part, None] - self._log_scale
@@ -161,25 +196,28 @@ class Corrected(Posterior):
             designs = [each.at(given.point, len(masses)) for each in self.forms]
             values = np.vstack([design(drawn.scores) for design in designs])
             if "_cdfs" not in vars(self):
-                where = replicate[part], scores[:, part], logs[part], points[:, part]
-                figures = self._against_normal(given, designs, drawn.scores, values, masses)
-                batch = Batch(*where, masses, drawn.ratios.mean(axis=1), *figures)
-            kept = values[..., :: -(-values.shape[2] // room)] if room else values[..., :0]
+                sample = Sample(scores[:, part], points[:, part], logs[part])
+                smooth, ratios = given.log_mass - self._log_scale, drawn.ratios.mean(axis=1)
+                figures = self._against_normal(
+                    given, designs, drawn.scores, values, masses[:, None] * drawn.shares
+                )
+                batch = Batch(sample, Weighed(replicate[part], masses, ratios, smooth), *figures)
+            kept = drawn.thinned(values, room)
             noise = (own - masses[:, None] * drawn.ratios).var(axis=1, ddof=1)
-            return kept.copy(), masses, noise, batch
+            return *kept, masses, noise, batch
 
-        parts = self._drawn(weighed, points, self._pairs)
-        kept, masses, noise, batches = zip(*parts, strict=True)
+        parts = self._drawn(weighed, points, uniforms, self._pairs, self._draws)
+        kept, shares, masses, noise, batches = zip(*parts, strict=True)
         for batch in filter(None, batches):
             self._tallies.add(batch)
         values, weights, count = np.hstack(kept), np.concatenate(masses), kept[0].shape[2]
-        self._allow_for(np.concatenate(noise).mean() / weights.mean() ** 2)
+        self._allow_for(np.concatenate(noise).mean() / np.mean(weights**2))
         every = np.vstack([points.repeat(count, axis=1), values.reshape(len(values), -1)])
-        log_weights = np.log(weights).repeat(count)
+        log_weights = np.log(weights[:, None] * np.vstack(shares) * count).ravel()
         self._kept.append(WeightedPoints(every, log_weights, replicate.repeat(count), REPLICATES))
 
     def _against_normal(
-        self, given: Given, designs: list[Design], drawn: Floats, values: Floats, masses: Floats
+        self, given: Given, designs: list[Design], drawn: Floats, values: Floats, weights: Floats
     ) -> tuple[Floats, Floats, Floats, Floats]:
         """The last four fields of a `Batch`."""
         factor = given.factor
@@ -189,7 +227,7 @@ class Corrected(Posterior):
             factor.colour(factor.whiten(self.block.gradient(given, drawn))) + drawn - given.mode
         )
         d = np.vstack([design.times(excess) for design in designs]) / sds
-        weighted = np.where(masses[:, None] > 0, d * masses[:, None] / drawn.shape[2], 0)
+        weighted = np.where(weights > 0, d * weights, 0)
         f = (values - means) / sds
         return means[..., 0], sds[..., 0], f.astype(np.float32), weighted.astype(np.float32)
 
@@ -247,14 +285,19 @@ class Corrected(Posterior):
             ends = special.ndtri([LEAST_TAIL, 1 - LEAST_TAIL])
             u = np.insert(u[[0, -1]] + slopes * (ends - scores[[0, -1]]), 1, u)
             scores = np.insert(ends, 1, scores)
-        return Tabulated(own, self.moments(axis), u, scores, np.gradient(scores, u))
+        fine = [np.insert(x[[0, -1]], 1, _halved(_halved(x[1:-1]))) for x in (u, scores)]
+        slopes = np.interp(fine[0], u, np.gradient(scores, u))
+        return Tabulated(own, self.moments(axis), fine[0], fine[1], slopes)
 
     def point_sets(self) -> Iterator[WeightedPoints]:
         for rounds in itertools.count(first := self._rounds):
             while len(self._kept) < rounds and self.work.spent < self.work.limit / 2:
                 self.error()  # its figures must not depend on how many points came first
                 if len(self._kept) < rounds:
-                    self._pairs = MOST_PAIRS  # now it is the draws that count
+                    # Now it is the draws that count, and one particle's nodes give many.
+                    wanted = max(JOINT_DRAWS, 2 * self._held) // REPLICATES
+                    self._draws = min(max(wanted >> self._power, LEAST_DRAWS), 2 * MOST_PAIRS)
+                    self._pairs = max(self._pairs, self._draws // 2 // self.particles.nodes)
                     quietly(self._double)()
             parts = self._kept[:rounds]
             if rounds > first and (len(parts) < rounds or not len(parts[-1].replicate)):

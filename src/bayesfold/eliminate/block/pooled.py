@@ -13,7 +13,7 @@ import numpy as np
 from scipy import sparse
 
 from bayesfold.arrays import EPSILON, Flags, Floats, Ints
-from bayesfold.eliminate.block.block import TILE_CELLS, Block, Given, Rows, over_tiles
+from bayesfold.eliminate.block.block import SETTLED, TILE_CELLS, Block, Given, Rows, over_tiles
 from bayesfold.eliminate.block.cholesky import (
     SMALL,
     Factor,
@@ -288,10 +288,10 @@ class Pooled(Block):
             logs[rough], errors[rough] = super().total(points[:, rough])
         return logs, errors
 
-    def given(self, points: Floats, start: Floats | None = None) -> Given:
+    def given(self, points: Floats, start: Floats | None = None, settled: float = SETTLED) -> Given:
         products, point = self._products, dict(zip(self.shared, points, strict=True))
         if not products or self._rough(found := products.at(point, points.shape[1])).any():
-            return super().given(points, start)
+            return super().given(points, start, settled)
         own, gains = (x.take(products.kind, axis=2) for x in (found.own, found.gains))
         inverses = inverted(found.lower[:-1, :-1])
         factor = _Factor(

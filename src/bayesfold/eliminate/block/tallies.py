@@ -8,12 +8,13 @@ Phi(-max(f, t)) over phi(f). These are exact, and their noise is only as large a
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy import special
 
 from bayesfold.arrays import Floats, Ints, sums_by
-from bayesfold.eliminate.block.controls import Sample, StandIn, features
+from bayesfold.eliminate.block.controls import Sample, StandIn, Weighed
 from bayesfold.integrate.weighted_points import REPLICATES, STANDARD_ERRORS
 from bayesfold.laws.law import Moments
 
@@ -34,21 +35,17 @@ class Batch:
     (members, points, particles), and `weighted_d` is d times the particle's part of the mass.
     """
 
-    replicate: Ints
-    scores: Floats
-    offsets: Floats
-    points: Floats
-    masses: Floats
-    ratios: Floats
+    sample: Sample
+    weighed: Weighed
     means: Floats
     sds: Floats
     f: Floats
     weighted_d: Floats
 
-    @property
-    def lines(self) -> Floats:
+    def lines(self, reference: Sample) -> Floats:
         """What each figure is summed against: the replicates' indicators, then the features."""
-        return np.vstack([np.eye(REPLICATES)[:, self.replicate], features(self.scores)])
+        indicators = np.eye(REPLICATES)[:, self.weighed.replicate]
+        return np.vstack([indicators, self.sample.features(reference)])
 
 
 def _spread(each: Floats) -> Floats:
@@ -61,48 +58,60 @@ class Tallies:
 
     def __init__(self, reference: Sample) -> None:
         self._reference = reference
-        self._batches: list[tuple[Ints, Floats, Floats, Floats, Floats]] = []
+        self._batches: list[tuple[Any, ...]] = []
         self._waiting: list[Batch] = []
         self._origin: Floats | None = None
-        self._sums: Floats | float = 0.0  # (lines, axes, 3): of the powers 0, 1 and 2
+        self._sums: Floats | float = 0.0  # (lines, members, 3): of the powers 0, 1 and 2
         self._below: Floats | float = 0.0  # (lines, members, knots)
 
     def add(self, batch: Batch) -> None:
-        places = np.vstack([batch.points, batch.means])
+        masses = batch.weighed.masses
         if self._origin is None:
-            self._origin = places[:, batch.masses.argmax()]
-        gaps, blank = places - self._origin[:, None], np.zeros_like(batch.points)
-        first = np.vstack([blank, batch.sds * batch.weighted_d.sum(axis=2)])
-        second = batch.sds**2 * (batch.masses + np.einsum("mps,mps->mp", batch.f, batch.weighted_d))
+            self._origin = np.vstack([batch.sample.points, batch.means])[:, masses.argmax()]
+        gaps = batch.means - self._origin[len(batch.sample.points) :, None]
+        first = batch.sds * batch.weighted_d.sum(axis=2)
+        second = batch.sds**2 * (masses + np.einsum("mps,mps->mp", batch.f, batch.weighted_d))
         powers = [
-            batch.masses + 0 * gaps,
-            batch.masses * gaps + first,
-            batch.masses * gaps**2 + 2 * gaps * first + np.vstack([blank, second]),
+            masses + 0 * gaps,
+            masses * gaps + first,
+            masses * gaps**2 + 2 * gaps * first + second,
         ]
-        self._sums += np.dstack([batch.lines @ x.T for x in powers])
-        self._batches.append(
-            (batch.replicate, batch.scores, batch.offsets, batch.masses, batch.ratios)
-        )
+        self._sums += np.tensordot(batch.lines(self._reference), np.dstack(powers), (1, 1))
+        self._batches.append((*batch.sample, *batch.weighed))
         self._waiting.append(batch)
         vars(self).pop("_points", None)
 
     @cached_property
-    def _points(self) -> tuple[Ints, Floats, Floats, StandIn]:
-        replicate, scores, offsets, masses, ratios = (
-            np.concatenate(each, axis=-1) for each in zip(*self._batches, strict=True)
-        )
-        found = StandIn.of(Sample(scores, offsets), replicate, masses, ratios, self._reference)
-        return replicate, scores, masses, found
+    def _points(self) -> tuple[Ints, Sample, Floats, StandIn]:
+        fields = [np.concatenate(each, axis=-1) for each in zip(*self._batches, strict=True)]
+        sample, weighed = Sample(*fields[:3]), Weighed(*fields[3:])
+        stand_in = StandIn.of(sample, weighed, self._reference)
+        return weighed.replicate, sample, weighed.masses, stand_in
+
+    def _parts(self) -> tuple[Floats, Floats]:
+        """(replicates, any) weights: what the stand-in misses, and its own at the reference."""
+        replicate, _, masses, stand_in = self._points
+        missed = np.eye(REPLICATES)[:, replicate] * (masses - stand_in.fitted)
+        return missed, stand_in.reference * len(masses) / stand_in.reference.size
+
+    def _shared_sums(self) -> Floats:
+        """(replicates, shared, 3), as the members have."""
+        (missed, known), points = self._parts(), self._points[1].points
+        assert self._origin is not None
+        gaps = (x - self._origin[: len(x), None] for x in (points, self._reference.points))
+        own, others = (np.dstack([1 + 0 * x, x, x**2]) for x in gaps)
+        others = others.reshape(len(points), *known.shape, 3)
+        return np.asarray((missed @ own).swapaxes(0, 1) + np.einsum("rn,arnk->rak", known, others))
 
     def _corrected(self, sums: Floats | float) -> Floats:
         return np.tensordot(self._points[-1].mixing, sums, 1)
 
     def mass(self) -> float:
-        return float(self._corrected(self._sums)[:, 0, 0].sum() / len(self._points[0]))
+        return float(sum(x.sum() for x in self._parts()) / len(self._points[0]))
 
     def moments(self, first: int) -> tuple[Moments, float]:
         """With a bound on their error in sds from the `first` axis on, and for 0 on the mass's."""
-        sums = self._corrected(self._sums)
+        sums = np.hstack([self._shared_sums(), self._corrected(self._sums)])
         each, (total, mean, second) = sums / sums[..., :1], sums.sum(axis=0).T
         mean, sd = mean / total, np.sqrt(second / total - (mean / total) ** 2)
         of_sds = _spread(each[..., 2] - 2 * mean * each[..., 1]) / (2 * sd**2)
@@ -112,7 +121,7 @@ class Tallies:
 
     def sharpest(self) -> Floats:
         """For each member, where its narrow Normals lie. A spread near 0 makes a cusp there."""
-        weights = np.hstack([each.masses / each.sds**2 for each in self._waiting])
+        weights = np.hstack([each.weighed.masses / each.sds**2 for each in self._waiting])
         means = np.hstack([each.means for each in self._waiting])
         return np.asarray(np.nansum(weights * means, axis=1) / np.nansum(weights, axis=1))
 
@@ -134,17 +143,17 @@ class Tallies:
             ).reshape(*means.shape, -1)
             for side in (1, -1)
         )
-        below = lower * (batch.masses[:, None] - right[..., :0:-1].cumsum(axis=2)[..., ::-1])
+        below = lower * (
+            batch.weighed.masses[:, None] - right[..., :0:-1].cumsum(axis=2)[..., ::-1]
+        )
         below -= upper * left[..., :-1].cumsum(axis=2)
-        self._below += (batch.lines @ below).swapaxes(0, 1)
+        self._below += (batch.lines(self._reference) @ below).swapaxes(0, 1)
 
     def cdfs(self, centres: Floats, units: Floats) -> tuple[Floats, Floats]:
         """(axes, knots) cdfs and errors, for members' knots at these `centres` and `units`."""
         while self._waiting:
             self._tally(self._waiting.pop(), centres, units)
-        replicate, scores, masses, stand_in = self._points
-        missed = np.eye(REPLICATES)[:, replicate] * (masses - stand_in.fitted)
-        known = stand_in.reference * len(masses) / stand_in.reference.size
+        (missed, known), scores = self._parts(), self._points[1].scores
         totals = (missed.sum(axis=1) + known.sum(axis=1))[:, None]
         # The proposal's own cdf is known, so only the weights' departures from their mean count.
         departures = known / known.sum(axis=1, keepdims=True) - 1 / known.shape[1]
@@ -156,7 +165,7 @@ class Tallies:
         cdfs = np.concatenate([shared, members], axis=1)
         # What the stand-in misses is mostly noise, whose size the points show better than 8 sets.
         found, errors = cdfs.mean(axis=0), _spread(cdfs)
-        squares = ((masses - stand_in.fitted) / totals.sum()) ** 2
+        squares = (missed.sum(axis=0) / totals.sum()) ** 2
         [below], level = _below_scores(scores, squares[None]), found[: len(scores)]
         noise = np.sqrt(below * (1 - level) ** 2 + np.abs(squares.sum() - below) * level**2)
         bound = np.hypot(SURE * noise, _spread(guessed))
@@ -174,11 +183,11 @@ def _below_scores(scores: Floats, weights: Floats) -> Floats:
 def quantile_error(knots: Floats, cdfs: Floats, errors: Floats) -> float:
     """From (axes, knots) values in sds, the cdfs there, and their errors.
 
-    A level and its mirror image have errors of one size, which is known better from both.
+    At a level and at its mirror image the cdf has errors of one size, known better from both.
     """
     rising, worst = np.maximum.accumulate(cdfs, axis=1), 0.0
     for x, cdf, error in zip(knots, rising, errors, strict=True):
-        slack = np.interp(np.interp(LEVELS, cdf, x), x, error)
+        slack = np.sqrt((np.interp(np.interp(LEVELS, cdf, x), x, error) ** 2).mean(axis=0))
         moved = (np.interp(LEVELS + slack, cdf, x) - np.interp(LEVELS - slack, cdf, x)) / 2
-        worst = np.maximum(worst, (np.sqrt((moved**2).mean(axis=0)) / LENIENCE).max())
+        worst = np.maximum(worst, (moved / LENIENCE).max())
     return float(worst)
