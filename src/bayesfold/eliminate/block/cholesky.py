@@ -4,6 +4,7 @@ The main effect's part is block diagonal, so it is eliminated first, and only th
 """
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
@@ -23,9 +24,9 @@ def lower_factors(matrices: Floats, sizes: Floats) -> tuple[Floats, Floats]:
 
     The diagonal was had by subtracting from `sizes`. A pivot that this left no digits is raised.
     """
-    if len(matrices) > SMALL and matrices.ndim == 3:
-        each = [_by_lapack(matrices[..., n], sizes[..., n]) for n in range(matrices.shape[2])]
-        lower = _stacked(each)
+    size, count = len(matrices), matrices[:1, :1].size
+    if matrices.ndim == 3 and (size > SMALL or (size > 4 and count < 8 * size)):
+        lower = _by_lapack(np.moveaxis(matrices, -1, 0), sizes.T)
         return lower, np.einsum("kk...->k...", lower) ** 2
     lower, pivots = np.empty(matrices.shape), EPSILON * sizes
     for n, pivot in enumerate(pivots):
@@ -81,7 +82,15 @@ def remaining(rest: Floats, prior: Floats, coupling: Any) -> tuple[Floats, Float
     return backwards(inverses), np.log(pivots).sum(axis=0), rounding
 
 
-def _by_lapack(matrix: Floats, sizes: Floats) -> Floats:
+def _by_lapack(matrices: Floats, sizes: Floats) -> Floats:
+    """From (points, k, k) to (k, k, points). One call for all is quicker, but copies more."""
+    if sizes.shape[1] <= 4 * SMALL:
+        with suppress(np.linalg.LinAlgError):
+            return np.moveaxis(np.linalg.cholesky(matrices), 0, -1)
+    return _stacked(list(map(_raised, matrices, sizes, strict=True)))
+
+
+def _raised(matrix: Floats, sizes: Floats) -> Floats:
     from scipy.linalg import lapack
 
     for raised in EPSILON * 100.0 ** np.arange(9):

@@ -162,7 +162,7 @@ class Design:
         for slope, (span, places), values, scale in slopes:
             picked = (scores[span] * scale.repeat(width))[places]
             if slope.row is not ONE:
-                picked *= values if values.shape[1] == 1 else values.repeat(width, axis=1)
+                picked *= values if 1 in (values.shape[1], width) else values.repeat(width, axis=1)
             yield picked
 
     def __call__(self, scores: Floats) -> Floats:

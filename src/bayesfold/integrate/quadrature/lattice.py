@@ -99,7 +99,11 @@ class Nodes:
 
     def borders(self, known: Ints) -> Flags:
         """Whether each node has a neighbour that is not among the sorted `known` keys."""
-        return np.asarray(~among(self.keys + _offsets(self.dimensions, 1), known).all(axis=0))
+        offsets, keys = _offsets(self.dimensions, 1), self.keys
+        found = ~among(keys + _places(self.dimensions) @ np.where(self.k < 0, -1, 1), known)
+        rest = np.flatnonzero(~found)  # most have none further out
+        found[rest] = ~among(keys[rest] + offsets, known).all(axis=0)
+        return np.asarray(found)
 
     def take(self, chosen: Flags) -> Nodes:
         return Nodes(self.keys[chosen], self.dimensions, self.spacing)

@@ -1,12 +1,13 @@
 """The fast path: mass and moments of densities with one smooth mode, on lattices."""
 
+import math
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from bayesfold.arrays import Flags, Floats, Ints
 from bayesfold.integrate.modes.search import Survey, blur
-from bayesfold.integrate.problem import Goal, Shape, View
+from bayesfold.integrate.problem import MAX_AXES, Goal, Shape, View
 from bayesfold.integrate.quadrature.lattice import (
     Nodes,
     Patch,
@@ -25,6 +26,7 @@ VERY_COSTLY_POINT, COSTLY_SPACING = 20_000.0, 1.0  # so many rows leave a nearly
 # shows its error, so two lattices must agree as well. Past the second, nesting is safer.
 SHARP_SPACING, FINEST_SPACING = 0.5, 0.24
 MARGIN = 4.0  # e-folds below the tolerance at which a node stops mattering
+USUAL_DEPTH = 8.8  # e-folds of accuracy that the first spacing usually gives in four dimensions
 RIVAL_DEPTH = 30.0  # another mode this many e-folds lighter cannot move even a 1e-9 tail
 BATCH_NODES = 250_000  # members times nodes handled at once
 
@@ -62,6 +64,8 @@ def fit_lattices(view: View, survey: Survey, goal: Goal, moments: bool) -> Latti
     depths = MARGIN - np.log(np.minimum(goal.allowed(survey.best.log_masses), 1e-3))
     costly = view.target.cost_along(view.free) > VERY_COSTLY_POINT
     spacing = COSTLY_SPACING if costly else FIRST_SPACING[dimensions]
+    if dimensions == MAX_AXES:  # there nodes cost more than tries, so a loose goal starts coarser
+        spacing = round(spacing * math.sqrt(max(USUAL_DEPTH / (depths.max() - MARGIN), 1)), 2)
     # A variance reaches further than the mass, and in a plane more nodes cost less than growing.
     nodes = ball(dimensions, spacing, round(depths.max()) + 5 * (moments and dimensions == 2))
     noise = rounding(view, survey) if len(waiting) else fit.error
