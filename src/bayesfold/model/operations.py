@@ -9,14 +9,17 @@ from scipy import special
 
 Kernel = Callable[..., Any]
 
-EXP_LIMIT = 700.0  # exp overflows just above 709
+EXP_LIMIT, SINGLE_LIMIT = 700.0, 88.0  # exp overflows just above these, in each precision
 STIRLING_FROM = 1e3  # from here two terms of Stirling's series are exact to rounding
 
 
 def softplus(x: Any) -> Any:
     """log(1 + exp(x)), several times faster than `logaddexp`. Underflow in exp is slow too."""
     if np.ndim(x) and x.dtype == np.float32:  # here NumPy vectorises log, but not log1p
-        return np.maximum(x, 0) + np.log(1 + np.exp(-abs(x)))
+        if x.max(initial=0) > SINGLE_LIMIT:
+            return np.maximum(x, 0) + softplus(-abs(x))
+        powers = np.exp(x)
+        return np.log(np.add(powers, 1, out=powers), out=powers)
     if np.ndim(x) and x.size and x.max() < EXP_LIMIT:
         powers = np.exp(x)
         return np.log1p(powers, out=powers)
