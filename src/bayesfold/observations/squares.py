@@ -104,6 +104,8 @@ class Squares:
 
 def take_or(array: Any, groups: Ints, empty: float) -> Any:
     """Index the first axis, with `empty` wherever the index is -1."""
+    if groups.min(initial=0) >= 0:
+        return array[groups]
     return np.concatenate([array, np.full((1, *array.shape[1:]), empty, array.dtype)])[groups]
 
 

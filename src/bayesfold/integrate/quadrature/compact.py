@@ -15,6 +15,7 @@ import numpy as np
 from numpy.polynomial import chebyshev
 
 from bayesfold.arrays import Floats, Ints
+from bayesfold.integrate.problem import CALL_COST
 from bayesfold.integrate.weighted_points import WeightedPoints
 from bayesfold.laws.axes import Axis
 from bayesfold.threads import quietly
@@ -40,7 +41,7 @@ def compact_rules(
 ) -> Iterator[WeightedPoints]:
     """Rules of rising degree, for smooth averages. Each point will `cost` that many nanoseconds."""
     scores = None
-    for degree, share in PLANS[len(axes)]:
+    for degree, share in PLANS[len(axes)] if cost * len(whole.weights) > CALL_COST else ():
         size = share * math.comb(degree + len(axes), degree)
         with suppress(np.linalg.LinAlgError):  # the nodes are too few or too alike
             if COMPACTION * size < len(whole.weights) < size * cost / NODE_COST:
