@@ -22,6 +22,7 @@ from bayesfold.questions.averages import WORST_ERROR
 TARGETS = {"exact": 1e-9, "quadrature": 1e-4, "sampling": 0.03}
 JOINT_TARGET = 1e-3  # for events, predictions and expressions that involve several parameters
 FADING_TARGET = 5e-3  # reached in a tenth of a second, where 1e-4 can take ten
+COARSE_SHARE = 0.125  # of the error of sampling, that single precision may take
 MAX_COEFFICIENTS = 1_500  # that are integrated out exactly, which then takes several seconds
 MOST_LEFT = 12  # beside a block; with more, a sampler does better with the whole density's gradient
 LISTED_CELLS = 2_000_000  # a longer range of one whole number is summed faster in panels
@@ -124,4 +125,6 @@ def integrate_target(
             allowed *= PATIENCE * (goal / tolerance) ** 0.25
         with suppress(Exhausted):
             return Quadrature(target, tolerance, Work(allowed, report))
+    else:
+        target = target.coarse(COARSE_SHARE * min(tol or 1, TARGETS["sampling"]))
     return sample(target, tol, Work(report=report))
