@@ -14,7 +14,8 @@ from bayesfold.arrays import EPSILON, Floats, Ints
 from bayesfold.integrate.weighted_points import REPLICATES, Transport, WeightedPoints
 
 # The prime number of points in a replicate, and a primitive root of it.
-ROOTS = {31: 3, 257: 3, 1_153: 5, 3_457: 7, 7_681: 17, 40_961: 3, 163_841: 3, 524_287: 3}
+ROOTS = {31: 3, 257: 3, 577: 5, 1_153: 5, 2_017: 5, 3_457: 7, 7_681: 17, 18_433: 5}
+ROOTS |= {40_961: 3, 163_841: 3, 524_287: 3}
 RULES = (1_153, 7_681, 40_961, 163_841, 524_287)  # the others suit a sampler's rougher target
 
 
@@ -40,9 +41,11 @@ def _generating_vector(size: int, dimensions: int) -> Ints:
     return np.asarray(powers[picks])
 
 
-def _uniforms(size: int, dimensions: int) -> Floats:
+def shifted_uniforms(size: int, dimensions: int, seed: int | None = None) -> Floats:
+    """(dimensions, n): REPLICATES copies of the rule of that `size`, one after another."""
+    rng = np.random.default_rng(size if seed is None else seed)
     nodes = _generating_vector(size, dimensions)[:, None] * np.arange(size) % size / size
-    shifted = nodes[:, None] + np.random.default_rng(size).random((dimensions, REPLICATES, 1))
+    shifted = nodes[:, None] + rng.random((dimensions, REPLICATES, 1))
     return np.asarray((shifted - np.floor(shifted)).reshape(dimensions, -1))
 
 
@@ -52,7 +55,7 @@ def lattice_rules(
     """Ever larger ones."""
     for size in sizes:
         replicate = np.repeat(np.arange(REPLICATES), size)
-        yield WeightedPoints(*transport(_uniforms(size, dimensions)), replicate, REPLICATES)
+        yield WeightedPoints(*transport(shifted_uniforms(size, dimensions)), replicate, REPLICATES)
 
 
 def aligned(
@@ -63,7 +66,7 @@ def aligned(
     A rule is perfectly even along one axis, but in many dimensions hardly better than random
     along a diagonal. The rule of size `trial` finds the direction.
     """
-    uniforms = _uniforms(trial, dimensions)
+    uniforms = shifted_uniforms(trial, dimensions)
     points, log_weights = transport(uniforms)
     values, weights = function(points), np.exp(log_weights - log_weights.max())
     scores = special.ndtri(uniforms)

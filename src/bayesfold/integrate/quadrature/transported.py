@@ -21,14 +21,14 @@ from bayesfold.integrate.quadrature.marginals import CurveLaw
 from bayesfold.integrate.quadrature.probes import Probes, probe
 from bayesfold.integrate.quadrature.smooth import rounding
 from bayesfold.integrate.quadrature.triangular_map import TriangularMap
-from bayesfold.integrate.shifted_lattices import lattice_rules
+from bayesfold.integrate.shifted_lattices import shifted_uniforms
 from bayesfold.integrate.weighted_points import WeightedPoints
 from bayesfold.laws.law import Moments
 from bayesfold.threads import quietly
 
 POWER = 0.6  # the map is fitted to this power of the density, in which the tails count for more
 WIDENING = 1.4  # of the scores of points that are drawn, so that no weight far out is large
-ROUNDS, TRIAL_POINTS = 4, 2_306  # of fitting, and in each: two copies of a rule
+ROUNDS, TRIAL_RULE = 4, 1_153  # of fitting, and the rule of which each takes two copies
 HEAVIEST = 30.0  # no trial point counts for more than this many
 FIRST_SPACING = {2: 0.3, 3: 0.42, 4: 0.64}  # in scores, for an error of 1e-4
 GROWTH = 1.8  # in the number of nodes, from one lattice to the next
@@ -73,8 +73,7 @@ def _fitted_map(view: View, survey: Survey) -> TriangularMap | None:
     if not np.isfinite(points @ weights).all():
         return None
     mapping = TriangularMap.normal(points, weights, np.array(view.target.nesting))
-    trial = next(lattice_rules(_drawn, size))
-    scores, log_proposal = trial.points[:, :TRIAL_POINTS], trial.log_weights[:TRIAL_POINTS]
+    scores, log_proposal = _drawn(shifted_uniforms(TRIAL_RULE, size)[:, : 2 * TRIAL_RULE])
     for turn in range(ROUNDS):
         points, logs = _placed(view, mapping, scores)
         weights = np.minimum(special.softmax(POWER * logs - log_proposal), HEAVIEST / len(logs))

@@ -12,7 +12,8 @@ from bayesfold.integrate.sampling.adaptation import MOST_POINTS
 from bayesfold.integrate.sampling.fitting import Fit, Fitting
 from bayesfold.integrate.sampling.importance import check_defined
 from bayesfold.integrate.sampling.tally import SETS, TALLY_COST, Tally
-from bayesfold.integrate.weighted_points import REPLICATES, quasi_uniforms
+from bayesfold.integrate.shifted_lattices import ROOTS, shifted_uniforms
+from bayesfold.integrate.weighted_points import REPLICATES
 
 ALLOWED_COST = 4e9  # nanoseconds, by the integrators' own clock
 ALLOWED_POINTS = 400_000  # allowed however much each costs, so that big data is no obstacle
@@ -22,7 +23,7 @@ REFITS = 2  # fresh starts at most. A run may go on for one more allowance for e
 SURPRISE = 4.0  # a variance this many times that foreseen shows that the fit missed something
 HOPELESS = 30.0  # a run ends that seems to need this many times the work that is left
 LEAST_POINTS = 16  # in each set
-RANDOM_POINTS = 512  # in each set: with fewer, Sobol points do not repay their import
+RANDOM_POINTS = 512  # in each set: with fewer, a lattice rule gains little
 COMPONENT_POINTS = 64  # at least, for each component
 DIRECTION_POINTS = 2_048  # enough for a few Cauchy scores along each of many axes
 MOST_FORESEEN = 4_096  # points drawn on a trial's word alone, before the error is measured
@@ -114,9 +115,10 @@ class Run:
         """About `each` points for every set, one set after another."""
         if each < RANDOM_POINTS:
             return self._rng.random((lines, SETS * each))
-        seeds, power = self._rng.integers(2**32, size=SETS // REPLICATES), round(np.log2(each))
-        uniforms = np.hstack([quasi_uniforms(lines, power, seed)[0] for seed in seeds])
-        # Sobol points cover a few pairs of axes badly. Those must not be the same every time.
+        size = min(ROOTS, key=lambda size: abs(np.log(size / each)))
+        seeds = self._rng.integers(2**32, size=SETS // REPLICATES)
+        uniforms = np.hstack([shifted_uniforms(size, lines, seed) for seed in seeds])
+        # A rule covers a few pairs of axes badly. Those must not be the same every time.
         self._rng.shuffle(uniforms[1:])
         return uniforms
 

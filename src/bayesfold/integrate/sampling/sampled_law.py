@@ -83,12 +83,9 @@ def sampled_law(axis: Axis, known: Moments, knots: Floats, below: Estimate) -> S
 
 def _smoothed(knots: Floats, scores: Floats, noise: Floats) -> tuple[Floats, Floats, Floats]:
     """A fine table of a monotone cubic, and of its slope."""
-    from scipy.interpolate import PchipInterpolator
-
     bends = np.unique([0, np.abs(scores).argmin(), len(knots) - 1])
     while True:
-        curve = PchipInterpolator(knots[bends], scores[bends])
-        misses = np.abs(curve(knots) - scores) / noise
+        misses = np.abs(_pchip(knots[bends], scores[bends], knots)[0] - scores) / noise
         worst = [a + misses[a:b].argmax() for a, b in pairwise(bends)]
         more = np.union1d(bends, [each for each in worst if misses[each] > 1]).astype(int)
         if len(more) == len(bends):
@@ -96,4 +93,20 @@ def _smoothed(knots: Floats, scores: Floats, noise: Floats) -> tuple[Floats, Flo
         bends = more
     steps = np.arange((len(knots) - 1) * FINENESS + 1) / FINENESS
     u = np.interp(steps, np.arange(len(knots)), knots)
-    return u, curve(u), np.maximum(curve(u, 1), 0)
+    return u, *_pchip(knots[bends], scores[bends], u)
+
+
+def _pchip(x: Floats, y: Floats, at: Floats) -> tuple[Floats, Floats]:
+    """Fritsch and Butland's rising cubic, and its slope. SciPy's takes 0.2 s to import."""
+    steps = np.diff(x)
+    rises = np.diff(y) / steps
+    first, second = 2 * steps[1:] + steps[:-1], steps[1:] + 2 * steps[:-1]
+    inner = (first + second) / (first / rises[:-1] + second / rises[1:])
+    end, near = [0, -1], [1, -2] if len(steps) > 1 else [0, 0]
+    ends = rises[end] + (rises[end] - rises[near]) * steps[end] / (steps[end] + steps[near])
+    slopes = np.maximum(np.concatenate([ends[:1], inner, ends[1:]]), 0)
+    n = np.clip(np.searchsorted(x, at) - 1, 0, len(steps) - 1)
+    t, cubic = (at - x[n]) / steps[n], slopes[n] + slopes[n + 1] - 2 * rises[n]
+    square = rises[n] - slopes[n] - cubic
+    values = y[n] + steps[n] * t * (slopes[n] + t * (square + t * cubic))
+    return values, np.maximum(slopes[n] + t * (2 * square + 3 * t * cubic), 0)
