@@ -86,3 +86,15 @@ def test_a_lift_in_log_odds_under_a_kinked_prior_is_cheap():
     weights = special.softmax(logs + 119 * np.log(treated) + 3954 * np.log1p(-treated))
     assert belief["lift"].mean() == pytest.approx((weights * lift).sum(), abs=6e-6)
     assert belief.accuracy.evaluations < 500_000
+
+
+def test_a_discrete_spread_is_summed_over_its_values():
+    y, spreads = np.array([2.1, 0.3, 3.5, 1.2, 2.8]), [0.5, 1, 3, 8]
+    prior = f"tau ~ Choice({spreads}); c ~ LogNormal(0, 0.3); theta[g] ~ Normal(1, tau)"
+    belief = bf.Belief(prior, "y ~ Normal(theta[g], c)").update({"g": list("ABCDE"), "y": y})
+    tau, c = np.meshgrid(spreads, np.exp(np.arange(-2, 2, 0.04)))
+    logs = sum(stats.norm.logpdf(each, 1, np.hypot(tau, c)) for each in y) - np.log(c) ** 2 / 0.18
+    variances = 1 / (tau**-2 + c**-2)
+    given = stats.norm(variances * (tau**-2 + y[1] / c**2), np.sqrt(variances))
+    below = (special.softmax(logs) * given.cdf(belief["theta[B]"].ppf(0.025))).sum()
+    assert below == pytest.approx(0.025, abs=5e-6)

@@ -138,6 +138,12 @@ def nested_transport(view: View, outermost: Curves, uniforms: Floats) -> tuple[F
     return natural(replace(view, free=tuple(range(len(order)))), coordinates), np.zeros(count)
 
 
+def atoms_of(curves: Curves, radius: float) -> Floats:
+    """A discrete axis's coordinates out to that normal score, but at most LISTED."""
+    low, high = curves.quantile_coordinate(np.zeros(2, dtype=int), special.ndtr([-radius, radius]))
+    return np.arange(low, min(high + 1, low + LISTED))
+
+
 def nested_rules(
     view: View, outermost: Curves, step: float, inner_steps: Sequence[float], radius: float
 ) -> Iterator[WeightedPoints]:
@@ -150,6 +156,13 @@ def nested_rules(
     def onward(
         curves: Curves, u: Floats, squares: Floats, axis: int, step: float, grid: int
     ) -> tuple[Ints, Floats, Floats]:
+        if curves.axis.discrete:  # the outermost, of few values: each has its own mass
+            values = atoms_of(curves, radius)
+            logs = np.log(
+                curves.density(np.zeros(len(values), dtype=int), curves.axis.natural(values))
+            )
+            kept = (squares := 2 * (logs.max() - logs)) < radius**2
+            return np.zeros(kept.sum(), dtype=int), u + values[kept], squares[kept]
         scores = (np.arange(-(radius // step) - 1, radius // step + 1) + grid / 2) * step + ASKEW
         owner, pick = np.nonzero(squares[:, None] + scores**2 < radius**2)
         u = u[:, owner]

@@ -11,7 +11,7 @@ from bayesfold.arrays import Floats, sums_by
 from bayesfold.integrate.posterior import Posterior
 from bayesfold.integrate.problem import Exhausted, Work
 from bayesfold.integrate.quadrature.compact import compact_rules
-from bayesfold.integrate.quadrature.draws import NARROWEST, line_points, nested_rules
+from bayesfold.integrate.quadrature.draws import NARROWEST, atoms_of, line_points, nested_rules
 from bayesfold.integrate.quadrature.lattice import ball, flood, stretched
 from bayesfold.integrate.quadrature.marginals import Marginals
 from bayesfold.integrate.quadrature.solve import Quadrature
@@ -34,6 +34,7 @@ NESTED = {
     3: ((0.9, (0.8, 0.25), 5.2), (0.6, (0.3, 0.1), 5.2), (0.6, (0.3,), 7.0)),
 }
 MAPPED = ((1.1, 0), (0.8, 5), (0.55, 5))  # under a map: the relative spacing, and e-folds more
+MOST_ATOMS = 64  # of a discrete axis, each of which gets its own inner rules
 MARGIN, RIM = 8.0, 2.0  # e-folds: below the tolerance, to which a lattice goes; and of its rim
 TAIL_DEPTH = 30  # e-folds: that lattice holds what makes a tail probability of 1e-9
 LATTICE_COST = 2e10  # nanoseconds allowed for each
@@ -97,11 +98,12 @@ class Refinement:
             compact = (x for rule in itertools.islice(turned, 1) for x in compact_rules(rule, axes))
             far = (rule for n in MAPPED[:1] for rule in mapped.rule(n[0], TAIL_DEPTH))
             return cls(posterior, samples, Rungs(compact), turned=turned, deep=Rungs(far))
-        if not lattice and size in NESTED and not any(axis.discrete for axis in axes):
+        if not lattice and size in NESTED and _few_atoms(posterior):
             *usual, last = (_nested(posterior, *plan) for plan in NESTED[size])
             # A lattice for each of several modes comes free, and needs no turning without a place.
             turned = Rungs(itertools.chain([] if place else askew, *usual))
-            compact = (x for rule in itertools.islice(turned, 1) for x in compact_rules(rule, axes))
+            first = itertools.islice(turned, int(not any(axis.discrete for axis in axes)))
+            compact = (x for rule in first for x in compact_rules(rule, axes))
             return cls(posterior, samples, Rungs(compact), turned=turned, deep=Rungs(last))
         plans = FINER[place is None :] if lattice else ()
         finer = (rule for each in plans for rule in _finer(core, place, width, *each, depth))
@@ -155,6 +157,17 @@ class Refined(Posterior):
 
     def draw(self, count: int, rng: np.random.Generator) -> Floats:
         return self.whole.draw(count, rng)
+
+
+def _few_atoms(posterior: Quadrature) -> bool:
+    """Whether no axis is discrete but the outermost, and a sum over that one is short.
+
+    Quasi-random sets may all round a value's share of the points alike, and not show it.
+    """
+    axes = posterior.core.view.axes
+    outer, *inner = (axes[n].discrete for n in posterior.target.nesting)
+    few = not outer or len(atoms_of(posterior.outermost[1], NESTED[2][-1][-1])) <= MOST_ATOMS
+    return few and not any(inner)
 
 
 def _nested(posterior: Quadrature, *plan: Any) -> Iterator[WeightedPoints]:
