@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 import bayesfold as bf
-from bayesfold.eliminate.block import pooled, precision
+from bayesfold.eliminate.block import precision, products
 
 N = 90
 RNG = np.random.default_rng(0)
@@ -73,7 +73,7 @@ def oracle(design, prior, noise):
 @pytest.mark.parametrize("noise", ["1.5", "se"])
 @pytest.mark.parametrize("name", MODELS)
 def test_every_layout_is_the_joint_normal(name, noise, way, monkeypatch):
-    monkeypatch.setattr(pooled, "MOST_PRODUCTS", np.inf if way == "pooled" else 0)
+    monkeypatch.setattr(products, "MOST_PRODUCTS", np.inf if way == "pooled" else 0)
     monkeypatch.setattr(precision, "SPARSE_CALLS", -np.inf if way == "sparse" else np.inf)
     prior, centre, design, covariance = MODELS[name]
     sds = ROWS.get(noise, 1.5)
