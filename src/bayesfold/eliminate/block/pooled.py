@@ -29,11 +29,14 @@ class _Factor(Factor):
         cells = tail[0] * tail[1]
         if transposed:
             own = np.einsum("wagp,wgps->agps", self.coupling, scores.reshape(width, groups, *tail))
-            sums = (products.coupling.T @ own.reshape(size * groups, cells)).reshape(-1, *tail)
-            return products.gathered(sums * self.scales[..., None])[-2::-1]
+            sums = products.coupling.T @ own.reshape(size * groups, cells)
+            return products.gathered(sums.reshape(len(sums), *tail) * self.scales[..., None])[
+                -2::-1
+            ]
         columns = np.concatenate([scores[::-1], np.full((1, *tail), offset)])[products.targets]
         columns *= self.scales[..., None]
-        own = (products.coupling @ columns.reshape(-1, cells)).reshape(size, groups, *tail)
+        own = products.coupling @ columns.reshape(len(columns), cells)
+        own = own.reshape(size, groups, *tail)
         return np.reshape(np.einsum("wagp,agps->wgps", self.coupling, own), (width * groups, *tail))
 
 
