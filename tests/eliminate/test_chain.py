@@ -322,3 +322,12 @@ def test_regimes_whose_levels_may_be_swapped():
         for z in paths
     ]
     assert_allclose(after.path("z")["mean"], weights @ paths / weights.sum(), atol=1e-4)
+
+
+def test_a_forecast_has_a_chance_for_every_count():
+    walk = bf.Belief("x[t] ~ RandomWalk(Normal(-3, 1), 0.1)", "k ~ Binomial(n, logistic(x[t]))")
+    ahead = walk.update({"t": [1, 2], "n": [12_000] * 2, "k": [515, 560]}).predict(
+        {"t": 3, "n": 100}
+    )
+    chances = ahead.pmf(np.arange(101))
+    assert (chances.sum(), chances @ np.arange(101)) == pytest.approx((1, ahead.mean()), abs=1e-4)

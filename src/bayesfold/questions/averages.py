@@ -326,6 +326,11 @@ def _between_nodes(weighted: WeightedPoints, logs: Floats, found: Floats, errors
     shares, chances = logs + np.log(weighted.weights), np.exp(logs)
     top, nearest = shares.max(axis=1), shares.argmax(axis=1)
     sharp = ~weighted.resolves(chances * np.maximum(1 - chances, 0))  # a spike, or a tail's ramp
-    lost = (errors >= UNTOUCHED * found - UNDERFLOW) | (sharp & (found < 0.5))
+    assert weighted.boundary is not None
+    # What the rim adds to the error is no sign of a spike, unless the peak is there.
+    gaps = np.where(
+        weighted.boundary[nearest], errors, replace(weighted, boundary=None).average(chances)[1]
+    )
+    lost = (gaps >= UNTOUCHED * found - UNDERFLOW) | (sharp & (found < 0.5))
     hidden = np.where(lost & (top > -np.inf), GAP_NODES * weighted.weights[nearest], 0.0)
     return np.asarray(hidden + sharp * np.minimum(found, abs(1 - found)))
