@@ -23,7 +23,7 @@ from bayesfold.laws.law import Law, Moments
 from bayesfold.observations.kept import distinct_rows
 
 COUNTS = (33, 49, 73, 109, 163, 257, 513, 1_025)  # of nodes
-STEP, DEEP_STEP = 0.42, 0.17  # in t: longer ones are not worth trying
+STEP = 4.8  # in t, over the e-folds of accuracy: longer ones are not worth trying
 DEEP = 28.0  # e-folds, for a tail of 1e-12
 SHARED_TRIES, OWN_TRIES = 3, 5  # of those counts
 MARGIN, CELL_MARGIN = (
@@ -91,7 +91,7 @@ class Grid:
 
 def grids(pairs: Pairs, waiting: Flags, tolerance: float, deep: bool = False) -> Iterator[Grid]:
     """Offer grids to the `waiting` pairs. The caller clears those that it is content with."""
-    groups, depth, step = pairs.groups, *((DEEP, DEEP_STEP) if deep else (-np.log(tolerance), STEP))
+    groups, depth = pairs.groups, DEEP if deep else -np.log(tolerance)
     smooth = not groups.axis.rough
     in_cells = pairs.size >= LEAST_PAIRS and smooth
     tries = [(True, False)] * in_cells + [(False, False)] + [(False, True)] * smooth
@@ -103,7 +103,7 @@ def grids(pairs: Pairs, waiting: Flags, tolerance: float, deep: bool = False) ->
         # However slight another peak is at the anchor, it may matter elsewhere in the cell.
         reach, faintest = (CELL_MARGIN, np.inf) if shared else (MARGIN, 2 * depth)
         layout, usable = laid_out(pairs, anchors, depth + reach, faintest, cliffs)
-        first = np.searchsorted(COUNTS, np.ptp(layout.ends[..., 0], axis=0) / step)
+        first = np.searchsorted(COUNTS, np.ptp(layout.ends[..., 0], axis=0) * depth / STEP)
         order = np.argsort(cell, kind="stable")
         for turn, count in enumerate(COUNTS):
             due = (

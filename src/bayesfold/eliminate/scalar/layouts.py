@@ -13,12 +13,13 @@ from bayesfold.arrays import Flags, Floats, Ints
 from bayesfold.eliminate.scalar.pairs import Pairs
 from bayesfold.integrate.problem import Shape
 
-STRETCH = 1.4  # nodes are even out to about this many widths, and geometric beyond
+# Nodes are even out to about this many widths, and geometric beyond. The second is for heavy tails.
+STRETCH, HEAVY_STRETCH = 2.5, 1.4
 PROBES = np.array([6, 8, 11, 16, 30, 80, 1e3, 1e6])  # in widths
 AROUND = np.array([-1.0, 0.0, 1.0])
 SIDES = np.array([-1.0, 1.0])[:, None, None]
 ZOOM, FALL = np.linspace(0, 1, 17), 4.0  # a cliff is scanned until a cell falls so many e-folds
-STEPS, OWN_STEPS = 20, 6  # of Newton's method: on the density, and on the likelihood alone
+STEPS, OWN_STEPS = 15, 6  # of Newton's method: on the density, and on the likelihood alone
 WALL = 1e100  # a greater fall than this counts as no more
 KINK = 0.003  # the width of the nodes round a kink, as a share of the peak's
 
@@ -98,14 +99,15 @@ def laid_out(
         steeper = scales.argmin(axis=0)[None]
         for own, found in ((centres, last), (widths, scales)):
             own[1] = np.where(single, np.take_along_axis(found, steeper, 0)[0], own[1])
-    return Layout.between(centres, STRETCH * widths, last), usable[:, 0]
+    stretch = HEAVY_STRETCH if cliffs or pairs.shape((0,)) < Shape.LIGHT_TAILED else STRETCH
+    return Layout.between(centres, stretch * widths, last), usable[:, 0]
 
 
 def _cliffs(
     density: Callable[[Floats], Floats], inner: Floats, outer: Floats, floor: Floats
 ) -> tuple[Floats, Floats]:
     """Where the log density falls through `floor`, and a length in which it falls but little."""
-    for _ in range(STEPS):
+    for _ in range(6 * STEPS):
         x = inner + (outer - inner) * ZOOM
         logs = density(x)
         cell = (logs[..., 1:-1] > floor).sum(axis=2, keepdims=True) + np.arange(2)
@@ -139,7 +141,8 @@ def _peaks(pairs: Pairs, rows: Ints, thorough: bool) -> tuple[Floats, Floats, Fl
         peaks, sizes, _ = _climbed(own, x, np.ones(x.shape), OWN_STEPS)
         u, widths = np.hstack([u[:, :1], peaks]), np.hstack([widths, sizes])
     # Under a heavy tail, each peak stays near the prior's or the rows' own.
-    steps = STEPS if shape >= Shape.LIGHT_TAILED or thorough or groups.axis.rough else 1
+    steps = STEPS if shape >= Shape.LIGHT_TAILED or groups.axis.rough else 1
+    steps = 4 * STEPS if thorough else steps
     u, widths, logs = _climbed(lambda at, x: pairs.log_density(rows[at], [x]), u, widths, steps)
     return u, widths, np.fmax(logs + np.log(widths), -np.inf)
 
@@ -161,10 +164,10 @@ def _climbed(
         h[better], logs[better] = width[good], trial[good]
         behind, here, ahead = np.fmax(logs[at].T, logs[at, 1] - WALL)
         slope, bend = (ahead - behind) / 2, np.maximum(2 * here - ahead - behind, 1e-9)
-        near = (np.abs(slope) < 0.7 * bend) & (bend > 0.5) & (bend < 2 + turn)
+        near = (np.abs(slope) < 0.7 * bend) & (bend > 0.5) & (bend < min(2 + turn, 9))
         if not (going := ~near & (here > -np.inf)).any():
             break
-        step = h[at] * (slope / bend).clip(-(most := 8.0 ** (1 + turn // 3)), most)
+        step = h[at] * (slope / bend).clip(-(most := 8.0 ** min(1 + turn // 3, 9)), most)
         # Up an exponential wall Newton's steps are all alike, so they are made to grow.
         step = np.where((step * move > 0) & (slope**2 > 50), step + 2 * move, step)
         at, move = at[going], np.where(good, step, move / 4)[going]

@@ -76,7 +76,7 @@ class Mixtures:
         self.groups, self.ladder, self.axis = groups, ladder, groups.axis
         # A member may inherit a tail so long that no points show it.
         posterior = ladder.posterior
-        self.far_reaching = not all(
+        self.far_reaching = self.axis.high - self.axis.low == np.inf and not all(
             np.isfinite(posterior.moments(n).sd[0]) for n in range(posterior.dimensions)
         )
         self._last: tuple[object, Law] | None = None

@@ -1,7 +1,7 @@
 """Ever better sets of weighted points for the shared parameters, the cheapest first."""
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,12 +11,17 @@ from bayesfold.arrays import Floats, sums_by
 from bayesfold.integrate.posterior import Posterior
 from bayesfold.integrate.problem import Exhausted, Work
 from bayesfold.integrate.quadrature.compact import compact_rules
-from bayesfold.integrate.quadrature.draws import NARROWEST, atoms_of, line_points, nested_rules
+from bayesfold.integrate.quadrature.draws import (
+    NARROWEST,
+    atoms_of,
+    line_points,
+    natural,
+    nested_rules,
+)
 from bayesfold.integrate.quadrature.lattice import ball, flood, stretched
 from bayesfold.integrate.quadrature.marginals import Marginals
 from bayesfold.integrate.quadrature.solve import Quadrature
 from bayesfold.integrate.weighted_points import WeightedPoints, quasi_points
-from bayesfold.laws.axes import Axis
 from bayesfold.laws.law import Law
 from bayesfold.observations.kept import distinct_rows
 from bayesfold.threads import quietly
@@ -85,6 +90,9 @@ class Refinement:
         core, size, axes = posterior.core, posterior.dimensions, posterior.core.view.axes
         depth, lattice = round(MARGIN - np.log(posterior.tolerance)), core.fit.ok[0]
         askew = [pruned(posterior.nodes)] if posterior.nodes else []
+
+        if lattice and place and not _slopes(core, place).any():
+            place = None
 
         def deep() -> Iterator[WeightedPoints]:
             if lattice:
@@ -178,6 +186,14 @@ def _nested(posterior: Quadrature, *plan: Any) -> Iterator[WeightedPoints]:
 
 
 @quietly
+def _slopes(core: Marginals, place: Place) -> Floats:
+    """How far the groups move for a width along each of the mode's directions."""
+    [frame], centre = core.survey.best.factors, core.survey.best.points.T
+    ahead, behind = (place(natural(core.view, centre + step * frame)) for step in (0.1, -0.1))
+    return np.asarray(np.nan_to_num(5 * np.subtract(ahead, behind), posinf=0, neginf=0))
+
+
+@quietly
 def _finer(
     core: Marginals,
     place: Place | None,
@@ -193,10 +209,7 @@ def _finer(
     """
     view, mode = replace(core.view, work=Work(LATTICE_COST)), core.survey.best
     [frame], centre, axes = mode.factors, mode.points.T, view.axes
-    ahead, behind = (
-        place(_natural(axes, centre + side * frame / 10)) if place else 0 for side in (1, -1)
-    )
-    slopes = np.nan_to_num(np.subtract(ahead, behind), posinf=0, neginf=0)
+    slopes = _slopes(core, place) if place else np.zeros(1)
     if slopes.any():
         frame = frame @ np.linalg.qr(np.column_stack([slopes, np.eye(len(axes))]))[0]
     else:
@@ -218,8 +231,8 @@ def _finer(
             shares = sums_by(line, weights) / weights.sum()
             each *= np.minimum(np.sqrt(shares / LIGHT_LINE), 1)[line]
             if width:
-                widths = width(_natural(axes, centre + frame @ stretched(k * spacing / 2)[0]))
-                steps = 5 * np.linalg.norm(slopes) * spacing / widths * (1 + np.log(copies) / 4)
+                widths = width(natural(view, centre + frame @ stretched(k * spacing / 2)[0]))
+                steps = np.linalg.norm(slopes) * spacing / widths * (1 + np.log(copies) / 4)
                 steps = sums_by(line, steps * weights) / sums_by(line, weights)
                 each = np.fmin(NARROW_COPIES * each, steps[line])
         counts = np.ceil(each).astype(int) | 1  # so that the two grids interleave
@@ -233,13 +246,9 @@ def _finer(
         logs = np.fmax(view(u)[0], -np.inf) + log_slopes - np.log(counts[node])
     except Exhausted:
         return []
-    narrowest = NARROWEST * shrink * (len(axes) > 1 and not width)
+    narrowest = NARROWEST * shrink * (len(axes) > 1 and not (width and slopes.any()))
     grid, boundary = k[0, node] % 2, sizes[node] < np.exp(RIM - depth)
-    return [WeightedPoints(_natural(axes, u[0]), logs, grid, 2, boundary, narrowest)]
-
-
-def _natural(axes: Sequence[Axis], u: Floats) -> Floats:
-    return np.array([axis.natural(x) for axis, x in zip(axes, u, strict=True)])
+    return [WeightedPoints(natural(view, u[0]), logs, grid, 2, boundary, narrowest)]
 
 
 def pruned(cloud: WeightedPoints, spare: float = NEGLIGIBLE) -> WeightedPoints:
