@@ -20,6 +20,7 @@ AROUND = np.array([-1.0, 0.0, 1.0])
 SIDES = np.array([-1.0, 1.0])[:, None, None]
 ZOOM, FALL = np.linspace(0, 1, 17), 4.0  # a cliff is scanned until a cell falls so many e-folds
 STEPS, OWN_STEPS = 15, 6  # of Newton's method: on the density, and on the likelihood alone
+STEEP = 50.0  # a parabola that bends this much, or whose squared slope does, is no guide
 WALL = 1e100  # a greater fall than this counts as no more
 KINK = 0.003  # the width of the nodes round a kink, as a share of the peak's
 
@@ -169,9 +170,10 @@ def _climbed(
             break
         step = h[at] * (slope / bend).clip(-(most := 8.0 ** min(1 + turn // 3, 9)), most)
         # Up an exponential wall Newton's steps are all alike, so they are made to grow.
-        step = np.where((step * move > 0) & (slope**2 > 50), step + 2 * move, step)
-        at, move = at[going], np.where(good, step, move / 4)[going]
-        width = h[at] * np.where(bend > 1e-9, bend**-0.5, 2).clip(1 / most, most)[going]
+        step = np.where((step * move > 0) & (slope**2 > STEEP), step + 2 * move, step)
+        at, move = at[going], np.where(good, step, move / 4 * (bend < STEEP))[going]
+        growth = np.where((bend > 1e-9) & (slope**2 < STEEP), bend**-0.5, np.minimum(bend**-0.5, 2))
+        width = h[at] * growth.clip(1 / most, most)[going]
     return (
         u.reshape(starts.shape),
         h.reshape(starts.shape),

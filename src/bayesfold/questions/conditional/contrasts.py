@@ -35,6 +35,7 @@ TURNS, CLOSE = 33, 1e-5  # to find a threshold, as a share of the space between 
 RUNGS, MOST_POINTS = 4, 600_000  # past these, counting samples takes over
 NEARLY = 10.0  # times the target: counting samples would place a quantile no better than that
 STEP = 0.05  # in widths, on each side of a quantile, to measure the density
+SPLITS, BEND = 3, 0.03  # a cell is halved where the log density bends more than this
 SCORES = np.linspace(-4, 4, 33)  # about, of the places at which the cdf is tabulated
 
 
@@ -190,8 +191,15 @@ class Contrast(Joint):
         from scipy.interpolate import CubicSpline
 
         def attempt(rung: Rung) -> tuple[Floats, Floats]:
-            below, errors = rung.cdf(x := np.unique(rung.guesses(special.ndtr(SCORES))))
-            return np.array([self.axis.coordinate(x), special.ndtri(below)]), errors
+            u = np.unique(self.axis.coordinate(rung.guesses(special.ndtr(SCORES))))
+            below, errors = rung.cdf(self.axis.natural(u))
+            for _ in range(SPLITS * (len(u) > 3 and errors.max() <= self.averager.tolerance)):
+                bends = np.abs(np.diff(np.log(np.diff(special.ndtri(below)) / np.diff(u)), 2))
+                rough = np.convolve(bends > BEND, np.ones(3)) > 0
+                more = (u[1:] + u[:-1])[rough & (np.abs(below[1:] - 0.5) < 0.49)] / 2
+                u, order = np.unique(np.append(u, more), return_index=True)
+                below = np.append(below, rung.cdf(self.axis.natural(more))[0])[order]
+            return np.array([u, special.ndtri(below)]), errors
 
         found = self._smoothly(attempt) if self.smooth and not self.axis.discrete else None
         if found is None or found.size < len(SCORES) or not (np.diff(found) > 0).all():
@@ -199,7 +207,7 @@ class Contrast(Joint):
         u, scores = found[:, np.isfinite(found).all(axis=0)]
         spline, u = (
             CubicSpline(u, scores),
-            np.interp(np.linspace(0, len(u) - 1, 257), range(len(u)), u),
+            np.interp(np.linspace(0, len(u) - 1, 8 * len(u) - 7), range(len(u)), u),
         )
         if not (spline(u, 1) > 0).all():
             return super().body
