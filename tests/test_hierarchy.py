@@ -183,10 +183,13 @@ def test_shared_grids_agree_with_a_search_at_every_point(prior, likelihood):
     far = found.quantile(members, np.full(420, 1e-8))
     worst = np.abs(truth.tail(members, far, False) - 1e-8).argmax(keepdims=True)
     ends = groups.axis.coordinate(truth.quantile(worst.repeat(2), np.array([0.001, 0.999])))
-    u = ends.mean() + np.ptp(ends) * np.sinh(np.linspace(-5, 5, 200_001))
+    u = (
+        groups.axis.coordinate(far[worst])
+        + np.ptp(ends) * np.sinh(np.linspace(-14, 14, 100_000)) / 1e4
+    )
     with np.errstate(all="ignore"):
         cells = special.softmax(pairs.log_density(worst, [u[None]])[0] + np.log(np.gradient(u)))
-    assert cells[u < groups.axis.coordinate(far[worst])].sum() == pytest.approx(1e-8, rel=0.01)
+    assert cells[:50_000].sum() == pytest.approx(1e-8, rel=0.01)
 
 
 def test_before_any_rows():
