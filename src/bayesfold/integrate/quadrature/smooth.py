@@ -9,6 +9,7 @@ from bayesfold.arrays import Flags, Floats, Ints
 from bayesfold.integrate.modes.search import Survey, blur
 from bayesfold.integrate.problem import MAX_AXES, Goal, Shape, View
 from bayesfold.integrate.quadrature.lattice import (
+    NODE_COST,
     Nodes,
     Patch,
     ball,
@@ -89,6 +90,11 @@ def fit_lattices(view: View, survey: Survey, goal: Goal, moments: bool) -> Latti
             region = Nodes(distinct_keys(np.concatenate(used)), dimensions, nodes.spacing)
             if ratio > 0.9 or not 0 < len(region.keys) <= most_nodes(view) * ratio**dimensions:
                 break
+            cost = (
+                len(region.keys) / ratio**dimensions * (view.target.cost + NODE_COST * dimensions)
+            )
+            if dimensions == MAX_AXES and 2 * cost > view.work.limit - view.work.spent:
+                break  # while there is work left for a map
             nodes = region.respaced(nodes.spacing * ratio)
     passed = np.flatnonzero(fit.ok)
     if len(passed) and view.shape < Shape.LOG_CONCAVE:
