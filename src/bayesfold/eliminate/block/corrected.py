@@ -38,7 +38,7 @@ SPREAD = 1.3  # of the scores at which the Normal approximations are fitted
 EVEN = 0.6  # a trial with this effective share of its points needs no other
 TRIAL_PAIRS, LEAST_PAIRS = 2, 4
 LEAST_DRAWS = 8  # at each point
-JOINT_DRAWS = 2**15  # at least, in a round that only a joint question needs
+JOINT_SEED = 100  # past those of the tallied rounds
 PAIRS_FOR_VARIANCE, MOST_PAIRS = 120, 64  # at a point, for each unit of weight variance
 KEPT_CELLS = 30_000_000  # values of parameters that are kept for joint questions
 LEAST_TAIL = 1e-12  # noise may take a cdf past 0 or 1
@@ -81,12 +81,18 @@ class Corrected(Posterior):
         """Tally these forms. Only the errors of the axes from the `first` on are to be refined."""
         self.forms, self._first = forms, first
         self.dimensions = len(self.block.shared) + sum(each.rows for each in forms)
-        self._draws = LEAST_DRAWS
+        self._draws, self._tallied = LEAST_DRAWS, True
         self._kept: list[WeightedPoints] = []
         self._tallies, self._power = Tallies(self._reference), FIRST_POWER - 1
         self._first_error = self._refined(lambda: self._tallies.moments(first)[1])
-        self._moments, self._rounds = self._tallies.moments(first)[0], len(self._kept)
+        self._moments = self._tallies.moments(first)[0]
         self.log_mass = np.array([self._log_scale + np.log(self._tallies.mass())])
+        # Joint questions go on with a run of their own, so no figure depends on what came first.
+        self._joint = joint = copy.copy(self)
+        joint._kept, joint._power, joint._seed = list(self._kept), FIRST_POWER - 1, JOINT_SEED
+        joint.work, joint._tallied, joint._draws = Work(self.work.limit), False, 2 * MOST_PAIRS
+        joint._pairs = max(self._pairs, MOST_PAIRS // self.particles.nodes)  # nodes give draws too
+        self._rounds = len(self._kept)
 
     @quietly
     def about(self, forms: list[Forms]) -> Corrected:
@@ -177,17 +183,15 @@ class Corrected(Posterior):
         step = max(1, min(self.block.tile, TILE_CELLS // cells))
         return over_tiles(one, [slice(n, n + step) for n in range(0, count, step)], count * cost)
 
-    @property
-    def _held(self) -> int:
-        return sum(len(each.replicate) for each in self._kept)
-
     def _double(self) -> None:
         """Twice as many points in each replicate."""
-        uniforms = self._uniforms(self._power + 1, 2**self._power if self._kept else 0)
+        skipped = 2**self._power if self._power >= FIRST_POWER else 0
+        uniforms = self._uniforms(self._power + 1, skipped, 0 if self._tallied else TRIALS + 2)
         scores, points, logs = self._shared(uniforms)
         self._power += 1
         replicate = np.arange(len(logs)) * REPLICATES // len(logs)
-        room = (KEPT_CELLS // self.dimensions - self._held) // len(logs)
+        held = sum(len(each.replicate) for each in self._kept)
+        room = (KEPT_CELLS // self.dimensions - held) // len(logs)
 
         def weighed(part: slice, given: Given, drawn: Drawn) -> tuple[Any, ...]:
             scale = logs[part, None] - self._log_scale
@@ -195,7 +199,7 @@ class Corrected(Posterior):
             masses, batch = own.mean(axis=1), None
             designs = [each.at(given.point, len(masses)) for each in self.forms]
             values = np.vstack([design(drawn.scores) for design in designs])
-            if "_cdfs" not in vars(self):
+            if self._tallied:
                 sample = Sample(scores[:, part], points[:, part], logs[part])
                 smooth, ratios = given.log_mass - self._log_scale, drawn.ratios.mean(axis=1)
                 figures = self._against_normal(
@@ -290,16 +294,11 @@ class Corrected(Posterior):
         return Tabulated(own, self.moments(axis), fine[0], fine[1], slopes)
 
     def point_sets(self) -> Iterator[WeightedPoints]:
+        run = self._joint
         for rounds in itertools.count(first := self._rounds):
-            while len(self._kept) < rounds and self.work.spent < self.work.limit / 2:
-                self.error()  # its figures must not depend on how many points came first
-                if len(self._kept) < rounds:
-                    # Now it is the draws that count, and one particle's nodes give many.
-                    wanted = max(JOINT_DRAWS, 2 * self._held) // REPLICATES
-                    self._draws = min(max(wanted >> self._power, LEAST_DRAWS), 2 * MOST_PAIRS)
-                    self._pairs = max(self._pairs, self._draws // 2 // self.particles.nodes)
-                    quietly(self._double)()
-            parts = self._kept[:rounds]
+            if len(run._kept) < rounds and run.work.spent < run.work.limit / 2:
+                quietly(run._double)()
+            parts = run._kept[:rounds]
             if rounds > first and (len(parts) < rounds or not len(parts[-1].replicate)):
                 return
             fields = zip(

@@ -135,10 +135,11 @@ class Tallies:
         bins = np.searchsorted(KNOTS, means[..., None] + sds[..., None] * f)
         bins += np.arange(means.size).reshape(*means.shape, 1) * (len(KNOTS) + 1)
         terms = batch.weighted_d * np.sqrt(2 * np.pi) * np.exp(f**2 / 2)
+        beyond = special.ndtr(-np.abs(f))
         left, right = (
             np.bincount(
                 bins.ravel(),
-                (terms * special.ndtr(side * f)).ravel(),
+                (terms * np.where(side * f < 0, beyond, 1 - beyond)).ravel(),
                 means.size * (len(KNOTS) + 1),
             ).reshape(*means.shape, -1)
             for side in (1, -1)
@@ -152,7 +153,8 @@ class Tallies:
     def cdfs(self, centres: Floats, units: Floats) -> tuple[Floats, Floats]:
         """(axes, knots) cdfs and errors, for members' knots at these `centres` and `units`."""
         while self._waiting:
-            self._tally(self._waiting.pop(), centres, units)
+            self._tally(self._waiting[-1], centres, units)
+            self._waiting.pop()
         (missed, known), scores = self._parts(), self._points[1].scores
         totals = (missed.sum(axis=1) + known.sum(axis=1))[:, None]
         # The proposal's own cdf is known, so only the weights' departures from their mean count.
