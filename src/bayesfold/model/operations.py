@@ -16,8 +16,8 @@ STIRLING_FROM = 1e3  # from here two terms of Stirling's series are exact to rou
 def softplus(x: Any) -> Any:
     """log(1 + exp(x)), several times faster than `logaddexp`. Underflow in exp is slow too."""
     if np.ndim(x) and x.dtype == np.float32:  # here NumPy vectorises log, but not log1p
-        if x.max(initial=0) > SINGLE_LIMIT:
-            return np.maximum(x, 0) + softplus(-abs(x))
+        if not x.max(initial=0) < SINGLE_LIMIT:
+            return np.maximum(x, 0) + np.log(1 + np.exp(-abs(x)))
         powers = np.exp(x)
         return np.log(np.add(powers, 1, out=powers), out=powers)
     if np.ndim(x) and x.size and x.max() < EXP_LIMIT:

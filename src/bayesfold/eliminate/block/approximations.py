@@ -13,7 +13,8 @@ from bayesfold.eliminate.block.block import Block, Given, Sites
 from bayesfold.eliminate.block.controls import monomials
 
 SETTLED = 1e-5  # squared length, in sds, of a Newton step that a proposal can do without
-CENTRAL_PASSES = 3  # towards the variational Normal at the centre; elsewhere two go on from there
+PASSES, STILL = 10, 0.05  # towards the variational Normal: at most, or until it moves so few sds
+DAMPING = 0.6  # of each pass. Under a wide spread, whole ones swing to and fro
 POINTS_FOR_A_TERM = 2
 SITE_SCORES = np.linspace(-3.0, 3.0, 25)  # of the shared parameters. Further out the sites stay put
 
@@ -51,6 +52,20 @@ class Laplace:
         return given
 
 
+def _variational(block: Block, points: Floats, start: Given) -> Sites:
+    sites = block.sites(start)
+    for _ in range(PASSES):
+        moves, widths = 0.0, 0.0
+        for old, new in zip(sites, block.sites(block.averaged(points, sites)), strict=True):
+            widths += ((new[0] - new[-1]) ** 2).sum(axis=0)
+            for side, better in zip(old, new, strict=True):
+                moves += (len(old) - 1) * ((better - side) ** 2).sum(axis=0)
+                side += DAMPING * (better - side)
+        if not np.any(2 * moves > STILL**2 * widths):
+            break
+    return sites
+
+
 @dataclass(frozen=True)
 class Variational:
     """Normals centred near the mean. Their sites are polynomials in the shared parameters' scores.
@@ -64,9 +79,7 @@ class Variational:
 
     @classmethod
     def at(cls, block: Block, centre: Floats) -> Variational:
-        sites = block.sites(block.given(centre, None, SETTLED))
-        for _ in range(CENTRAL_PASSES):
-            sites = block.sites(block.averaged(centre, sites))
+        sites = _variational(block, centre, block.given(centre, None, SETTLED))
         return cls(
             block, np.empty((0, len(SITE_SCORES))), [[x[..., 0] for x in xs] for xs in sites]
         )
@@ -88,7 +101,7 @@ class Variational:
         block, found = self.block, []
         for start in range(0, points.shape[1], block.tile):
             some = points[:, start : start + block.tile]
-            found.append(block.sites(block.averaged(some, block.sites(self(some)))))
+            found.append(_variational(block, some, self(some)))
         sites = [
             [np.hstack(x)[..., 0] for x in zip(*xs, strict=True)] for xs in zip(*found, strict=True)
         ]
