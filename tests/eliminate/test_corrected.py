@@ -141,3 +141,24 @@ def test_too_many_effects_that_are_no_block_are_refused_with_the_cause():
     )
     with pytest.raises(bf.InferenceError, match="heavy tails"):
         model.update(rows).summary()
+
+
+def test_huge_counts_keep_their_digits():
+    """So many counts pin each sum down, and single precision could not tell the nodes apart."""
+    counts = np.array([3e8, 5e8, 9e8])
+    rows = {"g": range(3), "site": ["one"] * 3, "k": counts}
+    prior = "a[site] ~ Normal(20, 1); u[g] ~ Normal(0, 0.5)"
+    belief = bf.Belief(prior, "k ~ Poisson(exp(a[site] + u[g]))").update(rows)
+    logs = stats.multivariate_normal.logpdf(np.log(counts), [20] * 3, 1 + np.eye(3) / 4)
+    assert belief.log_evidence == pytest.approx(logs - np.log(counts).sum(), abs=0.01)
+
+
+def test_an_arm_with_no_failures_has_its_long_tail():
+    rows = {"g": range(10), "arm": ["A"] * 10, "k": [4] * 10}
+    prior = "a[arm] ~ Normal(0, 3); u[g] ~ Normal(0, 0.5)"
+    belief = bf.Belief(prior, "k ~ Binomial(4, logistic(a[arm] + u[g]))").update(rows)
+    a, z = np.arange(-2, 22, 0.01), np.arange(-6, 6, 0.2)
+    each = special.expit(a[:, None] + z / 2) ** 4 @ stats.norm.pdf(z)
+    weights, found = stats.norm.pdf(a / 3) * each**10, belief["a[A]"]
+    allowed = belief.accuracy.error * found.std()
+    assert found.ppf(LEVELS) == pytest.approx(quantiles(a, weights), abs=allowed)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 
@@ -26,6 +27,12 @@ class Outcomes:
     losses: Floats
 
 
+def _spread(values: Floats, weighted: WeightedPoints) -> Floats:
+    """Of (..., n) values: their sd if they are Normal, and finite whatever their tails."""
+    ends = np.quantile(values, [0.05, 0.95], -1, weights=weighted.weights, method="inverted_cdf")
+    return np.asarray(np.ptp(ends, axis=0) / 3.29)
+
+
 @quietly
 def averaged(
     attempts: Iterable[Outcomes], sds: Floats, finite: bool, tolerance: float
@@ -38,8 +45,7 @@ def averaged(
     for each in attempts:
         weighted = each.weighted
         (chances, errors), (losses, misses) = map(weighted.average, (each.chances, each.losses))
-        ends = np.quantile(each.best, [0.05, 0.95], weights=weighted.weights, method="inverted_cdf")
-        unit = sds[np.isfinite(sds)].max(initial=np.ptp(ends) / 3.29)
+        unit = sds[np.isfinite(sds)].max(initial=_spread(each.best, weighted))
         errors = np.append(errors, misses / unit if finite and unit else 0)
         if not (error := np.nan_to_num(errors.max(), nan=np.inf)) >= least:
             least, found = error, (chances, np.maximum(losses, 0))
@@ -65,9 +71,12 @@ def best_among(
     """Each one's chance of being best, ties split, and its expected loss."""
     program, sign = Program(*quantities), -1 if lowest else 1
 
+    samples = (weighted for weighted in averager.point_sets() if not weighted.smooth_only)
+    first = next(samples)
+    usual = np.median(_spread(np.array(program(averager.values(first))), first), keepdims=True)
+
     def attempts() -> Iterator[Outcomes]:
-        samples = (weighted for weighted in averager.point_sets() if not weighted.smooth_only)
-        for turn, weighted in enumerate(samples):
+        for turn, weighted in enumerate(chain([first], samples)):
             if turn and len(weighted.weights) * len(quantities) > MOST_CELLS:
                 return
             values = sign * np.array(program(averager.values(weighted)))
@@ -77,5 +86,5 @@ def best_among(
             )
 
     never = endless(sign * means)
-    chances, losses = averaged(attempts(), np.empty(0), not never.any(), averager.tolerance)
+    chances, losses = averaged(attempts(), usual, not never.any(), averager.tolerance)
     return chances, np.where(never, never, losses)
