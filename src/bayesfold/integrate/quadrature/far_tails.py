@@ -18,6 +18,7 @@ from bayesfold.laws.law import Law
 from bayesfold.threads import quietly
 
 SPAN = (-3.0, 1.0)  # the log of the distance past the value, in widths, where the mass may be
+TOLERANCE = 5e-4  # for 1%: along a thin ridge a coarse lattice may understate its error
 CLOSE = 3e-4  # in normal scores: 0.2% of a tail of 1e-9
 NEGLIGIBLE = 30.0  # e-folds: a tail this light needs no digits
 
@@ -66,7 +67,7 @@ class FarTails(Law):
         beyond = _Beyond(
             self.view, self.index, self.axis.coordinate(x), self.width * (2 * upper - 1)
         )
-        goal = Goal(Goal.TAIL_TOLERANCE, np.full(len(x), self.log_mass - NEGLIGIBLE), depth=0)
+        goal = Goal(TOLERANCE, np.full(len(x), self.log_mass - NEGLIGIBLE), depth=0)
         found = integrate(View.of(beyond, Work(self.view.work.limit * np.sqrt(len(x)))), goal)
         if not (found.log_mass < np.inf).all():
             raise Exhausted
