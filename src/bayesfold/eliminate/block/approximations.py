@@ -55,7 +55,7 @@ class Laplace:
 def _variational(block: Block, points: Floats, start: Given) -> Sites:
     sites = block.sites(start)
     for _ in range(PASSES):
-        moves, widths = 0.0, 0.0
+        moves, widths = np.zeros((2, points.shape[1], 1))
         for old, new in zip(sites, block.sites(block.averaged(points, sites)), strict=True):
             widths += ((new[0] - new[-1]) ** 2).sum(axis=0)
             for side, better in zip(old, new, strict=True):

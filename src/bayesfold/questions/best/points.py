@@ -45,7 +45,7 @@ def averaged(
     for each in attempts:
         weighted = each.weighted
         (chances, errors), (losses, misses) = map(weighted.average, (each.chances, each.losses))
-        unit = sds[np.isfinite(sds)].max(initial=_spread(each.best, weighted))
+        unit = sds[np.isfinite(sds)].max(initial=float(_spread(each.best, weighted)))
         errors = np.append(errors, misses / unit if finite and unit else 0)
         if not (error := np.nan_to_num(errors.max(), nan=np.inf)) >= least:
             least, found = error, (chances, np.maximum(losses, 0))
