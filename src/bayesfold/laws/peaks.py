@@ -4,12 +4,13 @@ import numpy as np
 from scipy import special
 
 from bayesfold.arrays import Floats
+from bayesfold.laws.axes import Axis
 from bayesfold.laws.law import Law
 from bayesfold.threads import quietly
 
 SCORES = np.linspace(-5.5, 5.5, 221)
 ZOOMS = 4  # each narrows the cells that matter sixteenfold, or sixfold if the law is costly
-DRAWS = 1_024
+DRAWS, DRAWN_LEVEL = 1_024, 0.95  # so many draws reach well past a region of that level
 MAX_LISTED, DEAR_LISTED = 2_000_000, 500  # whole numbers; more are treated as continuous
 RIPPLE = 0.02  # in a log density: several dips that are no deeper are taken for its error
 SLIVER = 1e-4  # a piece with less probability is within the error, and may be only a ripple
@@ -24,19 +25,32 @@ def _spread(law: Law, member: int, level: float = 0.0) -> tuple[Floats, Floats]:
     """Rising values that lay out a grid, and about the cdf there.
 
     Where each figure is costly, they go only as far as a region of that level may reach, and
-    draws stand in for all the quantiles but those two.
+    draws stand in for the quantiles.
     """
     levels = special.ndtr(SCORES)
     if law.costly:
         tail, inner = (1 - max(level, 0.99)) / 50, levels[::4][np.abs(SCORES[::4]) < 3]
-        ends = _quantiles(law.body, member, np.array([tail, 1 - tail]))
         draws = law.draw(np.full((DRAWS, 1), member), np.random.default_rng(0))
+        if level > DRAWN_LEVEL:
+            ends = _quantiles(law.body, member, np.array([tail, 1 - tail]))
+        else:
+            ends = _beyond(draws, law.axis)
         middle = np.clip(np.quantile(draws, inner, method="inverted_cdf"), *ends)
         x, levels = np.insert(ends, 1, middle), np.insert([tail, 1 - tail], 1, inner)
     else:
         x = _quantiles(law.body, member, levels)
     x, first = np.unique(x, return_index=True)
     return x, levels[first]
+
+
+def _beyond(draws: Floats, axis: Axis) -> Floats:
+    """Somewhat past the least and the greatest, and well on the way to any bound that is near."""
+    ends, inner = np.quantile(draws, [[0, 1], [0.02, 0.98]], method="inverted_cdf")
+    limits = ends / 10 + 0.9 * np.array([axis.low, axis.high])
+    wider = np.clip(2 * ends - inner, *limits)
+    if axis.discrete:
+        return ends if (ends % 1).any() else np.array([np.floor(wider[0]), np.ceil(wider[1])])
+    return np.asarray(wider)
 
 
 def listed(
