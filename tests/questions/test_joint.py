@@ -88,3 +88,16 @@ def test_a_ratio_of_coefficients_is_read_from_a_rule(more):
     scores = (r * fit.slope - fit.intercept) / np.hypot(fit.intercept_stderr, r * fit.stderr)
     assert scores == pytest.approx(stats.t(38).ppf(PRINTED), abs=1e-3)
     assert next(ratio.law._levels()).weighted.smooth_only
+
+
+def test_a_ratio_of_rates_across_a_change():
+    """Given the interval of the change, the ratio is a multiple of Fisher's F."""
+    k, t = np.array([5, 7, 4, 6, 3, 1, 2, 0, 1, 2]), np.arange(10)
+    prior = "at ~ Uniform(0, 9); a ~ Exponential(1); b ~ Exponential(1)"
+    belief = bf.Belief(prior, "k ~ Poisson(where(t < at, a, b))").update({"t": t, "k": k})
+    shapes = 1 + np.array([k.cumsum(), k.sum() - k.cumsum()])[:, :-1]
+    rates = np.array([t + 2, 10 - t])[:, :-1]
+    shares = special.softmax((special.gammaln(shapes) - shapes * np.log(rates)).sum(axis=0))
+    laws = stats.f(*2 * shapes, scale=np.divide(*shapes / rates))
+    found = belief["a / b"].ppf(PRINTED)
+    assert laws.cdf(found[:, None]) @ shares == pytest.approx(PRINTED, abs=5e-5)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import cache, cached_property
-from itertools import islice, takewhile
+from itertools import takewhile
 
 import numpy as np
 from scipy import special
@@ -18,19 +18,18 @@ from bayesfold.model.functions import equal, where
 from bayesfold.model.model import is_opaque
 from bayesfold.model.program import Program, evaluate
 from bayesfold.questions.averages import Averager, fell_short
-from bayesfold.questions.conditional.refinement import Refinement, Rungs
+from bayesfold.questions.conditional.refinement import Rungs
 from bayesfold.questions.derived import Derived
 from bayesfold.questions.empirical import SCORES, Empirical
 from bayesfold.questions.features import Features
 from bayesfold.questions.question import Question
-from bayesfold.questions.spectral import Spectral
+from bayesfold.questions.spectral import Spectral, rules_of
 from bayesfold.threads import quietly
 
 PRINTED, SAMPLED = special.ndtri([0.975, 0.95])  # out to these scores a quantile is judged in sds
 DENSITY_POINTS = 300_000  # no more are spent on a density, whose cusps would never settle
 DENSITY_ERROR = 0.01  # of its own size: a smoothed density promises no more
 GAP_FACTOR = 30.0  # in a gap, a quantile moves more sds than this for each unit of probability
-RULES = 3  # ever finer, before samples are cheaper
 UNSEEN = 0.01  # of the tolerance: what a step or a bump between a rule's nodes may add to the mean
 VALLEY = 0.5  # a gap between modes has less than this share of the density on either side
 
@@ -65,10 +64,9 @@ class Joint(Derived):
         posterior = self.averager.posterior
         if self.axis.discrete or is_opaque(self._features.expression):
             return ()
-        if not isinstance(posterior, Quadrature):
-            return self.averager.rules
-        rough = not posterior.nodes and any(axis.rough for axis in posterior.target.axes)
-        return () if rough else Rungs(islice(Refinement.of(posterior, None).turned, RULES))
+        return (
+            Rungs(rules_of(posterior)) if isinstance(posterior, Quadrature) else self.averager.rules
+        )
 
     def _levels(self) -> Iterator[Empirical]:
         yield from filter(None, takewhile(bool, map(self._level, self._rules)))
