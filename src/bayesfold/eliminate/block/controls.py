@@ -20,6 +20,7 @@ FITTED = 130  # at most: the stand-in's monomials
 SMOOTH_POINTS, NOISY_POINTS = 4, 14  # for each of them
 DEGREE, FITS = 6, 3
 FAR = 15.0  # the leverage at which the stand-in may be half the largest mass
+DOUBT = 0.6  # the share of an extrapolated stand-in by which replicates go above it and below
 SINGULAR = 1e-11  # share of the largest eigenvalue, below which a direction is left out
 
 
@@ -94,6 +95,10 @@ class StandIn:
             # Beyond the points a polynomial may soar, so its ceiling falls as its leverage grows.
             fitted = np.minimum(fitted, top - np.log1p((leverage + squares[used]) / FAR))
             near, far = np.split(np.exp(fitted), [count])
+        # Where no point lies, no replicate could show it wrong. So there they are made to differ.
+        low, high = (end(sample.scores, axis=1)[:, None] for end in (np.min, np.max))
+        doubt = DOUBT * ((reference.scores < low) | (reference.scores > high)).any(axis=0)
+        far *= 1 + doubt * np.resize([1, -1], REPLICATES).repeat(len(far) // REPLICATES)
         near *= ratios
         own, others = sample.features(reference), reference.features(reference)
         known = (others * far).reshape(len(own), REPLICATES, -1).mean(axis=2) * count / REPLICATES
