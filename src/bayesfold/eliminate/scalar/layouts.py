@@ -81,7 +81,7 @@ def laid_out(
     centres, widths = u[each, picks], widths[each, picks]
 
     def on_both_sides(x: Floats) -> Floats:
-        return np.array(np.hsplit(pairs.log_density(rows, [np.hstack(x)]), 2))
+        return np.array(np.hsplit(pairs.log_density(rows, [np.hstack([*x])]), 2))
 
     # Outward from the outermost peak on each side, as far as anything adds to the variance.
     outer = np.argsort(centres, axis=0)
@@ -132,7 +132,7 @@ def _peaks(pairs: Pairs, rows: Ints, thorough: bool) -> tuple[Floats, Floats, Fl
     else:  # where the rows alone would put it may be beyond a deep valley from the prior's peak
 
         def own(at: Ints, x: Floats) -> Floats:
-            return groups.own_terms(pairs.values(rows[at], x))[0] + 0 * x
+            return np.asarray(groups.own_terms(pairs.values(rows[at], x))[0] + 0 * x)
 
         x = np.sort(u[:, 3:], axis=1)
         x = np.insert(x, range(1, x.shape[1]), (x[:, 1:] + x[:, :-1]) / 2, axis=1)

@@ -44,7 +44,7 @@ class Sinc:
         return 1 - below if upper else below
 
     def density(self, members: Ints, x: Floats) -> Floats:
-        return np.maximum(self._at(members, x)[1] * (self.last / 2), 0) * (np.abs(x) < 1)
+        return np.where(np.abs(x) >= 1, 0, self._at(members, x)[1].clip(0) * (self.last / 2))
 
     @cached_property
     def _rising(self) -> Floats:
@@ -58,7 +58,7 @@ class Sinc:
         cells = (np.searchsorted(self._rising, wanted) - 1 - first).clip(0, self.last - 1) + ENDS
         (low, high), slopes = self._rising.take(first + cells), self.slopes.take(first + cells)
         share, steps = np.nan_to_num((wanted - low) / (high - low)), (high - low) / np.abs(slopes)
-        return cubic(share, cells, np.fmin(steps, 3))[0] * (2 / self.last) - 1
+        return np.asarray(cubic(share, cells, np.fmin(steps, 3))[0] * (2 / self.last) - 1)
 
 
 @dataclass

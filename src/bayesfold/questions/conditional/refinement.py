@@ -102,7 +102,8 @@ class Refinement:
 
         samples = Rungs(quasi_points(posterior.transport, size, power) for power in POWERS)
         if not lattice and (mapped := posterior.mapped) and not (place and size in NESTED):
-            turned = Rungs(rule for a, b in MAPPED for rule in mapped.rule(a, depth + b))
+            rules = (rule for a, b in MAPPED for rule in mapped.rule(a, depth + b))
+            turned = Rungs(replace(rule, narrowest=NARROWEST) for rule in rules)
             compact = (x for rule in itertools.islice(turned, 1) for x in compact_rules(rule, axes))
             far = (rule for n in MAPPED[:1] for rule in mapped.rule(n[0], TAIL_DEPTH))
             return cls(posterior, samples, Rungs(compact), turned=turned, deep=Rungs(far))
