@@ -26,6 +26,7 @@ LANDMARKS = np.array([0.025, 0.05, 0.35, 0.5, 0.95, 0.975])  # the quantiles tha
 MEDIAN = 3  # its position among them
 FINE = np.linspace(-12, 12, 193)  # a table's nodes, which are stretched out to 40 widths
 FAINT = 1e-15  # the least tail that a table holds
+LARGE_TAIL = 0.02  # needs no digits beyond those that a law's body has
 FAR_TAIL = 1e-4  # a tail smaller than this may come from beyond the rules' points
 CENTRAL = 0.0499  # a quantile with more than this on each side is judged in sds
 GAP_FACTOR = 100.0  # a quantile that moves more sds than this for a unit of probability is in a gap
@@ -42,9 +43,18 @@ class Shrunken(Law):
     def __init__(self, mixtures: Mixtures, tolerance: float, shared: Averager) -> None:
         self.shared = shared
         self.mixtures, self.tolerance, self.axis = mixtures, tolerance, mixtures.axis
+        body = mixtures.groups.body
+        self._rough = mixtures if body is mixtures.groups else Mixtures(body, mixtures.ladder)
         self.size = size = mixtures.groups.size
         self._heights, self._widths, self._errors = np.full(size, -1), *np.zeros((2, size))
         self._landmarks = np.zeros((size, len(LANDMARKS)))
+
+    @quietly
+    def _at(self, kinds: Ints, x: Floats) -> Mixtures:
+        """Between the landmarks, the cheaper laws will do."""
+        self._survey(kinds)
+        u, ends = self.axis.coordinate(x), self._landmarks[kinds]
+        return self._rough if ((u >= ends[:, 0]) & (u <= ends[:, -1])).all() else self.mixtures
 
     @cached_property
     def moments(self) -> Climbed:
@@ -92,7 +102,7 @@ class Shrunken(Law):
         x = self.axis.natural(centre + width * stretched(FINE[None])[0][0])
 
         def attempt(cloud: WeightedPoints, rows: Ints) -> tuple[Floats, Floats]:
-            found, errors = self.mixtures.tails(cloud, kinds[rows], x[rows], FINE[rows] > 0)
+            found, errors = self._rough.tails(cloud, kinds[rows], x[rows], FINE[rows] > 0)
             return found, self._scaled(cloud, errors, np.maximum(found, BODY_TAIL))
 
         tails = np.maximum(self._settled("A probability", kinds, attempt, False), FAINT)
@@ -121,14 +131,11 @@ class Shrunken(Law):
         if (wild := ~(widths > 0) | ~(widths < (np.inf if self.axis.linear else 1))).any():
             centre[wild], widths[wild] = self.mixtures.guesses(kinds[wild])
         self._widths[kinds] = widths
-        body = Mixtures(self.mixtures.groups.body, self.mixtures.ladder)
         u = centre[:, None] + widths[:, None] * special.ndtri(LANDMARKS)
 
         def attempt(cloud: WeightedPoints, rows: Ints) -> tuple[Floats, Floats]:
             each, q = np.repeat(kinds[rows], len(LANDMARKS)), np.tile(LANDMARKS, len(rows))
-            found = self._solve(
-                body, pruned(cloud, SPARE * self.tolerance), each, q, u[rows].ravel()
-            )
+            found = self._solve(pruned(cloud, SPARE * self.tolerance), each, q, u[rows].ravel())
             u[rows], errors = np.reshape(found, (2, len(rows), -1))
             return u[rows], errors.max(axis=1)
 
@@ -141,10 +148,11 @@ class Shrunken(Law):
         self._heights[kinds] = found.heights
 
     def _solve(
-        self, mixtures: Mixtures, cloud: WeightedPoints, kinds: Ints, q: Floats, u: Floats
+        self, cloud: WeightedPoints, kinds: Ints, q: Floats, u: Floats
     ) -> tuple[Floats, Floats]:
         """The quantiles' coordinates, and their errors on the scale of the tolerance."""
         widths, close = self._widths[kinds], SOLVED * self.tolerance
+        mixtures = self._rough if np.minimum(q, 1 - q).min() > LARGE_TAIL else self.mixtures
         u, errors, densities = mixtures.solve(cloud, kinds, q, u, widths, close)
         if self.axis.discrete:
             return u, errors
@@ -202,18 +210,18 @@ class Shrunken(Law):
             start = u[rest] + self._widths[kinds] * shift
 
             def attempt(cloud: WeightedPoints, rows: Ints) -> tuple[Floats, Floats]:
-                start[rows], errors = self._solve(
-                    self.mixtures, cloud, kinds[rows], q[rows], start[rows]
-                )
+                start[rows], errors = self._solve(cloud, kinds[rows], q[rows], start[rows])
                 return start[rows], errors
 
             u[rest] = self._settled("A quantile", kinds, attempt, np.minimum(q, 1 - q) > CENTRAL)
         return np.asarray(self.axis.natural(u))
 
     def tail(self, members: Ints, x: Floats, upper: bool) -> Floats:
+        mixtures = self._at(members, x)
+
         def attempt(cloud: WeightedPoints, rows: Ints) -> tuple[Floats, Floats]:
             sides = np.full(len(rows), upper)
-            found, errors = self.mixtures.tails(cloud, members[rows], x[rows], sides)
+            found, errors = mixtures.tails(cloud, members[rows], x[rows], sides)
             least = FAR_TAIL if self._far else 0
             return np.minimum(found, 1), self._scaled(cloud, errors, np.maximum(found, least))
 
@@ -223,8 +231,10 @@ class Shrunken(Law):
         return found
 
     def density(self, members: Ints, x: Floats) -> Floats:
+        mixtures = self._at(members, x)
+
         def attempt(cloud: WeightedPoints, rows: Ints) -> tuple[Floats, Floats]:
-            found, errors = self.mixtures.densities(cloud, members[rows], x[rows])
+            found, errors = mixtures.densities(cloud, members[rows], x[rows])
             if self.axis.discrete:
                 return found, errors
             typical = np.maximum(found, 1 / self.sd()[members[rows]])
