@@ -30,6 +30,7 @@ POWERS = (8, 10, 12, 14, 16)  # each quasi-random replicate has 2 ** power point
 # Each further lattice's spacing, relative to the first's, and its copies.
 FINER = ((1.0, 1), (0.9, 3), (0.8, 9), (0.7, 19), (0.55, 41))
 NARROW_COPIES = 9  # times as many, where only the lines of narrow groups get them
+SHARPER = 0.7  # their nodes for each width grow by this power of the copies, as a kink needs
 LIGHT_LINE = 1e-3  # a line with less weight gets fewer
 DEEP = 2  # the one among them that is also made for far tails
 # Without a lattice, by the number of axes: the steps and the radius of the rules, in normal
@@ -233,7 +234,7 @@ def _finer(
             each *= np.minimum(np.sqrt(shares / LIGHT_LINE), 1)[line]
             if width:
                 widths = width(natural(view, centre + frame @ stretched(k * spacing / 2)[0]))
-                steps = np.linalg.norm(slopes) * spacing / widths * (1 + np.log(copies) / 4)
+                steps = np.linalg.norm(slopes) * spacing / widths * copies**SHARPER
                 steps = sums_by(line, steps * weights) / sums_by(line, weights)
                 each = np.fmin(NARROW_COPIES * each, steps[line])
         counts = np.ceil(each).astype(int) | 1  # so that the two grids interleave
