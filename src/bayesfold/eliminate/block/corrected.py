@@ -42,7 +42,7 @@ JOINT_SEED = 100  # past those of the tallied rounds
 PAIRS_FOR_VARIANCE, MOST_PAIRS = 120, 64  # at a point, for each unit of weight variance
 KEPT_CELLS = 30_000_000  # values of parameters that are kept for joint questions
 LEAST_TAIL = 1e-12  # noise may take a cdf past 0 or 1
-SEEN_SCORE = 3.2  # past this normal score, the tail of a shared parameter is extrapolated
+SEEN_TAILS = 7e-4, 5e-3  # a shared parameter's are extrapolated from between these, as noise says
 CELL_COST = 4.0  # nanoseconds for a row or a score at one node of one particle
 
 
@@ -255,14 +255,14 @@ class Corrected(Posterior):
 
     @cached_property
     @quietly
-    def _cdfs(self) -> tuple[Floats, float]:
-        """At the knots, with the error of the quantiles."""
+    def _cdfs(self) -> tuple[Floats, Floats, float]:
+        """At the knots, with their errors, and the error of the quantiles."""
         shared, moments, first = len(self.shared_axes), self._moments, self._first
         values = np.vstack([self._natural(self._knots[:shared]), self._knots[shared:]])
         cdfs = partial(self._tallies.cdfs, self._knots[shared:, HALF], moments.sd[shared:])
         units = (values / moments.sd[:, None])[first:]
         error = self._refined(lambda: quantile_error(units, *(x[first:] for x in cdfs())))
-        return cdfs()[0], error
+        return *cdfs(), error
 
     @property
     def evaluations(self) -> int:
@@ -273,7 +273,7 @@ class Corrected(Posterior):
         return np.array([self._first_error])
 
     def error(self) -> Floats:
-        return np.maximum(self.first_error, self._cdfs[1])
+        return np.maximum(self.first_error, self._cdfs[2])
 
     def moments(self, axis: int) -> Moments:
         return Moments(self._moments.mean[[axis]], self._moments.sd[[axis]])
@@ -284,7 +284,8 @@ class Corrected(Posterior):
         cdf, u = np.maximum.accumulate(self._cdfs[0][axis]), self._knots[axis]
         scores = special.ndtri(np.clip(cdf, LEAST_TAIL, 1 - LEAST_TAIL))
         if axis < len(self.shared_axes):  # where few points lie, the cdf is only the proposal's
-            u, scores = (x[np.abs(scores) < SEEN_SCORE] for x in (u, scores))
+            noise = np.clip(3 * self._cdfs[1][axis], *SEEN_TAILS)
+            u, scores = (x[np.minimum(cdf, 1 - cdf) > noise] for x in (u, scores))
             slopes = (u[[2, -3]] - u[[0, -1]]) / (scores[[2, -3]] - scores[[0, -1]])
             ends = special.ndtri([LEAST_TAIL, 1 - LEAST_TAIL])
             u = np.insert(u[[0, -1]] + slopes * (ends - scores[[0, -1]]), 1, u)
