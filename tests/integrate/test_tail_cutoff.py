@@ -62,3 +62,18 @@ def test_a_sampled_parameter_follows_the_same_rule(size, finite):
     assert sampled.accuracy.method == "sampling"
     assert np.isfinite(sampled["r"].std()) == finite
     assert sampled["r"].mean() == pytest.approx(integrated["r"].mean(), rel=0.01)
+
+
+def test_a_ridge_is_followed_past_the_other_axis_s_cutoff():
+    """The rows fix only a / b far out, where the density of a falls as its cube."""
+    t, n = np.arange(1, 7), np.array([500, 410, 630, 830, 200, 400])
+    y = np.array([51, 41, 53, 73, 21, 40])
+    belief = bf.Belief(
+        "a ~ HalfCauchy(1); b ~ HalfCauchy(5)", "y ~ Binomial(n, a / (a + b + t - 1))"
+    ).update({"t": t, "n": n, "y": y})
+    a = np.exp(np.linspace(-3, 25, 281))[:, None]
+    b = a * np.exp(np.linspace(0, 4, 201))
+    rows = stats.binom.pmf(y, n, a[..., None] / (a[..., None] + b[..., None] + t - 1)).prod(axis=2)
+    weights = rows * stats.halfcauchy.pdf(a) * stats.halfcauchy.pdf(b, scale=5) * a * b
+    assert belief["a"].mean() == pytest.approx((weights * a).sum() / weights.sum(), rel=1e-4)
+    assert belief["a"].std() == belief["b"].std() == np.inf

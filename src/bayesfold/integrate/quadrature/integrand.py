@@ -156,6 +156,8 @@ class Integrand:
             size = np.fmax(1e-9 * np.abs(far[rows, :, 0]), 1)  # a huge value may be noisier
             blurred = np.zeros((len(self.view), 2), dtype=bool)
             blurred[rows] = (noise.reshape(-1, 2) > SLOPE_NOISE * size) | np.isnan(far[rows, :, 0])
+            if self.view.target.proper:  # so a slice that diverges has left by an inner cutoff
+                blurred[rows] |= found.blame[:, ::3] != INNOCENT
             if turn >= RETREATS:  # a flat top has a vast width, which sets the cutoff far out
                 remote = np.abs(self.cutoff.points[..., 0] - self.centre[:, None]) > FAR_LOG
                 blurred &= remote & (not self.axis.linear)
