@@ -57,16 +57,18 @@ def _asked(model: Model, text: str) -> tuple[Expr, str, bool]:
     )
 
 
-def figures_at(inference: Inference, text: str, level: float, times: slice) -> Floats:
+def figures_at(
+    inference: Inference, text: str, level: float, times: slice, tolerance: float = 0.0
+) -> Floats:
     """A line of `FIGURES` for each of these times."""
     asked, stem, rises = _asked(inference.model, text)
     assert isinstance(inference, InTime)
     names = inference.index_of(stem).names(stem)[times]
     ends = np.array([1 - level, 1 + level])[:: 1 if rises else -1] / 2
-    table = inference.figures(names, np.append(0.5, ends))
+    table = inference.figures(names, np.append(0.5, ends), tolerance)
     if asked.args and names:
         conditionals, members = inference.conditionals(names)
-        found = conditionals, members, inference.refinement, inference.tolerance(1)
+        found = conditionals, members, inference.refinement, max(tolerance, inference.tolerance(1))
         table[:, :2] = mapped_moments(text, asked, *found)
         table[:, 2:] = evaluate(asked, {stem: table[:, 2:]})
     return table
@@ -123,10 +125,12 @@ def own_estimates(inference: Inference, text: str) -> Floats:
     return np.where(silent, np.nan, evaluate(asked, {stem: axis.natural(found)}))
 
 
-def path(inference: Inference, text: str, level: float) -> pl.DataFrame:
+def path(inference: Inference, text: str, level: float, tolerance: float = 0.0) -> pl.DataFrame:
     import polars as pl
 
-    table = pl.DataFrame(figures_at(inference, text, level, slice(None)), FIGURES, orient="row")
+    table = pl.DataFrame(
+        figures_at(inference, text, level, slice(None), tolerance), FIGURES, orient="row"
+    )
     assert isinstance(inference, InTime)
     if (jumps := inference.jumps) is not None:
         table = table.with_columns(jump=jumps)

@@ -7,6 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from bayesfold.beliefs import paths
+from bayesfold.beliefs.marginal import checked_level
 from bayesfold.errors import DataError, ModelError
 from bayesfold.model.moving import Jumps
 from bayesfold.observations.dates import is_dated
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from bayesfold.beliefs.groups.groups import Groups
 
 WIDTH, HEIGHT, JUMP_SHARE = 7.5, 2.9, 0.35  # inches, and the height of the jumps under a path
+PIXEL = 0.02  # in sds: a band of four sds is seldom 200 pixels high
 MANY_TIMES = 2_000  # past this, the rows' marks are drawn as one image
 
 
@@ -62,7 +64,7 @@ def _plot(asked: list[tuple[Belief, str, str]], level: float, ax: Axes | None) -
     if ax is None:
         figure.set_figwidth(WIDTH * columns)
     for (belief, name, title), panel in zip(asked, axes, strict=True):
-        path, lower = belief.path(name, level), panel
+        path, lower = paths.path(belief.inference, name, checked_level(level), PIXEL), panel
         x, band = path[:, 0].to_numpy(), f"{percent(level)} interval"
         panel.fill_between(
             x, path["low"], path["high"], color=POSTERIOR, alpha=0.25, lw=0, label=band

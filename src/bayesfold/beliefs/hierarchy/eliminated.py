@@ -91,22 +91,20 @@ class Eliminated(Hierarchy):
         return Refinement.of(self.posterior, self.place)
 
     @cached_property
-    def _mixtures(self) -> dict[Conditionals, Law]:
+    def _mixtures(self) -> dict[tuple[Conditionals, float], Law]:
         return {}
 
-    def mixture(self, conditionals: Conditionals, tolerance: float | None = None) -> Law:
+    def mixture(self, conditionals: Conditionals, tolerance: float = 0.0) -> Law:
         """Each member's law, averaged over the shared parameters."""
-        if conditionals not in self._mixtures:
-            self.posterior  # noqa: B018  (it refuses what has no posterior)
+        tolerance = max(tolerance, self.tolerance(1))
+        if (key := (conditionals, tolerance)) not in self._mixtures:
             if self.axes:
                 mixtures = Mixtures(conditionals, self._refinement_for(conditionals))
-                law: Law = Shrunken(
-                    mixtures, OWN_SHARE * (tolerance or self.tolerance(1)), self.averager
-                )
+                law: Law = Shrunken(mixtures, OWN_SHARE * tolerance, self.averager)
             else:
                 law = conditionals.law(np.arange(conditionals.size), np.empty((0, 1)))
-            self._mixtures[conditionals] = law
-        return self._mixtures[conditionals]
+            self._mixtures[key] = law
+        return self._mixtures[key]
 
     def _refinement_for(self, each: Conditionals) -> Refinement:
         """One quantity may move with the shared parameters in a direction of its own."""
@@ -115,7 +113,9 @@ class Eliminated(Hierarchy):
         given = partial(each.moments, np.zeros(1, dtype=int))
         return self.refinement.along(lambda x: given(x)[0].mean, lambda x: given(x)[0].sd)
 
-    def _stems(self, names: Sequence[str]) -> Iterator[tuple[list[str], Law | None, Ints]]:
+    def _stems(
+        self, names: Sequence[str], tolerance: float = 0.0
+    ) -> Iterator[tuple[list[str], Law | None, Ints]]:
         """Runs of names, each with the law that holds them and their members. None if shared."""
         for shared, run in groupby(names, set(self.axes).__contains__):
             some = list(run)
@@ -123,7 +123,7 @@ class Eliminated(Hierarchy):
                 yield some, None, np.empty(0, dtype=int)
             else:
                 conditionals, members = self.conditionals(some)
-                yield some, self.mixture(conditionals), members
+                yield some, self.mixture(conditionals, tolerance), members
 
     @cached_property
     def accuracy(self) -> Accuracy:
@@ -160,9 +160,10 @@ class Eliminated(Hierarchy):
             return super().marginal(name)
         return Member(law, int(member[0]), lambda n, rng: self.draw(n, rng, [name])[name])
 
-    def figures(self, names: Sequence[str], levels: Floats) -> Floats:
+    def figures(self, names: Sequence[str], levels: Floats, tolerance: float = 0.0) -> Floats:
+        """The `tolerance` counts only if it is looser than the belief's."""
         lines: list[Floats] = [np.empty((0, 2 + len(levels)))]
-        for some, law, members in self._stems(names):
+        for some, law, members in self._stems(names, tolerance):
             if law is None:
                 lines.append(super().figures(some, levels))
                 continue
