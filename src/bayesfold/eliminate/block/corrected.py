@@ -36,7 +36,8 @@ FIRST_POWER = 5  # a replicate then starts with 2 ** power values of the shared 
 REFERENCE_POWER = 11  # and the control variates are averaged over this many
 SPREAD = 1.3  # of the scores at which the Normal approximations are fitted
 EVEN = 0.6  # a trial with this effective share of its points needs no other
-TRIAL_PAIRS, LEAST_PAIRS = 2, 4
+LEAST_PAIRS = 2  # at each point, and twice that where they cost little more than the point itself
+FEW_ROWS = 1_000
 LEAST_DRAWS = 8  # at each point
 JOINT_SEED = 100  # past those of the tallied rounds
 PAIRS_FOR_VARIANCE, MOST_PAIRS = 120, 64  # at a point, for each unit of weight variance
@@ -107,7 +108,7 @@ class Corrected(Posterior):
     def _fit_proposal(self) -> None:
         self._normals = Variational.at(self.block, self._natural(self.copula.margins(np.zeros(1))))
         for trial in range(TRIALS):
-            self._pairs = LEAST_PAIRS
+            self._pairs = LEAST_PAIRS * (2 if self.block.rows < FEW_ROWS else 1)
             if self._try(trial) > EVEN or not self.target:
                 break
         self._first_pairs = self._pairs
@@ -122,7 +123,7 @@ class Corrected(Posterior):
             )
             self._normals = self._normals.refitted(*map(self._natural, values))
         parts = self._drawn(
-            lambda _, __, x: [x.log_weights, x.ratios], points, uniforms, TRIAL_PAIRS, 1
+            lambda _, __, x: [x.log_weights, x.ratios], points, uniforms, LEAST_PAIRS, 1
         )
         each, ratios = np.hstack(parts)
         masses = log_sum(each) - np.log(ratios.sum(axis=1))
