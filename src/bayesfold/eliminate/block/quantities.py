@@ -98,7 +98,9 @@ def with_forms(
             value, {parameter(n): parameter(f"#score {x}") for n, x in at.items()}
         )
     # A form's moments are averaged with no look at the tails, which b / s may rest on.
-    found = linear_parts(expression, scalars.keys(), divided=False)
+    ranges = block.model.prior.ranges
+    divisors = (range_of(node.args[1], ranges) for node in walk(expression) if node.op == "div")
+    found = linear_parts(expression, scalars.keys(), all(x.low > 0 or x.high < 0 for x in divisors))
     parts = {f"#form {n}": each for n, each in enumerate(found)}
     forms = {
         name: Forms(
