@@ -83,14 +83,15 @@ def laid_out(
     def on_both_sides(x: Floats) -> Floats:
         return np.array(np.hsplit(pairs.log_density(rows, [np.hstack([*x])]), 2))
 
-    # Outward from the outermost peak on each side, as far as anything adds to the variance.
-    outer = np.argsort(centres, axis=0)
-    inner, distances = np.take_along_axis(centres, outer, 0), np.take_along_axis(widths, outer, 0)
-    distances = distances * PROBES
-    probes = np.clip(inner + SIDES * distances, low, high)
-    faded = on_both_sides(probes) + np.log(distances * PROBES) < top - depth
-    last = np.take_along_axis(probes, faded.argmax(axis=2)[..., None], 2)
-    usable &= faded.any(axis=2, keepdims=True).all(axis=0)
+    # Outward from each peak, as far as anything adds to the variance.
+    inner = last = np.sort(centres, axis=0)
+    for n in range(1 if single.all() else 2):
+        probes = np.clip(centres[n] + SIDES * widths[n] * PROBES, low, high)
+        faded = on_both_sides(probes) + np.log(widths[n] * PROBES**2) < top - depth
+        faded &= SIDES * (probes - inner) > 0
+        found = np.take_along_axis(probes, faded.argmax(axis=2)[..., None], 2)
+        last = SIDES * np.maximum(SIDES * last, SIDES * found)
+    usable &= np.isfinite(top) & (last != inner).all(axis=0)
     if pairs.groups.axis.rough:
         edges = pairs.breaks(0, rows, {}).edges
         usable &= single & (np.isfinite(edges).sum(axis=1, keepdims=True) == 1)
