@@ -33,6 +33,7 @@ MARGIN, CELL_MARGIN = (
 CELL_SHIFT, CELL_SCALE = 1.5, 0.4  # a cell's extent: in the prior's widths, and in their logarithm
 LEAST_PAIRS = 400  # fewer do not repay the interpreter's time in forming cells
 BOUNDARY_FACTOR = 20.0  # what lies beyond a grid, as a multiple of what lies on its ends, at most
+PROMISED_ODDS = 3.7  # the log odds of the 97.5% quantile
 EVEN = 1e-3  # a table that is this short is not stretched
 
 
@@ -85,8 +86,9 @@ class Grid:
         t, ones = np.linspace(-EVEN, EVEN, self.u.shape[1]), np.ones(len(self.rows))
         odds, slopes, shift = odds_of(t, self.logs + np.log(self.lengths)[self.cell])
         table = Tabled(Axis(""), t, 0 * ones, ones / EVEN, odds, slopes, moments)
-        shift *= np.ptp(layout.ends[..., 0], axis=0) / (2 * EVEN)  # t moves about as sds do
-        return Warped(axis, layout, table, moments), error + shift
+        cells = (self.lengths * np.exp(axis.log_slope(self.u)))[self.cell]  # in natural units
+        widest = cells.max(axis=1, where=np.abs(odds) < PROMISED_ODDS, initial=0) / moments.sd
+        return Warped(axis, layout, table, moments), error + shift / (t[1] - t[0]) * widest
 
 
 def grids(pairs: Pairs, waiting: Flags, tolerance: float, deep: bool = False) -> Iterator[Grid]:
