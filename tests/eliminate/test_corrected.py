@@ -162,3 +162,31 @@ def test_an_arm_with_no_failures_has_its_long_tail():
     weights, found = stats.norm.pdf(a / 3) * each**10, belief["a[A]"]
     allowed = belief.accuracy.error * found.std()
     assert found.ppf(LEVELS) == pytest.approx(quantiles(a, weights), abs=allowed)
+
+
+def test_a_small_spread_under_a_heavy_tailed_prior():
+    """Three labels leave each spread a long tail, where a fitted control variate could soar."""
+    g, h = np.arange(9) % 3, np.arange(9) // 3
+    y = np.array([18, 52, 33, 21, 49, 30, 19, 55, 31])
+    belief = bf.Belief(
+        "su ~ HalfStudentT(3, 2.5); sv ~ HalfStudentT(3, 2.5); a ~ Normal(0, 5);"
+        "u[g] ~ Normal(a, su); v[h] ~ Normal(0, sv)",
+        "y ~ Poisson(exp(u[g] + v[h]))",
+    ).update({"g": g, "h": h, "y": y})
+    # Log counts are nearly Normal. Their exact likelihood weighs draws from that approximation.
+    spreads = np.exp(np.mgrid[-3:4.5:0.3, -9:4.5:0.3].reshape(2, -1))
+    su, sv = spreads[..., None, None]
+    prior = 25 + su**2 * (g == g[:, None]) + sv**2 * (h == h[:, None])
+    whole = prior + np.diag(1 / y)
+    gain = np.linalg.solve(whole, prior).mT
+    sizes, axes = np.linalg.eigh(prior - gain @ prior)
+    z = np.random.default_rng(0).normal(size=(9, 200))
+    gaps = (gain @ np.log(y) - np.log(y))[..., None]
+    gaps = gaps + axes @ (np.sqrt(sizes.clip(0))[..., None] * np.hstack([z, -z]))
+    logs = np.log(np.exp(y @ (gaps - np.expm1(gaps) + gaps**2 / 2)).mean(axis=1))
+    logs -= (np.linalg.slogdet(whole)[1] + np.linalg.solve(whole, np.log(y)) @ np.log(y)) / 2
+    weights = special.softmax(logs + (stats.t.logpdf(spreads / 2.5, 3) + np.log(spreads)).sum(0))
+    for name, x in zip(("su", "sv"), spreads, strict=True):
+        sd = np.sqrt(weights @ x**2 - (weights @ x) ** 2)
+        found = belief[name].mean(), belief[name].std()
+        assert found == pytest.approx((weights @ x, sd), abs=belief.accuracy.error * sd)

@@ -84,7 +84,8 @@ class StandIn:
         )
         terms = monomials(np.arcsinh(scores / 2), DEGREE, min(FITTED, count // SMOOTH_POINTS))
         few = len(monomials(scores[:, :1], DEGREE, min(FITTED, count // NOISY_POINTS)))
-        squares = (reference.standardised(points) ** 2).sum(axis=0)
+        squares = (points - np.average(sample.points, 1, masses, keepdims=True)) ** 2
+        squares = (squares / np.average(squares[:, :count], 1, masses, keepdims=True)).sum(axis=0)
         noisy, near = np.log(masses / ratios) - sample.offsets - smooth, masses
         for turn in range(FITS, 0, -1):
             # A point matters if it is heavy or seems so. Roots keep a few from deciding the fit.
