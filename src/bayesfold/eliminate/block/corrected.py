@@ -54,6 +54,10 @@ def _halved(x: Floats) -> Floats:
     return np.insert(x, np.arange(1, len(x)), middles.clip(x[:-1], x[1:]))
 
 
+def _normal_scores(cdf: Floats) -> Floats:
+    return np.asarray(special.ndtri(np.maximum.accumulate(cdf).clip(LEAST_TAIL, 1 - LEAST_TAIL)))
+
+
 class Corrected(Posterior):
     """Its axes are the block's shared parameters, and then the rows of `forms`."""
 
@@ -281,19 +285,24 @@ class Corrected(Posterior):
 
     @quietly
     def marginal(self, axis: int) -> Law:
-        own = self.shared_axes[axis] if axis < len(self.shared_axes) else Axis("")
-        cdf, u = np.maximum.accumulate(self._cdfs[0][axis]), self._knots[axis]
-        scores = special.ndtri(np.clip(cdf, LEAST_TAIL, 1 - LEAST_TAIL))
-        if axis < len(self.shared_axes):  # where few points lie, the cdf is only the proposal's
-            noise = np.clip(3 * self._cdfs[1][axis], *SEEN_TAILS)
-            u, scores = (x[np.minimum(cdf, 1 - cdf) > noise] for x in (u, scores))
-            slopes = (u[[2, -3]] - u[[0, -1]]) / (scores[[2, -3]] - scores[[0, -1]])
-            ends = special.ndtri([LEAST_TAIL, 1 - LEAST_TAIL])
-            u = np.insert(u[[0, -1]] + slopes * (ends - scores[[0, -1]]), 1, u)
-            scores = np.insert(ends, 1, scores)
-        fine = [np.insert(x[[0, -1]], 1, _halved(_halved(x[1:-1]))) for x in (u, scores)]
+        u, scores = self._knots[axis], _normal_scores(self._cdfs[0][axis])
+        if axis >= len(self.shared_axes):
+            fine = [np.insert(x[[0, -1]], 1, _halved(_halved(x[1:-1]))) for x in (u, scores)]
+            slopes = np.interp(fine[0], u, np.gradient(scores, u))
+            return Tabulated(Axis(""), self.moments(axis), fine[0], fine[1], slopes)
+        # Where few points lie, the cdf is only the proposal's.
+        noise = special.ndtri(np.clip(3 * self._cdfs[1][axis], *SEEN_TAILS))
+        z, u, scores = (x[np.abs(scores) < -noise] for x in (SCORES, u, scores))
+        ends = special.ndtri([LEAST_TAIL, 1 - LEAST_TAIL])
+        outer = (u[[2, -3]] - u[[0, -1]]) / (scores[[2, -3]] - scores[[0, -1]])
+        outer = u[[0, -1]] + outer * (ends - scores[[0, -1]])
+        u, scores = np.insert(outer, 1, u), np.insert(ends, 1, scores)
+        # A margin may bend sharply between the knots, so it is tallied there, not interpolated.
+        z = _halved(_halved(_halved(z)))
+        inner = _normal_scores(self._tallies.shared_cdfs(z)[0][:, axis].mean(axis=0))
+        fine = np.insert(outer, 1, self.copula.margins(z)[axis]), np.insert(ends, 1, inner)
         slopes = np.interp(fine[0], u, np.gradient(scores, u))
-        return Tabulated(own, self.moments(axis), fine[0], fine[1], slopes)
+        return Tabulated(self.shared_axes[axis], self.moments(axis), *fine, slopes)
 
     def point_sets(self) -> Iterator[WeightedPoints]:
         run = self._joint

@@ -150,36 +150,42 @@ class Tallies:
         below -= upper * left[..., :-1].cumsum(axis=2)
         self._below += (batch.lines(self._reference) @ below).swapaxes(0, 1)
 
+    def shared_cdfs(self, knots: Floats) -> tuple[Floats, Floats]:
+        """(replicates, shared, knots), at these scores of the proposal; and the stand-in's own."""
+        (missed, known), scores = self._parts(), self._points[1].scores
+        # The proposal's own cdf is known, so only the weights' departures from their mean count.
+        departures = known / known.sum(axis=1, keepdims=True) - 1 / known.shape[1]
+        each = zip(np.hsplit(self._reference.scores, REPLICATES), departures, strict=True)
+        guessed = special.ndtr(knots) + np.vstack(
+            [_below_scores(z, x[None], knots) for z, x in each]
+        )
+        sums = guessed * known.sum(axis=1)[:, None, None] + _below_scores(scores, missed, knots)
+        return sums / (missed.sum(axis=1) + known.sum(axis=1))[:, None, None], guessed
+
     def cdfs(self, centres: Floats, units: Floats) -> tuple[Floats, Floats]:
         """(axes, knots) cdfs and errors, for members' knots at these `centres` and `units`."""
         while self._waiting:
             self._tally(self._waiting[-1], centres, units)
             self._waiting.pop()
         (missed, known), scores = self._parts(), self._points[1].scores
-        totals = (missed.sum(axis=1) + known.sum(axis=1))[:, None]
-        # The proposal's own cdf is known, so only the weights' departures from their mean count.
-        departures = known / known.sum(axis=1, keepdims=True) - 1 / known.shape[1]
-        each = zip(np.hsplit(self._reference.scores, REPLICATES), departures, strict=True)
-        guessed = special.ndtr(SCORES) + np.vstack([_below_scores(z, x[None]) for z, x in each])
-        shared = guessed * known.sum(axis=1)[:, None, None] + _below_scores(scores, missed)
-        shared /= totals[..., None]
+        shared, guessed = self.shared_cdfs(SCORES)
         members = self._corrected(self._below) / self._corrected(self._sums)[:, :1, :1]
         cdfs = np.concatenate([shared, members], axis=1)
         # What the stand-in misses is mostly noise, whose size the points show better than 8 sets.
         found, errors = cdfs.mean(axis=0), _spread(cdfs)
-        squares = (missed.sum(axis=0) / totals.sum()) ** 2
-        [below], level = _below_scores(scores, squares[None]), found[: len(scores)]
+        squares = (missed.sum(axis=0) / (missed.sum() + known.sum())) ** 2
+        [below], level = _below_scores(scores, squares[None], SCORES), found[: len(scores)]
         noise = np.sqrt(below * (1 - level) ** 2 + np.abs(squares.sum() - below) * level**2)
         bound = np.hypot(SURE * noise, _spread(guessed))
         errors[: len(scores)] = np.minimum(errors[: len(scores)], bound)
         return found, errors
 
 
-def _below_scores(scores: Floats, weights: Floats) -> Floats:
-    """(lines, axes, knots): each line of (lines, n) weights, summed up to each of SCORES."""
-    cells = np.searchsorted(SCORES, scores)
-    sums = [[sums_by(at, line, len(SCORES) + 1) for at in cells] for line in weights]
-    return np.reshape(sums, (len(weights), len(scores), len(SCORES) + 1)).cumsum(axis=2)[..., :-1]
+def _below_scores(scores: Floats, weights: Floats, knots: Floats) -> Floats:
+    """(lines, axes, knots): each line of (lines, n) weights, summed up to each knot."""
+    cells = np.searchsorted(knots, scores)
+    sums = [[sums_by(at, line, len(knots) + 1) for at in cells] for line in weights]
+    return np.reshape(sums, (len(weights), len(scores), len(knots) + 1)).cumsum(axis=2)[..., :-1]
 
 
 def quantile_error(knots: Floats, cdfs: Floats, errors: Floats) -> float:
