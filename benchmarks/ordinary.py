@@ -82,7 +82,8 @@ def calls(model: Model, folder: Path) -> dict[str, Callable[[], object]]:
     def prediction() -> object:
         given = data.head(1).drop(model.counts or [], *outcomes(model))
         law = fitted[0].predict(given.to_dicts()[0] if given.width else None, name=model.predict)
-        return law.interval() if isinstance(law, bf.Marginal) else str(law)
+        labelled = "Categorical" in model.likelihood
+        return law.pmf(data[0, outcomes(model)[0]]) if labelled else law.interval()
 
     found: dict[str, Callable[[], object]] = {
         "print": printed,

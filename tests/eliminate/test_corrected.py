@@ -190,3 +190,22 @@ def test_a_small_spread_under_a_heavy_tailed_prior():
         sd = np.sqrt(weights @ x**2 - (weights @ x) ** 2)
         found = belief[name].mean(), belief[name].std()
         assert found == pytest.approx((weights @ x, sd), abs=belief.accuracy.error * sd)
+
+
+def test_the_long_tail_of_a_precision_under_a_vague_prior():
+    belief = bf.Belief(
+        "prec ~ Gamma(0.001, 0.001); a[site] ~ Normal(0, 1); u[g] ~ Normal(0, 1 / sqrt(prec))",
+        "k ~ Binomial(n, logistic(a[site] + u[g]))",
+    ).update(ROWS)
+    a, logs, z = np.ix_(np.arange(-4, 4, 0.1), np.arange(-5, 10, 0.05), np.arange(-6, 6, 0.2))
+    chances, prec = special.expit(a + np.exp(-logs / 2) * z), np.exp(logs.ravel())
+    each = zip(WINS, TRIALS, strict=True)
+    masses = [stats.binom.pmf(k, n, chances) @ stats.norm.pdf(z.ravel()) for k, n in each]
+    weights = stats.norm.pdf(a.ravel()) @ np.prod(masses, axis=0)
+    weights *= prec * stats.gamma.pdf(prec, 0.001, scale=1000)
+    levels = np.linspace(0.05, 0.95, 19)
+    exact = np.exp(
+        np.interp(levels, (weights.cumsum() - weights / 2) / weights.sum(), logs.ravel())
+    )
+    allowed = belief.accuracy.error * belief["prec"].std()
+    assert belief["prec"].ppf(levels) == pytest.approx(exact, abs=allowed)
