@@ -193,3 +193,15 @@ def test_correlated_columns_need_no_refits():
     truth = [log_mass(x, y) - log_mass(np.delete(x, n), np.delete(y, n)) for n in range(40)]
     assert check.log_density == pytest.approx(truth, abs=0.01)
     assert not check.refitted.any()
+
+
+def test_a_row_that_alone_cuts_off_a_heavy_prior_tail():
+    rows = {"x": [0, 1, 0], "y": [17.3, 24.7, 21.7]}
+    belief = bf.Belief(
+        "m ~ Normal(20, 10); d ~ Cauchy(0, 1); s ~ Gamma(2, 0.5)", "y ~ Normal(m + d * x, s)"
+    ).update(rows)
+    m, s = np.ix_(np.arange(-20, 60, 0.1), np.arange(0.05, 40, 0.1))
+    others = stats.norm.pdf(17.3, m, s) * stats.norm.pdf(21.7, m, s)
+    weights = others * stats.norm.pdf(m, 20, 10) * stats.gamma.pdf(s, 2, scale=2)
+    exact = np.log((weights * special.voigt_profile(24.7 - m, s, 1)).sum() / weights.sum())
+    assert belief.loo(rows).rows["log_density"][1] == pytest.approx(exact, abs=0.01)

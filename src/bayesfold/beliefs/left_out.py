@@ -189,7 +189,8 @@ class LeftOut:
         if isinstance(posterior, Sampled):  # one row moves it little, so a few points may do
             sets = lattice_rules(posterior.transport, posterior.dimensions, SIZES)
         elif isinstance(posterior, Quadrature):
-            sets = chain(Refinement.of(posterior, None).compact, sets)
+            rules = Refinement.of(posterior, None)
+            sets = chain(rules.compact, islice(rules.turned, not posterior.nodes), sets)
         cost = self.inference.posterior.evaluations
         return Reweighting(terms, rows, tuple(averager.names), cost), sets
 

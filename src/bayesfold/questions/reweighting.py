@@ -187,7 +187,7 @@ class Reweighting:
         return found
 
     def _estimate(self, weighted: WeightedPoints, rows: Ints) -> tuple[Floats, Floats, Floats]:
-        """The figures, their error from the points, and that from the terms themselves."""
+        """The figures, their error from the points, and that which more points would not mend."""
         sums = _Sums(weighted, len(rows))
         order = np.argsort(-sums.logs, kind="stable")[: np.isfinite(sums.logs).sum()]
         faint = np.cumsum(np.exp(sums.logs[order[::-1]]))[::-1] < SLIGHT / 100
@@ -262,10 +262,14 @@ class _Sums:
         if weighted.gaussian:
             parts = [nulls[0], *(nulls[2:] - figures[1:, :, None] * nulls[0])]
             errors = np.linalg.norm(parts, axis=2).max(axis=0) / mass
-        errors += BOUNDARY_FACTOR * rim[0, :, 0] / mass
+        # What lies beyond a whole rule's rim, no sample would reach either.
+        lasting = inexact / mass + BOUNDARY_FACTOR * self.lost
+        beyond = BOUNDARY_FACTOR * rim[0, :, 0] / mass
         if weighted.replicates > 2 and weighted.boundary is None:
             # A few heavy weights hint at heavier ones unseen.
             errors += np.maximum(1 / mass - np.exp(self.logs.max()), 0)
         elif weighted.gaussian:
-            errors += figures[0] - self.least > np.log(STEEPEST)
-        return figures, errors, inexact / mass + BOUNDARY_FACTOR * self.lost
+            errors += beyond + (figures[0] - self.least > np.log(STEEPEST))
+        else:
+            lasting += beyond
+        return figures, errors, lasting
