@@ -20,7 +20,7 @@ test-lowest: .venv-lowest/installed
 	.venv-lowest/bin/pytest -q -n 2
 
 bench: .venv-bench/installed
-	.venv-bench/bin/python -m benchmarks speed mixed drift groups tables checks planning streams files breadth
+	.venv-bench/bin/python -m benchmarks speed mixed drift ordinary groups tables checks planning streams files breadth
 
 calibrate: .venv/installed-dev
 	$(BIN)/python -m benchmarks.calibration

@@ -114,7 +114,7 @@ def run() -> Iterator[Result]:
     on_grid(data["disasters"])  # its imports take seconds
     theirs, gridded = median_call(partial(on_grid, data["disasters"]), 5)
     check("bayesloop", np.max(np.abs(gridded - means[1:]) / sds[1:]), 0.03)
-    yield Result(WORKLOAD, ours, "bayesloop, 300 states by 30 step sizes", theirs, 1)
+    yield Result(WORKLOAD, ours, "bayesloop, 300 states by 30 step sizes", theirs, 3)
     forms = product(SAMPLERS, ("centred", "non-centred"))
     found = {", ".join(each): peer(*each, module="drift") for each in forms}
     faster = min(found, key=lambda each: found[each]["seconds"])

@@ -76,7 +76,7 @@ def run(observers: int = OBSERVERS) -> Iterator[Result]:
         np.mean([median_time(partial(experiment, seed), 3) for seed in seeds]) / TRIALS
         for experiment in (ours, theirs)
     )
-    yield Result("one trial of 40, with 41 stimuli", one, "questplus, 61 x 29 x 11", other, 1)
+    yield Result("one trial of 40, with 41 stimuli", one, "questplus, 61 x 29 x 11", other, 2)
     few, many = (
         float(np.mean([trials_needed(choose, seed) for seed in range(observers)]))
         for choose in (chosen, even)
