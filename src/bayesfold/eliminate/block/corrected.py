@@ -300,9 +300,9 @@ class Corrected(Posterior):
         # A margin may bend sharply between the knots, so it is tallied there, not interpolated.
         z = _halved(_halved(_halved(z)))
         inner = _normal_scores(self._tallies.shared_cdfs(z)[0][:, axis].mean(axis=0))
-        fine = np.insert(outer, 1, self.copula.margins(z)[axis]), np.insert(ends, 1, inner)
+        fine = [np.insert(outer, 1, self.copula.margins(z)[axis]), np.insert(ends, 1, inner)]
         slopes = np.interp(fine[0], u, np.gradient(scores, u))
-        return Tabulated(self.shared_axes[axis], self.moments(axis), *fine, slopes)
+        return Tabulated(self.shared_axes[axis], self.moments(axis), fine[0], fine[1], slopes)
 
     def point_sets(self) -> Iterator[WeightedPoints]:
         run = self._joint
