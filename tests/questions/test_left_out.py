@@ -205,3 +205,14 @@ def test_a_row_that_alone_cuts_off_a_heavy_prior_tail():
     weights = others * stats.norm.pdf(m, 20, 10) * stats.gamma.pdf(s, 2, scale=2)
     exact = np.log((weights * special.voigt_profile(24.7 - m, s, 1)).sum() / weights.sum())
     assert belief.loo(rows).rows["log_density"][1] == pytest.approx(exact, abs=0.01)
+
+
+def test_a_row_that_alone_settles_an_aliased_frequency():
+    t = np.array([1.621, 2.73, 2.438, 1.989, 3.56, 1.897])
+    y = np.array([-0.825, 0.336, -0.949, 0.796, -0.115, 0.013])
+    belief = bf.Belief("f ~ Uniform(0, 3)", "y ~ Normal(sin(2 * pi * f * t), 0.4)")
+    each = stats.norm.pdf(y, np.sin(2 * np.pi * np.linspace(0, 3, 6_001)[:, None] * t), 0.4)
+    whole = each.prod(axis=1, keepdims=True)
+    exact = np.log(whole.sum() / (whole / each).sum(axis=0))
+    found = belief.update(rows := {"t": t, "y": y}).loo(rows).rows["log_density"]
+    assert found.to_numpy() == pytest.approx(exact, abs=0.01)

@@ -6,6 +6,7 @@ from functools import cached_property
 from itertools import chain, islice
 
 import numpy as np
+from scipy import special
 
 from bayesfold.arrays import Flags, Floats, Ints
 from bayesfold.beliefs.choice import inference_for
@@ -17,6 +18,7 @@ from bayesfold.beliefs.placed import Placed
 from bayesfold.beliefs.simulation import uncensored
 from bayesfold.errors import InferenceError
 from bayesfold.integrate.enumerated import Enumerated
+from bayesfold.integrate.quadrature.draws import natural
 from bayesfold.integrate.quadrature.solve import Quadrature
 from bayesfold.integrate.sampling.solve import Sampled
 from bayesfold.integrate.shifted_lattices import lattice_rules
@@ -41,12 +43,15 @@ from bayesfold.questions.reweighting import (
     EFFECT,
     LEVEL,
     ROW,
+    SLIGHT,
+    STEEPEST,
     GroupTerms,
     OwnTerms,
     Reweighting,
     Terms,
     thinned,
 )
+from bayesfold.threads import quietly
 
 ROW_TARGET = 0.01
 MOST_REFITS, MOST_SAMPLED_REFITS = 1_000, 100
@@ -102,7 +107,10 @@ class LeftOut:
 
     def figures(self) -> tuple[Floats, Flags]:
         """(3, rows): the log density, and the cdf at both `ends`. And which rows were refitted."""
-        found, free = np.full((3, len(self.first)), np.nan), ~self._binding()
+        found, free = (
+            np.full((3, len(self.first)), np.nan),
+            ~(self._binding() | self._suppressing()),
+        )
         for some, way, sets in self._ways():
             waiting = np.flatnonzero(some & free & np.isnan(found[0]))
             waiting = waiting[np.argsort(self._labels[waiting], kind="stable")]
@@ -246,6 +254,22 @@ class LeftOut:
             highest = x == most[cells]
             found |= highest & (np.bincount(cells, self.counts * highest)[cells] == 1)
         return np.asarray(found & (self.counts == 1))
+
+    @quietly
+    def _suppressing(self) -> Flags:
+        """The rows that alone hold down another mode, where few points lie or none."""
+        posterior, model = self.inference.posterior, self.model
+        if type(self.inference) is not Inference or not isinstance(posterior, Quadrature):
+            return np.zeros(len(self.first), dtype=bool)
+        view, survey = posterior.core.view, posterior.core.survey
+        modes = survey.best, survey.others.take(np.flatnonzero(survey.others.converged))
+        before = np.concatenate([each.log_masses for each in modes])
+        points = natural(view, np.vstack([each.points for each in modes]).T)
+        values = {name: x[self.first, None] for name, x in self.rows.values.items()}
+        values |= dict(zip(model.names, points, strict=True))
+        own = evaluate(model.inline(model.likelihood.log_density), values)
+        after = special.softmax(before - own + np.zeros((len(self.first), 1)), axis=1)
+        return np.asarray((after - STEEPEST * special.softmax(before) > SLIGHT).any(axis=1))
 
     @cached_property
     def _has_gaps(self) -> bool:

@@ -59,6 +59,7 @@ from bayesfold.threads import quietly
 SAFETY = 1.5  # on a curved ridge, both grids together may err as much as one alone
 MARGINALS_COST = 2  # allowances, for all the marginals together, once the mass has been found
 DEEP_COST = 8  # times all that, for their far tails
+DEEP_TOLERANCE = 1e-3  # at most, or those would not keep 1% of their size
 POINT_SET_COST = (
     1e10  # nanoseconds: no costlier set of points is made, and the error reached is stated
 )
@@ -299,7 +300,9 @@ class Quadrature(Posterior):
     def _deep(self) -> Quadrature:
         view = self.core.view
         work = Work(DEEP_COST * view.work.limit)
-        return Quadrature(self.target, self.tolerance, work, view.members, deep=True)
+        return Quadrature(
+            self.target, min(self.tolerance, DEEP_TOLERANCE), work, view.members, deep=True
+        )
 
     @cached_property
     def nodes(self) -> WeightedPoints | None:
