@@ -1,6 +1,5 @@
 """Posterior averages of expressions, each computed until it is accurate enough."""
 
-import itertools
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -25,6 +24,7 @@ from bayesfold.questions.far import Outskirts
 from bayesfold.questions.features import Features
 from bayesfold.questions.poles import divisors_in, pole_limits
 from bayesfold.questions.ratios import Ratios
+from bayesfold.replayed import Replayed
 from bayesfold.threads import quietly
 
 WORST_ERROR = 0.03  # past this there is no answer, only a refusal
@@ -115,11 +115,16 @@ class Averager:
     target: Callable[[], Target] | None = None
     integrable: bool = True
     rules: Iterable[WeightedPoints] = field(default=(), kw_only=True)
-    _sets: list[WeightedPoints] = field(default_factory=list)
 
     @cached_property
-    def source(self) -> Iterator[WeightedPoints]:
-        return self.posterior.point_sets()
+    def source(self) -> Replayed[WeightedPoints]:
+        return Replayed(self.posterior.point_sets)
+
+    def held_to(self, tolerance: float) -> Averager:
+        """With the same points."""
+        found = replace(self, tolerance=tolerance)
+        found.source = self.source
+        return found
 
     def alone(self, name: str, law: Law, tolerance: float) -> Averager:
         """For expressions in one parameter, whose own `law` gives finer point sets."""
@@ -132,12 +137,7 @@ class Averager:
         return dict(zip(self.names, self.posterior.draw(count, rng), strict=True))
 
     def point_sets(self) -> Iterator[WeightedPoints]:
-        for position in itertools.count():
-            if position == len(self._sets):
-                self._sets += itertools.islice(self.source, 1)
-            if position == len(self._sets):
-                return
-            yield self._sets[position]
+        return iter(self.source)
 
     def along(self, expression: Expr) -> Averager:
         """With points that suit the distribution of this one expression."""
@@ -146,14 +146,14 @@ class Averager:
         if not (posterior.factored or sampled) or posterior.dimensions < 3:
             return self
         sizes = SAMPLED_RULES if sampled else RULES
-        found = replace(self, _sets=[])
+        found = replace(self)
         transport = aligned(
             posterior.transport,
             posterior.dimensions,
             lambda points: program(dict(zip(self.names, points, strict=True)))[0],
             sizes[0],
         )
-        found.source = lattice_rules(transport, posterior.dimensions, sizes)
+        found.source = Replayed(lambda: lattice_rules(transport, posterior.dimensions, sizes))
         return found
 
     def values(self, weighted: WeightedPoints) -> dict[str, Floats]:

@@ -65,7 +65,9 @@ class Joint(Derived):
         if self.axis.discrete or is_opaque(self._features.expression):
             return ()
         return (
-            Rungs(rules_of(posterior)) if isinstance(posterior, Quadrature) else self.averager.rules
+            Rungs(lambda: rules_of(posterior))
+            if isinstance(posterior, Quadrature)
+            else self.averager.rules
         )
 
     def _levels(self) -> Iterator[Empirical]:

@@ -30,6 +30,7 @@ from bayesfold.questions.conditional.levels import with_levels
 from bayesfold.questions.conditional.predictions import predicted
 from bayesfold.questions.conditional.refinement import Place, Refinement
 from bayesfold.questions.question import Question
+from bayesfold.replayed import Replayed
 from bayesfold.threads import quietly
 
 COSTLY = 1.5e5  # nanoseconds a point: a lattice of three or four axes then takes many seconds
@@ -137,5 +138,5 @@ class _Groups(Part):
     def joint_law(self, question: Question) -> Law:
         if not self.whole.axes:
             return super().joint_law(question)
-        rules = self.refinement.rungs()
+        rules = Replayed(self.refinement.rungs)
         return Contrast(question, self.averager, self.groups, self.kinds, rules)

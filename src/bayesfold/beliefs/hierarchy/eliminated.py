@@ -33,6 +33,7 @@ from bayesfold.questions.conditional.levels import SPACINGS, Joint, on_lattices
 from bayesfold.questions.conditional.marginals import Member, Shrunken
 from bayesfold.questions.conditional.mixture import Mixtures
 from bayesfold.questions.conditional.refinement import Place, Refinement
+from bayesfold.replayed import Replayed
 from bayesfold.threads import quietly
 
 INDEXED_TARGET = 1e-3  # with indexed parameters, under up to MAX_AXES shared ones
@@ -178,13 +179,15 @@ class Eliminated(Hierarchy):
     ) -> Averager:
         """Over the shared parameters, and these members under these names."""
         refinement, axes, tolerance = self.refinement, [*self.axes, *names], self.tolerance(2)
-        joint, rules = partial(Joint, self.posterior), refinement.for_averages()
+        joint, rules = partial(Joint, self.posterior), Replayed(refinement.for_averages)
         sampled = joint(refinement.samples, conditionals, members)
         if len(members) in SPACINGS and not conditionals.axis.discrete:
-            first = on_lattices(chain(rules, islice(refinement.samples, 2)), len(members))
+            first = Replayed(
+                lambda: on_lattices(chain(rules, islice(refinement.samples, 2)), len(members))
+            )
             ruled = joint(refinement.samples, conditionals, members, first)
         else:
-            ruled = joint(chain(rules, refinement.samples), conditionals, members)
+            ruled = joint(Replayed(lambda: chain(rules, refinement.samples)), conditionals, members)
         if not self.axes:
             return Averager(axes, ruled, tolerance)
         return _Split(axes, sampled, tolerance, means=Averager(axes, ruled, tolerance))

@@ -1,7 +1,7 @@
 """Normal rows: every parameter that enters linearly is integrated out exactly."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import islice
@@ -25,6 +25,7 @@ from bayesfold.eliminate.shared import SharedTarget
 from bayesfold.errors import InferenceError, Unsuited
 from bayesfold.integrate.refusals import improper
 from bayesfold.integrate.sampling.solve import MAX_BLACK_BOX, MAX_PARAMETERS
+from bayesfold.integrate.weighted_points import WeightedPoints
 from bayesfold.laws.known import VALUE
 from bayesfold.laws.law import Law, Moments
 from bayesfold.model.distributions import Distribution, families_in
@@ -139,11 +140,15 @@ class Linear(Eliminated):
         others = {name: partial(self._alone, text, each, tolerance) for name, each in forms.items()}
         normals = Normals(self.block, list(forms.values()), text)
         averager = self.joint_averager(list(forms), normals, np.arange(len(forms)))
-        if len(forms) in FORM_SPACINGS:
+
+        def rules() -> Iterator[WeightedPoints]:
             shared = self.refinement.for_averages() if self.axes else self.refinement.samples
-            rules = on_lattices((x for x in shared if not x.gaussian), len(forms), FORM_SPACINGS)
-            joint = Joint(self.posterior, (), normals, np.arange(len(forms)), islice(rules, 1))
-            averager.rules = Rungs(joint.point_sets())
+            found = on_lattices((x for x in shared if not x.gaussian), len(forms), FORM_SPACINGS)
+            joint = Joint(self.posterior, (), normals, np.arange(len(forms)), islice(found, 1))
+            return joint.point_sets()
+
+        if len(forms) in FORM_SPACINGS:
+            averager.rules = Rungs(rules)
         return Part(self, others, averager).law(text, reduced)
 
     def _alone(self, text: str, forms: Forms, tolerance: float) -> Law:
@@ -161,7 +166,7 @@ class Linear(Eliminated):
             block = self.kind(model, self.plan, wider, Indexes(model, wider.labels), block.names)
         centre, noise = map(model.inline, normal.arguments)
         normals = Normals(block, [in_rows(block, centre, rows, cells)], "the prediction")
-        averager = replace(self.averager, tolerance=self.tolerance(2))
+        averager = self.averager.held_to(self.tolerance(2))
         return normal_rows(law, model, noise, rows, normals, averager, self.refinement)
 
     def averager_of(self, names: Sequence[str]) -> Averager:

@@ -42,6 +42,7 @@ from bayesfold.questions.conditional.predictions import predicted
 from bayesfold.questions.conditional.refinement import Place
 from bayesfold.questions.conditional.two_times import TwoTimes
 from bayesfold.questions.question import Question
+from bayesfold.replayed import Replayed
 from bayesfold.threads import quietly
 
 SHARE = 0.125  # of the tolerance, for a trellis's mass, and as much again for its laws
@@ -243,10 +244,10 @@ class Trellised(InTime):
             return self.joint_averager(own, states, members) if own else self.averager
         # Each distinct point costs a pass through the chain, so rules serve in place of samples.
         rules = replace(self.refinement, compact=()).rungs
+        sampled = Replayed(lambda: islice(rules(moments=True), RUNGS))
         first: Iterable[WeightedPoints] = ()
         if len(own) in SPACINGS and not self._jumping:
-            first = on_lattices(islice(rules(moments=True), RUNGS), len(own))
-        sampled = islice(rules(moments=True), RUNGS)
+            first = Replayed(lambda: on_lattices(sampled, len(own)))
         joint = _Scattered(self.posterior, sampled, self.states.paths, members, first)
         return Averager([*self.axes, *own], joint, self.tolerance(2))
 
@@ -295,7 +296,7 @@ class _Times(Part):
     def joint_law(self, question: Question) -> Law:
         given = question, self.averager, self.states, self.times
         if len(self.times) == 1:
-            return Contrast(*given, self.refinement.rungs())
+            return Contrast(*given, Replayed(self.refinement.rungs))
         if len(self.times) == 2:
             return TwoTimes(*given, self.refinement)
         return super().joint_law(question)

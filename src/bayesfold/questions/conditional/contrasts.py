@@ -4,7 +4,6 @@ If the expression is monotone in that group, then given all else its cdf is the 
 a threshold. That is smooth, so rules can average it, where counting samples would take millions.
 """
 
-import copy
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -27,6 +26,7 @@ from bayesfold.questions.conditional.refinement import SPARE, average_chance, pr
 from bayesfold.questions.features import Features
 from bayesfold.questions.joint import GAP_FACTOR, Joint
 from bayesfold.questions.question import Question
+from bayesfold.replayed import Replayed
 from bayesfold.threads import quietly
 
 LEVELS = special.ndtr(np.linspace(-5, 5, 11))  # of the last group, where monotony is checked
@@ -113,11 +113,14 @@ class Contrast(Joint):
         self._program = Program(measure)
         plain = not Features(measure).places("step", "bump", "wave")
         usable = plain and len(kinds) <= 2 and not groups.axis.discrete
-        point_sets = with_levels(point_sets, 1, groups, REPEATS) if len(kinds) == 2 else point_sets
-        turns = itertools.count(1)
-        few = itertools.takewhile(lambda x: x.gaussian or next(turns) <= RUNGS, point_sets)
-        rungs = map(self._rung, few if usable else ())
-        [self._rungs] = itertools.tee(itertools.takewhile(bool, rungs), 1)
+
+        def rungs() -> Iterator[Rung | None]:
+            sets = with_levels(point_sets, 1, groups, REPEATS) if len(kinds) == 2 else point_sets
+            turns = itertools.count(1)
+            few = itertools.takewhile(lambda x: x.gaussian or next(turns) <= RUNGS, sets)
+            return itertools.takewhile(bool, map(self._rung, few if usable else ()))
+
+        self._rungs = Replayed(rungs)
 
     @quietly
     def _rung(self, cloud: WeightedPoints) -> Rung | None:
@@ -165,7 +168,7 @@ class Contrast(Joint):
     ) -> Floats | None:
         tolerance = self.averager.tolerance
         found, error = None, np.inf
-        for rung in copy.copy(self._rungs):
+        for rung in self._rungs:
             assert rung is not None
             found, errors = attempt(rung)
             if (error := errors.max(initial=0) + self.groups.law_error) <= tolerance:

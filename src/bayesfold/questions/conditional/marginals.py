@@ -1,7 +1,7 @@
 """The groups' marginals as a law with one member for each kind, accurate to a tolerance."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -67,7 +67,7 @@ class Shrunken(Law):
             insist = not self.shared.integrable  # where rules fail, a long tail is why
             found = mixtures.climb(kinds, mixtures.moments, self.tolerance, 0 * kinds, insist, True)
         if len(far := np.flatnonzero(~(found.errors <= self.tolerance))):
-            groups, averager = mixtures.groups, replace(self.shared, tolerance=self.tolerance)
+            groups, averager = mixtures.groups, self.shared.held_to(self.tolerance)
             middle, width = mixtures.guesses(far)
             middle, spread = self.axis.natural(middle), width * np.exp(self.axis.log_slope(middle))
             mean, sd = given_moments(groups)

@@ -18,6 +18,7 @@ from bayesfold.model.ranges import Range
 from bayesfold.observations.summary import Rows
 from bayesfold.questions.averages import Averager
 from bayesfold.questions.predictive import Predictive
+from bayesfold.replayed import Replayed
 
 TABLE, POINT, SEED = map(parameter, ("#table", "#point", "#seed"))
 
@@ -68,7 +69,7 @@ class _Numbered(Averager):
         self.pick = lambda axis, table, point: self.tables[int(table.flat[0])][
             np.maximum(axis, 0).astype(int), point.astype(int)
         ]
-        self.source = self._renumbered()
+        self.source = Replayed(self._renumbered)
 
     def _numbered(self, number: int, points: Floats, rng: np.random.Generator) -> Floats:
         self.tables[number], count = points, points.shape[1]

@@ -24,6 +24,7 @@ from bayesfold.questions.conditional.levels import Joint
 from bayesfold.questions.conditional.mixture import KIND, given_moments
 from bayesfold.questions.conditional.refinement import Refined, Refinement
 from bayesfold.questions.predictive import BODY_TAIL, Predictive
+from bayesfold.replayed import Replayed
 
 LEVEL = parameter("#level")
 CENTRE, SPREAD = parameter("#centre"), parameter("#spread")
@@ -42,7 +43,7 @@ def predicted(
     model, axes = groups.model, [*groups.shared, LEVEL.value]
     value = call(_GroupValue(groups), KIND, LEVEL, *map(parameter, groups.shared))
     quick, careful = (
-        Joint(ladder.posterior, each.rungs(), groups, None)
+        Joint(ladder.posterior, Replayed(each.rungs), groups, None)
         for each in (ladder, replace(ladder, compact=()))
     )
     averager = Averager(axes, careful, tolerance)

@@ -24,6 +24,7 @@ from bayesfold.integrate.quadrature.solve import Quadrature
 from bayesfold.integrate.weighted_points import WeightedPoints, quasi_points
 from bayesfold.laws.law import Law
 from bayesfold.observations.kept import distinct_rows
+from bayesfold.replayed import Replayed
 from bayesfold.threads import quietly
 
 POWERS = (8, 10, 12, 14, 16)  # each quasi-random replicate has 2 ** power points
@@ -55,15 +56,9 @@ SPARE = 0.003  # of the tolerance: what a rule may lose if no far tail is asked 
 Place = Callable[[Floats], Floats]
 
 
-class Rungs:
-    """Clouds that can be gone through many times. Each is built when it is first reached."""
-
-    def __init__(self, point_sets: Iterable[WeightedPoints]) -> None:
-        self._clouds: Iterator[WeightedPoints] = map(pruned, point_sets)
-
-    def __iter__(self) -> Iterator[WeightedPoints]:
-        self._clouds, fresh = itertools.tee(self._clouds)
-        return fresh
+class Rungs(Replayed[WeightedPoints]):
+    def __init__(self, make: Callable[[], Iterable[WeightedPoints]]) -> None:
+        super().__init__(lambda: map(pruned, make()))
 
 
 @dataclass(frozen=True)
@@ -87,7 +82,7 @@ class Refinement:
         cls, posterior: Posterior, place: Place | None, width: Place | None = None
     ) -> Refinement:
         if not isinstance(posterior, Quadrature):
-            return cls(posterior, Rungs(posterior.point_sets()))
+            return cls(posterior, Rungs(posterior.point_sets))
         core, size, axes = posterior.core, posterior.dimensions, posterior.core.view.axes
         depth, lattice = round(MARGIN - np.log(posterior.tolerance)), core.fit.ok[0]
         askew = [pruned(posterior.nodes)] if posterior.nodes else []
@@ -101,36 +96,47 @@ class Refinement:
             if size == 1:
                 yield from line_points(posterior.marginal(0))
 
-        samples = Rungs(quasi_points(posterior.transport, size, power) for power in POWERS)
+        def compacted() -> Iterator[WeightedPoints]:
+            for rule in itertools.islice(turned, not any(axis.discrete for axis in axes)):
+                yield from compact_rules(rule, axes)
+
+        samples = Rungs(lambda: (quasi_points(posterior.transport, size, n) for n in POWERS))
+        free = [] if place else askew  # it needs no turning without a place
         if not lattice and (mapped := posterior.mapped) and not (place and size in NESTED):
-            rules = (rule for a, b in MAPPED for rule in mapped.rule(a, depth + b))
-            turned = Rungs(replace(rule, narrowest=NARROWEST) for rule in rules)
-            compact = (x for rule in itertools.islice(turned, 1) for x in compact_rules(rule, axes))
-            far = (rule for n in MAPPED[:1] for rule in mapped.rule(n[0], TAIL_DEPTH))
-            return cls(posterior, samples, Rungs(compact), turned=turned, deep=Rungs(far))
+            turned = Rungs(
+                lambda: (
+                    replace(rule, narrowest=NARROWEST)
+                    for spacing, more in MAPPED
+                    for rule in mapped.rule(spacing, depth + more)
+                )
+            )
+            far = Rungs(lambda: mapped.rule(MAPPED[0][0], TAIL_DEPTH))
+            return cls(posterior, samples, Rungs(compacted), turned=turned, deep=far)
         if not lattice and size in NESTED and _few_atoms(posterior):
-            *usual, last = (_nested(posterior, *plan) for plan in NESTED[size])
-            # A lattice for each of several modes comes free, and needs no turning without a place.
-            turned = Rungs(itertools.chain([] if place else askew, *usual))
-            first = itertools.islice(turned, int(not any(axis.discrete for axis in axes)))
-            compact = (x for rule in first for x in compact_rules(rule, axes))
-            return cls(posterior, samples, Rungs(compact), turned=turned, deep=Rungs(last))
-        plans = FINER[place is None :] if lattice else ()
-        finer = (rule for each in plans for rule in _finer(core, place, width, *each, depth))
+            *usual, last = NESTED[size]
+            turned = Rungs(lambda: itertools.chain(free, *(_nested(posterior, *x) for x in usual)))
+            far = Rungs(lambda: _nested(posterior, *last))
+            return cls(posterior, samples, Rungs(compacted), turned=turned, deep=far)
+
+        def finer() -> Iterator[WeightedPoints]:
+            yield from free
+            for each in FINER[place is None :] if lattice else ():
+                yield from _finer(core, place, width, *each, depth)
+
         return cls(
             posterior,
             samples,
-            Rungs(compact_rules(askew[0], axes, posterior.target.cost)) if lattice else [],
+            Rungs(lambda: compact_rules(askew[0], axes, posterior.target.cost)) if lattice else [],
             askew if place else [],
-            Rungs(itertools.chain([] if place else askew, finer)),
-            Rungs(deep()),
+            Rungs(finer),
+            Rungs(deep),
         )
 
     def along(self, place: Place, width: Place) -> Refinement:
         """For one quantity: past the first rule, the lattices are turned to suit it."""
         own = Refinement.of(self.posterior, place, width)
-        turned = itertools.chain(itertools.islice(self.turned, 1), own.turned)
-        return replace(self, turned=Rungs(turned), deep=own.deep)
+        turned = Rungs(lambda: itertools.chain(itertools.islice(self.turned, 1), own.turned))
+        return replace(self, turned=turned, deep=own.deep)
 
     def for_averages(self) -> Iterator[WeightedPoints]:
         """Compact rules, the lattice that came free or else the first rule, and then the deep

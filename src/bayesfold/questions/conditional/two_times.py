@@ -3,7 +3,6 @@
 It is a contrast in the later value alone, with the earlier one among the shared parameters.
 """
 
-import copy
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -21,6 +20,7 @@ from bayesfold.questions.conditional.contrasts import MOST_POINTS, Contrast, Run
 from bayesfold.questions.conditional.levels import Joint
 from bayesfold.questions.conditional.refinement import Refinement
 from bayesfold.questions.question import Question
+from bayesfold.replayed import Replayed
 from bayesfold.threads import quietly
 
 
@@ -82,8 +82,10 @@ class TwoTimes(Contrast):
     ) -> None:
         first, last = sorted(times, key=times.__getitem__)
         self._onward = _Onward(states, first, times[first], times[last])
-        rules = Joint(refinement.posterior, refinement.rungs(), states, np.array([times[first]]))
-        super().__init__(question, averager, self._onward, {last: 0}, rules.point_sets())
+        rules = Joint(
+            refinement.posterior, Replayed(refinement.rungs), states, np.array([times[first]])
+        )
+        super().__init__(question, averager, self._onward, {last: 0}, Replayed(rules.point_sets))
 
     def _rung(self, cloud: WeightedPoints) -> Rung | None:
         if (rung := super()._rung(cloud)) is None:
@@ -98,7 +100,7 @@ class TwoTimes(Contrast):
     @quietly
     def quantile(self, members: Ints, q: Floats) -> Floats:
         """A difference is exactly 0 if there was no jump, and no search would land on that."""
-        found, rung = np.full(len(q), np.nan), next(copy.copy(self._rungs), None)
+        found, rung = np.full(len(q), np.nan), next(iter(self._rungs), None)
         if isinstance(rung, _Tied) and rung.staying.any() and np.ptp(rung.tied) == 0:
             [atom] = rung.tied[:1]
             low, high = self._tail(np.array([np.nextafter(atom, -np.inf), atom]), False)
