@@ -9,7 +9,7 @@ ROWS = {"g": [0, 1, 2, 3], "y": [1.2, -0.4, 2.5, 0.3]}
 SHARED = "m ~ Normal(0, 2); s ~ Gamma(4, 4)"
 MODELS = {
     "plain": (SHARED, "y ~ StudentT(4, m, s)", "m / s"),
-    "hierarchy": (f"{SHARED}; u[g] ~ Normal(m, s)", "y ~ Normal(u[g], 1)", "u[0] * u[1]"),
+    "hierarchy": (f"{SHARED}; u[g] ~ Normal(m, s)", "y ~ Normal(u[g], 1)", "u[0] - u[1]"),
 }
 
 

@@ -34,17 +34,10 @@ def _with_one_blas_thread[Result](work: Callable[[], Result]) -> Result:
     """The limit is the whole process's, so only one caller at a time may set it and lift it."""
     if not _limiting.acquire(blocking=False):
         return work()
-    before = []
     try:
-        before = [(each, each.num_threads) for each in _libraries().lib_controllers]
-        for library, threads in before:
-            if threads != 1:
-                library.set_num_threads(1)
-        return work()
+        with _libraries().limit(limits=1):
+            return work()
     finally:
-        for library, threads in before:
-            if threads != 1:
-                library.set_num_threads(threads)
         _limiting.release()
 
 
