@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-slow test-lowest bench calibrate
+.PHONY: demo test types quick-tests test-slow test-lowest bench calibrate
 
 demo: .venv/installed
 	$(BIN)/bayesfold update examples/challenger.toml examples/challenger.csv --prob "b < 0"
@@ -10,7 +10,13 @@ demo: .venv/installed
 test: .venv/installed-dev .venv/stubs
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/python -m compileall -q src
+	$(MAKE) -j 2 types quick-tests
+
+types: .venv/installed-dev .venv/stubs
 	$(BIN)/mypy
+
+quick-tests: .venv/installed-dev
 	$(BIN)/pytest -q -n 2 --dist worksteal -m "not slow"
 
 test-slow: .venv/installed-dev

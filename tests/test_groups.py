@@ -198,6 +198,7 @@ def test_narrow_modes_are_sought_at_each_groups_own_rows():
     assert np.abs((table["mean"] - share * y) / table["sd"]).max() < 1e-4
 
 
+@pytest.mark.slow
 def test_hard_groups_of_three_parameters_match_their_own_beliefs_and_fail_alone():
     prior = bf.Belief("a ~ Flat(); b ~ Flat(); s ~ HalfFlat()", "y ~ Normal(a + b * x, s)")
     rng, site = np.random.default_rng(0), np.repeat(["few", "many", "two"], [7, 80, 2])

@@ -84,6 +84,7 @@ def test_a_cliff_near_the_mode_is_not_smoothed_away():
 
 
 @pytest.mark.parametrize("rows", [300, 6_000])
+@pytest.mark.slow
 def test_joint_questions_weigh_every_mode(rows):
     rng = np.random.default_rng(3)
     y = rng.normal(np.where(rng.random(rows) < 0.4, -3, 3))
@@ -109,6 +110,7 @@ def test_joint_questions_weigh_every_mode(rows):
     assert stood_in(belief) or rows < 1_000
 
 
+@pytest.mark.slow
 def test_a_faint_line_among_many_false_ones():
     x = np.linspace(0, 60, 120)
     noise = np.random.default_rng(0).normal(size=120) * (error := 1 + x / 60)

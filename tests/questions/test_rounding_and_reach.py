@@ -102,6 +102,7 @@ def test_an_underflow_far_out_in_the_prior_is_no_fault():
     assert typed.log_evidence == pytest.approx(safe.log_evidence, abs=2e-4)
 
 
+@pytest.mark.slow
 def test_one_row_under_proper_priors_is_proper():
     belief = bf.Belief(
         "mu ~ Normal(0, 10); sigma ~ HalfNormal(5); nu ~ Gamma(2, 0.1)",

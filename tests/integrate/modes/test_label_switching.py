@@ -70,6 +70,7 @@ def test_absorption_and_elimination_trade_places_with_a_new_dose():
     assert (a["high"] > 5).all()
 
 
+@pytest.mark.slow
 def test_two_tones_trade_three_parameters_each():
     rng = np.random.default_rng(0)
     t = np.sort(rng.uniform(0, 100, 150))
